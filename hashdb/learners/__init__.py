@@ -1,0 +1,1 @@
+"""The methods that turn labelled vectors into codes. No database and no files here."""

@@ -1,0 +1,80 @@
+"""A round's rows as a learner sees them: arrays, a batch at a time, wherever they are kept."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+T = TypeVar("T")
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch. It has every modality of its chunk, and a column for every class the store knows."""
+
+    keys: NDArray[np.uint64]  # (n,) a hash of each id: samples and held-out rows are picked by it, never by position
+    labels: "sparse.csr_array[np.float64]"  # (n, classes), 0/1
+    vectors: dict[str, NDArray[np.float32]]  # modality -> (n, width), zeros where a row lacks it
+    present: dict[str, NDArray[np.bool_]]  # modality -> (n,)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        return np.diff(self.labels.indptr) > 0
+
+    def take(self, which: NDArray[Any]) -> "Rows":
+        """The rows at these positions, or where this mask is true."""
+        return Rows(
+            self.keys[which],
+            self.labels[which],
+            {name: vectors[which] for name, vectors in self.vectors.items()},
+            {name: present[which] for name, present in self.present.items()},
+        )
+
+    def joined(self, other: "Rows") -> "Rows":
+        return Rows(
+            np.concatenate([self.keys, other.keys]),
+            sparse.vstack([self.labels, other.labels], format="csr"),
+            {name: np.concatenate([vectors, other.vectors[name]]) for name, vectors in self.vectors.items()},
+            {name: np.concatenate([present, other.present[name]]) for name, present in self.present.items()},
+        )
+
+
+class Reduce(Protocol):
+    """One pass over a chunk: `summarise` each batch, and `combine` the results in any order and grouping.
+
+    Both may be pickled and run in other processes, so neither may change anything outside itself.
+    """
+
+    def __call__(self, summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T: ...
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A round's rows. They may not fit in memory, so all access goes through `reduce`."""
+
+    round: int
+    size: int
+    widths: dict[str, int]  # the modalities that at least one row has
+    class_rows: NDArray[np.int64]  # (classes,) rows in this chunk, for every class the store knows
+    known: int  # classes numbered below this were in the store before this round
+    reduce: Reduce
+
+    def total(self, summarise: Callable[[Rows], Arrays]) -> Arrays:
+        """The sum over batches of arrays that have the same names and shapes for each."""
+        return self.reduce(summarise, lambda a, b: {name: a[name] + b[name] for name in a})
+
+    def sample(self, size: int, wanted: Callable[[Rows], NDArray[np.bool_]]) -> Rows:
+        """The `size` wanted rows with the lowest keys, in key order: the same however the chunk is split."""
+
+        def lowest(rows: Rows) -> Rows:
+            candidates = np.flatnonzero(wanted(rows))
+            return rows.take(candidates[np.argsort(rows.keys[candidates], kind="stable")[:size]])
+
+        return self.reduce(lowest, lambda a, b: lowest(a.joined(b)))

@@ -1,0 +1,31 @@
+"""One round of learning, whatever the method: score the old version, decide whether to train, advance."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from hashdb.bits import Bits
+from hashdb.learners.methods import learner_for
+from hashdb.learners.rows import Arrays, Chunk, Rows
+from hashdb.settings import Settings, Train
+from hashdb.version import HashFunction, Version
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version  # empty if the round did not train
+    state: Arrays
+    #: How well the previous version did on this round's labelled rows, from 0 to 1. None if it cannot be scored.
+    score: float | None
+    notes: list[str]
+    #: Gives the round's rows their codes. It can be pickled.
+    encode: Callable[[Rows], Bits]
+
+
+def run_round(
+    settings: Settings, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, train: Train
+) -> Outcome:
+    """`state` and `functions` (each modality's newest) are what earlier rounds left. Neither is changed."""
+    learner = learner_for(settings.method)(settings, state, functions)
+    version = learner.advance(chunk, train != "never")
+    learner.functions |= version
+    return Outcome(version, learner.state, None, learner.notes, learner.encode)

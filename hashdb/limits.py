@@ -1,0 +1,13 @@
+"""The stated limits. Input past one is refused before any work is done on it."""
+
+MIN_BITS = 8
+MAX_BITS = 512
+MAX_WIDTH = 8192
+MAX_MODALITIES = 16
+MAX_CLASSES = 20_000
+MAX_LABELS_A_ROW = 1000
+#: The scan names an item by a 32-bit position. Deleted items keep theirs.
+MAX_ITEMS = 2**32 - 1
+#: The SQL macros split a bit's weight into this many planes.
+WEIGHT_PLANES = 10
+MAX_LAST_K = 1000

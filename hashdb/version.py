@@ -1,0 +1,96 @@
+"""The one shape every learner's hash functions have, so storage, SQL and search never ask who made them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.bits import Bits
+
+Floats = NDArray[np.floating[Any]]
+
+
+def as_stored(values: Floats) -> NDArray[np.float64]:
+    """Weights are stored as float32 and applied in float64. Rounding at birth makes a reloaded function identical."""
+    return np.ascontiguousarray(values, np.float32).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """An affine map."""
+
+    weights: Floats  # (outputs, inputs)
+    bias: Floats  # (outputs,)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", as_stored(self.weights))
+        object.__setattr__(self, "bias", as_stored(self.bias))
+
+    def __call__(self, inputs: Floats) -> Floats:
+        outputs: Floats = inputs @ self.weights.T
+        outputs += self.bias
+        return outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Lift:
+    """The fixed part of a function: a vector -> the features that its linear maps read.
+
+    Versions that hold the same `Lift` object share one copy of it, in the file and in a search.
+    """
+
+    center: Floats  # (width,)
+    #: Take each value's signed square root before centring.
+    root: bool = False
+    #: Scale the centred vector to length one. A vector at the centre stays zero.
+    unit: bool = False
+    #: Append the ReLU of this layer's outputs to the centred vector.
+    hidden: Layer | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "center", as_stored(self.center))
+
+    def __call__(self, vectors: Floats) -> Floats:
+        """(n, width) -> (n, width + hidden units), in float64."""
+        x = vectors.astype(np.float64)
+        if self.root:
+            x = np.copysign(np.sqrt(np.abs(x)), x)
+        x -= self.center
+        if self.unit:
+            length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
+            np.divide(x, length, out=x, where=length > 0)
+        if self.hidden is None:
+            return x
+        features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
+        features[:, : x.shape[1]] = x
+        np.maximum(self.hidden(x), 0, out=features[:, x.shape[1] :])
+        return features
+
+
+@dataclass(frozen=True, eq=False)
+class HashFunction:
+    """One modality's function in one version: a lift, a linear map and a sign."""
+
+    lift: Lift
+    projection: Layer  # features -> bits
+    #: How many versions a query sums over by default, while this one is the newest.
+    last_k: int = 1
+    #: For soft ranking, both or neither.
+    scores: Layer | None = None  # features -> classes
+    decoder: Layer | None = None  # classes -> bits
+
+    def bits(self, features: Floats) -> Bits:
+        """A projection of exactly zero gives a 0 bit, here and in SQL."""
+        return self.projection(features) > 0
+
+    def encode(self, vectors: Floats) -> Bits:
+        return self.bits(self.lift(vectors))
+
+    def confidence(self, features: Floats) -> Floats:
+        """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
+        return self.projection(features)
+
+
+#: The functions trained in one round, by modality.
+Version = dict[str, HashFunction]
