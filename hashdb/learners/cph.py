@@ -1,0 +1,160 @@
+"""Concept Preserving Hashing: each round's function sends every class back to where its references lie.
+
+Arrays hold one item a row, so they are the transposes of the paper's. `docs/cph.md` lists the departures.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.errors import InputError
+from hashdb.learners.base import Learner
+from hashdb.learners.cph_steps import Moments, preserving_projection, sequential_projection
+from hashdb.learners.first_lift import first_lift
+from hashdb.learners.rows import Arrays, Chunk, Rows
+from hashdb.limits import MAX_LAST_K
+from hashdb.version import Floats, HashFunction, Layer, Lift, Version
+
+#: The sequential learning of round 1 sees this many labelled rows.
+SAMPLE = 4000
+HIDDEN = 0
+
+#: Class numbers and row keys, one pair for each reference.
+Picks = tuple[NDArray[np.intp], NDArray[np.uint64]]
+
+
+@dataclass(frozen=True)
+class Options:
+    #: The weight of the references in Eq. 3. It scales a round's projections.
+    alpha: float = 1.0
+    #: The weight of the projections' variance in Eq. 3.
+    beta: float = 0.05
+    #: How many rows of each class become its references.
+    references: int = 100
+    #: How many versions a query sums over by default.
+    last_k: int = 10
+
+    def __post_init__(self) -> None:
+        if not 1e-6 <= self.alpha <= 1e6:
+            raise InputError(f"alpha must be from 1e-6 to 1e6, not {self.alpha}.")
+        if not 0 <= self.beta <= 1e6:
+            raise InputError(f"beta must be from 0 to 1e6, not {self.beta}.")
+        if not 1 <= self.references <= 10_000:
+            raise InputError(f"references must be from 1 to 10000, not {self.references}.")
+        if not 1 <= self.last_k <= MAX_LAST_K:
+            raise InputError(f"last_k must be from 1 to {MAX_LAST_K}, not {self.last_k}.")
+
+
+class ConceptPreserving(Learner):
+    """Eq. 11 reads the concept reference matrix only through each class's sum, so the state is that and a count."""
+
+    Options = Options
+
+    def advance(self, chunk: Chunk, train: bool) -> Version:
+        modality = self._only_modality(chunk)
+        previous = self.functions.get(modality)
+        if previous and not train:
+            return {}
+        labelled = chunk.class_rows.any()
+        if previous and not labelled:
+            self.notes.append("No row has a label, so cph did not train in this round.")
+            return {}
+
+        options = Options(**self.settings.own)  # type: ignore[arg-type]
+        lift = previous.lift if previous else first_lift(chunk, modality, HIDDEN, self.random(0))
+        if not labelled:
+            self.notes.append("No row has a label, so cph starts with random projections. It learns once labels come.")
+            weights = self.random(1).standard_normal((self.settings.bits, len(lift(lift.center[None])[0])))
+            return {modality: HashFunction(lift, Layer(weights, np.zeros(len(weights))), options.last_k)}
+
+        self._make_room(len(chunk.class_rows))
+        classes = np.flatnonzero(chunk.class_rows)
+        moments = Moments.centred(chunk.total(partial(_sums, modality, lift, classes)), chunk.class_rows[classes])
+        if previous and self.state["references.count"].any():
+            projection = preserving_projection(
+                moments, self._targets(classes, chunk.round), previous.projection, options.alpha, options.beta
+            )
+        elif len(classes) == 1:
+            projection = preserving_projection(
+                moments, self._targets(classes, chunk.round), None, options.alpha, options.beta
+            )
+        else:
+            sample = chunk.sample(SAMPLE, lambda rows: rows.labelled)
+            projection = sequential_projection(
+                moments, lift(sample.vectors[modality]), self.settings.bits, options.beta
+            )
+        function = HashFunction(lift, projection, options.last_k)
+        self._top_up(chunk, modality, function, options)
+        return {modality: function}
+
+    def _only_modality(self, chunk: Chunk) -> str:
+        names = list(dict.fromkeys([*self.functions, *chunk.widths]))
+        if len(names) > 1:
+            raise InputError(
+                f"The method cph takes one modality, but there are {len(names)}: {', '.join(names)}. "
+                f"Choose one with --modality {names[0]}=COLUMN, or use the method codebook or oh-els."
+            )
+        return names[0]
+
+    def _make_room(self, classes: int) -> None:
+        sums = self.state.get("references.sum", np.zeros((0, self.settings.bits)))
+        counts = self.state.get("references.count", np.zeros(0, np.int64))
+        self.state["references.sum"] = np.pad(sums, ((0, classes - len(sums)), (0, 0)))
+        self.state["references.count"] = np.pad(counts, (0, classes - len(counts)))
+
+    def _targets(self, classes: NDArray[np.intp], round: int) -> Floats:
+        """Each class's mean reference. A class that has none yet gets a random corner, far from all the others."""
+        counts = self.state["references.count"][classes]
+        targets: Floats = self.state["references.sum"][classes] / np.maximum(counts, 1)[:, None]
+        corners = self.random(2, round).choice([-1.0, 1.0], targets.shape)
+        length = np.sqrt(np.mean(targets**2, axis=1, keepdims=True))
+        return np.where(length > 0, targets / np.maximum(length, 1e-300), corners)
+
+    def _top_up(self, chunk: Chunk, modality: str, function: HashFunction, options: Options) -> None:
+        """Eq. 2: classes that are short of references take this chunk's rows with the lowest keys."""
+        wanted = np.minimum(options.references - self.state["references.count"], chunk.class_rows)
+        if not wanted.any():
+            return
+        classes, keys = chunk.reduce(partial(_picks, wanted), partial(_merge, wanted))
+        highest = np.zeros(len(wanted), np.uint64)
+        np.maximum.at(highest, classes, keys)
+        added = chunk.total(partial(_references, modality, function, wanted > 0, highest))["sum"]
+        self.state["references.sum"] = self.state["references.sum"] + added
+        self.state["references.count"] = self.state["references.count"] + wanted
+
+
+def _sums(modality: str, lift: Lift, classes: NDArray[np.intp], rows: Rows) -> Arrays:
+    rows = rows.take(rows.labelled)
+    x = lift(rows.vectors[modality])
+    return {"rows": np.array(len(x)), "x": x.sum(0), "xx": x.T @ x, "lx": rows.labels[:, classes].T @ x}
+
+
+def _picks(wanted: NDArray[np.int64], rows: Rows) -> Picks:
+    positions, classes = rows.labels.nonzero()
+    return _merge(wanted, (classes.astype(np.intp), rows.keys[positions]))
+
+
+def _merge(wanted: NDArray[np.int64], *parts: Picks) -> Picks:
+    """The `wanted[c]` lowest keys of each class c."""
+    classes, keys = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    order = np.lexsort((keys, classes))
+    classes, keys = classes[order], keys[order]
+    keep = np.arange(len(classes)) - np.searchsorted(classes, classes) < wanted[classes]
+    return classes[keep], keys[keep]
+
+
+def _references(
+    modality: str, function: HashFunction, short: NDArray[np.bool_], highest: NDArray[np.uint64], rows: Rows
+) -> Arrays:
+    positions, classes = rows.labels.nonzero()
+    picked = short[classes] & (rows.keys[positions] <= highest[classes])
+    positions, repeats = np.unique(positions[picked], return_inverse=True)
+    projections = function.projection(function.lift(rows.vectors[modality][positions]))
+    total = np.zeros((len(short), projections.shape[1]))
+    np.add.at(total, classes[picked], projections[repeats])
+    return {"sum": total}
+
+
+LEARNER = ConceptPreserving
