@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError
 from hashdb.learners.base import Learner
 from hashdb.learners.cph_steps import Moments, preserving_projection, sequential_projection
-from hashdb.learners.first_lift import first_lift
+from hashdb.learners.first_lift import check_hidden, first_lift, random_projection
 from hashdb.learners.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
 from hashdb.version import Floats, HashFunction, Layer, Lift, Version
 
 #: The sequential learning of round 1 sees this many labelled rows.
 SAMPLE = 4000
-HIDDEN = 0
+#: With this many rows of every class, a round owes nothing to the previous function.
+ENOUGH_ROWS = 10
 
 #: Class numbers and row keys, one pair for each reference.
 Picks = tuple[NDArray[np.intp], NDArray[np.uint64]]
@@ -35,6 +36,8 @@ class Options:
     references: int = 100
     #: How many versions a query sums over by default.
     last_k: int = 10
+    #: Random ReLU units that the functions read beside the vector. 0 gives the paper's linear functions.
+    hidden: int = 512
 
     def __post_init__(self) -> None:
         if not 1e-6 <= self.alpha <= 1e6:
@@ -45,6 +48,7 @@ class Options:
             raise InputError(f"references must be from 1 to 10000, not {self.references}.")
         if not 1 <= self.last_k <= MAX_LAST_K:
             raise InputError(f"last_k must be from 1 to {MAX_LAST_K}, not {self.last_k}.")
+        check_hidden(self.hidden)
 
 
 class ConceptPreserving(Learner):
@@ -52,41 +56,42 @@ class ConceptPreserving(Learner):
 
     Options = Options
 
+    @property
+    def options(self) -> Options:
+        return Options(**self.settings.own)  # type: ignore[arg-type]
+
     def advance(self, chunk: Chunk, train: bool) -> Version:
-        modality = self._only_modality(chunk)
+        modality, options = self._only_modality(chunk), self.options
         previous = self.functions.get(modality)
         if previous and not train:
             return {}
-        labelled = chunk.class_rows.any()
-        if previous and not labelled:
-            self.notes.append("No row has a label, so cph did not train in this round.")
-            return {}
-
-        options = Options(**self.settings.own)  # type: ignore[arg-type]
-        lift = previous.lift if previous else first_lift(chunk, modality, HIDDEN, self.random(0))
-        if not labelled:
-            self.notes.append("No row has a label, so cph starts with random projections. It learns once labels come.")
-            weights = self.random(1).standard_normal((self.settings.bits, len(lift(lift.center[None])[0])))
-            return {modality: HashFunction(lift, Layer(weights, np.zeros(len(weights))), options.last_k)}
+        lift = previous.lift if previous else first_lift(chunk, modality, options.hidden, self.random(0))
+        classes = np.flatnonzero(chunk.class_rows)
+        if len(classes) < 2:
+            outcome = "its function stays as it was" if previous else "it starts with random projections"
+            self.notes.append(
+                f"cph learns from a chunk with two or more classes. This has {len(classes)}, so {outcome}."
+            )
+            if previous:
+                return {}
+            return {
+                modality: HashFunction(
+                    lift, random_projection(lift, self.settings.bits, self.random(1)), options.last_k
+                )
+            }
 
         self._make_room(len(chunk.class_rows))
-        classes = np.flatnonzero(chunk.class_rows)
         moments = Moments.centred(chunk.total(partial(_sums, modality, lift, classes)), chunk.class_rows[classes])
-        if previous and self.state["references.count"].any():
+        if previous:
+            targets = options.alpha * self._targets(chunk, moments, previous.projection)
             projection = preserving_projection(
-                moments, self._targets(classes, chunk.round), previous.projection, options.alpha, options.beta
-            )
-        elif len(classes) == 1:
-            projection = preserving_projection(
-                moments, self._targets(classes, chunk.round), None, options.alpha, options.beta
+                moments, targets, options.beta, previous.projection, self._coverage(chunk)
             )
         else:
-            sample = chunk.sample(SAMPLE, lambda rows: rows.labelled)
-            projection = sequential_projection(
-                moments, lift(sample.vectors[modality]), self.settings.bits, options.beta
-            )
+            sample = lift(chunk.sample(SAMPLE, lambda rows: rows.labelled).vectors[modality])
+            projection = sequential_projection(moments, sample, self.settings.bits, options.beta)
         function = HashFunction(lift, projection, options.last_k)
-        self._top_up(chunk, modality, function, options)
+        self._top_up(chunk, modality, function)
         return {modality: function}
 
     def _only_modality(self, chunk: Chunk) -> str:
@@ -104,17 +109,25 @@ class ConceptPreserving(Learner):
         self.state["references.sum"] = np.pad(sums, ((0, classes - len(sums)), (0, 0)))
         self.state["references.count"] = np.pad(counts, (0, classes - len(counts)))
 
-    def _targets(self, classes: NDArray[np.intp], round: int) -> Floats:
-        """Each class's mean reference. A class that has none yet gets a random corner, far from all the others."""
-        counts = self.state["references.count"][classes]
-        targets: Floats = self.state["references.sum"][classes] / np.maximum(counts, 1)[:, None]
-        corners = self.random(2, round).choice([-1.0, 1.0], targets.shape)
-        length = np.sqrt(np.mean(targets**2, axis=1, keepdims=True))
-        return np.where(length > 0, targets / np.maximum(length, 1e-300), corners)
+    def _targets(self, chunk: Chunk, moments: Moments, previous: Layer) -> Floats:
+        """Where each of the chunk's classes must land: towards its references, or if it has none, a random corner."""
+        targets = self.state["references.sum"][chunk.class_rows > 0]
+        if not self.state["references.count"].any():
+            # All that is stored came from random projections, and stays findable only if the classes land among it.
+            targets = previous(moments.mean + moments.class_sums / moments.class_rows[:, None])
+        corners = self.random(2, chunk.round).choice([-1.0, 1.0], targets.shape)
+        size = np.sqrt(np.mean(targets**2, axis=1, keepdims=True))
+        scaled: Floats = np.divide(targets, size, out=corners, where=size > 0)
+        return scaled
 
-    def _top_up(self, chunk: Chunk, modality: str, function: HashFunction, options: Options) -> None:
+    def _coverage(self, chunk: Chunk) -> float:
+        """The share of the classes that this chunk has enough rows to speak for."""
+        rows = chunk.class_rows[(chunk.class_rows > 0) | (self.state["references.count"] > 0)]
+        return float(np.minimum(rows / ENOUGH_ROWS, 1).mean())
+
+    def _top_up(self, chunk: Chunk, modality: str, function: HashFunction) -> None:
         """Eq. 2: classes that are short of references take this chunk's rows with the lowest keys."""
-        wanted = np.minimum(options.references - self.state["references.count"], chunk.class_rows)
+        wanted = np.minimum(self.options.references - self.state["references.count"], chunk.class_rows)
         if not wanted.any():
             return
         classes, keys = chunk.reduce(partial(_picks, wanted), partial(_merge, wanted))

@@ -1,4 +1,8 @@
-"""The equations of Concept Preserving Hashing, on sums over a chunk's labelled rows."""
+"""The equations of Concept Preserving Hashing, on sums over a chunk's labelled rows.
+
+Arrays hold one item a row, so X here is the paper's X transposed. The similarity of Eq. 4 is S = 2LL' - 11' - I, and
+X is centred, so X'SX = 2 (L'X)'(L'X) - X'X: no array has a row and a column for each item.
+"""
 
 from dataclasses import dataclass
 
@@ -6,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from hashdb.learners.ridge import ridge_factor, ridge_for
+from hashdb.learners.ridge import ridge_factor
 from hashdb.learners.rows import Arrays
 from hashdb.version import Floats, Layer
 
-RIDGE = 0.3
-KEEP = 1.0
+RIDGE = 0.05
+#: Round 1 looks for each bit among this many of the best directions, or among `bits` if that is more.
+DIRECTIONS = 128
 
 
 @dataclass(frozen=True)
@@ -31,42 +36,54 @@ class Moments:
         return cls(int(sums["rows"]), mean, gram, sums["lx"] - np.outer(class_rows, mean), class_rows)
 
 
-def directions(moments: Moments, beta: float) -> tuple[Floats, Floats]:
+def similarity_directions(moments: Moments, beta: float) -> tuple[Floats, Floats]:
+    """Eq. 9's matrix X'SX + beta X'X, as its eigenvectors (d, k) and falling eigenvalues against X'X plus a ridge.
+
+    Only the k <= classes directions in which the classes' means differ are given. Eq. 7 is zero in all others.
+    """
     factor = ridge_factor(moments.gram, RIDGE)
     whitened = linalg.solve_triangular(factor, moments.class_sums.T, lower=True)
     basis, singular, _ = linalg.svd(whitened, full_matrices=False)
-    keep = singular > max(1e-6 * singular[0], 1e-6)
-    return linalg.solve_triangular(factor, basis[:, keep], lower=True, trans="T"), 2 * singular[keep] ** 2 - 1 + beta
+    real = singular > 1e-6 * max(singular[0], 1)
+    return linalg.solve_triangular(factor, basis[:, real], lower=True, trans="T"), 2 * singular[real] ** 2 - 1 + beta
 
 
 def sequential_projection(moments: Moments, sample: Floats, bits: int, beta: float) -> Layer:
-    basis, gains = directions(moments, beta)
-    if not len(gains):
-        return Layer(np.zeros((bits, len(basis))), np.zeros(bits))
+    """Eq. 9, a bit at a time: each is the best direction for R, which starts as bits * S and then loses h h'."""
+    basis, gains = similarity_directions(moments, beta)
+    basis, gains = basis[:, : max(bits, DIRECTIONS)], gains[: max(bits, DIRECTIONS)]
     z = (sample - moments.mean) @ basis
-    residual = bits * np.diag(gains)
-    weights = np.empty((bits, len(gains)))
-    for bit in range(bits):
-        weights[bit] = linalg.eigh(residual, subset_by_index=[len(gains) - 1] * 2)[1][:, 0]
-        explained = np.where(z @ weights[bit] > 0, 1.0, -1.0) @ z * (moments.rows / len(z))
+    residual = bits * np.diag(gains)  # Z'RZ
+    chosen = np.zeros((bits, len(gains)))
+    for bit in range(bits if len(gains) else 0):
+        direction = linalg.eigh(residual, subset_by_index=[len(gains) - 1] * 2)[1][:, 0]
+        # An eigenvector's sign is arbitrary, and rounding must not choose it.
+        chosen[bit] = direction * np.copysign(1, (z @ direction) @ np.cos(np.arange(len(z)) + bit))
+        explained = np.where(z @ chosen[bit] > 0, 1.0, -1.0) @ z * (moments.rows / len(z))
         residual -= np.outer(explained, explained)
-    weights = weights @ basis.T * np.sqrt(moments.rows)
+    weights = chosen @ basis.T * np.sqrt(moments.rows)
     return Layer(weights, -weights @ moments.mean)
 
 
-def preserving_projection(
-    moments: Moments, targets: Floats, previous: Layer | None, alpha: float, beta: float
-) -> Layer:
-    basis, gains = directions(moments, beta)
-    n = moments.class_rows
-    center = n @ targets / n.sum()
-    kept = np.zeros((len(basis), targets.shape[1]))
-    if previous and KEEP:
-        kept = (
-            KEEP
-            * ridge_for(moments.gram, RIDGE)
-            * linalg.cho_solve((ridge_factor(moments.gram, RIDGE), True), previous.weights.T)
-        )
-    pull = 2 * moments.class_sums.T @ (n[:, None] * (targets - center) - moments.class_sums @ kept)
-    weights = (kept + basis @ (basis.T @ pull / np.maximum(gains, 1)[:, None])).T
-    return Layer(weights, center - weights @ moments.mean)
+def reference_pull(moments: Moments, targets: Floats) -> Floats:
+    """X'S*Psi of Eq. 7, (d, bits), where each class has as many references as rows, all at its target."""
+    return 2 * moments.class_sums.T @ (moments.class_rows[:, None] * targets)
+
+
+def preserving_weights(moments: Moments, targets: Floats, beta: float) -> Floats:
+    """Eq. 11 without its minus sign, (bits, d). The classes' means land about on their targets.
+
+    A class of one or two rows has an eigenvalue near or below zero, which would blow it up or mirror it, hence the floor.
+    """
+    basis, gains = similarity_directions(moments, beta)
+    return (reference_pull(moments, targets).T @ basis / np.maximum(gains, 1)) @ basis.T
+
+
+def preserving_projection(moments: Moments, targets: Floats, beta: float, previous: Layer, coverage: float) -> Layer:
+    """Keep 1 - `coverage` of the previous function, and let Eq. 11 make up the rest of the way to the targets."""
+    kept = Layer((1 - coverage) * previous.weights, (1 - coverage) * previous.bias)
+    missing = targets - kept(moments.mean + moments.class_sums / moments.class_rows[:, None])
+    shared = moments.class_rows @ missing / moments.class_rows.sum()
+    weights = preserving_weights(moments, missing - shared, beta)
+    # The bias moves every class, so a chunk gets only its share of it.
+    return Layer(kept.weights + weights, kept.bias + coverage * shared - weights @ moments.mean)

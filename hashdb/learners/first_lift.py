@@ -4,8 +4,16 @@ from functools import partial
 
 import numpy as np
 
+from hashdb.errors import InputError
 from hashdb.learners.rows import Arrays, Chunk, Rows
 from hashdb.version import Layer, Lift
+
+MAX_HIDDEN = 4096
+
+
+def check_hidden(hidden: int) -> None:
+    if not 0 <= hidden <= MAX_HIDDEN:
+        raise InputError(f"hidden must be from 0 to {MAX_HIDDEN}, not {hidden}.")
 
 
 def first_lift(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> Lift:
@@ -22,6 +30,13 @@ def first_lift(chunk: Chunk, modality: str, hidden: int, random: np.random.Gener
     # This scale gives the units together about the variance of the vector they extend.
     weights = random.standard_normal((hidden, len(center))) * np.sqrt(2 / hidden)
     return Lift(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
+
+
+def random_projection(lift: Lift, bits: int, random: np.random.Generator) -> Layer:
+    """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
+    weights = np.zeros((bits, lift(lift.center[None]).shape[1]))
+    weights[:, : len(lift.center)] = random.standard_normal((bits, len(lift.center)))
+    return Layer(weights, np.zeros(bits))
 
 
 def _sums(modality: str, rows: Rows) -> Arrays:
