@@ -27,7 +27,7 @@ Picks = tuple[NDArray[np.intp], NDArray[np.uint64]]
 
 
 @dataclass(frozen=True)
-class Options:
+class CphOptions:
     #: The weight of the references in Eq. 3. It scales a round's projections.
     alpha: float = 1.0
     #: The weight of the projections' variance in Eq. 3.
@@ -54,11 +54,11 @@ class Options:
 class ConceptPreserving(Learner):
     """Eq. 11 reads the concept reference matrix only through each class's sum, so the state is that and a count."""
 
-    Options = Options
+    Options = CphOptions
 
     @property
-    def options(self) -> Options:
-        return Options(**self.settings.own)  # type: ignore[arg-type]
+    def options(self) -> CphOptions:
+        return CphOptions(**self.settings.own)  # type: ignore[arg-type]
 
     def advance(self, chunk: Chunk, train: bool) -> Version:
         modality, options = self._only_modality(chunk), self.options

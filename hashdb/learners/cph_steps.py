@@ -73,7 +73,7 @@ def reference_pull(moments: Moments, targets: Floats) -> Floats:
 def preserving_weights(moments: Moments, targets: Floats, beta: float) -> Floats:
     """Eq. 11 without its minus sign, (bits, d). The classes' means land about on their targets.
 
-    A class of one or two rows has an eigenvalue near or below zero, which would blow it up or mirror it, hence the floor.
+    A class of one or two rows has an eigenvalue near or below zero. The floor stops that blowing it up or mirroring it.
     """
     basis, gains = similarity_directions(moments, beta)
     return (reference_pull(moments, targets).T @ basis / np.maximum(gains, 1)) @ basis.T

@@ -1,4 +1,4 @@
-"""Online Hashing with Expanding Label Space: codes come from the labels, and each modality's function is fitted to them.
+"""Online Hashing with Expanding Label Space: codes come from the labels, and the functions are fitted to them.
 
 `docs/oh-els.md` lists the departures from the paper.
 """
@@ -37,7 +37,7 @@ POOL = 2000
 
 
 @dataclass(frozen=True)
-class Options:
+class OhElsOptions:
     #: The weight of the consistency regulariser in Eq. 6.
     alpha: float = 100.0
     #: The paper's lambda. 0 takes its value for the code's length.
@@ -71,13 +71,13 @@ class Options:
 class ExpandingLabelSpace(Learner):
     """The state is the classifier W, a pool of past codes with their labels, and each modality's sums for Eq. 18."""
 
-    Options = Options
+    Options = OhElsOptions
     #: Set in a round that learns codes. In any other, labelled rows take the functions' output too.
     coder: Coder | None = None
 
     @property
-    def options(self) -> Options:
-        return Options(**self.settings.own)  # type: ignore[arg-type]
+    def options(self) -> OhElsOptions:
+        return OhElsOptions(**self.settings.own)  # type: ignore[arg-type]
 
     def advance(self, chunk: Chunk, train: bool) -> Version:
         names = sorted(name for name in chunk.widths if train or name not in self.functions)

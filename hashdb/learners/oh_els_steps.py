@@ -87,13 +87,15 @@ def start_codes(labels: Labels, class_codes: Floats, tilt: Floats) -> Floats:
 
 def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
     """Eq. 2: which pairs share a label."""
-    return (labels @ others.T).toarray() > 0
+    shared: Floats = (labels @ others.T).toarray()
+    return shared > 0
 
 
 def pair_errors(codes: Floats, anchors: Floats, similar: NDArray[np.bool_], table: Floats) -> Floats:
     """S - F, (n, anchors). Its product with the anchors and the slope is Eq. 12, and the first two terms of Eq. 7."""
     agreeing = (codes @ anchors.T + codes.shape[1]).astype(np.intp) >> 1
-    return similar - table[agreeing]
+    errors: Floats = similar - table[agreeing]
+    return errors
 
 
 def classifier_error(codes: Floats, inner: Floats, pull: Floats) -> Floats:
