@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from hashdb.errors import InputError
 from hashdb.learners.base import Learner
-from hashdb.learners.cph_steps import Moments, preserving_projection, sequential_projection
+from hashdb.learners.cph_steps import Moments, blended_targets, preserving_projection, sequential_projection
 from hashdb.learners.first_lift import check_hidden, first_lift, random_projection
 from hashdb.learners.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
-from hashdb.version import Floats, HashFunction, Layer, Lift, Version
+from hashdb.version import Floats, HashFunction, Lift, Version
 
 #: The sequential learning of round 1 sees this many labelled rows.
 SAMPLE = 4000
@@ -66,27 +66,19 @@ class ConceptPreserving(Learner):
         if previous and not train:
             return {}
         lift = previous.lift if previous else first_lift(chunk, modality, options.hidden, self.random(0))
-        classes = np.flatnonzero(chunk.class_rows)
-        if len(classes) < 2:
+        moments = _moments(chunk, modality, lift)
+        if moments is None:
             outcome = "its function stays as it was" if previous else "it starts with random projections"
-            self.notes.append(
-                f"cph learns from a chunk with two or more classes. This has {len(classes)}, so {outcome}."
-            )
+            self.notes.append(f"cph needs a chunk with two or more classes that look different, so {outcome}.")
             if previous:
                 return {}
-            return {
-                modality: HashFunction(
-                    lift, random_projection(lift, self.settings.bits, self.random(1)), options.last_k
-                )
-            }
+            projection = random_projection(lift, self.settings.bits, self.random(1))
+            return {modality: HashFunction(lift, projection, options.last_k)}
 
         self._make_room(len(chunk.class_rows))
-        moments = Moments.centred(chunk.total(partial(_sums, modality, lift, classes)), chunk.class_rows[classes])
         if previous:
-            targets = options.alpha * self._targets(chunk, moments, previous.projection)
-            projection = preserving_projection(
-                moments, targets, options.beta, previous.projection, self._coverage(chunk)
-            )
+            targets, coverage = options.alpha * self._targets(chunk, moments, previous), self._coverage(chunk)
+            projection = preserving_projection(moments, targets, options.beta, previous.projection, coverage)
         else:
             sample = lift(chunk.sample(SAMPLE, lambda rows: rows.labelled).vectors[modality])
             projection = sequential_projection(moments, sample, self.settings.bits, options.beta)
@@ -109,16 +101,18 @@ class ConceptPreserving(Learner):
         self.state["references.sum"] = np.pad(sums, ((0, classes - len(sums)), (0, 0)))
         self.state["references.count"] = np.pad(counts, (0, classes - len(counts)))
 
-    def _targets(self, chunk: Chunk, moments: Moments, previous: Layer) -> Floats:
+    def _targets(self, chunk: Chunk, moments: Moments, previous: HashFunction) -> Floats:
         """Where each of the chunk's classes must land: towards its references, or if it has none, a random corner."""
-        targets = self.state["references.sum"][chunk.class_rows > 0]
+        classes = np.flatnonzero(chunk.class_rows)
+        targets = self.state["references.sum"][classes]
         if not self.state["references.count"].any():
             # All that is stored came from random projections, and stays findable only if the classes land among it.
-            targets = previous(moments.mean + moments.class_sums / moments.class_rows[:, None])
+            targets = previous.projection(moments.class_means)
         corners = self.random(2, chunk.round).choice([-1.0, 1.0], targets.shape)
         size = np.sqrt(np.mean(targets**2, axis=1, keepdims=True))
-        scaled: Floats = np.divide(targets, size, out=corners, where=size > 0)
-        return scaled
+        targets = np.divide(targets, size, out=corners, where=size > 0)
+        blended = chunk.total(lambda rows: {"sum": blended_targets(rows.labels[:, classes], targets)})
+        return blended["sum"] / moments.class_rows[:, None]
 
     def _coverage(self, chunk: Chunk) -> float:
         """The share of the classes that this chunk has enough rows to speak for."""
@@ -136,6 +130,15 @@ class ConceptPreserving(Learner):
         added = chunk.total(partial(_references, modality, function, wanted > 0, highest))["sum"]
         self.state["references.sum"] = self.state["references.sum"] + added
         self.state["references.count"] = self.state["references.count"] + wanted
+
+
+def _moments(chunk: Chunk, modality: str, lift: Lift) -> Moments | None:
+    """None if the chunk has nothing to tell apart."""
+    classes = np.flatnonzero(chunk.class_rows)
+    if len(classes) < 2:
+        return None
+    moments = Moments.centred(chunk.total(partial(_sums, modality, lift, classes)), chunk.class_rows[classes])
+    return moments if moments.classes_differ else None
 
 
 def _sums(modality: str, lift: Lift, classes: NDArray[np.intp], rows: Rows) -> Arrays:

@@ -11,12 +11,15 @@ from hashdb.learners.rows import Chunk, Rows
 Labels = sparse.csr_array
 
 
-def distinct(labels: Labels) -> tuple[Labels, NDArray[np.intp]]:
-    """The different rows of `labels`, none of which is empty, and for each row its number among them."""
-    # A set is named by the wrapping sum of a random word for each class. Two collide once in 2**64.
+def set_names(labels: Labels) -> NDArray[np.uint64]:
+    """Each labelled row's set, as the wrapping sum of a random word for each class. Two collide once in 2**64."""
     words = np.random.default_rng(0).integers(2**64, size=labels.shape[1], dtype=np.uint64)
-    names = np.add.reduceat(words[labels.indices], labels.indptr[:-1])
-    _, first, numbers = np.unique(names, return_index=True, return_inverse=True)
+    return np.add.reduceat(words[labels.indices], labels.indptr[:-1])
+
+
+def distinct(labels: Labels) -> tuple[Labels, NDArray[np.intp]]:
+    """The different rows of `labels`, in the order of their names, and for each row its number among them."""
+    _, first, numbers = np.unique(set_names(labels), return_index=True, return_inverse=True)
     return labels[first], numbers
 
 

@@ -34,6 +34,7 @@ from hashdb.version import Floats, HashFunction, Lift, Version
 SAMPLE = 4000
 #: Replayed anchors are drawn from this many past items, and one more for each class they miss.
 POOL = 2000
+MAX_ANCHORS = 2000
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class OhElsOptions:
             "alpha": (1e-6, 1e9),
             "lam": (0, 1000),
             "iterations": (1, 1000),
-            "new_anchors": (1, SAMPLE),
-            "old_anchors": (1, POOL),
+            "new_anchors": (1, MAX_ANCHORS),
+            "old_anchors": (1, MAX_ANCHORS),
         }
         for name, (least, most) in ranges.items():
             if not least <= getattr(self, name) <= most:
@@ -121,8 +122,8 @@ class ExpandingLabelSpace(Learner):
         def draw(size: int, most: int) -> NDArray[np.int64]:
             return random.choice(size, min(size, most), replace=False)
 
-        class_codes, tilt = self._class_codes(chunk, pool), 1e-3 * self.random(2).standard_normal(bits)
-        v = b = start_codes(labels, class_codes, tilt)
+        start = partial(start_codes, self._class_codes(chunk, pool), 1e-3 * self.random(2).standard_normal(bits))
+        v = b = start(labels)
         classifier = w_step(v, labels, rows, previous, options.alpha)
         for iteration in range(options.iterations):
             new = numbers[draw(len(numbers), options.new_anchors)]
@@ -135,7 +136,7 @@ class ExpandingLabelSpace(Learner):
             b = b_step(b, labels, anchors, likelihood)
             classifier = w_step(v, labels, rows, previous, options.alpha)
 
-        coder = Coder(class_codes, tilt, anchors, likelihood)
+        coder = Coder(start, anchors, likelihood, labels)
         self.state["classifier"] = classifier.astype(np.float32)
         self._keep_pool(pool.joined(Anchors(coder(sample.labels), sample.labels)), sample)
         return coder
@@ -168,14 +169,13 @@ class ExpandingLabelSpace(Learner):
         self.state["pool.starts"] = pool.labels.indptr.astype(np.int32)
 
     def _accumulate(self, name: str, sums: Arrays) -> Arrays:
-        """Add this round to the running sums. G is the bulk of the state, so one triangle is kept, in float32."""
+        """Add this round to the running sums. G is symmetric, so one triangle is kept."""
         lower = np.tri(len(sums["xx"]), dtype=np.bool_)
         total = {}
         for part, value in (sums | {"xx": sums["xx"][lower]}).items():
             key = f"sums.{part}.{name}"
             total[part] = self.state[key] = np.asarray(value + self.state.get(key, 0))
-        self.state[f"sums.xx.{name}"] = total["xx"].astype(np.float32)
-        gram = np.empty(lower.shape)
+        gram = np.empty(lower.shape, np.float32)
         gram[lower] = gram.T[lower] = total["xx"]
         return total | {"xx": gram}
 

@@ -1,5 +1,6 @@
 """The equations of OH-ELS. Codes are -1 or 1, and arrays hold one item a row: the paper's, transposed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.special import expit
 
-from hashdb.learners.label_sets import Labels, distinct
+from hashdb.learners.label_sets import Labels, distinct, set_names
 from hashdb.learners.ridge import ridge_solve
 from hashdb.learners.rows import Arrays
 from hashdb.version import Floats, Layer
@@ -16,6 +17,7 @@ from hashdb.version import Floats, Layer
 #: Eq. 16's matrix is singular whenever a chunk has fewer distinct codes than bits.
 CLASSIFIER_RIDGE = 0.01
 FUNCTION_RIDGE = 0.3
+ROUNDING = 1e-6
 #: B steps that take a row from its starting code to its stored one.
 FINAL_STEPS = 2
 
@@ -59,28 +61,40 @@ class Likelihood:
         return self.slope**2 * anchors / 4
 
 
-@dataclass(frozen=True)
 class Coder:
-    """Labels -> codes, by B steps against a round's last anchors. Each row's steps are its own."""
+    """Labels -> codes, by B steps against a round's last anchors. Each row's steps are its own.
 
-    class_codes: Floats  # (classes, bits)
-    tilt: Floats  # (bits,)
-    anchors: Anchors
-    likelihood: Likelihood
+    Every pass over the chunk asks again, so the codes of the `common` label sets are worked out once.
+    """
+
+    def __init__(
+        self, start: Callable[[Labels], Floats], anchors: Anchors, likelihood: Likelihood, common: Labels
+    ) -> None:
+        self.start, self.anchors, self.likelihood = start, anchors, likelihood
+        common, _ = distinct(common)
+        self.names, self.codes = set_names(common), self._work_out(common)
 
     def __call__(self, labels: Labels) -> Floats:
-        labels, numbers = distinct(labels)
-        codes = start_codes(labels, self.class_codes, self.tilt)
+        names = set_names(labels)
+        nearest = np.minimum(np.searchsorted(self.names, names), len(self.names) - 1)
+        codes, missing = self.codes[nearest], self.names[nearest] != names
+        if missing.any():
+            rare, numbers = distinct(labels[missing])
+            codes[missing] = self._work_out(rare)[numbers]
+        return codes
+
+    def _work_out(self, labels: Labels) -> Floats:
+        codes = self.start(labels)
         for _ in range(FINAL_STEPS):
             codes = b_step(codes, labels, self.anchors, self.likelihood)
-        return codes[numbers]
+        return codes
 
 
 def signs(values: NDArray[Any]) -> Floats:
     return np.where(values > 0, 1.0, -1.0)
 
 
-def start_codes(labels: Labels, class_codes: Floats, tilt: Floats) -> Floats:
+def start_codes(class_codes: Floats, tilt: Floats, labels: Labels) -> Floats:
     """The vote of each row's classes. The small `tilt` breaks ties."""
     return signs(labels @ class_codes + tilt)
 
@@ -91,11 +105,14 @@ def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
     return shared > 0
 
 
-def pair_errors(codes: Floats, anchors: Floats, similar: NDArray[np.bool_], table: Floats) -> Floats:
-    """S - F, (n, anchors). Its product with the anchors and the slope is Eq. 12, and the first two terms of Eq. 7."""
-    agreeing = (codes @ anchors.T + codes.shape[1]).astype(np.intp) >> 1
-    errors: Floats = similar - table[agreeing]
-    return errors
+def agreement(codes: Floats, anchors: Floats) -> NDArray[np.int16]:
+    """The number of bits in which each code agrees with each anchor."""
+    return (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
+
+
+def pair_gradient(wanted: Floats, predicted: Floats, anchors: Floats, slope: float) -> Floats:
+    """Eq. 12, and the first two terms of Eq. 7, given SB, F and B, or one bit's column of SB and of B."""
+    return slope * (wanted - predicted @ anchors)
 
 
 def classifier_error(codes: Floats, inner: Floats, pull: Floats) -> Floats:
@@ -116,22 +133,23 @@ def b_step(b: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood) 
 def _sweep(
     codes: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood, classifier: Floats | None
 ) -> Floats:
-    """Each bit in turn becomes sign(gradient - Hessian * bit). Only rows whose bit flips have new errors."""
-    codes, bits = codes.copy(), codes.shape[1]
-    similar, table = similarity(labels, anchors.labels), likelihood.table(bits)
-    errors = pair_errors(codes, anchors.codes, similar, table)
+    """Each bit in turn becomes sign(gradient - Hessian * bit). F changes only in the rows whose bit flips."""
+    codes, table = codes.copy(), likelihood.table(codes.shape[1])
+    wanted = similarity(labels, anchors.labels) @ anchors.codes
+    agreeing = agreement(codes, anchors.codes)
+    predicted = table.take(agreeing)
     curvature = likelihood.curvature(len(anchors.codes))
     if classifier is not None:
         inner, pull = classifier.T @ classifier, labels @ classifier
         curvature += 2
     for bit, column in enumerate(np.ascontiguousarray(anchors.codes.T)):
-        gradient = likelihood.slope * (errors @ column)
+        gradient = pair_gradient(wanted[:, bit], predicted, column, likelihood.slope)
         if classifier is not None:
             gradient -= 2 * classifier_error(codes, inner[:, bit], pull[:, bit])
         flipped = np.flatnonzero(gradient * codes[:, bit] + curvature < 0)
-        if len(flipped):
-            codes[flipped, bit] *= -1
-            errors[flipped] = pair_errors(codes[flipped], anchors.codes, similar[flipped], table)
+        codes[flipped, bit] *= -1
+        agreeing[flipped] += np.outer(codes[flipped, bit].astype(np.int16), column.astype(np.int16))
+        predicted[flipped] = table.take(agreeing[flipped])
     return codes
 
 
@@ -145,13 +163,20 @@ def w_step(v: Floats, labels: Labels, rows: Floats, previous: Floats, alpha: flo
 
 
 def batch_sums(x: Floats, codes: Floats) -> Arrays:
-    """One batch's share of G and K in Eq. 18, and of the means that give the bias."""
-    return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": x.T @ x, "xb": x.T @ codes}
+    """One batch's share of G and K in Eq. 18, and of the means that give the bias.
+
+    G is most of a round's time and of the state, so it is float32.
+    """
+    single = x.astype(np.float32)
+    return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": single.T @ single, "xb": x.T @ codes}
 
 
 def hash_projection(sums: Arrays) -> Layer:
     """Eq. 18, about the means."""
     mean = sums["x"] / sums["rows"]
-    gram, cross = sums["xx"] - np.outer(sums["x"], mean), sums["xb"] - np.outer(mean, sums["b"])
-    weights = ridge_solve(gram, cross, FUNCTION_RIDGE).T
+    gram = np.outer(-sums["x"], mean)
+    gram += sums["xx"]
+    # Features that hardly vary leave little but float32's rounding here, which need not be positive definite.
+    gram[np.diag_indices_from(gram)] += ROUNDING * np.trace(sums["xx"])
+    weights = ridge_solve(gram, sums["xb"] - np.outer(mean, sums["b"]), FUNCTION_RIDGE).T
     return Layer(weights, sums["b"] / sums["rows"] - weights @ mean)

@@ -13,7 +13,7 @@ def ridge_for(gram: Floats, share: float) -> float:
 
 def ridge_factor(gram: Floats, share: float) -> Floats:
     """The lower Cholesky factor of `gram` plus its ridge."""
-    ridged = np.array(gram, np.float64, order="F")
+    ridged = np.array(gram, np.float64, order="C").T  # symmetric, so this is the column order LAPACK wants
     ridged[np.diag_indices_from(ridged)] += ridge_for(gram, share)
     factor: Floats = linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False)
     return factor
