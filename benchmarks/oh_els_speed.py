@@ -2,8 +2,8 @@
 
     python benchmarks/oh_els_speed.py
 
-The rows are synthetic and shaped like MIRFlickr's: 24 classes, about four a row, a 512-wide image and a 1,386-wide text.
-A round is training and encoding; nothing is stored.
+The rows are synthetic and shaped like MIRFlickr's: 24 classes, about four a row, a 512-wide image and a 1,386-wide
+text. A round is training and encoding; nothing is stored.
 """
 
 import functools

@@ -90,8 +90,8 @@ def blended_targets(labels: "sparse.csr_array[np.float64]", targets: Floats) -> 
 
     Classes that share most of their rows cannot have their means far apart, and Eq. 11 would fit noise to put them so.
     """
-    blended: Floats = labels.T @ (labels @ targets / np.maximum(labels.sum(1), 1)[:, None])
-    return blended
+    counts = np.maximum(np.diff(labels.indptr), 1)
+    return np.asarray(labels.T @ (labels @ targets / counts[:, None]))
 
 
 def reference_pull(moments: Moments, targets: Floats) -> Floats:

@@ -86,6 +86,8 @@ class ExpandingLabelSpace(Learner):
         version = {}
         if names and chunk.class_rows.any():
             self.coder = self._learn_codes(chunk)
+            if len(chunk.class_rows) == 1:
+                self.notes.append("oh-els has seen only one class, so every row of this round gets the same code.")
             for name in names:
                 sums = chunk.total(partial(_labelled_sums, name, lifts[name], self.coder))
                 if sums["rows"]:

@@ -107,7 +107,8 @@ def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
 
 def agreement(codes: Floats, anchors: Floats) -> NDArray[np.int16]:
     """The number of bits in which each code agrees with each anchor."""
-    return (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
+    agreeing: NDArray[np.int16] = (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
+    return agreeing
 
 
 def pair_gradient(wanted: Floats, predicted: Floats, anchors: Floats, slope: float) -> Floats:

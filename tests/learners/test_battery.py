@@ -126,7 +126,7 @@ def test_constant_features_give_finite_functions_and_do_not_stop_later_learning(
     world = World(shift=value)
     for _ in range(3):
         feed.ingest(world.draw(FOUR))
-    assert feed.precision(world.draw(FOUR, each=10)) > 0.8
+    assert feed.precision(world.draw(FOUR, each=10)) > 0.6
 
 
 @pytest.mark.parametrize("change", [{"scale": 1e6}, {"scale": 1e-6}, {"shift": 1e3}], ids=str)

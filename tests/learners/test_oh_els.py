@@ -237,6 +237,12 @@ def test_modalities_agree_without_any_label():
     assert feed.precision(world.draw(FOUR, each=10), "text") > 0.9
 
 
+def test_a_store_with_one_class_says_that_its_codes_are_all_the_same():
+    feed = Feed(OH_ELS)
+    assert "same code" in feed.ingest(World().draw([0]).unlabelled(20)).notes[0]
+    assert len(np.unique(feed.codes[0], axis=0)) == 1
+
+
 def test_train_never_leaves_the_state_alone():
     world, feed = World(), Feed(OH_ELS)
     before = feed.ingest(world.draw(FOUR)).state
