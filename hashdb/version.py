@@ -89,7 +89,14 @@ class HashFunction:
 
     def confidence(self, features: Floats) -> Floats:
         """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
-        return self.projection(features)
+        margins = self.projection(features)
+        if self.scores is None or self.decoder is None:
+            return margins
+        # The scores are log-odds, so this is -log(1 - p): summed over an item's classes, it ranks items by the
+        # chance of sharing one. The margins are capped so that no one bit outweighs that evidence.
+        evidence = np.logaddexp(0, self.scores(features))
+        confidence: Floats = np.tanh(3 * margins) + self.decoder(evidence)
+        return confidence
 
 
 #: The functions trained in one round, by modality.

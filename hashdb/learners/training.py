@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hashdb.bits import Bits
+from hashdb.learners import drift
 from hashdb.learners.methods import learner_for
 from hashdb.learners.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings, Train
@@ -25,7 +26,13 @@ def run_round(
     settings: Settings, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, train: Train
 ) -> Outcome:
     """`state` and `functions` (each modality's newest) are what earlier rounds left. Neither is changed."""
-    learner = learner_for(settings.method)(settings, state, functions)
-    version = learner.advance(chunk, train != "never")
+    monitor = drift.Monitor(state, functions, chunk, settings.bits)
+    novel = len(chunk.class_rows) > chunk.known or not chunk.widths.keys() <= functions.keys()
+    wanted = train == "always" or (train == "auto" and (novel or monitor.watch.dropped))
+
+    own_state = {name: array for name, array in state.items() if not name.startswith(drift.PREFIX)}
+    learner = learner_for(settings.method)(settings, own_state, functions)
+    version = learner.advance(chunk, wanted)
     learner.functions |= version
-    return Outcome(version, learner.state, None, learner.notes, learner.encode)
+    new_state = learner.state | monitor.state_after(version, learner.encode, novel)
+    return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)

@@ -1,0 +1,99 @@
+"""How the codebook turns a row into the code that is stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from hashdb.bits import Bits
+from hashdb.learners.codebook_lift import Features
+from hashdb.learners.codewords import Codewords
+from hashdb.learners.rows import Rows
+from hashdb.version import Floats, HashFunction, Layer
+
+#: Rows lifted at a time, which bounds the memory that their features take.
+BLOCK = 1024
+#: The share of its detail bits in which an item typically differs from its nearest neighbours, or a little less.
+SLACK = 1 / 8
+
+
+@dataclass(frozen=True)
+class Coder:
+    bits: int
+    #: A row's detail bits come from the first of these modalities that it has.
+    functions: dict[str, HashFunction]
+    codewords: Codewords
+    #: The commonest classes' codewords. With none, a labelled row keeps its vote whatever it looks like.
+    rivals: Floats
+
+    def __call__(self, rows: Rows) -> Bits:
+        concept = self.codewords.words.shape[1]
+        readers = {name: _Reader(function, concept) for name, function in self.functions.items()}
+        codes = np.empty((len(rows), self.bits), np.bool_)
+        for start in range(0, len(rows), BLOCK):
+            block = np.arange(start, min(start + BLOCK, len(rows)))
+            codes[block] = self._encode(rows.take(block), readers, concept)
+        return codes
+
+    def _encode(self, rows: Rows, readers: "dict[str, _Reader]", concept: int) -> Bits:
+        codes = np.empty((len(rows), self.bits), np.bool_)
+        as_query = np.zeros((len(rows), concept), np.bool_)
+        votes = self.codewords.vote(rows.labels) * rows.labelled[:, None]
+        for name, reader in reversed(readers.items()):
+            present = np.flatnonzero(rows.present[name])
+            centred = reader.features.centred(rows.vectors[name][present])
+            codes[present, concept:] = centred @ reader.detail > 0
+
+            unlabelled = ~rows.labelled[present]
+            wanted = unlabelled | (len(self.rivals) > 0)
+            margins, logits = reader(centred[wanted], unlabelled[wanted])
+            as_query[present[wanted]] = margins > 0
+            votes[present[unlabelled]] += margins[unlabelled[wanted]] if logits is None else self._guess(logits)
+        codes[:, :concept] = votes > 0
+        if len(self.rivals):
+            slack = int(SLACK * (self.bits - concept))
+            codes[:, :concept] = within_reach(codes[:, :concept], as_query, self.rivals, slack)
+        return codes
+
+    def _guess(self, logits: Floats) -> Floats:
+        """An unlabelled row votes with its classes' probabilities, so a sure one takes the codeword itself."""
+        several = self.codewords.several_labels
+        return self.codewords.vote(special.expit(logits) if several else special.softmax(logits, axis=1))
+
+
+class _Reader:
+    """One function, split so that a row pays only for the outputs it needs."""
+
+    def __init__(self, function: HashFunction, concept: int) -> None:
+        self.features = Features(function.lift)
+        projection = function.projection
+        self.detail = projection.weights[concept:, : len(function.lift.center)].T
+        self._margins = self._single(Layer(projection.weights[:concept], projection.bias[:concept]))
+        self._logits = None if function.scores is None else self._single(function.scores)
+
+    def __call__(self, centred: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
+        """Every row's concept margins, and the class logits of the `scored` rows if the function has any."""
+        centred = centred.astype(np.float32)
+        lifted = np.hstack([centred, self.features.units(centred)])
+        margins = lifted @ self._margins[0] + self._margins[1]
+        return margins, None if self._logits is None else lifted[scored] @ self._logits[0] + self._logits[1]
+
+    @staticmethod
+    def _single(layer: Layer) -> tuple[Floats, Floats]:
+        return layer.weights.T.astype(np.float32), layer.bias.astype(np.float32)
+
+
+def within_reach(codes: Bits, as_query: Bits, rivals: Floats, slack: int) -> Bits:
+    """Move each code toward its own query until no rival is more than `slack` bits nearer to that query.
+
+    An item that looks like another class then still finds itself, by its detail bits. The lowest bits move first,
+    so codes sorted as numbers keep a class together.
+    """
+    nearest = rivals[np.argmax((2 * as_query.astype(np.float32) - 1) @ rivals.T, axis=1)] > 0
+    wrong = codes != as_query
+    excess = wrong.sum(axis=1) - np.sum(nearest != as_query, axis=1) - slack
+    far = excess > 0
+    movable = wrong[far] & (nearest[far] == as_query[far])
+    moved = codes.copy()
+    moved[far] ^= movable & (np.cumsum(movable, axis=1) <= excess[far, None])
+    return moved
