@@ -8,6 +8,5 @@ MAX_CLASSES = 20_000
 MAX_LABELS_A_ROW = 1000
 #: The scan names an item by a 32-bit position. Deleted items keep theirs.
 MAX_ITEMS = 2**32 - 1
-#: The SQL macros split a bit's weight into this many planes.
-WEIGHT_PLANES = 10
 MAX_LAST_K = 1000
+MAX_PIXELS = 120_000_000

@@ -1,0 +1,22 @@
+"""Builds the C kernel. Everything else is in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+KERNEL = Path("hashdb/search/kernel")
+
+setup(
+    ext_modules=[
+        Extension(
+            "hashdb.search._kernel",
+            sources=sorted(map(str, KERNEL.glob("*.c"))),
+            depends=[str(KERNEL / "kernel.h")],
+            extra_compile_args=["-O3"],
+            py_limited_api=True,
+            # Without a compiler the install goes on, and searches use the NumPy twin.
+            optional=True,
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
