@@ -1,0 +1,21 @@
+"""The `hashdb` command: a thin layer over the public library."""
+
+import click
+
+from . import reading, writing
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hashdb")
+def main() -> None:
+    """Similarity search inside a DuckDB file, for collections that keep growing and changing.
+
+    \b
+    Example:
+      hashdb ingest chunk.parquet
+      hashdb query --image feat.npy
+    """
+
+
+for command in (*writing.COMMANDS, *reading.COMMANDS):
+    main.add_command(command)

@@ -20,6 +20,7 @@ class Learner(ABC):
     Options: ClassVar[type[Any]]
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
+    one_modality: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, state: Arrays, functions: Mapping[str, HashFunction]) -> None:
         self.settings = settings

@@ -1,0 +1,153 @@
+"""Options that several commands share, and the one place where a library error becomes a message."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+import click
+
+import hashdb
+from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Train
+
+Command = Callable[..., None]
+#: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
+Connect = Callable[..., "hashdb.Store"]
+
+
+def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """For a repeated NAME=VALUE option."""
+    found: dict[str, str] = {}
+    for value in values:
+        name, equals, rest = value.partition("=")
+        if not (name and equals and rest):
+            raise click.BadParameter(f"expected {option.metavar}, not {value!r}")
+        if found.setdefault(name, rest) != rest:
+            raise click.BadParameter(f"{name} is given twice")
+    return found
+
+
+def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    log, notes = logging.getLogger("hashdb"), _Notes()
+    log.addHandler(notes)
+    try:
+        yield
+    except hashdb.Error as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        log.removeHandler(notes)
+
+
+def with_store(command: Command) -> Command:
+    """Adds the options every command takes, and passes the command a `connect` that applies them."""
+
+    @click.option(
+        "--db",
+        metavar="PATH",
+        envvar="HASHDB_DB",
+        default="hashdb.duckdb",
+        show_default=True,
+        show_envvar=True,
+        help="The store's DuckDB file.",
+    )
+    @click.option("--threads", metavar="N", type=click.IntRange(1), help="How many cores to use.  [default: all]")
+    @click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=click.FloatRange(0),
+        envvar="HASHDB_TIMEOUT",
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        show_envvar=True,
+        help="How long to wait for another process.",
+    )
+    @functools.wraps(command)
+    def run(db: str, threads: int | None, timeout: float, **given: Any) -> None:
+        with _reported():
+            command(functools.partial(hashdb.connect, db, threads=threads, timeout=timeout), **given)
+
+    return run
+
+
+def with_settings(command: Command) -> Command:
+    """Adds the options that fix a store's settings, and passes the command those given as `settings`."""
+
+    @click.option("--method", type=click.Choice(METHODS), help=f"The learner.  [default: {METHODS[0]}]")
+    @click.option("--bits", metavar="N", type=int, help="The length of a code.  [default: the method's]")
+    @click.option("--detail-bits", metavar="N", type=int, help="How many of them describe looks.  [default: half]")
+    @click.option("--seed", metavar="N", type=int, help="Fixes every random choice.")
+    @click.option(
+        "--keep-features/--no-keep-features",
+        default=None,
+        help="Features are kept by default, for --rerank, update and rebuild.",
+    )
+    @click.option(
+        "--set",
+        "own",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=pairs,
+        help="One of the method's own settings, such as alpha=2.",
+    )
+    @functools.wraps(command)
+    def run(*arguments: Any, own: dict[str, str], **given: Any) -> None:
+        common = {name: given.pop(name) for name in ("method", "bits", "detail_bits", "seed", "keep_features")}
+        settings = {name.replace("-", "_"): value for name, value in own.items()}
+        if taken := settings.keys() & {*common, "threads", "timeout", "read_only", "database", "path"}:
+            raise click.BadParameter(f"{min(taken)} is not one of a method's own settings", param_hint="--set")
+        command(
+            *arguments,
+            settings=settings | {name: value for name, value in common.items() if value is not None},
+            **given,
+        )
+
+    return run
+
+
+train_option = click.option(
+    "--train",
+    type=click.Choice(get_args(Train)),
+    default="always",
+    show_default=True,
+    help="auto trains only on new classes or a lower score.",
+)
+format_option = click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
+)
+column_options = stacked(
+    click.option("--id-column", metavar="COLUMN", help="The ids.  [default: id]"),
+    click.option("--label-column", metavar="COLUMN", help="The labels.  [default: labels or label]"),
+    click.option("--multi-hot", is_flag=True, help="The labels are a 0/1 matrix."),
+    click.option(
+        "--metadata",
+        metavar="COLUMN",
+        multiple=True,
+        help="Keep this column as metadata, even if it looks like a modality.",
+    ),
+)
+modality_option = click.option(
+    "--modality", metavar="NAME=COLUMN", multiple=True, callback=pairs, help="Make this column the modality NAME."
+)
+encoder_options = stacked(
+    click.option(
+        "--encoder",
+        metavar="NAME=MODEL",
+        multiple=True,
+        callback=pairs,
+        help="The model, by name or folder, for a modality's pictures or words.",
+    ),
+    click.option(
+        "--skip-unreadable", is_flag=True, help="Leave out corrupt or oversized pictures, instead of stopping."
+    ),
+)

@@ -1,0 +1,137 @@
+"""The commands that leave the store as it is, and `sql`."""
+
+from typing import Any, get_args
+
+import click
+
+import hashdb
+from hashdb.settings import DEFAULT_K, Rank
+
+from . import output
+from .options import Connect, format_option, pairs, with_store
+
+
+@click.command()
+@click.option("--image", metavar="FILE", help="A .npy file, or a picture. A 2-D array is a batch of queries.")
+@click.option("--text", metavar="WORDS|FILE", help="A .npy file, or words.")
+@click.option(
+    "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
+)
+@click.option("--id", metavar="ID", help="More like this stored item, which is itself left out.")
+@click.option("-k", metavar="N", type=int, default=DEFAULT_K, show_default=True, help="The most rows for each query.")
+@click.option("--last-k", metavar="K", type=int, help="How many versions to sum over.  [default: the method's]")
+@click.option("--where", metavar="SQL", help="Only items for which this expression is true.")
+@click.option(
+    "--label", metavar="NAME", multiple=True, help="Only items with this label; if repeated, with any of them."
+)
+@click.option("--radius", metavar="D", type=float, help="Only items at most this far away.")
+@click.option("--as-of", metavar="ROUND", type=int, help="Search that round's items with that round's versions.")
+@click.option(
+    "--rank",
+    type=click.Choice(get_args(Rank)),
+    default="hamming",
+    show_default=True,
+    help="soft weights each bit by the query's confidence.",
+)
+@click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
+@format_option
+@with_store
+def query(
+    connect: Connect, image: str | None, text: str | None, vector: dict[str, str], form: str, **options: Any
+) -> None:
+    """Find the items nearest to a vector, a picture, words, or a stored item.
+
+    \b
+    Example:
+      hashdb query --image feat.npy -k 5 --where "year > 2015"
+    """
+    given = [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
+    if len(given) + (options["id"] is not None) != 1:
+        raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id.")
+    modality, value = given[0] if given else (None, None)
+    options |= {"label": options["label"] or None, "columns": "*"}
+    with connect(read_only=True) as store:
+        try:
+            hits = store.search(modality, value, **options)
+        except hashdb.InputError:
+            names = list(store.info()["modalities"])
+            if image is None or len(names) > 1 or names[0] in ("image", "text"):
+                raise
+            hits = store.search(names[0], value, **options)
+            click.echo(f"This store has no modality 'image', so its only one, {names[0]!r}, was searched.", err=True)
+    output.show(hits, form)
+
+
+@click.command()
+@click.argument("statement")
+@format_option
+@with_store
+def sql(connect: Connect, statement: str, form: str) -> None:
+    """Run SQL on the store's database.
+
+    \b
+    Example:
+      hashdb sql "SELECT label, count(*) FROM hashdb_labels GROUP BY label"
+    """
+    with connect() as store:
+        output.show(store.sql(statement), form)
+
+
+@click.command()
+@format_option
+@with_store
+def info(connect: Connect, form: str) -> None:
+    """Show the store's counts, modalities and settings, and the scan kernel in use.
+
+    \b
+    Example:
+      hashdb info --db shop.duckdb
+    """
+    with connect(read_only=True) as store:
+        output.show_record(store.info(), form)
+
+
+@click.command()
+@format_option
+@with_store
+def rounds(connect: Connect, form: str) -> None:
+    """List the rounds, each with the previous version's score on its rows.
+
+    \b
+    Example:
+      hashdb rounds --format csv
+    """
+    with connect(read_only=True) as store:
+        output.show(store.rounds(), form)
+
+
+@click.command()
+@with_store
+def verify(connect: Connect) -> None:
+    """Check each round's codes and version against their checksums, and the tables against each other.
+
+    \b
+    Example:
+      hashdb verify --db backup.duckdb
+    """
+    with connect(read_only=True) as store:
+        store.verify()
+    click.echo("OK: the checksums hold and the tables agree.")
+
+
+@click.command()
+@click.argument("folder")
+@with_store
+def export(connect: Connect, folder: str) -> None:
+    """Write the items and their codes to FOLDER, as one Parquet file a round.
+
+    \b
+    Example:
+      hashdb export backup/
+    """
+    with connect(read_only=True) as store:
+        for path in store.export(folder):
+            click.echo(path)
+
+
+COMMANDS = (query, sql, info, rounds, verify, export)

@@ -1,0 +1,45 @@
+"""Between NumPy and Arrow by their buffers.
+
+pyarrow's own conversions import pandas when it is installed, which takes longer than a whole `hashdb query`.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def to_arrow(numbers: NDArray[Any]) -> pa.Array:
+    numbers = np.ascontiguousarray(numbers)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, [None, pa.py_buffer(numbers)])
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type[np.generic]) -> NDArray[Any]:
+    """A read-only view of a column that has this type and no nulls."""
+    array = whole(column)
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray, width: int) -> NDArray[np.float32]:
+    """The non-null rows of a column of float32 lists, each `width` long."""
+    lists = whole(column)
+    offsets = to_numpy(lists.offsets, np.int64 if pa.types.is_large_list(lists.type) else np.int32)
+    return to_numpy(lists.values, np.float32)[offsets[0] : offsets[-1]].reshape(-1, width)
+
+
+def to_lists(matrix: NDArray[Any], present: NDArray[np.bool_] | None = None) -> pa.ListArray:
+    """A list for each row of `matrix`, with nulls between them where `present` is false."""
+    present = np.ones(len(matrix), np.bool_) if present is None else present
+    offsets = np.concatenate([[0], np.cumsum(present)]) * matrix.shape[1]
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), to_arrow(matrix), mask=pa.array(~present))

@@ -1,0 +1,31 @@
+"""Checks on the options a caller passes, so that a wrong one is named rather than misread."""
+
+import operator
+from typing import Any, get_args
+
+from hashdb.errors import InputError
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if value < least or (most is not None and value > most):
+        raise InputError(
+            f"{name} must be {f'{least} or more' if most is None else f'from {least} to {most}'}, not {value}."
+        )
+    return operator.index(value)
+
+
+def one_of(name: str, value: object, choices: Any) -> None:
+    """`choices` is a `Literal`."""
+    if value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}.")
+
+
+def several(value: Any) -> list[Any]:
+    """One value or any collection of them, as a list of Python values."""
+    for method in ("to_pylist", "as_py", "tolist"):
+        if hasattr(value, method):
+            value = getattr(value, method)()
+            break
+    return [value] if isinstance(value, str | bytes) or not hasattr(value, "__iter__") else list(value)

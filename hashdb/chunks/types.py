@@ -1,0 +1,54 @@
+"""Arrow has many spellings of each type. This reduces them to one, and tells what a column holds."""
+
+import pyarrow as pa
+
+
+class BadCell(Exception):
+    """A row of one column of one batch is wrong. Whoever knows the file and the column turns it into an error."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = int(row)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def is_number(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def is_numbers(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_number(kind.value_type)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The same values without dictionaries, views, 64-bit offsets, fixed sizes or half floats."""
+    if isinstance(column.type, pa.UuidType):
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+    if isinstance(column, pa.ExtensionArray):
+        return plain(column.storage)
+    if isinstance(column, pa.ListViewArray | pa.LargeListViewArray):
+        column = pa.array(column.to_pylist(), pa.list_(column.type.value_type))
+    return column.cast(_plain_type(column.type))
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if is_list(kind):
+        return pa.list_(_plain_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    same = {
+        pa.large_string(): pa.string(),
+        pa.string_view(): pa.string(),
+        pa.large_binary(): pa.binary(),
+        pa.binary_view(): pa.binary(),
+        pa.float16(): pa.float32(),
+    }
+    return same.get(kind, kind)

@@ -1,0 +1,24 @@
+"""What an ingest, an update or a rebuild did."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    #: None if nothing was left to make a round of.
+    round: int | None = None
+    rows: int = 0
+    new_classes: list[str] = field(default_factory=list)
+    trained: bool = False
+    train_seconds: float = 0.0
+    #: How well the previous version did on this round's labelled rows, from 0 to 1.
+    score: float | None = None
+    skipped: int = 0
+    replaced: int = 0
+    #: Rows of an update that were applied.
+    updated: int = 0
+    #: Each of the chunk's columns, and the role it was given.
+    roles: dict[str, str] = field(default_factory=dict)
+    #: What the user should know. Each is also logged to the `hashdb` logger.
+    notes: list[str] = field(default_factory=list)

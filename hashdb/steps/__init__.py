@@ -1,0 +1,1 @@
+"""What each `Store` method does, by calling on chunks, learners, search and storage in turn."""

@@ -1,0 +1,194 @@
+"""One round, from checked rows to its commit. All but `write` runs outside DuckDB's lock."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from functools import reduce
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from hashdb.arrays import to_arrow, to_matrix
+from hashdb.bits import Bits, pack
+from hashdb.chunks.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
+from hashdb.chunks.layout import Choices
+from hashdb.chunks.spool import Spool
+from hashdb.errors import InputError
+from hashdb.learners.rows import Chunk, Reduce, Rows
+from hashdb.learners.training import run_round
+from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
+from hashdb.modality import Encoder, Modality
+from hashdb.report import Report
+from hashdb.search.rerank import fingerprints
+from hashdb.settings import Train
+from hashdb.steps.census import Census, RowMaker, check_classes
+from hashdb.steps.past import Past
+from hashdb.steps.progress import shown
+from hashdb.storage import catalog, entries, functions, metadata, migrate, verify
+from hashdb.storage.sqltext import Connection, append, word_columns
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Coder:
+    """Gives a checked batch its code columns, and drops its vectors. It can be pickled."""
+
+    rows: RowMaker
+    encode: Callable[[Rows], Bits]
+    bits: int
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        codes = pack(self.encode(self.rows(batch))).view(np.int64)
+        coded = batch.select(["id", "labels", *metadata_names(batch.schema)])
+        for word, values in zip(word_columns(self.bits), codes.T, strict=True):
+            coded = coded.append_column(word, to_arrow(values))
+        return coded
+
+
+class Round:
+    def __init__(self, past: Past, source: str, census: Census) -> None:
+        self.past, self.source, self.census = past, source, census
+        last = past.stored.last if past.stored else None
+        self.number, self.first_arrival = (last.round + 1, last.end) if last else (1, 0)
+        # In sorted order, so that class numbers do not depend on the order of the rows.
+        self.new_classes = sorted(census.labels.keys() - set(past.classes))
+        self.classes = past.classes + self.new_classes
+        self.rows = RowMaker(pa.array(self.classes, pa.string()), dict(sorted(census.widths.items())))
+        check_classes(len(self.classes))
+        if len(census.widths.keys() | past.context.modalities.keys()) > MAX_MODALITIES:
+            raise InputError(
+                f"{source}: a store takes up to {MAX_MODALITIES} modalities. Keep some columns as --metadata."
+            )
+        if self.first_arrival + census.rows > MAX_ITEMS:
+            raise InputError(f"{source}: a store takes up to {MAX_ITEMS:,} items, counting deleted ones.")
+
+    def learn(self, over: Reduce, train: Train) -> Coder:
+        past, census, start = self.past, self.census, time.perf_counter()
+        class_rows = np.array([census.labels[label] for label in self.classes], np.int64)
+        chunk = Chunk(self.number, census.rows, self.rows.widths, class_rows, len(past.classes), over)
+        self.outcome = run_round(past.settings, past.state, past.newest, chunk, train)
+        self.seconds = time.perf_counter() - start
+        return Coder(self.rows, self.outcome.encode, past.settings.bits)
+
+    def learn_here(self, spool: Spool, train: Train, folder: Path) -> Spool:
+        """Learns from a spool in this process, and returns its rows with their codes."""
+
+        def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+            batches = shown(spool.batches(self.rows.columns), "Training", spool.rows)
+            return reduce(combine, (summarise(self.rows(batch)) for batch in batches))
+
+        coder = self.learn(over, train)
+        return Spool(folder / "coded", map(coder, shown(spool.batches(), "Encoding", spool.rows)))
+
+    def write(
+        self,
+        connection: Connection,
+        coded: Spool,
+        kept: Spool,
+        replaced: entries.Arrivals,
+        choices: Choices,
+        encoders: Mapping[str, Encoder],
+    ) -> None:
+        """`coded` has the rows with their codes, and `kept` the same rows' vectors and thumbnails."""
+        past, census, bits = self.past, self.census, self.past.settings.bits
+        if past.stored is None:
+            migrate.create(connection)
+            catalog.begin(
+                connection, past.settings, "VARCHAR" if coded.schema.field("id").type == pa.string() else "BIGINT"
+            )
+        names = metadata_names(coded.schema)
+        metadata.make_room(connection, bits, coded.reader, names, self.source)
+        entries.delete(connection, bits, replaced, catalog.count_change(connection))
+
+        _append_all(connection, "hashdb_entries", self._entries(coded, ["id", "labels", *names, *word_columns(bits)]))
+        if past.settings.keep_features:
+            _append_all(connection, "hashdb_vectors", self._vectors(kept))
+        _append_all(connection, "hashdb_thumbnails", self._thumbnails(kept))
+
+        for name, total in census.sums.items():
+            modality = Modality(census.widths[name], encoders.get(name))
+            catalog.add_modality(connection, name, self.number, modality, (total / census.vectors[name]).tolist())
+        version = self.outcome.version
+        past.versions.save(connection, self.number, version)
+        functions.save_state(connection, past.state, self.outcome.state)
+        record = catalog.RoundRecord(
+            self.number,
+            datetime.now(UTC).replace(tzinfo=None),
+            self.source,
+            self.first_arrival,
+            census.rows,
+            len(self.new_classes),
+            bool(version),
+            self.seconds,
+            self.outcome.score,
+            verify.codes_checksum(entries.codes_of(batch, bits) for batch in coded.batches(word_columns(bits))),
+            functions.checksum(version),
+        )
+        next_id = max(past.context.next_id, census.largest_id + 1)
+        catalog.add_round(connection, record, self.new_classes, asdict(choices), next_id)
+
+    def report(self) -> Report:
+        notes = [*self._doubts_about_labels(), *self.outcome.notes]
+        trained, score = bool(self.outcome.version), self.outcome.score
+        return Report(
+            self.source, self.number, self.census.rows, self.new_classes, trained, self.seconds, score, notes=notes
+        )
+
+    def _doubts_about_labels(self) -> Iterator[str]:
+        new, by_case = set(self.new_classes), defaultdict(list)
+        for label in self.classes:
+            by_case[label.casefold()].append(label)
+        twins = [
+            " and ".join(map(repr, group)) for group in by_case.values() if len(group) > 1 and new.intersection(group)
+        ]
+        if twins:
+            yield f"Warning: these labels differ only in case, and are separate classes: {'; '.join(twins[:10])}."
+        if blanks := sorted(new & {"NA", "N/A", "#N/A", "NULL", "null", "None"}):
+            yield f"Warning: {blanks[0]!r} is taken as a class. Leave the cell empty for a row that has no label."
+        for label in self.new_classes:
+            if any(
+                mark in label and set(map(str.strip, label.split(mark))).intersection(self.census.labels)
+                for mark in ",;|"
+            ):
+                yield f'Warning: {label!r} is taken as one class. For several labels, give a list, as in ["a", "b"].'
+                break
+
+    def _numbered(self, spool: Spool, columns: list[str]) -> Iterator[tuple[entries.Arrivals, pa.RecordBatch]]:
+        start = self.first_arrival
+        for batch in spool.batches(columns):
+            yield np.arange(start, start := start + len(batch)), batch
+
+    def _entries(self, coded: Spool, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for arrivals, batch in self._numbered(coded, columns):
+            yield batch.append_column("arrival", to_arrow(arrivals)).append_column(
+                "round", pa.repeat(self.number, len(batch))
+            )
+
+    def _by_modality(self, kept: Spool, columns: dict[str, str]) -> Iterator[tuple[str, pa.RecordBatch, pa.Array]]:
+        """The values that are not null, beside their arrival and modality."""
+        for arrivals, batch in self._numbered(kept, list(columns.values())) if columns else ():
+            for name, column in columns.items():
+                present = arrivals[batch[column].is_valid().to_numpy(zero_copy_only=False)]
+                if len(present):
+                    whose = pa.record_batch({"arrival": present, "modality": pa.repeat(name, len(present))})
+                    yield name, whose, batch[column].drop_null()
+
+    def _vectors(self, kept: Spool) -> Iterator[pa.RecordBatch]:
+        for name, whose, vectors in self._by_modality(kept, prefixed(kept.schema, VECTOR)):
+            prints = fingerprints(to_matrix(vectors, self.census.widths[name]))
+            yield whose.append_column("fingerprint", to_arrow(prints)).append_column("vector", vectors)
+
+    def _thumbnails(self, kept: Spool) -> Iterator[pa.RecordBatch]:
+        for _, whose, jpegs in self._by_modality(kept, prefixed(kept.schema, THUMBNAIL)):
+            yield whose.append_column("jpeg", jpegs)
+
+
+def _append_all(connection: Connection, table: str, batches: Iterator[pa.RecordBatch]) -> None:
+    if (first := next(batches, None)) is not None:
+        append(connection, table, pa.RecordBatchReader.from_batches(first.schema, chain([first], batches)))

@@ -1,0 +1,202 @@
+"""Connections and transactions. A file is held only for the length of a call, so other processes get their turn."""
+
+import os
+import re
+import tempfile
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from hashdb.errors import StoreError, summary
+from hashdb.storage.locks import Held, Locks, patiently
+from hashdb.storage.sqltext import Connection, one, quoted
+
+#: New files are written in the format of this DuckDB release, which later writes keep.
+OLDEST_DUCKDB = "v1.4.0"
+
+
+class Database(ABC):
+    name: str
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def stamp(self) -> Hashable | None:
+        """Cheap, and different after any write. None where only a query can tell."""
+
+    @abstractmethod
+    def turn(self) -> AbstractContextManager[Path]:
+        """Keeps other writers out, but not readers. Gives a folder for work in progress."""
+
+    @abstractmethod
+    def connected(self, write: bool, wait: bool = True) -> AbstractContextManager[Connection]:
+        """A connection outside any transaction. To write, first take `turn`."""
+
+    @abstractmethod
+    def for_user(self, write: bool = False) -> AbstractContextManager[Connection]:
+        """For the user's own SQL, which may manage transactions itself. To write, first take `turn`."""
+
+    @contextmanager
+    def read(self, wait: bool = True) -> Iterator[Connection]:
+        with self._faults("read"), self.connected(False, wait) as connection:
+            connection.execute("BEGIN TRANSACTION READ ONLY")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction. Closing the connection rolls it back unless it was committed."""
+        with self._faults("write"), self.connected(True) as connection:
+            connection.execute("BEGIN TRANSACTION")
+            yield connection
+            connection.execute("COMMIT")
+
+    @contextmanager
+    def _faults(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"Cannot {verb} {self.name}: {error.strerror or error}.") from error
+        except duckdb.Error as error:
+            raise StoreError(f"Cannot {verb} {self.name}: {summary(error)}") from error
+
+
+class File(Database):
+    #: DuckDB shares one instance of a file within a process. These say which of them are our own writers'.
+    _opening = threading.Lock()
+    _being_written: set[Path] = set()  # noqa: RUF012
+
+    def __init__(self, path: str | os.PathLike[str], threads: int | None, timeout: float) -> None:
+        self.name = os.fspath(path)
+        self._path = Path(path).expanduser().resolve()
+        self._files = (str(self._path), f"{self._path}.wal")
+        self._locks = Locks(self._path)
+        self._threads, self._timeout = threads, timeout
+
+    def exists(self) -> bool:
+        with self._faults("read"):
+            return self._path.exists() and self._path.stat().st_size > 0
+
+    def stamp(self) -> Hashable:
+        marks = []
+        for name in self._files:
+            with suppress(OSError):
+                status = os.stat(name)  # noqa: PTH116 - every warm search pays for this call
+                marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        return tuple(marks)
+
+    @contextmanager
+    def turn(self) -> Iterator[Path]:
+        with self._faults("write"), self._locks.staging(self._timeout) as folder:
+            yield folder
+
+    @contextmanager
+    def connected(self, write: bool, wait: bool = True) -> Iterator[Connection]:
+        if not write:
+            with self._tuned(patiently(self._open_to_read, self._path, self._timeout if wait else 0)) as connection:
+                yield connection
+        elif not self.exists():
+            with self._created() as connection:
+                yield connection
+        else:
+            with self._locks.gate_closed():
+                before = self._path.stat().st_mtime_ns
+                try:
+                    with self._tuned(patiently(self._open_to_write, self._path, self._timeout)) as connection:
+                        yield connection
+                finally:
+                    self._being_written.discard(self._path)
+                # A file system with a coarse clock could otherwise hide this write from `stamp`.
+                if self._path.stat().st_mtime_ns <= before:
+                    with suppress(OSError):
+                        os.utime(self._path, ns=(before + 2 * 10**9,) * 2)
+
+    @contextmanager
+    def for_user(self, write: bool = False) -> Iterator[Connection]:
+        with self._faults("open"), self.connected(True) if write else self.read() as connection:
+            yield connection
+
+    @contextmanager
+    def _created(self) -> Iterator[Connection]:
+        """A new file is written aside and then moved into place, so it is never seen half made."""
+        draft = self._locks.folder / "work" / "new.duckdb"
+        with self._tuned(duckdb.connect(draft, config={"storage_compatibility_version": OLDEST_DUCKDB})) as connection:
+            yield connection
+            connection.execute("CHECKPOINT")
+        Path(self._files[1]).unlink(missing_ok=True)
+        draft.replace(self._path)
+
+    def _tuned(self, connection: Connection) -> Connection:
+        connection.execute("SET enable_progress_bar = false")
+        if self._threads:
+            connection.execute(f"SET threads = {self._threads}")
+        return connection
+
+    def _open_to_read(self) -> Connection:
+        self._locks.pass_gate()
+        with self._opening:
+            if self._path in self._being_written:
+                raise Held("another thread")
+            try:
+                return self._open(read_only=True)
+            except Held as held:
+                if not isinstance(held.__cause__, duckdb.ConnectionException):
+                    raise
+                # The application has the file open for writing, and the only way in is to share its instance.
+                return self._open(read_only=False)
+
+    def _open_to_write(self) -> Connection:
+        with self._opening:
+            connection = self._open(read_only=False)
+            self._being_written.add(self._path)
+            return connection
+
+    def _open(self, read_only: bool) -> Connection:
+        try:
+            return duckdb.connect(self._path, read_only=read_only)
+        except duckdb.ConnectionException as error:
+            raise Held("another connection in this process") from error
+        except duckdb.IOException as error:
+            if "Could not set lock" not in str(error):
+                raise
+            holder = re.search(r"held in (.*?\(PID \d+\))|held in (PID \d+)", str(error))
+            raise Held(holder[1] or holder[2] if holder else "another process") from error
+
+
+class Borrowed(Database):
+    """The application's own connection. Each call gets a cursor, so the application's transaction is left alone."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        catalog, schema = (one(connection, f"SELECT current_{part}()") for part in ("database", "schema"))
+        self.name = f"the database {catalog}"
+        self._use = f"USE {quoted(catalog)}.{quoted(schema)}"
+        self._writer, self._user = threading.Lock(), threading.RLock()
+
+    def exists(self) -> bool:
+        return True
+
+    def stamp(self) -> None:
+        return None
+
+    @contextmanager
+    def turn(self) -> Iterator[Path]:
+        with self._faults("write"), self._writer, tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def connected(self, write: bool, wait: bool = True) -> Iterator[Connection]:
+        with self._user:
+            cursor = self._connection.cursor()
+        with cursor:
+            yield cursor.execute(self._use)
+
+    @contextmanager
+    def for_user(self, write: bool = False) -> Iterator[Connection]:
+        """The connection itself, since only it sees the application's temporary tables."""
+        with self._user:
+            yield self._connection

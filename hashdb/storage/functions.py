@@ -1,0 +1,144 @@
+"""Versions and the learner's state, to and from their tables."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hashdb.arrays import to_lists, to_matrix, to_numpy
+from hashdb.storage.sqltext import Connection, append, table
+from hashdb.version import HashFunction, Layer, Lift, Version
+
+
+class Functions:
+    """Reads hash functions on demand and keeps them: a stored version never changes."""
+
+    def __init__(self) -> None:
+        self._lifts: dict[tuple[str, int], Lift] = {}
+        self._loaded: dict[tuple[str, int, bool], HashFunction] = {}
+        #: modality -> round -> the round of its lift, and its default K
+        self._versions: dict[str, dict[int, tuple[int, int]]] = {}
+
+    def refreshed(self, connection: Connection) -> "Functions":
+        """Knows the versions that `connection` sees, and shares what has been read so far."""
+        new = Functions()
+        new._lifts, new._loaded = self._lifts, self._loaded
+        for number, modality, *facts in connection.execute("FROM hashdb_versions ORDER BY round").fetchall():
+            new._versions.setdefault(modality, {})[number] = tuple(facts)
+        return new
+
+    def rounds(self, modality: str, last_k: int | None, as_of: int | None = None) -> list[int]:
+        """The rounds of the last K versions that have a function for this modality."""
+        versions = self._versions[modality]
+        rounds = [number for number in versions if as_of is None or number <= as_of]
+        return rounds and rounds[-(last_k or versions[rounds[-1]][1]) :]
+
+    def held(self, modality: str, number: int, soft: bool) -> HashFunction | None:
+        return self._loaded.get((modality, number, soft))
+
+    def get(self, connection: Connection, modality: str, number: int, soft: bool) -> HashFunction:
+        """The layers for soft ranking are read only on request: they grow with the number of classes."""
+        if function := self.held(modality, number, soft):
+            return function
+        lift_round, last_k = self._versions[modality][number]
+        if (modality, lift_round) not in self._lifts:
+            [(center, root, unit)] = connection.execute(
+                "SELECT center, root, unit FROM hashdb_lifts WHERE modality = ? AND round = ?", [modality, lift_round]
+            ).fetchall()
+            hidden = _layer(connection, modality, lift_round, "hidden")
+            self._lifts[modality, lift_round] = Lift(np.array(center), root, unit, hidden)
+        names = ("projection", "scores", "decoder") if soft else ("projection",)
+        layers: dict[str, Any] = {name: _layer(connection, modality, number, name) for name in names}
+        function = HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
+        self._loaded[modality, number, soft] = function
+        return function
+
+    def newest(self, connection: Connection) -> Version:
+        return {name: self.get(connection, name, max(rounds), True) for name, rounds in self._versions.items()}
+
+    def version(self, connection: Connection, number: int) -> Version:
+        names = [name for name, rounds in self._versions.items() if number in rounds]
+        return {name: self.get(connection, name, number, True) for name in names}
+
+    def hold_only(self, connection: Connection, wanted: set[tuple[str, int, bool]]) -> None:
+        """So that a process that lives for a thousand rounds does not hold a thousand versions."""
+        self._loaded = {key: self.get(connection, *key) for key in wanted}
+
+    def save(self, connection: Connection, number: int, version: Version) -> None:
+        for modality, function in version.items():
+            lift, layers = function.lift, _layers(function)
+            lift_round = next(
+                (at for (name, at), held in self._lifts.items() if held is lift and name == modality), number
+            )
+            if lift_round == number:
+                connection.execute(
+                    "INSERT INTO hashdb_lifts VALUES (?, ?, ?, ?, ?)",
+                    [number, modality, lift.center.tolist(), lift.root, lift.unit],
+                )
+            else:
+                layers.pop("hidden", None)
+            connection.execute(
+                "INSERT INTO hashdb_versions VALUES (?, ?, ?, ?)", [number, modality, lift_round, function.last_k]
+            )
+            for name, layer in layers.items():
+                outputs = len(layer.bias)
+                rows = {"round": [number] * outputs, "modality": [modality] * outputs, "layer": [name] * outputs}
+                values = {"bias": layer.bias, "weights": to_lists(layer.weights.astype(np.float32))}
+                append(connection, "hashdb_weights", pa.table(rows | {"output": np.arange(outputs)} | values))
+
+
+def checksum(version: Version) -> str:
+    digest = hashlib.sha256()
+    for modality, function in sorted(version.items()):
+        lift = function.lift
+        digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode())
+        digest.update(lift.center.astype("<f4").tobytes())
+        for name, layer in _layers(function).items():
+            digest.update(name.encode() + layer.weights.astype("<f4").tobytes() + layer.bias.astype("<f4").tobytes())
+    return digest.hexdigest()
+
+
+def _layers(function: HashFunction) -> dict[str, Layer]:
+    layers = {
+        "hidden": function.lift.hidden,
+        "projection": function.projection,
+        "scores": function.scores,
+        "decoder": function.decoder,
+    }
+    return {name: layer for name, layer in layers.items() if layer is not None and len(layer.bias)}
+
+
+def _layer(connection: Connection, modality: str, number: int, name: str) -> Layer | None:
+    literal = modality.replace("'", "''")
+    rows = table(
+        connection,
+        "SELECT output, bias, weights FROM hashdb_weights "
+        f"WHERE round = {number} AND modality = '{literal}' AND layer = '{name}'",
+    )
+    if not len(rows):
+        return None
+    order = np.argsort(to_numpy(rows["output"], np.int32))
+    weights = to_matrix(rows["weights"], len(rows["weights"][0]))
+    return Layer(weights[order], to_numpy(rows["bias"], np.float32)[order])
+
+
+def load_state(connection: Connection) -> dict[str, NDArray[Any]]:
+    rows = connection.execute("SELECT name, npy FROM hashdb_state").fetchall()
+    return {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in rows}
+
+
+def save_state(connection: Connection, old: Mapping[str, NDArray[Any]], new: Mapping[str, NDArray[Any]]) -> None:
+    """The table is made anew if anything changed: DuckDB frees a dropped table's blocks, but not a deleted row's."""
+    if old.keys() == new.keys() and all(old[name] is new[name] for name in new):
+        return
+    connection.execute(
+        "CREATE OR REPLACE TABLE hashdb_state (name VARCHAR NOT NULL, npy BLOB USING COMPRESSION uncompressed)"
+    )
+    for name, array in new.items():
+        npy = io.BytesIO()
+        np.save(npy, array, allow_pickle=False)
+        connection.execute("INSERT INTO hashdb_state VALUES (?, ?)", [name, npy.getvalue()])

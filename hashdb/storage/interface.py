@@ -1,0 +1,42 @@
+"""The views and macros stored in the file. They are filled in for the store's code length, id type and metadata."""
+
+from importlib.resources import files
+from string import Template
+
+from hashdb.limits import MAX_LAST_K
+from hashdb.storage.sqltext import Connection, code_list, quoted, word_columns
+
+#: A query pays only for the first of these plane counts that holds its heaviest weight.
+PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
+
+
+def install(connection: Connection, bits: int, id_type: str, metadata: list[str]) -> None:
+    words = word_columns(bits)
+    planes = []
+    for number, word in enumerate(words):
+        conditions = {word: "v.ones > v.zeros"}
+        conditions |= {f"{word}_{plane}": f"v.weight & {1 << plane} > 0" for plane in range(PLANE_COUNTS[-1])}
+        planes += [
+            f"bit_or(CASE WHEN v.word = {number} AND {condition} THEN v.mask ELSE 0 END) AS {name}"
+            for name, condition in conditions.items()
+        ]
+    cases = " ".join(f"WHEN q.heaviest < {1 << count} THEN {_weighted(words, count)}" for count in PLANE_COUNTS)
+    values = {
+        "metadata": "".join(f", {quoted(name)}" for name in metadata),
+        "code": code_list(bits),
+        "id_type": id_type,
+        "max_last_k": MAX_LAST_K,
+        "words": ", ".join(f"e.{word}" for word in words),
+        "planes": ", ".join(planes),
+        "weighted_distance": f"CASE {cases} END",
+        "plain_distance": " + ".join(f"bit_count(xor(e.{word}, q.{word}))::INTEGER" for word in words),
+    }
+    for name in ("views.sql", "macros.sql"):
+        connection.execute(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))
+
+
+def _weighted(words: list[str], planes: int) -> str:
+    def differing(plane: int) -> str:
+        return " + ".join(f"bit_count(xor(e.{word}, q.{word}) & q.{word}_{plane})::INTEGER" for word in words)
+
+    return " + ".join(f"{1 << plane} * ({differing(plane)})" if plane else differing(0) for plane in range(planes))

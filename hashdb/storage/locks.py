@@ -1,0 +1,102 @@
+"""The locks hashdb adds to DuckDB's, which never waits.
+
+Writers queue on the folder `STORE.staging`, and prepare their change in it. One that is ready to commit closes the
+gate in that folder, so that a stream of readers cannot keep it out. Both die with the process that holds them.
+"""
+
+import fcntl
+import logging
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from hashdb.errors import BusyError
+
+T = TypeVar("T")
+log = logging.getLogger("hashdb")
+
+POLL_SECONDS = 0.005
+#: Waits shorter than this are routine, and pass without a word.
+QUIET_SECONDS = 0.5
+
+
+class Held(Exception):
+    """A lock is taken. The message says by whom."""
+
+
+def patiently(attempt: Callable[[], T], store: Path, timeout: float) -> T:
+    """Repeats `attempt` while it raises `Held`."""
+    start, told = time.monotonic(), False
+    while True:
+        try:
+            return attempt()
+        except Held as holder:
+            waited = time.monotonic() - start
+            if waited >= timeout:
+                raise BusyError(
+                    f"Gave up after {timeout:g} s: {store} is in use by {holder}. Try again, or raise the timeout."
+                ) from None
+            if waited >= QUIET_SECONDS and not told:
+                log.warning("Waiting up to %g s for %s, which is in use by %s.", timeout, store, holder)
+                told = True
+            time.sleep(POLL_SECONDS + min(waited, 1) / 20)
+
+
+class Locks:
+    def __init__(self, store: Path) -> None:
+        self.store = store
+        self.folder = store.with_name(store.name + ".staging")
+        self._gate = self.folder / "gate"
+
+    @contextmanager
+    def staging(self, timeout: float) -> Iterator[Path]:
+        """Waits for this writer's turn, and gives it an empty folder."""
+        descriptor = patiently(self._take_folder, self.store, timeout)
+        work = self.folder / "work"
+        try:
+            shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed
+            work.mkdir()
+            (self.folder / "owner").write_text(f"{Path(sys.argv[0]).name or 'python'} (PID {os.getpid()})")
+            yield work
+        finally:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            os.close(descriptor)
+
+    @contextmanager
+    def gate_closed(self) -> Iterator[None]:
+        """Only for the writer that holds `staging`."""
+        with self._gate.open("w") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            yield
+
+    def pass_gate(self) -> None:
+        try:
+            with suppress(FileNotFoundError, PermissionError), self._gate.open() as gate:
+                fcntl.flock(gate, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Held(self._owner()) from None
+
+    def _take_folder(self) -> int:
+        with suppress(FileExistsError):
+            self.folder.mkdir()
+        with suppress(BlockingIOError, FileNotFoundError):
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder removes the folder, so the one just locked may no longer be the one at this path.
+                if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
+                    return os.dup(descriptor)
+            finally:
+                os.close(descriptor)
+        raise Held(self._owner())
+
+    def _owner(self) -> str:
+        with suppress(OSError):
+            if owner := (self.folder / "owner").read_text():
+                return owner
+        return "another writer"

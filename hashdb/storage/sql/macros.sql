@@ -1,0 +1,98 @@
+-- Macros are not hygienic: a caller's column would be captured by one of the same name in here. So each binds its
+-- arguments first, in a materialised CTE that has no FROM, and every column after that is qualified.
+-- bit_count gives a TINYINT, so each count is cast before it is summed.
+
+CREATE OR REPLACE MACRO hashdb_hamming(a, b) AS
+CASE WHEN len(a) <> len(b) THEN error('hashdb_hamming: the codes differ in length')
+ELSE list_sum(list_transform(
+    list_zip(a::BIGINT[], b::BIGINT[]),
+    lambda hashdb_pair: bit_count(xor(hashdb_pair[1], hashdb_pair[2]))::INTEGER
+))::INTEGER END;
+
+-- Each bit of a query under each of the last versions. `mask` is the bit's place in its word.
+CREATE OR REPLACE MACRO hashdb_internal_bits(modality, vector, last_k, every) AS TABLE
+WITH hashdb_given AS MATERIALIZED (
+    SELECT modality::VARCHAR AS name, vector::DOUBLE[] AS x, last_k::BIGINT AS versions
+), hashdb_checked AS MATERIALIZED (
+    SELECT g.versions, g.x, CASE
+        WHEN m.width IS NULL
+            THEN error('hashdb: this store has no modality ' || coalesce(g.name, 'NULL'))
+        WHEN len(g.x) IS DISTINCT FROM m.width
+            THEN error('hashdb: the query must have ' || m.width || ' values, not ' || coalesce(len(g.x)::VARCHAR, 'NULL'))
+        WHEN list_count(list_filter(g.x, lambda value: abs(value) <= 3.4028234663852886e38)) < m.width
+            THEN error('hashdb: the query holds a NULL, a NaN, or a value past float32')
+        WHEN g.versions NOT BETWEEN 1 AND ${max_last_k}
+            THEN error('hashdb: last_k must be from 1 to ${max_last_k}')
+        ELSE g.name END AS name
+    FROM hashdb_given g LEFT JOIN hashdb_modalities m ON m.modality = g.name
+), hashdb_chosen AS MATERIALIZED (
+    SELECT c.name, v.round, v.lift_round
+    FROM hashdb_checked c JOIN hashdb_versions v ON v.modality = c.name
+    QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
+        <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
+), hashdb_centred AS MATERIALIZED (
+    SELECT c.name, l.round, l.unit, list_transform(
+        list_zip(c.x::FLOAT[]::DOUBLE[], l.center::DOUBLE[]),
+        lambda pair: CASE WHEN l.root THEN sign(pair[1]) * sqrt(abs(pair[1])) ELSE pair[1] END - pair[2]
+    ) AS x
+    FROM hashdb_checked c JOIN hashdb_lifts l ON l.modality = c.name
+    WHERE l.round IN (SELECT s.lift_round FROM hashdb_chosen s)
+), hashdb_scaled AS MATERIALIZED (
+    SELECT c.name, c.round,
+           list_transform(c.x, lambda value: CASE WHEN c.unit AND c.length > 0 THEN value / c.length ELSE value END) AS x
+    FROM (SELECT c.*, sqrt(list_dot_product(c.x, c.x)) AS length FROM hashdb_centred c) c
+), hashdb_hidden AS (
+    SELECT s.round, list(greatest(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE, 0) ORDER BY w.output) AS x
+    FROM hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name
+    WHERE w.layer = 'hidden' GROUP BY s.round
+), hashdb_lifted AS MATERIALIZED (
+    SELECT c.name, c.round, list_concat(s.x, h.x) AS x
+    FROM hashdb_chosen c JOIN hashdb_scaled s ON s.round = c.lift_round LEFT JOIN hashdb_hidden h ON h.round = s.round
+)
+SELECT w.round, w.output // 64 AS word,
+       CASE WHEN w.output % 64 = 63 THEN -9223372036854775807 - 1 ELSE 1::BIGINT << (w.output % 64) END AS mask,
+       list_dot_product(w.weights::DOUBLE[], f.x) + w.bias::DOUBLE > 0 AS is_set
+FROM hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name
+WHERE w.layer = 'projection';
+
+CREATE OR REPLACE MACRO hashdb_encode(modality, vector) AS TABLE
+SELECT w.round, list(w.bits ORDER BY w.word) AS code
+FROM (
+    SELECT b.round, b.word, bit_or(CASE WHEN b.is_set THEN b.mask ELSE 0 END) AS bits
+    FROM hashdb_internal_bits(modality, vector, NULL, true) b GROUP BY b.round, b.word
+) w
+GROUP BY w.round ORDER BY w.round;
+
+-- The sum of K distances as one weighted distance, with the weights split into bit planes. When K is even so is
+-- every weight, and halving them saves a plane.
+CREATE OR REPLACE MACRO hashdb_distances(modality, vector, last_k := NULL) AS TABLE
+WITH hashdb_query AS MATERIALIZED (
+    SELECT sum(least(v.ones, v.zeros))::INTEGER AS base, max(v.step)::INTEGER AS step, max(v.weight) AS heaviest,
+           ${planes}
+    FROM (
+        SELECT b.word, b.mask, count(*) FILTER (b.is_set) AS ones, count(*) FILTER (NOT b.is_set) AS zeros,
+               2 - count(*) % 2 AS step, abs(sum(CASE WHEN b.is_set THEN 1 ELSE -1 END))::BIGINT // (2 - count(*) % 2) AS weight
+        FROM hashdb_internal_bits(modality, vector, last_k, false) b GROUP BY b.word, b.mask
+    ) v
+)
+SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance, e.arrival
+FROM hashdb_entries e, hashdb_query q;
+
+CREATE OR REPLACE MACRO hashdb_search(modality, vector, k := 10, last_k := NULL) AS TABLE
+SELECT d.id, d.distance FROM hashdb_distances(modality, vector, last_k := last_k) d
+ORDER BY d.distance, d.arrival LIMIT k;
+
+CREATE OR REPLACE MACRO hashdb_similar(id, k := 10) AS TABLE
+WITH hashdb_given AS MATERIALIZED (
+    SELECT id::VARCHAR AS wanted
+), hashdb_query AS MATERIALIZED (
+    SELECT CASE WHEN e.arrival IS NULL THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
+           ELSE e.arrival END AS arrival, ${words}
+    FROM hashdb_given g LEFT JOIN hashdb_entries e ON e.id = TRY_CAST(g.wanted AS ${id_type})
+)
+SELECT d.id, d.distance
+FROM (
+    SELECT e.id, ${plain_distance} AS distance, e.arrival
+    FROM hashdb_entries e, hashdb_query q WHERE e.arrival <> q.arrival
+) d
+ORDER BY d.distance, d.arrival LIMIT k;

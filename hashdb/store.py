@@ -1,0 +1,216 @@
+"""The public `Store`. It checks arguments and calls the steps, each imported only when it is used."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import duckdb
+import pyarrow as pa
+
+from hashdb.checks import one_of, several, whole_number
+from hashdb.errors import InputError, StoreError
+from hashdb.report import Report
+from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, OnConflict, Rank, Train
+from hashdb.steps import by_id, opening, overview
+from hashdb.steps.handle import Handle
+from hashdb.steps.request import Request
+from hashdb.steps.search import Searcher
+from hashdb.storage.database import Borrowed, Database, File
+
+if TYPE_CHECKING:
+    from hashdb.chunks.layout import Choices
+
+Id = int | str
+
+
+def connect(
+    database: str | os.PathLike[str] | duckdb.DuckDBPyConnection,
+    *,
+    read_only: bool = False,
+    threads: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    **settings: Any,
+) -> "Store":
+    """Opens the store in a DuckDB file, or in an open DuckDB connection. The first `ingest` creates it.
+
+    `settings` are `method`, `bits`, `detail_bits`, `seed`, `keep_features` and the method's own, such as `alpha`. The
+    first round fixes them, and a later value that differs is an error. `timeout` is how many seconds a call waits for
+    another process. `threads` defaults to every core.
+    """
+    threads = None if threads is None else whole_number("threads", threads, 1)
+    if not isinstance(timeout, Real) or not timeout >= 0:
+        raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
+    opened: Database
+    if isinstance(database, duckdb.DuckDBPyConnection):
+        opened = Borrowed(database)
+    elif database == ":memory:":
+        opened = Borrowed(duckdb.connect())
+    elif isinstance(database, str | os.PathLike):
+        opened = File(database, threads, timeout)
+    else:
+        raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
+    handle = Handle(opened, read_only, threads, _given(settings))
+    opening.check(handle)
+    return Store(handle, timeout)
+
+
+class Store:
+    """Made by `connect`. It is safe to share between threads, and holds its file only during a call."""
+
+    def __init__(self, handle: Handle, timeout: float) -> None:
+        self._open: tuple[Handle, Searcher] | None = handle, Searcher(handle)
+        self._timeout = timeout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the codes held in memory. A connection that was passed to `connect` stays open."""
+        self._open = None
+
+    def ingest(
+        self,
+        chunk: Any = None,
+        *,
+        sql: str | None = None,
+        train: Train = "always",
+        on_conflict: OnConflict = "error",
+        id_column: str | None = None,
+        label_column: str | None = None,
+        multi_hot: bool = False,
+        modality: Mapping[str, str] | None = None,
+        metadata: str | Sequence[str] = (),
+        encoder: Mapping[str, str] | None = None,
+        skip_unreadable: bool = False,
+    ) -> Report:
+        """Adds one round, whole or not at all.
+
+        `chunk` is a file, a folder of pictures, an Arrow table or reader, a pandas or Polars frame, a DuckDB relation
+        or a dict of columns. Or give `sql`, a SELECT over the store's own database. `modality` maps names to columns,
+        and `encoder` maps names to models.
+        """
+        from hashdb.steps.ingest import Options, ingest
+        from hashdb.steps.sources import Query
+
+        if (chunk is None) == (sql is None):
+            raise InputError("Give either a chunk or sql, and not both.")
+        one_of("train", train, Train)
+        one_of("on_conflict", on_conflict, OnConflict)
+        choices = _choices(id_column, label_column, multi_hot, modality, metadata)
+        options = Options(train, on_conflict, choices, _names("encoder", encoder), skip_unreadable)
+        return ingest(self._handle, chunk if sql is None else Query(sql), options)
+
+    def search(
+        self,
+        modality: str | None = None,
+        vectors: Any = None,
+        k: int = DEFAULT_K,
+        *,
+        id: Id | None = None,
+        last_k: int | None = None,
+        where: str | None = None,
+        label: Any = None,
+        radius: float | None = None,
+        as_of: int | None = None,
+        rank: Rank = "hamming",
+        rerank: int | None = None,
+        columns: str | Sequence[str] = (),
+    ) -> pa.Table:
+        """The k nearest items to each query: `query`, `id` and `distance`, by distance and then by arrival.
+
+        `vectors` is (d,), (n, d) or a .npy file; or, where the modality has an encoder, words, a picture, or a list of
+        either. Or give `id` for more like a stored item. `where`, `label` (one or any of several), `radius` and `as_of`
+        apply before the top k. `columns` adds `labels`, `round` or metadata, and "*" adds them all.
+        """
+        request = Request(modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns)
+        return self._parts[1].search(request)
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:
+        """Runs SQL on the store's database, and returns the last statement's rows."""
+        return overview.sql(self._handle, query, parameters)
+
+    def info(self) -> dict[str, Any]:
+        """Counts, modalities, settings, and the scan kernel in use."""
+        return overview.info(self._handle)
+
+    def rounds(self) -> pa.Table:
+        """The view `hashdb_rounds`, in order."""
+        return overview.rounds(self._handle)
+
+    def verify(self) -> None:
+        """Raises `StoreError`, naming the round, unless the checksums hold and the tables agree."""
+        overview.check(self._handle)
+
+    def thumbnails(self, ids: Id | Iterable[Id]) -> list[bytes | None]:
+        """A small JPEG for each id, or None where no picture was ingested under it."""
+        return by_id.thumbnails(self._handle, ids)
+
+    def delete(self, ids: Id | Iterable[Id]) -> int:
+        """Deletes these items and says how many. If any id is unknown, none is deleted."""
+        return by_id.delete(self._handle, ids)
+
+    def update(
+        self,
+        changes: Any,
+        *,
+        train: Train = "always",
+        id_column: str | None = None,
+        label_column: str | None = None,
+        multi_hot: bool = False,
+        metadata: str | Sequence[str] = (),
+    ) -> Report:
+        """Sets the labels and metadata that `changes` has columns for. Items whose labels change make a new round."""
+        from hashdb.steps.update import update
+
+        one_of("train", train, Train)
+        return update(self._handle, changes, _choices(id_column, label_column, multi_hot, None, metadata), train)
+
+    def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
+        """Trains a new store at `path` on the live items, with this one's settings unless others are given."""
+        from hashdb.steps.export import rebuild
+
+        threads = self._handle.threads
+        return rebuild(self._handle, Handle(File(path, threads, self._timeout), False, threads, _given(settings)))
+
+    def export(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
+        from hashdb.steps.export import export
+
+        return export(self._handle, Path(folder))
+
+    @property
+    def _parts(self) -> tuple[Handle, Searcher]:
+        if (parts := self._open) is None:
+            raise StoreError("This store is closed. Connect again.")
+        return parts
+
+    @property
+    def _handle(self) -> Handle:
+        return self._parts[0]
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _names(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(given, Mapping | None) or not all(isinstance(name, str) and name.strip() for name in given or ()):
+        raise InputError(f"{option} must be a dict with modality names as its keys, not {given!r}.")
+    return {name: str(value) for name, value in (given or {}).items()}
+
+
+def _choices(
+    id_column: str | None,
+    label_column: str | None,
+    multi_hot: bool,
+    modality: Mapping[str, str] | None,
+    metadata: str | Sequence[str],
+) -> "Choices":
+    from hashdb.chunks.layout import Choices
+
+    return Choices(id_column, label_column, bool(multi_hot), _names("modality", modality), several(metadata or ()))

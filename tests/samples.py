@@ -1,0 +1,56 @@
+"""Small labelled chunks, and ways to read a store that do not go through hashdb."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+WIDTH = 12
+CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
+CENTRES = np.random.default_rng(0).normal(size=(len(CLASSES), WIDTH)) * 2
+FAST = {"method": "oh-els"}
+
+
+def chunk(first_id=0, rows=40, classes=3, **columns):
+    """Rows near their class's centre. The same arguments give the same rows."""
+    random = np.random.default_rng(first_id)
+    numbers = np.arange(rows) % classes
+    vectors = (CENTRES[numbers] + random.normal(size=(rows, WIDTH))).astype(np.float32)
+    made = {
+        "id": np.arange(first_id, first_id + rows),
+        "label": [CLASSES[number] for number in numbers],
+        "image": pa.array(list(vectors), pa.list_(pa.float32())),
+        "year": random.integers(2000, 2020, rows),
+    }
+    return pa.table({name: values for name, values in (made | columns).items() if values is not None})
+
+
+def matrix(table, column="image"):
+    return np.array(table[column].to_pylist(), np.float32)
+
+
+def saved(table, path):
+    pq.write_table(table, path)
+    return path
+
+
+def bare(path, query, *parameters):
+    """Rows from a plain DuckDB connection."""
+    with duckdb.connect(path, read_only=True) as connection:
+        return connection.execute(query, parameters).fetchall()
+
+
+def contents(path):
+    """All that a user can see of a store, apart from its rounds' times and sources."""
+    return {
+        "columns": [row[:2] for row in bare(path, "DESCRIBE hashdb_items")],
+        "items": bare(path, "FROM hashdb_items ORDER BY id"),
+        "labels": bare(path, "FROM hashdb_labels ORDER BY ALL"),
+        "codes": bare(path, "FROM hashdb_codes ORDER BY id"),
+        "features": bare(path, "FROM hashdb_features ORDER BY id, modality"),
+        "rounds": bare(path, "SELECT round, rows, new_classes, trained FROM hashdb_rounds ORDER BY round"),
+    }
+
+
+def pairs(hits):
+    return list(zip(hits["id"].to_pylist(), hits["distance"].to_pylist(), strict=True))
