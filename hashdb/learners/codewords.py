@@ -28,7 +28,8 @@ class Codewords:
         bits = self.words.shape[1]
         spread = 4.0 if self.several_labels else 1.0
         # Off centre, so that no threshold equals a whole vote.
-        return spread * ((np.arange(bits, dtype=np.float64) + 0.51) / bits - 0.5)
+        thresholds: Floats = spread * ((np.arange(bits) + 0.51) / bits - 0.5)
+        return thresholds
 
     def vote(self, labels: "Floats | sparse.csr_array[np.float64]") -> Floats:
         """(n, classes) labels, or their probabilities -> (n, concept bits), positive where a bit is set."""

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hashdb.bits import Bits
 from hashdb.learners.rows import Arrays, Chunk, Rows
-from hashdb.version import Floats, HashFunction
+from hashdb.version import Floats, HashFunction, Layer, Version
 
 Labels: TypeAlias = "sparse.csr_array[np.float64]"
 
@@ -21,10 +21,6 @@ SAMPLE_ROWS = 1000
 DEVIATION = 0.35
 #: A shortfall this small is no reason to train, however sure.
 TOLERANCE = 0.01
-#: What training is expected to win back after a drop, at least.
-RECOVERY = 0.1
-#: A level that training fails to reach is given up over about this many scored rows.
-PATIENCE = 6000
 
 
 @dataclass(frozen=True)
@@ -73,84 +69,80 @@ class Panel:
 
 @dataclass(frozen=True)
 class Watch:
-    """The level that scores are held to, and the scores since the last verdict on them.
-
-    Under steady drift even a version from the round before is stale, so matching its score proves nothing. A drop
-    therefore sets the level above the score, and training goes on until it stops closing the gap.
-    """
+    """The level that scores have reached, and the scores since the last verdict on them."""
 
     level: float = 1.0
-    #: The mean score at the last verdict, if that was a drop and training followed. Otherwise NaN.
-    recovering_from: float = np.nan
-    #: Whether the level is only a version's score on the rows it was trained on, which flatters it.
-    flattered: bool = True
     total: float = 0.0
     rows: int = 0
 
     @property
     def dropped(self) -> bool:
-        return self.rows > 0 and self.level - self._mean > TOLERANCE + 2 * self._error
-
-    @property
-    def _mean(self) -> float:
-        return self.total / self.rows
-
-    @property
-    def _error(self) -> float:
-        return float(DEVIATION / np.sqrt(self.rows))
+        return self.rows > 0 and self.level - self.total / self.rows > TOLERANCE + 2.5 * DEVIATION / self.rows**0.5
 
     def seeing(self, scores: Floats) -> "Watch":
         return replace(self, total=self.total + float(scores.sum()), rows=self.rows + len(scores))
 
     def after(self, trained: bool) -> "Watch":
         """The watch for the next round. Small rounds pool their scores until there are enough for a verdict."""
-        if self.dropped and trained:
-            return Watch(self._level_after_drop(), self._mean, flattered=False)
-        if self.rows < SAMPLE_ROWS / 2:
+        if self.rows < SAMPLE_ROWS / 2 and not (trained and self.dropped):
             return self
-        level = self.level if self.dropped else max(self.level, self._mean - self._error)
-        return Watch(level, flattered=self.flattered and self.dropped)
-
-    def _level_after_drop(self) -> float:
-        hoped = self._mean + RECOVERY
-        if self.flattered:
-            return min(self.level, hoped)
-        if np.isnan(self.recovering_from):
-            return min(max(self.level, hoped), 1)
-        if self._mean > self.recovering_from + 3 * self._error:
-            return self.level
-        return self._mean + (min(self.level, hoped) - self._mean) * float(np.exp(-self.rows / PATIENCE))
+        mean = self.total / self.rows
+        if mean < self.level and not trained:
+            return Watch(self.level)
+        # The level rises with the scores. It sinks only in training, which shows that it is out of reach.
+        return Watch(mean + (self.level - mean) * 0.5 ** (self.rows / SAMPLE_ROWS))
 
 
 class Monitor:
     """One round's view of drift, from a sample of its labelled rows."""
 
     def __init__(self, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, bits: int) -> None:
-        self._chunk = chunk
+        self._state, self._functions, self._known = state, functions, chunk.known
         self._panel = Panel.unpacked(state, bits, len(chunk.class_rows))
         self._sample = chunk.sample(SAMPLE_ROWS, lambda rows: rows.labelled) if chunk.class_rows.any() else None
-        scores = self._scores(functions)
+        self._current = self._scores(functions)
+        self._watch = Watch(*state.get(f"{PREFIX}watch", np.zeros(0)).tolist()).seeing(self._current)
         #: Mean average precision under the version that was current when the round began.
-        self.score = float(scores.mean()) if len(scores) else None
-        self.watch = Watch(*state.get(f"{PREFIX}watch", np.zeros(0)).tolist()).seeing(scores)
+        self.score = float(self._current.mean()) if len(self._current) else None
 
-    def state_after(self, version: Mapping[str, HashFunction], encode: Callable[[Rows], Bits], novel: bool) -> Arrays:
+    def dropped(self) -> bool:
+        """Whether the score is below its level, or versions now lose score within a round of being trained.
+
+        Under steady drift every score comes from a version one round old, so the level alone looks healthy.
+        What gives it away is that the version before scores worse still, on the same rows.
+        """
+        if self.score is None:
+            return False
+        if self._watch.dropped or not any(name.startswith(f"{PREFIX}before.") for name in self._state):
+            return self._watch.dropped
+        lost = self._current - self._scores({name: self._before(name) for name in self._functions})
+        return bool(lost.mean() > TOLERANCE + lost.std() / np.sqrt(len(lost)))
+
+    def state_after(self, version: Version, encode: Callable[[Rows], Bits], novel: bool, auto: bool) -> Arrays:
         """Take in the round's codes and functions. Training on something `novel` makes earlier scores no guide."""
-        watch = self.watch.after(trained=bool(version))
+        watch = self._watch.after(trained=bool(version))
         if self._sample is not None:
             self._panel = self._panel.joined(self._sample, encode(self._sample))
             if novel and len(own := self._scores(version)):
                 watch = Watch(level=float(own.mean()))
-        return self._panel.packed() | {f"{PREFIX}watch": np.array(astuple(watch), np.float64)}
+        state = self._panel.packed() | {f"{PREFIX}watch": np.array(astuple(watch), np.float64)}
+        for name, function in self._functions.items():
+            if auto and not novel and name in version and version[name].lift is function.lift:
+                layer = np.column_stack([function.projection.weights, function.projection.bias])
+                state[f"{PREFIX}before.{name}"] = layer.astype(np.float32)
+        return state
+
+    def _before(self, modality: str) -> HashFunction:
+        """The function that the last round replaced, if it was kept, or else the current one."""
+        function, layer = self._functions[modality], self._state.get(f"{PREFIX}before.{modality}")
+        return function if layer is None else HashFunction(function.lift, Layer(layer[:, :-1], layer[:, -1]))
 
     def _scores(self, functions: Mapping[str, HashFunction]) -> Floats:
         """A score for each sampled row in each of its modalities."""
-        scores = [np.zeros(0)]
+        scores: list[Floats] = [np.zeros(0)]
         if self._sample is not None and len(self._panel.keys):
             for name in sorted(functions.keys() & self._sample.present.keys()):
                 rows = self._sample.take(self._sample.present[name])
-                scores.append(
-                    self._panel.scores(functions[name].encode(rows.vectors[name]), rows.labels, self._chunk.known)
-                )
+                scores.append(self._panel.scores(functions[name].encode(rows.vectors[name]), rows.labels, self._known))
         pooled = np.concatenate(scores)
-        return pooled[~np.isnan(pooled)]
+        return np.compress(~np.isnan(pooled), pooled)

@@ -28,11 +28,11 @@ def run_round(
     """`state` and `functions` (each modality's newest) are what earlier rounds left. Neither is changed."""
     monitor = drift.Monitor(state, functions, chunk, settings.bits)
     novel = len(chunk.class_rows) > chunk.known or not chunk.widths.keys() <= functions.keys()
-    wanted = train == "always" or (train == "auto" and (novel or monitor.watch.dropped))
+    wanted = train == "always" or (train == "auto" and (novel or monitor.dropped()))
 
     own_state = {name: array for name, array in state.items() if not name.startswith(drift.PREFIX)}
     learner = learner_for(settings.method)(settings, own_state, functions)
     version = learner.advance(chunk, wanted)
     learner.functions |= version
-    new_state = learner.state | monitor.state_after(version, learner.encode, novel)
+    new_state = learner.state | monitor.state_after(version, learner.encode, novel, train == "auto")
     return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)
