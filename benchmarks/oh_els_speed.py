@@ -73,7 +73,7 @@ def literal_sweep(codes, labels, anchors, likelihood, classifier):
     for bit in range(codes.shape[1]):
         theta = likelihood.slope * (codes @ anchors.codes.T) + likelihood.offset
         gradient = likelihood.slope * ((similar - 1 / (1 + np.exp(-theta))) @ anchors.codes[:, bit])
-        hessian = -(likelihood.slope**2) * len(anchors.codes) / 4
+        hessian = -likelihood.curvature(*anchors.codes.shape)
         if classifier is not None:
             gradient -= 2 * (codes @ classifier.T - dense) @ classifier[:, bit]
             hessian -= 2

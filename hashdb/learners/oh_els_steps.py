@@ -18,6 +18,9 @@ from hashdb.version import Floats, Layer
 CLASSIFIER_RIDGE = 0.01
 FUNCTION_RIDGE = 0.3
 ROUNDING = 1e-6
+#: Eq. 13 takes every pair to be at the sigmoid's steepest point. Few are, and the full bound freezes short codes early.
+CURVATURE_SHARE = 0.3
+SHORT_CODE = 32
 #: B steps that take a row from its starting code to its stored one.
 FINAL_STEPS = 2
 
@@ -56,9 +59,9 @@ class Likelihood:
         table: Floats = expit(self.slope * (2 * np.arange(bits + 1) - bits) + self.offset)
         return table
 
-    def curvature(self, anchors: int) -> float:
-        """Eq. 13, negated: a bound on the second derivative by one bit."""
-        return self.slope**2 * anchors / 4
+    def curvature(self, anchors: int, bits: int) -> float:
+        """Eq. 13, negated, or for a short code a share of it: the gradient that a bit must exceed to flip."""
+        return (CURVATURE_SHARE if bits <= SHORT_CODE else 1) * self.slope**2 * anchors / 4
 
 
 class Coder:
@@ -139,7 +142,7 @@ def _sweep(
     wanted = similarity(labels, anchors.labels) @ anchors.codes
     agreeing = agreement(codes, anchors.codes)
     predicted = table.take(agreeing)
-    curvature = likelihood.curvature(len(anchors.codes))
+    curvature = likelihood.curvature(*anchors.codes.shape)
     if classifier is not None:
         inner, pull = classifier.T @ classifier, labels @ classifier
         curvature += 2

@@ -76,6 +76,11 @@ def literal_step(with_classifier):
     return codes
 
 
+@pytest.fixture
+def full_bound(monkeypatch):
+    monkeypatch.setattr(oh_els_steps, "CURVATURE_SHARE", 1.0)
+
+
 def test_eq_2_rows_are_similar_when_they_share_a_label():
     assert similarity(LABELS, ANCHORS.labels).ravel().tolist() == [bool(s) for _, _, s, _ in pairs(CODES)]
 
@@ -90,13 +95,13 @@ def test_eq_7_and_12_are_the_gradients_of_the_objective():
     assert eq_7 == pytest.approx(whole, abs=1e-6)
 
 
-def test_eq_8_to_10_equal_the_literal_v_step():
+def test_eq_8_to_10_equal_the_literal_v_step(full_bound):
     expected = literal_step(with_classifier=True)
     assert (expected != CODES).any() and (expected != literal_step(with_classifier=False)).any()
     assert np.array_equal(v_step(CODES, LABELS, ANCHORS, CLASSIFIER, LIKELIHOOD), expected)
 
 
-def test_eq_11_to_13_equal_the_literal_b_step_and_raise_the_likelihood():
+def test_eq_11_to_13_equal_the_literal_b_step_and_raise_the_likelihood(full_bound):
     stepped = b_step(CODES, LABELS, ANCHORS, LIKELIHOOD)
     assert np.array_equal(stepped, literal_step(with_classifier=False))
     assert log_likelihood(stepped) > log_likelihood(CODES)
