@@ -2,7 +2,7 @@
 
 import click
 
-from . import reading, writing
+from . import evaluating, reading, serving, writing
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -17,5 +17,5 @@ def main() -> None:
     """
 
 
-for command in (*writing.COMMANDS, *reading.COMMANDS):
+for command in (*writing.COMMANDS, *reading.COMMANDS, *evaluating.COMMANDS, *serving.COMMANDS):
     main.add_command(command)

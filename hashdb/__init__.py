@@ -7,12 +7,13 @@ from hashdb.errors import BusyError, Error, InputError, StoreError
 from hashdb.report import Report
 
 if TYPE_CHECKING:
+    from hashdb.evaluation import evaluate
     from hashdb.store import Store, connect
 
-__all__ = ["BusyError", "Error", "InputError", "Report", "Store", "StoreError", "connect"]
+__all__ = ["BusyError", "Error", "InputError", "Report", "Store", "StoreError", "connect", "evaluate"]
 
 #: Imported on first use, so that `hashdb --help` does not wait for DuckDB and Arrow.
-_HOMES = {"Store": "store", "connect": "store"}
+_HOMES = {"Store": "store", "connect": "store", "evaluate": "evaluation"}
 
 if not TYPE_CHECKING:
 

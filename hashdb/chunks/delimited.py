@@ -41,7 +41,9 @@ def read(path: Path, as_text: Collection[str]) -> Iterator[pa.RecordBatch]:
             for batch in pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=places, skip_rows=skip, block_size=1 << 24, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
             ):
                 joined = pc.binary_join_element_wise(*batch.columns, "")

@@ -13,7 +13,8 @@ PICTURE_SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", "
 
 def open_folder(folder: Path) -> Source:
     """A picture in `animals/cats` has both labels. One at the top has none. Hidden files and folders are skipped."""
-    pictures, strays = [], []
+    pictures: list[Path] = []
+    strays: list[Path] = []
     for parent, inner, names in os.walk(folder, onerror=_refuse, followlinks=True):
         # A link back to a folder above would never end.
         above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}

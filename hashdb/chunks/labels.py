@@ -79,7 +79,9 @@ def _elements(cell: str) -> list[str | None]:
 def _unquoted(element: str) -> str | None:
     if element in ("null", "NULL", "None"):
         return None
+    if not element.startswith(("'", '"')):
+        return element
     try:
-        return str({'"': json.loads, "'": ast.literal_eval}[element[0]](element))
-    except (KeyError, IndexError, ValueError, SyntaxError):
+        return str(ast.literal_eval(element) if element.startswith("'") else json.loads(element))
+    except (ValueError, SyntaxError):
         return element

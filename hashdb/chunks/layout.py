@@ -93,7 +93,10 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: Choices, cont
     layout.multi_hot = asked.multi_hot or old.multi_hot
 
     named = {modality: free.take(column, required=True) for modality, column in asked.modalities.items()}
-    earlier = [*old.modalities.items(), *((modality, modality) for modality in context.modalities)]
+    earlier = [
+        *old.modalities.items(),
+        *((name, name) for name in context.modalities if folded(name) not in old.metadata),
+    ]
     for modality, column in earlier:
         if not named.get(modality) and modality not in layout.vectors:
             named[modality] = free.take(column)
@@ -187,7 +190,7 @@ class _Columns:
         return list(self._free.values())
 
     def vector_like(self, untyped: bool) -> list[tuple[list[str], str]]:
-        def wide_enough(name: str, width: float) -> bool:
+        def wide_enough(name: str, width: int) -> bool:
             return width >= VECTOR_WIDTH or (width > 0 and folded(name) in ("image", "text"))
 
         found = [
@@ -211,11 +214,13 @@ class _Columns:
         return found
 
 
-def _widest(column: pa.Array, untyped: bool) -> float:
+def _widest(column: pa.Array, untyped: bool) -> int:
     """The most numbers in a cell. Lists of floats that are all null so far are taken to be vectors."""
     if is_numbers(column.type):
         widest = pc.max(pc.list_value_length(column)).as_py()
-        return widest if widest is not None else float("inf") * pa.types.is_floating(column.type.value_type)
+        if widest is None:
+            return VECTOR_WIDTH if pa.types.is_floating(column.type.value_type) else 0
+        return int(widest)
     if untyped and _spells_vectors(column):
         return int(pc.max(pc.count_substring_regex(column, r"[^\s,\[\]]+")).as_py())
     return 0

@@ -32,9 +32,11 @@ def plain(column: pa.Array) -> pa.Array:
         return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     if isinstance(column, pa.ExtensionArray):
         return plain(column.storage)
+    if isinstance(column, pa.DictionaryArray):
+        return plain(column.dictionary).take(column.indices)
     if isinstance(column, pa.ListViewArray | pa.LargeListViewArray):
         column = pa.array(column.to_pylist(), pa.list_(column.type.value_type))
-    return column.cast(_plain_type(column.type))
+    return column if pa.types.is_null(column.type) else column.cast(_plain_type(column.type))
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -45,6 +47,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
     same = {
+        pa.null(): pa.string(),  # inside a list or a struct, where older DuckDB releases have no such type
         pa.large_string(): pa.string(),
         pa.string_view(): pa.string(),
         pa.large_binary(): pa.binary(),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
-from tqdm import tqdm
+from tqdm.asyncio import tqdm_asyncio
 
 from hashdb.errors import InputError, summary
 from hashdb.modality import Encoder
@@ -16,12 +16,13 @@ from hashdb.modality import Encoder
 DATA_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 
-class _Progress(tqdm):  # type: ignore[type-arg]
+class _Progress(tqdm_asyncio):  # type: ignore[type-arg]
     """Silent for a model that is already in the cache."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options.pop("name", None)
-        super().__init__(*arguments, **options | {"disable": None, "delay": 2, "leave": False})
+        options.update(disable=None, delay=2, leave=False)
+        super().__init__(*arguments, **options)
 
 
 @lru_cache

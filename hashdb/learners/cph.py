@@ -55,6 +55,7 @@ class ConceptPreserving(Learner):
     """Eq. 11 reads the concept reference matrix only through each class's sum, so the state is that and a count."""
 
     Options = CphOptions
+    one_modality = True
 
     @property
     def options(self) -> CphOptions:

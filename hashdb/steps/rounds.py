@@ -151,11 +151,9 @@ class Round:
             yield f"Warning: these labels differ only in case, and are separate classes: {'; '.join(twins[:10])}."
         if blanks := sorted(new & {"NA", "N/A", "#N/A", "NULL", "null", "None"}):
             yield f"Warning: {blanks[0]!r} is taken as a class. Leave the cell empty for a row that has no label."
+        known = set(self.classes)
         for label in self.new_classes:
-            if any(
-                mark in label and set(map(str.strip, label.split(mark))).intersection(self.census.labels)
-                for mark in ",;|"
-            ):
+            if any(mark in label and set(map(str.strip, label.split(mark))) & known for mark in ",;|"):
                 yield f'Warning: {label!r} is taken as one class. For several labels, give a list, as in ["a", "b"].'
                 break
 

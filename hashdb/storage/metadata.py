@@ -46,10 +46,13 @@ def _widening(connection: Connection, columns: Columns, name: str, held: str, gi
     def changed_by(own: str, other: str) -> str:
         return f"count(*) FILTER (TRY_CAST(TRY_CAST({column} AS {other}) AS {own}) IS DISTINCT FROM {column})"
 
-    if not new_values(f"count({column})"):
+    # Nulls, and empty lists, say nothing about a column's type.
+    lists = held.endswith("[]") and given.endswith("[]")
+    telling = f"count(*) FILTER (len({column}) > 0)" if lists else f"count({column})"
+    if not new_values(telling):
         return None
-    if not one(connection, f"SELECT count({column}) FROM hashdb_entries"):
-        return f"{given} USING NULL"
+    if not one(connection, f"SELECT {telling} FROM hashdb_entries"):
+        return given
     if _family(held) == _family(given):
         candidates = [held, given, _NUMBER.sub("BIGINT", held), _NUMBER.sub("DOUBLE", held)]
         for wider in dict.fromkeys(candidates):
@@ -66,7 +69,7 @@ def _widening(connection: Connection, columns: Columns, name: str, held: str, gi
 
 
 def _family(kind: str) -> str:
-    return _MOMENT.sub("moment", _NUMBER.sub("number", kind)).replace('"NULL"', "number")
+    return _MOMENT.sub("moment", _NUMBER.sub("number", kind))
 
 
 def update(connection: Connection, columns: Columns, names: list[str]) -> None:

@@ -88,7 +88,8 @@ WITH hashdb_given AS MATERIALIZED (
 ), hashdb_query AS MATERIALIZED (
     SELECT CASE WHEN e.arrival IS NULL THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
            ELSE e.arrival END AS arrival, ${words}
-    FROM hashdb_given g LEFT JOIN hashdb_entries e ON e.id = TRY_CAST(g.wanted AS ${id_type})
+    FROM hashdb_given g LEFT JOIN hashdb_entries e
+        ON e.id = TRY_CAST(g.wanted AS ${id_type}) AND e.id::VARCHAR = g.wanted
 )
 SELECT d.id, d.distance
 FROM (
