@@ -1,0 +1,96 @@
+"""What the server sends back. Ids are always strings, since many JSON readers round integers past 2**53."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hashdb.modality import Content
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, ser_json_bytes="base64", ser_json_inf_nan="null")
+
+
+class Problem(Answer):
+    detail: str
+
+
+class Health(Answer):
+    status: Literal["ok"]
+
+
+class Modality(Answer):
+    width: int
+    content: Content | None = None
+    """What its encoder reads, if it has one."""
+    encoder: str | None = None
+    revision: str | None = None
+
+
+class Info(Answer):
+    """The fields of `hashdb info`, and `writable`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    store: str
+    """The file's name, without its folder."""
+    writable: bool
+    items: int
+    rounds: int
+    classes: int
+    id_type: str
+    modalities: dict[str, Modality]
+    metadata: dict[str, str]
+    """Each column's SQL type."""
+
+
+class Round(Answer):
+    round: int
+    ingested_at: datetime
+    rows: int
+    new_classes: int
+    trained: bool
+    train_seconds: float
+    score: float | None
+    """How well the previous version did on this round's labelled rows, from 0 to 1. A fall is drift."""
+
+
+class Label(Answer):
+    label: str
+    items: int
+    example: str
+    """The id of one of them."""
+
+
+class Hit(Answer):
+    """The fields after `distance` are there only if the search asked for them."""
+
+    query: int
+    id: str
+    distance: int | float
+    labels: list[str] | None = None
+    round: int | None = None
+    metadata: dict[str, Any] | None = None
+    thumbnail: str | None = None
+    """A JPEG in base64, or null for an item without a picture."""
+
+
+class Hits(Answer):
+    hits: list[Hit]
+
+
+class Ingested(Answer):
+    round: int | None
+    """Null if every item was skipped."""
+    rows: int
+    skipped: int
+    replaced: int
+    new_classes: list[str]
+    trained: bool
+    score: float | None
+    notes: list[str]
+
+
+class Deleted(Answer):
+    deleted: int

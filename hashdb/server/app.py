@@ -1,0 +1,101 @@
+"""The routes. Those that call the store are not `async`, so that each runs in a thread of its own."""
+
+from dataclasses import asdict
+from datetime import UTC
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+
+from hashdb.errors import Error
+from hashdb.server import answers, bodies, ingesting, problems, searching
+from hashdb.server.access import Access
+from hashdb.server.filters import Conditions
+from hashdb.server.guard import Guard
+from hashdb.store import Store
+
+PAGE = Path(__file__).with_name("page")
+LABELS = "SELECT label, count(*) AS items, min(id)::VARCHAR AS example FROM hashdb_labels GROUP BY label ORDER BY label"
+
+
+def create(store: Store, access: Access, writable: bool) -> FastAPI:
+    app = FastAPI(
+        title="hashdb",
+        version=version("hashdb"),
+        # FastAPI's documentation pages load their scripts from outside.
+        docs_url=None,
+        redoc_url=None,
+        responses={status: {"model": answers.Problem} for status in ("4XX", "5XX")},
+        exception_handlers={Error: problems.refused, RequestValidationError: problems.malformed},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.add_middleware(Guard, access=access)
+    app.mount("/page", StaticFiles(directory=PAGE))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(PAGE / "index.html")
+
+    @app.get("/health")
+    async def health() -> answers.Health:
+        """Answers without touching the store."""
+        return answers.Health(status="ok")
+
+    # The guard checks the token. This only puts it in the OpenAPI description.
+    described = [Depends(HTTPBearer(auto_error=False))] if access.token else []
+    app.include_router(_reading(store, writable), dependencies=described)
+    app.include_router(_writing(store), dependencies=described if writable else [*described, Depends(_refuse_writes)])
+    return app
+
+
+def _reading(store: Store, writable: bool) -> APIRouter:
+    router, conditions = APIRouter(), Conditions(store)
+
+    @router.post("/search", response_model=answers.Hits)
+    def search(asked: bodies.Search) -> Response:
+        """The k nearest items to each query, by distance and then by arrival."""
+        hits = searching.search(store, asked, conditions.where(asked.filters))
+        return Response(hits.model_dump_json(exclude_unset=True), media_type="application/json")
+
+    @router.get("/info")
+    def info() -> answers.Info:
+        """Counts, modalities, metadata columns and settings."""
+        found = store.info()
+        return answers.Info.model_validate(found | {"store": Path(found["store"]).name, "writable": writable})
+
+    @router.get("/rounds")
+    def rounds() -> list[answers.Round]:
+        """Every round, in order."""
+        rows = store.rounds().to_pylist()
+        return [answers.Round(**row | {"ingested_at": row["ingested_at"].replace(tzinfo=UTC)}) for row in rows]
+
+    @router.get("/labels")
+    def labels() -> list[answers.Label]:
+        """Every label that an item has, in order."""
+        return [answers.Label(**row) for row in store.sql(LABELS).to_pylist()]
+
+    return router
+
+
+def _writing(store: Store) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/ingest")
+    def ingest(asked: bodies.Ingest) -> answers.Ingested:
+        """Adds the items as one round, whole or not at all. Needs `--writable`."""
+        return answers.Ingested(**asdict(ingesting.ingest(store, asked)))
+
+    @router.post("/delete")
+    def delete(asked: bodies.Delete) -> answers.Deleted:
+        """If any id is unknown, none is deleted. Needs `--writable`."""
+        return answers.Deleted(deleted=store.delete(asked.ids))
+
+    return router
+
+
+async def _refuse_writes() -> None:
+    raise HTTPException(403, "This server is read-only. Start it with --writable to ingest and delete.")

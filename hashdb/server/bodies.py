@@ -1,0 +1,112 @@
+"""What a request may hold. No field is ever read as a path, a URL or SQL."""
+
+import base64
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
+from hashdb.server import limits
+from hashdb.settings import DEFAULT_K, OnConflict, Rank, Train
+
+
+def _up_to(most: int, least: int = 0, description: str | None = None) -> Any:
+    """Stops at a list's first bad element, since an error for each could outweigh the body many times."""
+    return Field(min_length=least, max_length=most, fail_fast=True, description=description)
+
+
+def _decoded(text: object) -> bytes:
+    try:
+        if isinstance(text, str):
+            return base64.b64decode(text, validate=True)
+    except ValueError:
+        pass
+    raise ValueError("a picture is its file's bytes in base64")
+
+
+# DuckDB's parser would take a NUL for the end of a filter.
+Text = Annotated[str, Field(max_length=limits.MAX_CHARACTERS, pattern=r"^[^\x00]*$")]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Id = Text | Integer
+Scalar = Text | bool | Integer | float
+Value = Scalar | Annotated[list[Scalar], _up_to(limits.MAX_VALUES)] | None
+Vector = Annotated[list[float], _up_to(MAX_WIDTH, 1)]
+Picture = Annotated[bytes, BeforeValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
+Labels = Annotated[list[Text | Integer], _up_to(MAX_LABELS_A_ROW)]
+
+
+class Body(BaseModel):
+    # A misspelt field is refused, or else a filter could silently not apply.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Filter(Body):
+    column: Text
+    """`id`, `round` or a metadata column."""
+    operator: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains"]
+    value: Value
+    """A list for `in`. Null goes with `=` and `!=`."""
+
+    @model_validator(mode="after")
+    def _value_suits_operator(self) -> Self:
+        if isinstance(self.value, list) != (self.operator == "in"):
+            raise ValueError("'in' takes a list, and the other operators take one value")
+        if self.value is None and self.operator not in ("=", "!="):
+            raise ValueError("null goes only with '=' and '!='")
+        return self
+
+
+class Search(Body):
+    """Give `id`, or `modality` with one of `vectors`, `texts` and `pictures`."""
+
+    modality: Text | None = None
+    vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    texts: Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    id: Id | None = None
+    """More like this stored item, which is itself left out."""
+    k: int = Field(DEFAULT_K, ge=1, le=limits.MAX_K)
+    labels: Labels = []
+    """Only items with any of these labels."""
+    filters: Annotated[list[Filter], _up_to(limits.MAX_FILTERS)] = []
+    """Only items that pass them all."""
+    radius: float | None = Field(None, ge=0)
+    as_of: int | None = Field(None, ge=1)
+    last_k: int | None = Field(None, ge=1, le=MAX_LAST_K)
+    rank: Rank = "hamming"
+    rerank: int | None = Field(None, ge=1, le=limits.MAX_K)
+    columns: Annotated[list[Text], _up_to(limits.MAX_COLUMNS)] = []
+    """`labels`, `round` or metadata to return. `*` is all of them."""
+    thumbnails: bool = False
+
+    @model_validator(mode="after")
+    def _one_bounded_query(self) -> Self:
+        batches = [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
+        if len(batches) + (self.id is not None) != 1:
+            raise ValueError("give exactly one of vectors, texts, pictures and id")
+        if batches and self.modality is None:
+            raise ValueError("name the modality to search")
+        if batches and len(batches[0]) * self.k > limits.MAX_HITS:
+            raise ValueError(f"k times the number of queries is limited to {limits.MAX_HITS:,}")
+        return self
+
+
+class Item(Body):
+    """`vectors`, `texts` and `pictures` are keyed by modality."""
+
+    id: Id | None = None
+    labels: Labels = []
+    vectors: dict[Text, Vector] = Field({}, max_length=MAX_MODALITIES)
+    texts: dict[Text, Text] = Field({}, max_length=MAX_MODALITIES)
+    pictures: dict[Text, Picture] = Field({}, max_length=MAX_MODALITIES)
+    metadata: dict[Text, Value] = Field({}, max_length=limits.MAX_COLUMNS)
+
+
+class Ingest(Body):
+    items: Annotated[list[Item], _up_to(limits.MAX_BATCH, 1)]
+    train: Train = "always"
+    on_conflict: OnConflict = "error"
+
+
+class Delete(Body):
+    ids: Annotated[list[Id], _up_to(limits.MAX_BATCH, 1)]

@@ -1,0 +1,102 @@
+"""An ingest request as an Arrow table in which each column's role is stated, so that none is guessed."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from hashdb.chunks.layout import ROLE
+from hashdb.chunks.source import folded
+from hashdb.errors import InputError, summary
+from hashdb.ids import as_stored
+from hashdb.modality import Content
+from hashdb.report import Report
+from hashdb.server import modalities
+from hashdb.server.bodies import Ingest, Item
+from hashdb.server.limits import MAX_COLUMNS
+from hashdb.store import Store
+
+Column = tuple[pa.Field, pa.Array]
+
+#: JSON has no type for these, so they arrive as ISO 8601 strings.
+MOMENTS = {
+    "DATE": pa.date32(),
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), pa.timestamp("us")),
+}
+
+
+def ingest(store: Store, asked: Ingest) -> Report:
+    info, items = store.info(), asked.items
+    labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
+    columns = [*_ids(items, info["id_type"]), _column("labels", labels, role="labels"), *_metadata(items, info)]
+    for name, cells in _by_key(item.vectors for item in items).items():
+        modalities.require(info, name)
+        vectors = pa.array(cells, pa.list_(pa.float64()))
+        columns.append(_column(f"vectors.{name}", vectors, role="modality", modality=name, encoder=None))
+
+    # The store remembers a choice of column, so any other than its own would change how it reads the next file.
+    usual, chosen = _usual_columns(store), {}
+    for name, content, values in _contents(items):
+        modalities.require(info, name, content)
+        if any(name in item.vectors for item in items):
+            raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
+        chosen[name] = usual.get(name, name)
+        columns.append(_column(chosen[name], values))
+
+    fields, arrays = zip(*columns, strict=True)
+    table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+    return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=chosen)
+
+
+def _column(name: str, values: pa.Array, **role: object) -> Column:
+    return pa.field(name, values.type, metadata={ROLE: json.dumps(role)} if role else None), values
+
+
+def _by_key(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """A column for each key, with None in the rows that lack it."""
+    rows = list(rows)
+    keys = dict.fromkeys(key for row in rows for key in row)
+    if len(keys) > MAX_COLUMNS:
+        raise InputError(f"The items have {len(keys):,} different keys, and the limit is {MAX_COLUMNS}.")
+    return {key: [row.get(key) for row in rows] for key in keys}
+
+
+def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
+    if all(item.id is None for item in items):
+        return
+    ids = [None if item.id is None else as_stored(item.id, id_type) for item in items]
+    if None in ids:
+        row = ids.index(None)
+        if items[row].id is None:
+            raise InputError(f"items.{row} has no id. Give every item one, or none of them.")
+        raise InputError(f"items.{row} has the id {items[row].id!r}, but this store's ids are 64-bit integers.")
+    yield _column("id", pa.array(ids))
+
+
+def _metadata(items: Sequence[Item], info: Mapping[str, Any]) -> Iterator[Column]:
+    types = {folded(name): kind for name, kind in info["metadata"].items()}
+    for name, cells in _by_key(item.metadata for item in items).items():
+        # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
+        if folded(name) in ("", "id", "labels") or folded(name).startswith("hashdb_"):
+            raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
+        try:
+            values = pa.array(cells)
+            if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(folded(name), ""))):
+                values = values.cast(moment)
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"The metadata {name!r} cannot be read as one type: {summary(error)}") from error
+        yield _column(name, values, role="metadata")
+
+
+def _contents(items: Sequence[Item]) -> Iterator[tuple[str, Content, pa.Array]]:
+    for name, cells in _by_key(item.texts for item in items).items():
+        yield name, "text", pa.array(cells, pa.string())
+    for name, cells in _by_key(item.pictures for item in items).items():
+        yield name, "pictures", pa.array(cells, pa.binary())
+
+
+def _usual_columns(store: Store) -> dict[str, str]:
+    """Modality -> the column that an earlier ingest named for it."""
+    return dict(json.loads(store.sql("SELECT layout FROM hashdb_store")[0][0].as_py())["modalities"])
