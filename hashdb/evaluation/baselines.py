@@ -1,0 +1,75 @@
+"""Rankings that use no labels. Each compares a query with the items' vectors of the same modality."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.evaluation.stream import Round
+from hashdb.learners.itq import itq
+from hashdb.learners.rows import Rows
+from hashdb.version import Floats
+
+#: A baseline is fitted on at most this many numbers of a modality's first round.
+SAMPLE_VALUES = 2**23
+
+#: Centred vectors -> points whose inner product is their similarity.
+Embed = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Fitted in each modality's first round, and never again."""
+
+    fit: Callable[[Floats], Embed]  # given a centred sample
+    fitted: dict[str, tuple[Floats, Embed]] = field(default_factory=dict)  # modality -> its centre and map
+    rounds: tuple[Round, ...] = ()
+    seconds: float = 0.0
+
+    def after(self, this: Round) -> "Baseline":
+        fitted, seconds = dict(self.fitted), 0.0
+        for name in this.chunk.widths.keys() - fitted.keys():
+            start = time.perf_counter()
+            sample = this.chunk.sample(SAMPLE_VALUES // sum(this.chunk.widths.values()), partial(_having, name))
+            center = sample.vectors[name].mean(axis=0, dtype=np.float64).astype(np.float32)
+            fitted[name] = center, self.fit(sample.vectors[name] - center)
+            seconds += time.perf_counter() - start
+        return replace(self, fitted=fitted, rounds=(*self.rounds, this), seconds=seconds)
+
+    def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
+        """An item that lacks the modality comes last."""
+        center, embed = self.fitted[modality]
+        opposite = -embed(queries - center)
+        for this in self.rounds:
+            for rows in this.batches():
+                if modality in rows.vectors:
+                    yield np.where(rows.present[modality], opposite @ embed(rows.vectors[modality] - center).T, np.inf)
+                else:
+                    yield np.full((len(queries), len(rows)), np.inf)
+
+
+def cosine() -> Baseline:
+    return Baseline(lambda sample: _unit)
+
+
+def quantised(bits: int, seed: int) -> Baseline:
+    """Iterative quantisation, on vectors of length one so that it follows the angle as the others do."""
+    return Baseline(lambda sample: signs_along(itq(_unit(sample), bits, np.random.default_rng(seed))))
+
+
+def signs_along(directions: Floats) -> Embed:
+    """Codes of -1 and 1, whose inner product ranks as their Hamming distance does."""
+    columns = directions.T.astype(np.float32)
+    return lambda centred: np.where(centred @ columns > 0, np.float32(1), np.float32(-1))
+
+
+def _unit(centred: Floats) -> Floats:
+    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))[:, None]
+    return np.asarray(centred / np.where(lengths > 0, lengths, 1).astype(np.float32))
+
+
+def _having(modality: str, rows: Rows) -> NDArray[np.bool_]:
+    return rows.present[modality]

@@ -1,0 +1,53 @@
+"""A store without the file: the same learner, codes and query weights, held in memory."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hashdb.bits import Codes, pack, unpack
+from hashdb.evaluation.stream import Round
+from hashdb.learners.rows import Arrays
+from hashdb.learners.training import run_round
+from hashdb.search.weights import weigh
+from hashdb.settings import Rank, Settings, Train
+from hashdb.version import Floats, Version
+
+
+@dataclass(frozen=True)
+class Replay:
+    """It never changes, so several futures can branch from one past."""
+
+    settings: Settings
+    train: Train = "always"
+    last_k: int | None = None
+    rank: Rank = "hamming"
+    state: Arrays = field(default_factory=dict)
+    versions: tuple[Version, ...] = ()
+    codes: tuple[Codes, ...] = ()  # of each batch
+    #: How long the last round trained for, and what its learner had to say.
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+    def after(self, this: Round) -> "Replay":
+        newest = {name: function for version in self.versions for name, function in version.items()}
+        start = time.perf_counter()
+        outcome = run_round(self.settings, self.state, newest, this.chunk, self.train)
+        seconds = time.perf_counter() - start if outcome.version else 0.0
+        return replace(
+            self,
+            state=outcome.state,
+            versions=(*self.versions, outcome.version),
+            codes=(*self.codes, *(pack(outcome.encode(rows)) for rows in this.batches())),
+            seconds=seconds,
+            notes=tuple(outcome.notes),
+        )
+
+    def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
+        """A search's distances, less a constant for each query. They are whole numbers that float32 holds exactly."""
+        functions = [version[modality] for version in self.versions if modality in version]
+        weights = weigh(functions[-(self.last_k or functions[-1].last_k) :], queries, self.rank)
+        costs = -weights.signed.astype(np.float32)
+        for codes in self.codes:
+            yield costs @ unpack(codes, self.settings.bits).T.astype(np.float32)

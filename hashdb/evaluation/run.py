@@ -1,0 +1,132 @@
+"""`hashdb.evaluate`: checks its options, reads every chunk, then replays and scores round by round."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from hashdb.checks import one_of, several, whole_number
+from hashdb.chunks.layout import Context
+from hashdb.errors import InputError
+from hashdb.evaluation import plot as plotting
+from hashdb.evaluation import results
+from hashdb.evaluation.judge import judges
+from hashdb.evaluation.lineup import Lineup, first_round, settings_for
+from hashdb.evaluation.reading import Reader
+from hashdb.evaluation.replay import Replay
+from hashdb.evaluation.stream import Round
+from hashdb.learners.methods import learner_for
+from hashdb.limits import MAX_LAST_K
+from hashdb.settings import METHODS, Rank
+from hashdb.store import _choices, _given, _names
+
+DEFAULT_HOLDOUT = 0.1
+
+log = logging.getLogger("hashdb")
+
+
+def evaluate(
+    files: Any,
+    *,
+    method: str | Sequence[str] = METHODS[0],
+    bits: int | Sequence[int] | None = None,
+    holdout: float | None = None,
+    queries: Any = None,
+    last_k: int | None = None,
+    rank: Rank = "hamming",
+    plot: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    multi_hot: bool = False,
+    modality: Mapping[str, str] | None = None,
+    metadata: str | Sequence[str] = (),
+    encoder: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+    **settings: Any,
+) -> pa.Table:
+    """Replays chunks as rounds, with no store, and gives a row of figures for each round, modality and method.
+
+    `files` is one chunk that `Store.ingest` takes, or a list of them. The queries are a `holdout` share of each, a
+    tenth by default, or else `queries`: one chunk for all rounds, or one for each. Every `method` runs at every length
+    in `bits`, beside itself never retrained, ITQ and exact cosine. `settings` are `seed`, `detail_bits` and the
+    methods' own, and each goes to the methods that have it. The schema's metadata has a `verdict` in words.
+    """
+    chunks, asked = _chunks(files), [] if queries is None else _chunks(queries)
+    _check_sources(chunks, asked, holdout)
+    one_of("rank", rank, Rank)
+    last_k = None if last_k is None else whole_number("last_k", last_k, 1, MAX_LAST_K)
+    threads = None if threads is None else whole_number("threads", threads, 1)
+    lengths = [] if bits is None else list(dict.fromkeys(several(bits)))
+    compared = settings_for(list(map(str, several(method))), lengths, _given(settings))
+    choices = _choices(id_column, label_column, multi_hot, modality, metadata)
+    if plot is not None:
+        plotting.check(plot := Path(plot).expanduser())
+
+    context = Context(one_modality=any(learner_for(one.method).one_modality for one in compared))
+    with tempfile.TemporaryDirectory(prefix="hashdb-") as folder, threadpool_limits(threads):
+        reader = Reader(Path(folder), choices, _names("encoder", encoder), skip_unreadable, context)
+        rounds = list(reader.rounds(chunks, asked, holdout or DEFAULT_HOLDOUT, compared[0].seed))
+        _review(rounds)
+        table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared])
+    if plot is not None:
+        plotting.draw(table, plot)
+    return table
+
+
+def _chunks(given: Any) -> list[Any]:
+    many = isinstance(given, list | tuple | Iterator) and not hasattr(given, "__arrow_c_stream__")
+    return list(given) if many else [given]
+
+
+def _check_sources(chunks: list[Any], queries: list[Any], holdout: float | None) -> None:
+    if not chunks:
+        raise InputError("Give at least one file to evaluate on.")
+    if holdout is not None and queries:
+        raise InputError("Give either a share to hold out or query files, and not both.")
+    if holdout is not None and not (isinstance(holdout, Real) and 0 < float(holdout) < 1):
+        raise InputError(f"holdout must be a share above 0 and below 1, not {holdout!r}.")
+    if len(queries) not in (0, 1, len(chunks)):
+        raise InputError(f"Give one query file, or one for each round ({len(chunks)}), not {len(queries)}.")
+    for given in (*chunks, *queries):
+        if isinstance(given, str | os.PathLike) and not Path(given).expanduser().exists():
+            raise InputError(f"There is no file {given}.")
+
+
+def _review(rounds: list[Round]) -> None:
+    """Refuses rounds that can give no figure, and notes what would make the figures mislead."""
+    if not rounds:
+        raise InputError("There are no rows to evaluate on.")
+    if not any(this.chunk.class_rows.any() for this in rounds):
+        raise InputError("No row has a label, so no result can be judged. Name the labels with --label-column.")
+    if not any(judge.queries for number in range(len(rounds), 0, -1) for judge in judges(rounds[:number])):
+        raise InputError("No query shares a label with a stored item. Give more rows of each class.")
+    keys = np.concatenate([rows.keys for this in rounds for rows in this.batches()])
+    if repeats := len(keys) - len(np.unique(keys)):
+        log.warning("Warning: %s of the rows repeat an id. Each counts as an item of its own.", f"{repeats:,}")
+    if unlabelled := sum(np.sum(np.diff(labels.indptr) == 0) for this in rounds for labels in this.labels):
+        log.warning("Left %s of the rows out of the rankings, for want of a label to judge them by.", f"{unlabelled:,}")
+
+
+def _scored(rounds: list[Round], replays: list[Replay]) -> pa.Table:
+    rows, verdicts = [], {}
+    lineup: Lineup = {}
+    for number, this in enumerate(tqdm(rounds, "Evaluating", unit=" rounds", disable=None, delay=1, leave=False), 1):
+        lineup = {entry: ranker.after(this) for entry, ranker in lineup.items()} or first_round(replays, this)
+        trained = [ranker for ranker in lineup.values() if isinstance(ranker, Replay) and ranker.train == "always"]
+        for note in dict.fromkeys(note for ranker in trained for note in ranker.notes):
+            log.warning("Round %d: %s", number, note)
+        for judge in judges(rounds[:number]):
+            scores = {entry: judge.scores(ranker) for entry, ranker in lineup.items()}
+            rows += [results.row(number, entry, judge, scores[entry], lineup[entry].seconds) for entry in lineup]
+            if judge.queries:
+                verdicts[judge.modality] = results.verdict(number, judge.modality, scores)
+    return pa.Table.from_pylist(rows, results.SCHEMA.with_metadata({"verdict": "\n".join(verdicts.values())}))
