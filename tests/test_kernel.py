@@ -83,8 +83,8 @@ def test_pruned_search_equals_the_plain_sum(seed, bits, sizes, fill, noise, k, s
     else:
         weights, expected = summed(queries), (queries[:, :, None, :] != codes).sum(axis=(0, 3))
     parts = np.split(random.permutation(count).astype(np.uint32), np.cumsum(sizes)[:-1])
-    makers = [segment.arranged, segment.arranged, segment.plain]
-    index = Index([make(pack(codes[part]), part, fill) for make, part in zip(makers, parts, strict=False)])
+    loose = [segment.plain(pack(codes[part]), part) for part in parts]
+    index = Index([segment.arranged([part], bits // 2, fill) for part in loose[:2]] + loose[2:])
     alive = random.random(count) < 0.9
     passing = (random.random(count) < share) & (np.arange(count) < as_of * count)
     radius = None if near is None else int(np.quantile(expected, near))
@@ -93,12 +93,13 @@ def test_pruned_search_equals_the_plain_sum(seed, bits, sizes, fill, noise, k, s
 
 
 @pytest.mark.parametrize("queries", [1, 2, 40])
-@pytest.mark.parametrize("make", [segment.plain, segment.arranged])
-def test_threads_change_nothing(monkeypatch, queries, make):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_threads_change_nothing(monkeypatch, queries, pruned):
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(1)
     codes = clustered(random, 4500 + queries, 64, 5, 0.05)
-    index = Index([make(pack(codes[queries:]), np.arange(4500, dtype=np.uint32), 1)])
+    loose = segment.plain(pack(codes[queries:]), np.arange(4500, dtype=np.uint32))
+    index = Index([segment.arranged([loose], 64, 1) if pruned else loose])
     expected = (codes[:queries, None] != codes[queries:]).sum(axis=2)
     assert as_rows(index.nearest(summed(codes[None, :queries]), 7, threads=3)) == literal(expected, 7)
 

@@ -20,8 +20,8 @@ class Index:
     def __init__(self, segments: Sequence[Segment] = ()) -> None:
         self.segments = tuple(segments)
         #: How many blocks a query of the last search read.
-        self.blocks_read = sum(len(part.codes) for part in segments)
-        self.loose_items = LANES * sum(len(part.codes) for part in segments if not part.arranged)
+        self.blocks_read = sum(len(part.allowed) for part in segments)
+        self.loose_items = LANES * sum(len(part.allowed) for part in segments if not part.arranged)
 
     def extended(self, codes: Codes, arrivals: Arrivals) -> "Index":
         return Index([*self.segments, segment.plain(codes, arrivals)]) if len(codes) else self
@@ -30,7 +30,7 @@ class Index:
         """Only the items for which `keep[arrival]` holds."""
         return Index([part.restricted(keep) for part in self.segments])
 
-    def arranged(self) -> "Index":
+    def arranged(self, class_bits: int = 64) -> "Index":
         """With the loose items arranged for pruning.
 
         They are merged with each earlier segment that is no larger, so there are O(log n) segments and an item is
@@ -38,10 +38,10 @@ class Index:
         """
         kept = [part for part in self.segments if part.arranged]
         merged = [part for part in self.segments if not part.arranged]
-        while kept and len(kept[-1].codes) <= sum(len(part.codes) for part in merged):
+        while kept and len(kept[-1].allowed) <= sum(len(part.allowed) for part in merged):
             merged.append(kept.pop())
-        codes, arrivals = (np.concatenate(arrays) for arrays in zip(*(part.items() for part in merged), strict=True))
-        return Index([*kept, segment.arranged(codes, arrivals)] if len(codes) else kept)
+        new = segment.arranged(merged, class_bits)
+        return Index([*kept, new] if new else kept)
 
     def nearest(self, weights: Weights, k: int, radius: int | None = None, threads: int = 1) -> scan.Hits:
         hits, blocks = scan.nearest(self.segments, weights, k, radius, threads, self.blocks_read)

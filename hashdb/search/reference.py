@@ -12,11 +12,11 @@ def nearest(segments: tuple[Segment, ...], signed: NDArray[np.int16], limit: int
     wanted, sizes = pack(signed > 0), np.abs(signed)
     keys = [np.empty(0, np.uint64)]
     for segment in segments:
-        differ = segment.codes ^ wanted[:, None]
+        differ = segment.codes ^ wanted[:, None, None]
         distances = np.zeros(segment.arrivals.shape, np.int64)
         for plane in range(int(sizes.max()).bit_length()):
             mask = pack(sizes >> plane & 1 == 1)
-            distances += np.bitwise_count(differ & mask[:, None]).sum(axis=1, dtype=np.int64) << plane
+            distances += np.bitwise_count(differ & mask[:, None, None]).sum(axis=0, dtype=np.int64) << plane
         near = unpack(segment.allowed[:, None], LANES) & (distances <= limit)
         keys.append((distances[near] << 32 | segment.arrivals[near]).astype(np.uint64))
     found = np.concatenate(keys)

@@ -58,7 +58,7 @@ def nearest(
         signed = np.ascontiguousarray(weights.signed[queries])
         if name == "numpy":
             pairs = zip(signed, limits[queries], strict=True)
-            blocks = len(signed) * sum(len(segment.codes) for segment in segments)
+            blocks = len(signed) * sum(len(segment.allowed) for segment in segments)
             return [reference.nearest(segments, row, limit, k) for row, limit in pairs], blocks
         raw, blocks = _kernel.nearest(KERNELS.index(name), segments, signed, bits, limits[queries], k, part, parts)
         return [np.frombuffer(keys, np.uint64) for keys in raw], blocks

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import words_for
 from hashdb.search.id_table import Integers, Parts, Strings
 from hashdb.search.index import LOOSE_ITEMS, Index
 from hashdb.storage import catalog, entries
@@ -36,7 +35,8 @@ class Snapshot:
         """Prepares for pruning, unless another thread already is. Until then searches scan."""
         if self.index.loose_items >= LOOSE_ITEMS and self._arranging.acquire(blocking=False):
             try:
-                index = self.index.arranged()
+                settings = self.catalog.settings
+                index = self.index.arranged(settings.bits - settings.detail_bits)
                 with self._lock:
                     self.index, self._restricted = index, {}
             finally:
@@ -88,18 +88,13 @@ def caught_up(connection: Connection, old: Snapshot | None) -> Snapshot:
         start, index, functions, held = 0, Index(), Functions(), 0
         ids = Strings() if now.id_type == "VARCHAR" else Integers()
 
-    codes = np.empty((now.last.end - start, words_for(now.settings.bits)), np.uint64)
-    arrivals = np.empty(len(codes), np.uint32)
-    count = 0
-
     def loading() -> Parts:
-        nonlocal count
+        nonlocal index, held
         for batch in entries.load(connection, now.settings.bits, start):
-            rows = slice(count, count := count + len(batch.arrivals))
-            codes[rows], arrivals[rows] = batch.codes, batch.arrivals
+            index, held = index.extended(batch.codes, batch.arrivals.astype(np.uint32)), held + len(batch.arrivals)
             yield batch.arrivals, batch.ids
 
     ids = ids.extended(now.last.end, loading())
-    if start and held + count != live:
+    if start and held != live:
         return caught_up(connection, None)
-    return Snapshot(now, functions.refreshed(connection), ids, index.extended(codes[:count], arrivals[:count]), live)
+    return Snapshot(now, functions.refreshed(connection), ids, index, live)

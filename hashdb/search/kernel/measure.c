@@ -1,13 +1,13 @@
 /* The distances of one block, once for each instruction set. */
 #include "kernel.h"
 
-static uint64_t measure_portable(const uint64_t *all, const uint64_t *any, const Query *query, uint64_t limit,
-                                 uint64_t distances[LANES]) {
+static uint64_t measure_portable(const uint64_t *all, const uint64_t *any, size_t stride, const Term *terms,
+                                 size_t count, uint64_t limit, uint64_t distances[LANES]) {
     uint64_t near = 0;
     for (size_t lane = 0; lane < LANES; lane++) distances[lane] = 0;
-    for (size_t t = 0; t < query->count; t++) {
-        const Term term = query->terms[t];
-        const uint64_t *ones = all + term.word * LANES, *maybe = any + term.word * LANES;
+    for (size_t t = 0; t < count; t++) {
+        const Term term = terms[t];
+        const uint64_t *ones = all + term.word * stride, *maybe = any + term.word * stride;
         for (size_t lane = 0; lane < LANES; lane++) {
             uint64_t differ = (ones[lane] & ~term.bits) | (~maybe[lane] & term.bits);
             distances[lane] += (uint64_t)__builtin_popcountll(differ & term.mask) << term.shift;
@@ -21,8 +21,8 @@ static uint64_t measure_portable(const uint64_t *all, const uint64_t *any, const
 #include <immintrin.h>
 
 __attribute__((target("avx2")))
-static uint64_t measure_avx2(const uint64_t *all, const uint64_t *any, const Query *query, uint64_t limit,
-                             uint64_t distances[LANES]) {
+static uint64_t measure_avx2(const uint64_t *all, const uint64_t *any, size_t stride, const Term *terms,
+                             size_t count, uint64_t limit, uint64_t distances[LANES]) {
     const __m256i nibble_counts = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
     const __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
     const __m256i above = _mm256_set1_epi64x((long long)limit + 1);
@@ -30,10 +30,10 @@ static uint64_t measure_avx2(const uint64_t *all, const uint64_t *any, const Que
     /* Half a block at a time: its eight sums stay in registers. */
     for (size_t half = 0; half < LANES; half += 32) {
         __m256i sums[8] = {zero, zero, zero, zero, zero, zero, zero, zero};
-        for (size_t t = 0; t < query->count; t++) {
-            const Term *term = &query->terms[t];
-            const __m256i *ones = (const __m256i *)(all + term->word * LANES + half);
-            const __m256i *maybe = (const __m256i *)(any + term->word * LANES + half);
+        for (size_t t = 0; t < count; t++) {
+            const Term *term = &terms[t];
+            const __m256i *ones = (const __m256i *)(all + term->word * stride + half);
+            const __m256i *maybe = (const __m256i *)(any + term->word * stride + half);
             const __m256i wants_0 = _mm256_set1_epi64x((long long)(~term->bits & term->mask));
             const __m256i wants_1 = _mm256_set1_epi64x((long long)(term->bits & term->mask));
             const __m256i shift = _mm256_set1_epi64x((long long)term->shift);
@@ -43,8 +43,8 @@ static uint64_t measure_avx2(const uint64_t *all, const uint64_t *any, const Que
                                                  _mm256_andnot_si256(_mm256_loadu_si256(maybe + i), wants_1));
                 __m256i low = _mm256_shuffle_epi8(nibble_counts, _mm256_and_si256(differ, nibble));
                 __m256i high = _mm256_shuffle_epi8(nibble_counts, _mm256_and_si256(_mm256_srli_epi16(differ, 4), nibble));
-                __m256i count = _mm256_sad_epu8(_mm256_add_epi8(low, high), zero);
-                sums[i] = _mm256_add_epi64(sums[i], _mm256_sllv_epi64(count, shift));
+                __m256i differing = _mm256_sad_epu8(_mm256_add_epi8(low, high), zero);
+                sums[i] = _mm256_add_epi64(sums[i], _mm256_sllv_epi64(differing, shift));
             }
         }
         __m256i least = sums[0];
@@ -61,13 +61,13 @@ static uint64_t measure_avx2(const uint64_t *all, const uint64_t *any, const Que
 }
 
 __attribute__((target("avx512f,avx512vpopcntdq")))
-static uint64_t measure_avx512(const uint64_t *all, const uint64_t *any, const Query *query, uint64_t limit,
-                               uint64_t distances[LANES]) {
+static uint64_t measure_avx512(const uint64_t *all, const uint64_t *any, size_t stride, const Term *terms,
+                               size_t count, uint64_t limit, uint64_t distances[LANES]) {
     const __m512i zero = _mm512_setzero_si512(), most = _mm512_set1_epi64((long long)limit);
     __m512i sums[8] = {zero, zero, zero, zero, zero, zero, zero, zero};
-    for (size_t t = 0; t < query->count; t++) {
-        const Term *term = &query->terms[t];
-        const uint64_t *ones = all + term->word * LANES, *maybe = any + term->word * LANES;
+    for (size_t t = 0; t < count; t++) {
+        const Term *term = &terms[t];
+        const uint64_t *ones = all + term->word * stride, *maybe = any + term->word * stride;
         const __m512i bits = _mm512_set1_epi64((long long)term->bits), mask = _mm512_set1_epi64((long long)term->mask);
         const __m512i shift = _mm512_set1_epi64((long long)term->shift);
 #pragma GCC unroll 8
@@ -75,8 +75,8 @@ static uint64_t measure_avx512(const uint64_t *all, const uint64_t *any, const Q
             __m512i nearest = _mm512_loadu_si512(ones + 8 * i);
             /* 0xD8 is bits ? maybe : nearest, the closest code the masks allow; 0x28 is (nearest ^ bits) & mask. */
             if (all != any) nearest = _mm512_ternarylogic_epi64(nearest, _mm512_loadu_si512(maybe + 8 * i), bits, 0xD8);
-            __m512i count = _mm512_popcnt_epi64(_mm512_ternarylogic_epi64(nearest, bits, mask, 0x28));
-            sums[i] = _mm512_add_epi64(sums[i], _mm512_sllv_epi64(count, shift));
+            __m512i differing = _mm512_popcnt_epi64(_mm512_ternarylogic_epi64(nearest, bits, mask, 0x28));
+            sums[i] = _mm512_add_epi64(sums[i], _mm512_sllv_epi64(differing, shift));
         }
     }
     __m512i least = sums[0];
