@@ -54,9 +54,18 @@ async function refresh() {
 
   modes = queries.modes(info);
   const pictures = queries.modalitiesFor(info, "pictures");
-  fill($("mode"), modes.map(({ name }) => new Option(name)));
-  fill($("picture-modality"), pictures.map((name) => new Option(name, name)));
-  fill($("label"), [new Option("Any", ""), ...labels.map(({ label, items }) => new Option(`${label} (${items})`, label))]);
+  fill(
+    $("mode"),
+    modes.map(({ name }) => new Option(name)),
+  );
+  fill(
+    $("picture-modality"),
+    pictures.map((name) => new Option(name, name)),
+  );
+  fill($("label"), [
+    new Option("Any", ""),
+    ...labels.map(({ label, items }) => new Option(`${label} (${items})`, label)),
+  ]);
   $("choose").hidden = pictures.length === 0;
   $("picture-modality").hidden = pictures.length < 2;
   $("rerank-option").hidden = !info.keep_features;
@@ -131,7 +140,7 @@ async function search() {
   try {
     const { hits } = await call("search", request(), signal);
     settle(found(hits), views.count(hits.length, "result"), hits.length === k && k < MOST_HITS);
-    if (hits.some((hit) => hit.round > Number($("round").max))) refreshQuietly();
+    if (hits.some((hit) => hit.round > Number($("round").max))) refreshIfChanged();
   } catch (error) {
     if (error.status === 401) lock();
     else if (!signal.aborted) settle(views.failure("The search failed", error, search), "");
@@ -162,13 +171,20 @@ function settle(content, status, more = false) {
 function welcome() {
   const words = queries.modalitiesFor(info, "text").length > 0;
   const typing = words ? "Type some words" : takesPictures() ? "Enter an id" : "Enter an id or paste a vector";
-  return views.welcome(`${typing}${takesPictures() ? ", or drop a picture anywhere on this page" : ""}.`, labels, askLike);
+  return views.welcome(
+    `${typing}${takesPictures() ? ", or drop a picture anywhere on this page" : ""}.`,
+    labels,
+    askLike,
+  );
 }
 
 function found(hits) {
   if (hits.length === 0) {
     const narrowed = $("label").value || asOf();
-    return views.notice("Nothing matches", narrowed ? "Try another label, or a later round." : "The store has no other items.");
+    return views.notice(
+      "Nothing matches",
+      narrowed ? "Try another label, or a later round." : "The store has no other items.",
+    );
   }
   const choose = (hit) => askLike(hit.id, views.thumbnail(hit));
   const caption = queries.modalitiesFor(info, "text").find((name) => name in info.metadata);
@@ -176,8 +192,10 @@ function found(hits) {
 }
 
 // A failure here is left for the next search to report.
-function refreshQuietly() {
-  if (!main.hidden) refresh().catch(() => {});
+async function refreshIfChanged() {
+  try {
+    if (!main.hidden && JSON.stringify(await call("info")) !== JSON.stringify(info)) await refresh();
+  } catch {}
 }
 
 $("search").onsubmit = (event) => {
@@ -209,7 +227,7 @@ $("file").onchange = () => {
 $("asked-picture").onerror = () => ($("asked-picture").hidden = true);
 
 addEventListener("popstate", ({ state }) => show(visited[state] ?? null));
-addEventListener("focus", refreshQuietly);
+addEventListener("focus", refreshIfChanged);
 addEventListener("paste", (event) => askByPicture(event.clipboardData.files[0]));
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;

@@ -11,10 +11,10 @@ export function modes(info) {
   return [
     ...texts.map((modality) => ({
       name: texts.length > 1 ? `Words: ${modality}` : "Words",
-      hint: "Describe what you are looking for",
+      hint: "Type a few words",
       read: (words) => ({ title: `Nearest to “${words}”`, fields: { modality, texts: [words] } }),
     })),
-    { name: "Id", hint: "The id of a stored item", read: (id) => like(info.id_type === "VARCHAR" ? id : id.trim()) },
+    { name: "Id", hint: "An item's id", read: (id) => like(info.id_type === "VARCHAR" ? id : id.trim()) },
     ...modalitiesFor(info, null).map((modality) => ({
       name: `Vector: ${modality}`,
       hint: `${info.modalities[modality].width} numbers, with commas or spaces between`,

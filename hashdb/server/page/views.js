@@ -8,9 +8,11 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const button = (className, onclick, ...children) => element("button", { type: "button", className, onclick }, ...children);
+const button = (className, onclick, ...children) =>
+  element("button", { type: "button", className, onclick }, ...children);
 const span = (className, ...children) => element("span", { className }, ...children);
-const cell = (className, ...children) => element("td", { className }, ...children);
+// A long cell is cut short, so its title has the whole text.
+const cell = (className, value) => element("td", { className, title: typeof value === "string" ? value : "" }, value);
 const chips = (labels) => span("chips", ...labels.map((label) => span("chip", label)));
 const distance = (hit) => (Number.isInteger(hit.distance) ? String(hit.distance) : hit.distance.toFixed(3));
 const asText = (value) => (value === null ? "" : typeof value === "object" ? JSON.stringify(value) : String(value));
@@ -42,7 +44,14 @@ export function grid(hits, caption, choose) {
     const name = asText(hit.metadata?.[caption] ?? null) || hit.id;
     const picture = hit.thumbnail ? element("img", { src: thumbnail(hit), alt: "" }) : span("muted", "No picture");
     const facts = span("facts", span("", "distance ", element("b", {}, distance(hit))), span("", `round ${hit.round}`));
-    const made = button("card", () => choose(hit), span("picture", picture), span("name", name), chips(hit.labels), facts);
+    const made = button(
+      "card",
+      () => choose(hit),
+      span("picture", picture),
+      span("name", name),
+      chips(hit.labels),
+      facts,
+    );
     const metadata = Object.entries(hit.metadata ?? {}).map(([column, value]) => `${column}: ${asText(value)}`);
     made.title = [`More like ${hit.id}`, ...metadata].join("\n");
     return element("li", {}, made);
@@ -53,10 +62,25 @@ export function grid(hits, caption, choose) {
 export function table(hits, choose) {
   const columns = Object.keys(hits[0].metadata ?? {});
   const side = (column) => (hits.some((hit) => typeof hit.metadata[column] === "number") ? "number" : "");
-  const heads = [["Id", ""], ["Distance", "number"], ["Labels", ""], ["Round", "number"], ...columns.map((column) => [column, side(column)])];
+  const heads = [
+    ["Id", ""],
+    ["Distance", "number"],
+    ["Labels", ""],
+    ["Round", "number"],
+    ...columns.map((column) => [column, side(column)]),
+  ];
   const row = (hit) => {
-    const id = Object.assign(button("link", () => choose(hit), hit.id), { title: `More like ${hit.id}` });
-    const values = [id, distance(hit), chips(hit.labels), String(hit.round), ...columns.map((column) => asText(hit.metadata[column]))];
+    const id = Object.assign(
+      button("link", () => choose(hit), hit.id),
+      { title: `More like ${hit.id}` },
+    );
+    const values = [
+      id,
+      distance(hit),
+      chips(hit.labels),
+      String(hit.round),
+      ...columns.map((column) => asText(hit.metadata[column])),
+    ];
     return element("tr", {}, ...values.map((value, place) => cell(heads[place][1], value)));
   };
   const head = element("tr", {}, ...heads.map(([name, className]) => element("th", { className }, name)));
@@ -64,11 +88,12 @@ export function table(hits, choose) {
   return element("div", { className: "panel scroll" }, made);
 }
 
-export function roundRow({ round, score, rows, new_classes, ingested_at }) {
-  const scored = score === null ? span("muted", "–") : span("score", element("meter", { value: score }), score.toFixed(2));
+export function roundRow({ round, score, rows, new_classes }) {
+  const scored =
+    score === null ? span("muted", "–") : span("score", element("meter", { value: score }), score.toFixed(2));
   return element(
     "tr",
-    { title: new Date(ingested_at).toLocaleString() },
+    {},
     cell("", String(round)),
     cell("", scored),
     cell("number", rows.toLocaleString("en")),
