@@ -43,13 +43,24 @@ def shapes(*names):
 
 
 @pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    """A server on circles and squares, and then a round of triangles."""
+def picture_store(tmp_path_factory):
+    """Circles and squares, and then a round of triangles."""
     path = tmp_path_factory.mktemp("pictures") / "shapes.duckdb"
     with hashdb.connect(path) as store:
         store.ingest(shapes("circle", "square"), modality={"image": "photo"})
         store.ingest(shapes("triangle"))
-    with serving(path, "--writable") as client:
+    return path
+
+
+@pytest.fixture(scope="module")
+def pictures(picture_store):
+    with serving(picture_store) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def writer(picture_store):
+    with serving(shutil.copy(picture_store, picture_store.with_name("copy.duckdb")), "--writable") as client:
         yield client
 
 
@@ -250,30 +261,31 @@ def test_the_page_asks_for_the_token_and_keeps_it(visit, vector_store):
         assert len(cells(page)) == 30
 
 
-def test_no_string_in_a_request_is_read_as_the_path_of_a_picture(pictures, tmp_path):
+def test_no_string_in_a_request_is_read_as_the_path_of_a_picture(writer, tmp_path):
     (file := tmp_path / "private.png").write_bytes(drawn("circle", "purple"))
-    assert "not text" in refusal(pictures.post("/search", json={"modality": "image", "texts": [str(file)]}))
-    assert "not text" in refusal(pictures.post("/ingest", json={"items": [{"id": "x", "texts": {"image": str(file)}}]}))
+    assert "not text" in refusal(writer.post("/search", json={"modality": "image", "texts": [str(file)]}))
+    assert "not text" in refusal(writer.post("/ingest", json={"items": [{"id": "x", "texts": {"image": str(file)}}]}))
     item = {"id": "x", "texts": {"text": "words"}, "metadata": {"image": str(file), "photo": str(file)}}
-    answer(pictures.post("/ingest", json={"items": [item], "train": "never"}))
+    answer(writer.post("/ingest", json={"items": [item], "train": "never"}))
     [hit] = search(
-        pictures,
+        writer,
         id="red circle",
         filters=[{"column": "id", "operator": "=", "value": "x"}],
         columns=["*"],
         thumbnails=True,
     )
-    answer(pictures.post("/delete", json={"ids": ["x"]}))
     assert (hit["thumbnail"], hit["metadata"]) == (None, item["metadata"] | item["texts"])
 
 
-def test_an_ingested_picture_is_found_by_its_pixels_and_its_words(pictures):
+def test_an_ingested_picture_is_found_by_its_pixels_and_its_words(writer, picture_store):
     picture = base64.b64encode(drawn("square", "purple")).decode()
     item = {"id": "new", "labels": ["square"], "pictures": {"image": picture}, "texts": {"text": "a violet box"}}
-    answer(pictures.post("/ingest", json={"items": [item], "train": "never"}))
-    [by_words] = search(pictures, modality="text", texts=["a violet box"], k=1, rerank=20)
-    [hit] = search(pictures, modality="image", pictures=[picture], k=1, rerank=20, thumbnails=True)
-    answer(pictures.post("/delete", json={"ids": ["new"]}))
+    answer(writer.post("/ingest", json={"items": [item], "train": "never"}))
+    [by_words] = search(writer, modality="text", texts=["a violet box"], k=1, rerank=20)
+    [hit] = search(writer, modality="image", pictures=[picture], k=1, rerank=20, thumbnails=True)
     assert (hit["id"], by_words["id"]) == ("new", "new")
     centre = Image.open(io.BytesIO(base64.b64decode(hit["thumbnail"]))).getpixel((48, 48))
     assert centre == pytest.approx((128, 0, 128), abs=8)
+    with hashdb.connect(picture_store.with_name("copy.duckdb")) as store:
+        later = store.ingest({"id": ["later"], "photo": [drawn("circle", "black")]}, train="never")
+    assert later.roles["photo"] == "modality image, encoded"
