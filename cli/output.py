@@ -2,10 +2,10 @@
 
 import base64
 import csv
+import io
 import json
 import math
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -34,9 +34,9 @@ def show_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], form: str) ->
         objects = (json.dumps(_plain(dict(zip(keys, row, strict=True))), ensure_ascii=False) for row in rows)
         click.echo("[" + ",\n ".join(objects) + "]")
     elif form == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows(
-            [_csv_cell(value) for value in row] for row in (names, *rows)
-        )
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([_csv_cell(value) for value in row] for row in (names, *rows))
+        click.echo(text.getvalue(), nl=False, color=True)  # or click would strip escape codes from the data
     else:
         from tabulate import tabulate
 

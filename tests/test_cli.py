@@ -77,7 +77,8 @@ def test_stored_text_stays_text_in_every_format(store, cli):
 
 def test_sql_prints_any_type_and_no_rows(store, cli):
     store.ingest(chunk())
-    query = "SELECT sum(id) AS s, 1 AS s, 'nan'::DOUBLE AS n, DATE '2020-01-02' AS d, 'a'::BLOB AS b, {'x': [1.5]} AS o FROM hashdb_items"
+    query = "SELECT sum(id) AS s, 1 AS s, 'nan'::DOUBLE AS n, DATE '2020-01-02' AS d, "
+    query += "'a'::BLOB AS b, {'x': [1.5]} AS o FROM hashdb_items"
     assert cli.rows("sql", query) == [
         {"s": 780, "s_1": 1, "n": None, "d": "2020-01-02", "b": "YQ==", "o": {"x": [1.5]}}
     ]

@@ -117,6 +117,7 @@ FORMS = {
     "csv of numpy cells": text("c.csv", FRAME.to_csv(index=False)),
     "csv float labels": text("c.csv", WIDE.astype({"label": float}).to_csv(index=False)),
     "csv listed labels": text("c.csv", CELLS.assign(label=[[label] for label in LABELS]).to_csv(index=False)),
+    "csv with spaces": text("c.csv", WIDE.to_csv(index=False).replace(",", ", ")),
     "tsv": text("c.tsv", CELLS.to_csv(index=False, sep="\t")),
     "spreadsheet": text(
         "c.CSV",
@@ -201,7 +202,8 @@ def test_csv_metadata_gets_a_type_only_where_nothing_is_lost(store, path, tmp_pa
     CELLS[:2].assign(**{name: given for name, (given, _) in columns.items()}).to_csv(
         tmp_path / "c.csv", index=False, sep=";"
     )
-    store.ingest(tmp_path / "c.csv")
+    notes = store.ingest(tmp_path / "c.csv").notes
+    assert [note.split("'")[1] for note in notes if "kept as text" in note] == ["zip", "account", "vague", "grouped"]
     assert store.sql(f"SELECT {', '.join(columns)} FROM hashdb_items").to_pydict() == {
         name: kept for name, (_, kept) in columns.items()
     }

@@ -93,8 +93,15 @@ class History(RuleBasedStateMachine):
         self.store = hashdb.connect(self.path)
         self.store.verify()
 
-    @rule(centre=st.integers(0, 5), k=st.integers(1, 20), last_k=st.integers(1, 4), year=YEARS,
-          label=st.none() | st.sampled_from(CLASSES[:4]), radius=st.none() | st.integers(0, 20), back=st.integers(0, 3))  # fmt: skip
+    @rule(
+        centre=st.integers(0, 5),
+        k=st.integers(1, 20),
+        last_k=st.integers(1, 4),
+        year=YEARS,
+        label=st.none() | st.sampled_from(CLASSES[:4]),
+        radius=st.none() | st.integers(0, 20),
+        back=st.integers(0, 3),
+    )
     def search(self, centre, k, last_k, year, label, radius, back):
         query, as_of = CENTRES[centre].tolist(), max(1, self.rounds - back)
         versions = bare(
@@ -115,7 +122,8 @@ class History(RuleBasedStateMachine):
             hits = store.search("image", query, k, last_k=last_k, where=where, label=label, radius=radius, as_of=as_of)
             assert pairs(hits) == expected
         if as_of == self.rounds:
-            by_sql = f"""SELECT id, distance FROM hashdb_distances('image', $1, last_k := $2) JOIN hashdb_items USING (id)
+            by_sql = f"""SELECT id, distance FROM hashdb_distances('image', $1, last_k := $2)
+                JOIN hashdb_items USING (id)
                 WHERE {where or "true"} AND ($3 IS NULL OR id IN (SELECT id FROM hashdb_labels WHERE label = $3))
                 AND distance <= coalesce($4, 999) ORDER BY distance, arrival LIMIT $5"""
             assert bare(self.path, by_sql, query, last_k, label, radius, k) == expected

@@ -52,8 +52,8 @@ def test_distances_join_and_filter_before_the_limit(file):
 )
 def test_a_callers_column_is_not_captured(file, name):
     for alias in ("c", "e"):
-        query = f"""SELECT d.id, d.distance FROM (SELECT ?::DOUBLE[] AS {name}) {alias}, hashdb_distances('image', {alias}.{name}) d
-                    ORDER BY d.distance, d.arrival LIMIT 10"""
+        query = f"""SELECT d.id, d.distance FROM (SELECT ?::DOUBLE[] AS {name}) {alias},
+                    hashdb_distances('image', {alias}.{name}) d ORDER BY d.distance, d.arrival LIMIT 10"""
         assert bare(file, query, QUERY) == bare(file, "FROM hashdb_search('image', ?)", QUERY)
 
 

@@ -3,6 +3,7 @@
 A batch has `id`, `labels` and the metadata, and for each modality a column named by a prefix below.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,8 +15,8 @@ import pyarrow.compute as pc
 
 from hashdb.chunks import ids, labels, vectors
 from hashdb.chunks.layout import Choices, Context, Layout, choose
-from hashdb.chunks.source import Source, folded, rebatched
-from hashdb.chunks.types import BadCell, plain
+from hashdb.chunks.source import Source, Verbatim, folded, rebatched
+from hashdb.chunks.types import BadCell, mostly, plain
 from hashdb.errors import InputError
 from hashdb.ids import INT64, as_integer
 
@@ -33,13 +34,12 @@ def metadata_names(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name not in ("id", "labels") and not name.startswith("hashdb_")]
 
 
-def text_columns(asked: Choices, context: Context, stored_text: Collection[str]) -> set[str]:
+def text_columns(asked: Choices, context: Context, stored_text: Collection[str]) -> Verbatim:
     """The columns of a CSV file whose cells must not be taken for numbers or dates."""
     old = context.remembered
-    names = [asked.label_column or old.label_column or "label", "labels", *stored_text]
-    if context.id_type == pa.string():
-        names.append(asked.id_column or old.id_column or "id")
-    return set(map(folded, names))
+    id_column = folded(asked.id_column or old.id_column or "id")
+    names = {folded(name) for name in (asked.label_column or old.label_column or "label", "labels", *stored_text)}
+    return Verbatim(names | {id_column} if context.id_type == pa.string() else names - {id_column}, id_column)
 
 
 @dataclass
@@ -132,6 +132,10 @@ def checker_for(
         raise InputError(
             f"{name}: there is no column {context.remembered.id_column or 'id'!r}. Name the ids with --id-column."
         )
+    if source.untyped:
+        ids_too = [layout.id] if layout.id and context.id_type is None else []
+        new = [column for column in layout.metadata.values() if folded(column) not in context.remembered.metadata]
+        layout.notes += [note for column in (*ids_too, *new) if (note := _why_text(column, first[column]))]
     return Checker(name, layout, context, source.untyped, whole_items)
 
 
@@ -165,6 +169,18 @@ def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
         for old, column in zip(batch.schema, columns, strict=True)
     ]
     return pa.record_batch(columns, schema=pa.schema(fields))
+
+
+def _why_text(name: str, column: pa.Array) -> str | None:
+    """A note for a column that a user would take for numbers or dates, but that could not safely be read as such."""
+    if not mostly(column, r"^\W*(\d+ \w{3,9} )?\d[\d\W]*$"):
+        return None
+    values = column.drop_null().to_pylist()
+    odd = next((value for value in values if not re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", value)), values[0])
+    return (
+        f"The column {name!r} is kept as text, with values such as {odd!r}. "
+        "Numbers and dates get a type only if all are written like 1234.5 or 2024-03-01."
+    )
 
 
 def _blank_as_null(column: pa.Array) -> pa.Array:

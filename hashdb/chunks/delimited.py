@@ -1,17 +1,17 @@
 """CSV and TSV. Cells are read as text, and a column gets a type only if no cell in the whole file loses by it."""
 
 import csv
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hashdb.chunks.source import folded
+from hashdb.chunks.source import Verbatim, folded
 
 DELIMITERS = ",;\t|"
-MISSING = pa.array(["", "NA", "N/A", "#N/A", "NULL", "null", "None"])
+MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"])
 
 # No leading zeros and no more digits than a double holds: "007" and a long account number stay text.
 _DECIMAL = r"(?i)^[-+]?(((0|[1-9]\d{{0,14}})({0}\d*)?|{0}\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
@@ -30,10 +30,13 @@ KINDS = {
 _SURELY_DECIMAL_COMMA = r"^[-+]?(0?,|\d{4,},)|,(\d{0,2}|\d{4,})$|,\d*[eE]"
 
 
-def read(path: Path, as_text: Collection[str]) -> Iterator[pa.RecordBatch]:
+def read(path: Path, verbatim: Verbatim) -> Iterator[pa.RecordBatch]:
     skip, delimiter, names = _header(path)
     if not names:
         return
+    # A space after every delimiter in the header is the file's style, and no part of its values.
+    padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+    names = [name.strip(' "') for name in names]
 
     def cells() -> Iterator[pa.RecordBatch]:
         places = [str(place) for place in range(len(names))]
@@ -49,7 +52,7 @@ def read(path: Path, as_text: Collection[str]) -> Iterator[pa.RecordBatch]:
                 joined = pc.binary_join_element_wise(*batch.columns, "")
                 yield batch.filter(pc.not_equal(pc.utf8_trim_whitespace(joined), ""))
 
-    columns = [_Column(folded(name) in as_text, delimiter) for name in names]
+    columns = [_Column(_kinds(folded(name), verbatim, delimiter), padded) for name in names]
     for batch in cells():
         for column, texts in zip(columns, batch.columns, strict=True):
             column.see(texts)
@@ -64,7 +67,7 @@ def _header(path: Path) -> tuple[int, str, list[str]]:
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             if line.strip().strip(DELIMITERS) and not line.startswith("sep="):
-                splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS}
+                splits = {mark: next(csv.reader([line], delimiter=mark)) for mark in DELIMITERS}
                 delimiter = max(splits, key=lambda mark: len(splits[mark]))
                 return number, delimiter, splits[delimiter]
     return 0, "", []
@@ -74,9 +77,17 @@ def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
     return "error" if row.text.strip().strip(DELIMITERS) else "skip"
 
 
+def _kinds(name: str, verbatim: Verbatim, delimiter: str) -> list[str]:
+    if name in verbatim.text:
+        return []
+    return (
+        ["integer"] if name == verbatim.id else [kind for kind in KINDS if kind != "decimal comma" or delimiter != ","]
+    )
+
+
 class _Column:
-    def __init__(self, as_text: bool, delimiter: str) -> None:
-        self._kinds = [] if as_text else [kind for kind in KINDS if kind != "decimal comma" or delimiter != ","]
+    def __init__(self, kinds: list[str], padded: bool) -> None:
+        self._kinds, self._padded = kinds, padded
         self._has_values = self._has_text = self._comma_is_decimal = False
 
     def see(self, texts: pa.Array) -> None:
@@ -94,6 +105,7 @@ class _Column:
         kinds = [kind for kind in self._kinds if kind != "decimal comma" or self._comma_is_decimal]
         if kinds and self._has_values:
             return _cast(_values(texts), kinds[0])
+        texts = pc.utf8_ltrim(texts, " ") if self._padded else texts
         return pc.if_else(pc.equal(texts, ""), None, texts)
 
 

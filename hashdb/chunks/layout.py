@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hashdb.chunks.folders import PICTURE_SUFFIXES
 from hashdb.chunks.source import folded
-from hashdb.chunks.types import is_number, is_numbers
+from hashdb.chunks.types import is_number, is_numbers, mostly
 from hashdb.errors import InputError
 from hashdb.modality import Content, Encoder, Modality
 
@@ -201,9 +201,7 @@ class _Columns:
         for title, run in self._runs.values():
             columns = [self.first[column] for column in run.values() if self.has(column)]
             # One bad cell makes a CSV column text. The run is still a vector, so that the cell is refused.
-            numeric = sum(
-                is_number(column.type) or _mostly(column, r"^\s*[-+.]?\d[-+\d.,eE\s]*$") for column in columns
-            )
+            numeric = sum(is_number(column.type) or mostly(column, r"^\s*[-+.]?\d[-+\d.,eE\s]*$") for column in columns)
             if (
                 wide_enough(title, len(columns))
                 and 2 * numeric > len(columns)
@@ -227,13 +225,7 @@ def _widest(column: pa.Array, untyped: bool) -> int:
 
 
 def _spells_vectors(column: pa.Array) -> bool:
-    return _mostly(column, r"(?i)^\s*[\[({]([-+\d.,e\s]|nan|inf|true|false)+[\])}]\s*$")
-
-
-def _mostly(column: pa.Array, pattern: str) -> bool:
-    """Whether half or more of a text column's first few values match."""
-    values = column.drop_null()[:16].to_pylist() if pa.types.is_string(column.type) else []
-    return 2 * sum(bool(re.search(pattern, value)) for value in values) >= max(len(values), 1)
+    return mostly(column, r"(?i)^\s*[\[({]([-+\d.,e\s]|nan|inf|true|false)+[\])}]\s*$")
 
 
 def _content(column: pa.Array) -> Content | None:
@@ -243,7 +235,7 @@ def _content(column: pa.Array) -> Content | None:
         return "pictures"
     if not pa.types.is_string(column.type) or _spells_vectors(column):
         return None
-    return "pictures" if _mostly(column, rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$") else "text"
+    return "pictures" if mostly(column, rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$") else "text"
 
 
 def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], layout: Layout) -> None:

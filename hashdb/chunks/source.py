@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,6 +22,13 @@ class Source:
     #: Where the relative paths of pictures start.
     folder: Path = Path()
     notes: tuple[str, ...] = ()
+
+
+class Verbatim(NamedTuple):
+    """Columns, folded, whose type must not be guessed from their text."""
+
+    text: set[str]
+    id: str  # integers if every one is written as an integer, and else text
 
 
 def folded(column: str) -> str:

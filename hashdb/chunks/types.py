@@ -1,5 +1,7 @@
 """Arrow has many spellings of each type. This reduces them to one, and tells what a column holds."""
 
+import re
+
 import pyarrow as pa
 
 
@@ -24,6 +26,12 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_numbers(kind: pa.DataType) -> bool:
     return is_list(kind) and is_number(kind.value_type)
+
+
+def mostly(column: pa.Array, pattern: str) -> bool:
+    """Whether half or more of a text column's first few values match."""
+    values = column.drop_null()[:16].to_pylist() if pa.types.is_string(column.type) else []
+    return 2 * sum(bool(re.search(pattern, value)) for value in values) >= max(len(values), 1)
 
 
 def plain(column: pa.Array) -> pa.Array:

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from hashdb.chunks.batches import text_columns
 from hashdb.chunks.layout import Choices, Context
+from hashdb.chunks.source import Verbatim
 from hashdb.learners.methods import learner_for, settle
 from hashdb.learners.rows import Arrays
 from hashdb.settings import Settings
@@ -25,13 +26,13 @@ class Past:
     versions: functions.Functions = field(default_factory=functions.Functions)
     newest: Version = field(default_factory=dict)
 
-    def text_columns(self, asked: Choices) -> set[str]:
+    def text_columns(self, asked: Choices) -> Verbatim:
         """A metadata column that has held text stays text, even in a CSV file where it looks like numbers."""
         kinds = self.stored.metadata if self.stored else {}
         with_values = self.context.remembered.metadata
         names = [name for name, kind in kinds.items() if kind == "VARCHAR"]
         spellings = {spelled.lower() for name in names for spelled in (name, name.removesuffix("_"))}
-        return text_columns(asked, self.context, spellings.intersection(with_values) - {"id"})
+        return text_columns(asked, self.context, spellings.intersection(with_values))
 
 
 def load(handle: Handle) -> Past:

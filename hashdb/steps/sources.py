@@ -1,7 +1,7 @@
 """From whatever a caller passes as a chunk to a `Source`."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from hashdb.chunks import files, frames
-from hashdb.chunks.source import READ_ROWS, Source
+from hashdb.chunks.source import READ_ROWS, Source, Verbatim
 from hashdb.errors import InputError, summary
 from hashdb.steps.handle import Handle
 
@@ -23,11 +23,11 @@ class Query:
 
 
 @contextmanager
-def opened(handle: Handle, given: Any, as_text: Collection[str]) -> Iterator[Source]:
+def opened(handle: Handle, given: Any, verbatim: Verbatim) -> Iterator[Source]:
     if isinstance(given, Source):
         yield given
     elif isinstance(given, str | os.PathLike):
-        yield files.open_file(Path(given).expanduser(), as_text)
+        yield files.open_file(Path(given).expanduser(), verbatim)
     elif isinstance(given, Query):
         with ExitStack() as stack:
             connection = stack.enter_context(

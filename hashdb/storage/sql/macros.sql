@@ -2,8 +2,9 @@
 -- arguments first, in a materialised CTE that has no FROM, and every column after that is qualified.
 -- bit_count gives a TINYINT, so each count is cast before it is summed.
 
+-- It fails by a cast, since with error() in it a caller could not use its alias in WHERE.
 CREATE OR REPLACE MACRO hashdb_hamming(a, b) AS
-CASE WHEN len(a) <> len(b) THEN error('hashdb_hamming: the codes differ in length')
+CASE WHEN len(a) <> len(b) THEN ('hashdb_hamming: the codes differ in length, ' || len(a) || ' and ' || len(b))::INTEGER
 ELSE list_sum(list_transform(
     list_zip(a::BIGINT[], b::BIGINT[]),
     lambda hashdb_pair: bit_count(xor(hashdb_pair[1], hashdb_pair[2]))::INTEGER
