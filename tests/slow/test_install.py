@@ -1,0 +1,112 @@
+"""The package as users get it, in environments of its own outside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import CENTRES, chunk, pairs, saved
+
+import hashdb
+from hashdb.search.scan import KERNELS
+from hashdb.settings import METHODS
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def oldest(tmp_path_factory):
+    """An environment with the lowest version of each dependency that pyproject.toml allows."""
+    folder = tmp_path_factory.mktemp("oldest")
+    lowest = [
+        name.replace(">=", "==")
+        for name in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    ]
+    run(sys.executable, "-m", "venv", folder)
+    run(
+        folder / "bin/pip",
+        "install",
+        *lowest,
+        "pytest",
+        "hypothesis",
+        "pandas",
+        "polars",
+        "scikit-learn",
+        "cloudpickle",
+    )
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """The wheel is built from the sdist, so a file missing from either shows."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz")), "git": f"git+file://{ROOT}"}
+
+
+def install(scripts, source, **environment):
+    run(
+        scripts / "pip",
+        "install",
+        "--force-reinstall",
+        "--no-deps",
+        "--no-cache-dir",
+        source,
+        env=os.environ | environment,
+    )
+
+
+@pytest.mark.parametrize(("form", "compiler"), [("wheel", True), ("sdist", True), ("git", True), ("sdist", False)])
+def test_an_installed_hashdb_ingests_and_queries(oldest, built, tmp_path, form, compiler):
+    install(oldest, built[form], **{} if compiler else {"CC": "false"})
+    saved(chunk(), tmp_path / "c.parquet")
+    np.save(tmp_path / "q.npy", CENTRES[1])
+
+    def rows(*arguments):
+        return json.loads(run(oldest / "hashdb", *arguments, "--format", "json", cwd=tmp_path))
+
+    run(oldest / "hashdb", "ingest", "c.parquet", cwd=tmp_path)
+    assert [row["labels"] for row in rows("query", "--image", "q.npy")] == [["bee"]] * 10
+    assert rows("info")[0]["kernel"] == (KERNELS[0] if compiler else "numpy")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_oldest_duckdb_gives_the_same_answers_from_the_stored_sql(oldest, path, method):
+    query = CENTRES[:2].mean(axis=0).tolist()
+    with hashdb.connect(path, method=method) as store:
+        for first in (0, 100, 200):
+            store.ingest(chunk(first, tags=[[]] * 40))
+        store.delete(4)
+        macros = [
+            f"hashdb_search('image', {query}, k := 30, last_k := 3)",
+            f"hashdb_encode('image', {query})",
+            "hashdb_similar(5)",
+        ]
+        views = [f"hashdb_{name} ORDER BY ALL" for name in ("items", "labels", "codes", "features", "functions")]
+        queries = [f"FROM {name}" for name in (*macros, *views)] + [
+            "SELECT hashdb_hamming([-1, 3], [0, 1]) FROM hashdb_rounds"
+        ]
+        expected = [[list(row.values()) for row in store.sql(text).to_pylist()] for text in queries]
+        assert list(map(tuple, expected[0])) == pairs(store.search("image", query, k=30, last_k=3))
+    script = "import duckdb, json, sys; c = duckdb.connect(sys.argv[1], read_only=True)\n"
+    script += "print(json.dumps([c.execute(query).fetchall() for query in sys.argv[2:]]))"
+    assert json.loads(run(oldest / "python", "-c", script, path, *queries)) == expected
+
+
+def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):
+    install(oldest, built["wheel"])
+    needs_extras = [
+        f"--ignore={ROOT}/tests/{name}" for name in ("slow", "test_server.py", "test_docs.py", "test_surface.py")
+    ]
+    run(oldest / "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests", *needs_extras, cwd=tmp_path)
