@@ -1,0 +1,15 @@
+"""Ingest, encode and search where the rows are. It needs the `spark` extra, on the driver and on every executor."""
+
+from hashdb.errors import missing_extra
+
+try:
+    import pandas  # type: ignore[import-untyped, unused-ignore]  # noqa: F401 - Spark's Arrow functions need it
+    import pyspark  # noqa: F401
+except ModuleNotFoundError as error:
+    raise missing_extra("spark", "hashdb.spark", error) from error
+
+from hashdb.spark.encoding import encode
+from hashdb.spark.ingesting import ingest
+from hashdb.spark.searching import search
+
+__all__ = ["encode", "ingest", "search"]

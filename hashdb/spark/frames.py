@@ -1,0 +1,97 @@
+"""A DataFrame's columns: their roles, and how they reach a task as checked batches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.functions import when
+from pyspark.sql.types import UserDefinedType
+
+from hashdb.arrays import whole
+from hashdb.chunks.batches import Checker, checker_for
+from hashdb.chunks.layout import Choices, Context
+from hashdb.chunks.source import READ_ROWS, Source
+from hashdb.chunks.types import BadCell
+from hashdb.errors import InputError
+
+#: What errors and `hashdb_rounds` call the source.
+NAME = "Spark DataFrame"
+
+
+class ClusterChecker(Checker):
+    """Names a bad row by its id alone, since a DataFrame's rows have no numbers."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the DataFrame that it reads."""
+        layout = self.layout
+        vectors = [column for run in layout.vectors.values() for column in run]
+        return [*([layout.id] if layout.id else []), *layout.labels, *vectors, *layout.metadata.values()]
+
+    def without_metadata(self) -> "ClusterChecker":
+        return replace(self, layout=replace(self.layout, metadata={}))
+
+    def check(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """`batch` begins with `columns`, under any names."""
+        return self(pa.record_batch(batch.columns[: len(self.columns)], names=self.columns), 0)
+
+    @contextmanager
+    def _locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
+        with super()._locating(columns, first_row, known_ids):
+            try:
+                yield
+            except BadCell as bad:
+                column = " to ".join(map(repr, columns[:1] + columns[1:][-1:]))
+                which = f", id {known_ids[bad.row].as_py()!r}" if known_ids is not None and self.layout.id else ""
+                raise InputError(f"{self.name}, column {column}{which}: {bad}.") from None
+
+
+def column(frame: DataFrame, name: str) -> Column:
+    """Quoted, so that a dot in the name does not mean a field."""
+    return frame["`" + name.replace("`", "``") + "`"]
+
+
+def inputs(frame: DataFrame, names: Sequence[str]) -> list[Column]:
+    """These columns, named by position: Spark's Arrow functions do not take every name. ML vectors become arrays."""
+    kinds = {field.name: field.dataType for field in frame.schema}
+
+    def plain(name: str) -> Column:
+        if isinstance(kinds[name], UserDefinedType) and kinds[name].typeName() == "vectorudt":
+            from pyspark.ml.functions import vector_to_array
+
+            return when(column(frame, name).isNotNull(), vector_to_array(column(frame, name)))
+        return column(frame, name)
+
+    return [plain(name).alias(f"_{place}") for place, name in enumerate(names)]
+
+
+def first_rows(frame: DataFrame) -> pa.RecordBatch:
+    """The rows by which the columns get their roles."""
+    if not isinstance(frame, DataFrame):
+        raise InputError(f"Expected a Spark DataFrame, not a {type(frame).__name__}. Store.ingest takes other chunks.")
+    first = frame.select(inputs(frame, frame.columns)).limit(READ_ROWS).toArrow()
+    return pa.record_batch([whole(values) for values in first.columns], names=frame.columns)
+
+
+def checker(first: pa.RecordBatch, asked: Choices, context: Context) -> ClusterChecker:
+    layout = checker_for(Source(NAME, [first]), first, asked, context).layout
+    for name, content in layout.contents.values():
+        raise InputError(
+            f"{NAME}, column {name!r}: it holds {content}, and hashdb.spark runs no encoder. "
+            "Add a column of vectors, or use Store.ingest."
+        )
+    return ClusterChecker(NAME, layout, context)
+
+
+def known_labels(batch: pa.RecordBatch, classes: pa.Array) -> pa.RecordBatch:
+    """A checked batch without the labels that are not among `classes`."""
+    labels = batch["labels"]
+    known = pc.is_in(labels.flatten(), classes).to_numpy(zero_copy_only=False)
+    offsets = labels.offsets.to_numpy()
+    starts = np.r_[0, known.cumsum()][offsets - offsets[0]].astype(np.int32)
+    kept = pa.ListArray.from_arrays(starts, labels.flatten().filter(known))
+    return batch.set_column(batch.schema.get_field_index("labels"), "labels", kept)

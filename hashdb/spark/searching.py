@@ -1,0 +1,117 @@
+"""`hashdb.spark.search`: the scan on each partition's codes, and a merge of the best."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from hashdb.chunks.source import rebatched
+from hashdb.errors import InputError
+from hashdb.search.index import Index
+from hashdb.search.weights import Weights, weigh
+from hashdb.settings import DEFAULT_K, Rank
+from hashdb.spark import frames, jobs
+from hashdb.spark.codes import CODE, TYPE, from_column
+from hashdb.steps.handle import Handle
+from hashdb.steps.request import Request
+from hashdb.steps.search import PROJECTED_ROWS, _vectors
+from hashdb.storage import catalog
+from hashdb.storage.functions import Functions
+from hashdb.store import Store
+
+#: A task scans this many codes at a time.
+SCAN_ROWS = 2**18
+
+
+def search(
+    store: Store,
+    codes: DataFrame | str | os.PathLike[str],
+    modality: str,
+    vectors: Any,
+    k: int = DEFAULT_K,
+    *,
+    last_k: int | None = None,
+    radius: float | None = None,
+    rank: Rank = "hamming",
+    id_column: str = "id",
+    columns: str | Sequence[str] = (),
+) -> pa.Table:
+    """The k nearest rows of `codes` to each query: `query`, `id`, `distance`, and any further `columns`.
+
+    `codes` is a folder of Parquet files or a DataFrame, with ids and `hashdb_code`. The store gives only its hash
+    functions. Ties go by file and then by row, which in an export is the order of arrival; or else by id.
+    """
+    request = Request(modality, vectors, None, k, last_k, None, None, radius, None, rank, None, columns)
+    weights = _weights(store._handle, modality, request)
+    extra = [name for name in dict.fromkeys(request.columns) if name not in ("query", "id", "distance")]
+    with jobs.explained():
+        frame = _opened(codes, [CODE, id_column, *extra])
+        order = _order(frame, id_column)
+        given = [frames.column(frame, CODE).cast(TYPE), *order, *(frames.column(frame, n) for n in [id_column, *extra])]
+        frame = frame.select([column.alias(f"_{place}") for place, column in enumerate(given)])
+        ties, shown = frame.columns[1 : 1 + len(order)], frame.columns[1 + len(order) :]
+        hits = _nearest(frame, weights, request.k, request.code_radius, ties)
+    return hits.select(["query", shown[0], "distance", *shown[1:]]).rename_columns(["query", "id", "distance", *extra])
+
+
+def _weights(handle: Handle, modality: str, request: Request) -> Weights:
+    """Reads the hash functions alone. `Store.search` would load every stored code too."""
+    with handle.reading() as connection:
+        known = catalog.load(connection).modality(modality)
+        versions = Functions().refreshed(connection)
+        rounds = versions.rounds(modality, request.last_k)
+        functions = [versions.get(connection, modality, number, request.rank == "soft") for number in rounds]
+    vectors = _vectors(request.vectors, modality, known)
+    blocks = np.split(vectors, range(PROJECTED_ROWS, len(vectors), PROJECTED_ROWS))
+    return Weights(*map(np.concatenate, zip(*(weigh(functions, block, request.rank) for block in blocks), strict=True)))
+
+
+def _opened(codes: DataFrame | str | os.PathLike[str], needed: list[str]) -> DataFrame:
+    if isinstance(codes, str | os.PathLike):
+        codes = SparkSession.active().read.parquet(os.fspath(codes))
+    if not isinstance(codes, DataFrame):
+        raise InputError(f"codes must be a folder of Parquet files or a Spark DataFrame, not a {type(codes).__name__}.")
+    if missing := [name for name in needed if name not in codes.columns]:
+        raise InputError(f"The codes have no column {missing[0]!r}. The columns are {', '.join(codes.columns[:12])}.")
+    return codes
+
+
+def _order(frame: DataFrame, id_column: str) -> list[Column]:
+    """What breaks ties. Neither depends on how Spark cuts the rows into partitions."""
+    try:
+        place = frame.metadataColumn("_metadata")
+        order = [place["file_path"], place["row_index"]]
+        frame.select(order)
+    except AnalysisException:  # the rows are not those of Parquet files
+        return [frames.column(frame, id_column)]
+    return order
+
+
+def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, ties: list[str]) -> pa.Table:
+    """The first column of `frame` has the codes. A hit has the other columns, `query` and `distance`."""
+
+    def scanned(rows: pa.RecordBatch) -> pa.Table:
+        order = pc.sort_indices(rows, [(name, "ascending") for name in ties]).to_numpy()
+        codes = from_column(rows.column(0), weights.signed.shape[1])[order]
+        hits = Index().extended(codes, np.arange(len(codes), dtype=np.uint32)).nearest(weights, k, radius)
+        found = pa.table(rows.remove_column(0).take(order[hits.arrivals]))
+        return found.append_column("query", [hits.queries]).append_column("distance", [hits.distances])
+
+    def parts(batches: jobs.Batches) -> Iterator[pa.Table]:
+        return map(scanned, rebatched(batches, SCAN_ROWS))
+
+    def best(a: pa.Table, b: pa.Table) -> pa.Table:
+        hits = pa.concat_tables([a, b]).sort_by([(name, "ascending") for name in ["query", "distance", *ties]])
+        queries = hits["query"].to_numpy()
+        return hits.filter(np.arange(len(hits)) - np.searchsorted(queries, queries) < k)
+
+    hits = jobs.folded(frame, parts, best)
+    if hits is None:
+        return scanned(pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema, timezone="UTC")))
+    return hits
