@@ -54,21 +54,20 @@ CREATE TABLE hashdb_deleted (
     change BIGINT NOT NULL
 );
 
--- Dense floats hardly compress, and trying makes a commit several times slower.
+-- Dense floats hardly compress, and trying makes a commit several times slower. There is no index on arrival:
+-- with one, DuckDB rewrites up to 122,880 earlier vectors at every commit.
 CREATE TABLE hashdb_vectors (
     arrival BIGINT NOT NULL,
     modality VARCHAR NOT NULL,
     fingerprint UINTEGER NOT NULL,
     vector FLOAT[] USING COMPRESSION uncompressed
 );
-CREATE INDEX hashdb_vectors_by_arrival ON hashdb_vectors (arrival);
 
 CREATE TABLE hashdb_thumbnails (
     arrival BIGINT NOT NULL,
     modality VARCHAR NOT NULL,
     jpeg BLOB NOT NULL
 );
-CREATE INDEX hashdb_thumbnails_by_arrival ON hashdb_thumbnails (arrival);
 
 CREATE TABLE hashdb_versions (
     round INTEGER NOT NULL,

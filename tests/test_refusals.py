@@ -71,6 +71,7 @@ def id_five(value, kind=None):
         ({"label": [["a"]] * 7 + [list(map(str, range(1001)))]}, "'label', row 7 .*limit is 1000"),
         ({"YEAR": [1] * 8}, "'year' and 'YEAR' have the same name"),
         ({"year": ["soon"] * 8}, "'year': it holds VARCHAR and the store holds BIGINT"),
+        ({"seen": pa.array([1] * 8, pa.timestamp("ns", "UTC"))}, "'seen'.*would lose data"),
         ({"big": [0.5] * 8}, "'big'.*without loss"),
     ],
 )

@@ -106,7 +106,7 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: Choices, cont
         for columns, title in free.vector_like(untyped):
             named.setdefault(folded(title) if folded(title) in ("image", "text") else title, columns)
             free.take(title)
-    _sort_modalities(first, {name: columns for name, columns in named.items() if columns}, layout)
+    _sort_modalities(first, {name: columns for name, columns in named.items() if columns}, context, layout)
     if not layout.vectors:
         for modality in ("image", "text"):
             columns = free.find(modality)
@@ -238,10 +238,13 @@ def _content(column: pa.Array) -> Content | None:
     return "pictures" if mostly(column, rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$") else "text"
 
 
-def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], layout: Layout) -> None:
+def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context: Context, layout: Layout) -> None:
     for modality, columns in named.items():
         if len(columns) == 1 and (content := _content(first[columns[0]])):
-            layout.contents[modality] = (columns[0], content)
+            # Words may end in ".png", and a path need not. Where the store knows which its strings are, it decides.
+            stored = context.modalities[modality].encoder if modality in context.modalities else None
+            is_string = pa.types.is_string(first[columns[0]].type)
+            layout.contents[modality] = (columns[0], stored.content if stored and is_string else content)
         else:
             layout.vectors[modality] = columns
 

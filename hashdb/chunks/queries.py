@@ -1,5 +1,6 @@
 """A query, however it is given, as a float32 matrix: the precision that stored vectors have."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,19 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError
 
 
-def load(path: Path) -> NDArray[Any]:
+def _names_npy(given: Any) -> bool:
+    """Only a lone string can. Strings in a list are always words, or paths of pictures."""
+    return isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy")
+
+
+def contents(given: Any) -> list[Any]:
+    """The words or pictures in a query. Empty for a query of numbers."""
+    several = given if isinstance(given, list | tuple) else [given]
+    is_content = several and (isinstance(several[0], str | bytes | os.PathLike) or hasattr(several[0], "getexif"))
+    return list(several) if is_content and not _names_npy(given) else []
+
+
+def _load(path: Path) -> NDArray[Any]:
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
@@ -21,8 +34,11 @@ def load(path: Path) -> NDArray[Any]:
         ) from error
 
 
-def matrix(vectors: Any, modality: str, width: int, name: str = "The query") -> NDArray[np.float32]:
-    """(width,) is one query, and (n, width) is a batch."""
+def matrix(vectors: Any, modality: str, width: int) -> NDArray[np.float32]:
+    """(width,) is one query, and (n, width) is a batch. A path names a .npy file of either."""
+    name = "The query"
+    if _names_npy(vectors):
+        name, vectors = os.fspath(vectors), _load(Path(vectors).expanduser())
     try:
         given = np.asarray(vectors)
         if given.dtype == object and given.ndim == 1:  # an Arrow or pandas column of lists

@@ -52,9 +52,17 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return _plain_type(kind.value_type)
     if is_list(kind):
         return pa.list_(_plain_type(kind.value_type))
+    if pa.types.is_decimal256(kind) or (pa.types.is_struct(kind) and not kind.num_fields):
+        raise pa.ArrowNotImplementedError("DuckDB cannot store it")
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
+    # DuckDB 1.4 cannot open a file with zoned nanoseconds in it. The cast fails if it would lose any.
+    if pa.types.is_timestamp(kind) and kind.tz and kind.unit == "ns":
+        return pa.timestamp("us", kind.tz)
     same = {
+        pa.duration("ns"): pa.duration("us"),
         pa.null(): pa.string(),  # inside a list or a struct, where older DuckDB releases have no such type
         pa.large_string(): pa.string(),
         pa.string_view(): pa.string(),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hashdb.errors import InputError
 from hashdb.server.bodies import Filter, Scalar
-from hashdb.storage.sqltext import quoted
+from hashdb.storage.sqltext import literal, quoted
 from hashdb.store import Store
 
 
@@ -37,4 +37,4 @@ def _condition(column: str, given: Filter) -> str:
 
 def _literal(value: Scalar) -> str:
     """DuckDB casts a quoted literal to the column's type, so a string also serves for a date or a large id."""
-    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
+    return literal(value) if isinstance(value, str) else repr(value)

@@ -72,7 +72,7 @@ def sql(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any
     with handle.turn() if write else nullcontext(), handle.database.for_user(write) as connection:
         try:
             relation = connection.sql(query, params=parameters)
-            return pa.table({}) if relation is None else pa.table(relation)
+            return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, OSError) as error:
             raise _failed(error) from error
 

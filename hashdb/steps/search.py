@@ -1,10 +1,8 @@
 """`Store.search`: from memory where it can, and from the file only where it must."""
 
-import os
 import threading
 from collections.abc import Hashable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +53,9 @@ class Searcher:
         self._searched = False
 
     def search(self, request: Request) -> pa.Table:
+        if request.modality is not None and queries.contents(request.vectors):
+            # Before the file is held, since a model may take long to load.
+            request.vectors = _vectors(request.vectors, request.modality, self._modality(request.modality))
         handle, (stamp, writes), snapshot = self._handle, self._seen, self._snapshot
         plan = (
             _plan(snapshot, request, None) if snapshot and not request.reads_rows and writes == handle.writes else None
@@ -73,6 +74,13 @@ class Searcher:
                     stack.close()
             assert plan is not None
             return self._answer(plan, request, connection)
+
+    def _modality(self, name: str) -> Modality:
+        snapshot = self._snapshot
+        if snapshot is None or name not in snapshot.catalog.modalities:
+            with self._handle.connected() as connection:
+                snapshot = self._catch_up(connection)
+        return snapshot.catalog.modality(name)
 
     def _catch_up(self, connection: Connection) -> Snapshot:
         handle = self._handle
@@ -189,15 +197,11 @@ def _item(connection: Connection, snapshot: Snapshot, given: object) -> tuple[in
 
 
 def _vectors(given: Any, name: str, modality: Modality) -> NDArray[np.float32]:
-    """Only a lone string can name a .npy file. Strings in a list are always words or paths of pictures."""
-    if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy"):
-        return queries.matrix(queries.load(Path(given)), name, modality.width, os.fspath(given))
-    contents = given if isinstance(given, list | tuple) else [given]
-    if contents and (isinstance(contents[0], str | bytes | os.PathLike) or hasattr(contents[0], "getexif")):
+    if contents := queries.contents(given):
         if modality.encoder is None:
-            shown = f"{contents[0]!r:.80}"
             raise InputError(
-                f"The modality {name!r} has no encoder, so its query must be numbers or a .npy file, not {shown}."
+                f"The modality {name!r} has no encoder, so its query must be numbers or a .npy file, "
+                f"not {contents[0]!r:.80}."
             )
         from hashdb import encoders
 

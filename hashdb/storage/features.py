@@ -8,14 +8,12 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix, to_numpy
 from hashdb.storage.entries import Arrivals, select
-from hashdb.storage.sqltext import Connection, listed
+from hashdb.storage.sqltext import Connection, listed, literal
 
 
 def _of_modality(connection: Connection, name: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
-    """In order of arrival. The modality is picked here, since a second condition would stop DuckDB using its index."""
-    rows = select(connection, name, f"modality, {column}", arrivals)
-    places = np.flatnonzero([found == modality for found in rows["modality"].to_pylist()])
-    return rows.take(pa.array(places[np.argsort(to_numpy(rows["arrival"], np.int64)[places])]))
+    source = f"(FROM {name} WHERE modality = {literal(modality)})"
+    return select(connection, source, column, arrivals).sort_by("arrival")
 
 
 def vectors(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists, to_matrix, to_numpy
-from hashdb.storage.sqltext import Connection, append, table
+from hashdb.storage.sqltext import Connection, append, literal, table
 from hashdb.version import HashFunction, Layer, Lift, Version
 
 
@@ -113,11 +113,10 @@ def _layers(function: HashFunction) -> dict[str, Layer]:
 
 
 def _layer(connection: Connection, modality: str, number: int, name: str) -> Layer | None:
-    literal = modality.replace("'", "''")
     rows = table(
         connection,
         "SELECT output, bias, weights FROM hashdb_weights "
-        f"WHERE round = {number} AND modality = '{literal}' AND layer = '{name}'",
+        f"WHERE round = {number} AND modality = {literal(modality)} AND layer = '{name}'",
     )
     if not len(rows):
         return None

@@ -16,8 +16,12 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def listed(numbers: Iterable[int]) -> str:
-    """Written into an IN list rather than bound, because only then does DuckDB use an index or skip row groups."""
+    """Written into an IN list rather than bound, because only then does DuckDB skip the rows between them."""
     return ", ".join(str(int(number)) for number in numbers) or "NULL"
 
 
@@ -41,7 +45,7 @@ def one(connection: Connection, query: str, *parameters: object) -> Any:
 
 
 def table(connection: Connection, query: str) -> pa.Table:
-    return pa.table(connection.sql(query))
+    return connection.sql(query).to_arrow_table()
 
 
 def stream(connection: Connection, query: str, rows: int) -> pa.RecordBatchReader:

@@ -143,7 +143,7 @@ def test_beside_a_vector_text_is_metadata_unless_it_is_named(store):
     store.ingest(chunk(text=["words"] * 40))
     assert list(store.info()["modalities"]) == ["image"]
     store.ingest(chunk(100, title=["words"] * 40), modality={"caption": "title"})
-    assert store.ingest(chunk(200, title=["more words"] * 40)).roles["title"] == "modality caption, encoded"
+    assert store.ingest(chunk(200, title=["our logo.png"] * 40)).roles["title"] == "modality caption, encoded"
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from samples import CENTRES, chunk, pairs, saved
 
@@ -86,7 +87,7 @@ def test_the_oldest_duckdb_gives_the_same_answers_from_the_stored_sql(oldest, pa
     query = CENTRES[:2].mean(axis=0).tolist()
     with hashdb.connect(path, method=method) as store:
         for first in (0, 100, 200):
-            store.ingest(chunk(first, tags=[[]] * 40))
+            store.ingest(chunk(first, tags=[[]] * 40, seen=pa.nulls(40, pa.timestamp("ns", "UTC"))))
         store.delete(4)
         macros = [
             f"hashdb_search('image', {query}, k := 30, last_k := 3)",
