@@ -121,8 +121,8 @@ def estimate(small: Run, large: Run, width: int) -> None:
     print(tabulate((name, f"{value:,.1f}" if value > 0 else "lost in noise") for name, value in lines.items()))
     print(
         f"At 10x the rows the driver's Python process took {large.python_peak_mb / small.python_peak_mb:.2f} times the "
-        f"memory, and its JVM {large.jvm_peak_mb / small.jvm_peak_mb:.2f} times. Both stream the rows, so memory is "
-        "not extended."
+        f"memory, and its JVM {large.jvm_peak_mb / small.jvm_peak_mb:.2f} times. Memory is not extended, since the "
+        "rows are streamed."
     )
 
 
