@@ -1,7 +1,7 @@
 """The default learner: concept bits from a codeword for each class, then detail bits from ITQ.
 
-The state holds `codewords`, `several_labels` and `labels` (how many have arrived), and these for each modality,
-under names such as `looks.directions.image`:
+The state holds `codewords`, `several_labels`, `labels` (how many have arrived), a multi-label store's `Landmarks`,
+and these for each modality, under names such as `looks.directions.image`:
 
     rows     how many the lift was fitted on, how many have arrived, and whether this is the anchor
     looks    its own ITQ
@@ -23,6 +23,7 @@ from hashdb.learners.codebook_coder import Coder
 from hashdb.learners.codebook_concepts import fit_concepts
 from hashdb.learners.codebook_lift import Features, hidden_units
 from hashdb.learners.codebook_looks import FEWEST_PAIRS, imitated_looks, own_looks, tally_pairs
+from hashdb.learners.codebook_sets import LANDMARKS, Landmarks
 from hashdb.learners.codebook_sums import ClassSums, tally, tally_round
 from hashdb.learners.codewords import Codewords, aligned_words, hadamard_words
 from hashdb.learners.rows import Arrays, Chunk, Rows
@@ -123,7 +124,15 @@ class Codebook(Learner):
             "several_labels": np.array(several),
             "labels": np.array(earlier + arriving),
         }
-        return codewords
+        return self._with_set_codes(codewords, chunk, train) if several else codewords
+
+    def _with_set_codes(self, codewords: Codewords, chunk: Chunk, train: bool) -> Codewords:
+        """A round that does not train keeps the landmarks, and so gives each label set the code it last had."""
+        landmarks = Landmarks.unpacked(self.state, codewords)
+        if chunk.class_rows.any() and (train or not len(landmarks.keys)):
+            landmarks = landmarks.renewed(chunk.sample(LANDMARKS, lambda rows: rows.labelled), codewords)
+            self.state |= landmarks.packed()
+        return replace(codewords, set_codes=landmarks.coder(codewords)) if len(landmarks.keys) else codewords
 
     def _words_for_late_labels(self, sample: Rows) -> Floats:
         """Items stored before any label have looks for concept bits. Codewords near those keep them within reach."""
@@ -138,12 +147,14 @@ class Codebook(Learner):
         return aligned_words(means) if len(means) <= self._concept and means.any() else means[:0]
 
     def _rivals(self, chunk: Chunk, codewords: Codewords) -> Floats:
-        """The codewords whose items may crowd another class's item out of its own results.
+        """The codes whose items may crowd an item with other labels out of its own results.
 
-        Nothing helps if the detail bits are too few to tell items apart, and multi-label codes form no crowds.
+        Nothing helps if the detail bits are too few to tell items apart.
         """
-        if not self._concept or self.settings.detail_bits < max(32, self._concept / 2) or codewords.several_labels:
+        if not self._concept or self.settings.detail_bits < max(32, self._concept / 2):
             return codewords.words[:0]
+        if codewords.set_codes is not None:
+            return codewords.set_codes.anchors.codes.astype(np.float32)
         return codewords.words[np.argsort(-chunk.class_rows, kind="stable")[:MOST_RIVALS]]
 
     def _train(self, chunk: Chunk, name: str, anchor: str, codewords: Codewords, newest: Version) -> HashFunction:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from hashdb.bits import Bits
+from hashdb.learners.codebook_concepts import TIE_BREAK
 from hashdb.learners.codebook_lift import Features
 from hashdb.learners.codewords import Codewords
 from hashdb.learners.rows import Rows
@@ -15,6 +16,10 @@ from hashdb.version import Floats, HashFunction, Layer
 BLOCK = 1024
 #: The share of its detail bits in which an item typically differs from its nearest neighbours, or a little less.
 SLACK = 1 / 8
+#: Few items share a label set's code, so the nearest of them differs in more.
+SET_SLACK = 1 / 4
+#: How wide the thresholds are spread for a guess at several labels, in typical margins.
+CAUTION = 6.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Coder:
     #: A row's detail bits come from the first of these modalities that it has.
     functions: dict[str, HashFunction]
     codewords: Codewords
-    #: The commonest classes' codewords. With none, a labelled row keeps its vote whatever it looks like.
+    #: The codes that crowds of items have. With none, a labelled row keeps its labels' code whatever it looks like.
     rivals: Floats
 
     def __call__(self, rows: Rows) -> Bits:
@@ -38,7 +43,8 @@ class Coder:
     def _encode(self, rows: Rows, readers: "dict[str, _Reader]", concept: int) -> Bits:
         codes = np.empty((len(rows), self.bits), np.bool_)
         as_query = np.zeros((len(rows), concept), np.bool_)
-        votes = self.codewords.vote(rows.labels) * rows.labelled[:, None]
+        votes = np.zeros((len(rows), concept))
+        votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
         for name, reader in reversed(readers.items()):
             present = np.flatnonzero(rows.present[name])
             centred = reader.features.centred(rows.vectors[name][present])
@@ -48,17 +54,22 @@ class Coder:
             wanted = unlabelled | (len(self.rivals) > 0)
             margins, logits = reader(centred[wanted], unlabelled[wanted])
             as_query[present[wanted]] = margins > 0
-            votes[present[unlabelled]] += margins[unlabelled[wanted]] if logits is None else self._guess(logits)
+            votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
         codes[:, :concept] = votes > 0
         if len(self.rivals):
-            slack = int(SLACK * (self.bits - concept))
+            slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - concept))
             codes[:, :concept] = within_reach(codes[:, :concept], as_query, self.rivals, slack)
         return codes
 
-    def _guess(self, logits: Floats) -> Floats:
-        """An unlabelled row votes with its classes' probabilities, so a sure one takes the codeword itself."""
-        several = self.codewords.several_labels
-        return self.codewords.vote(special.expit(logits) if several else special.softmax(logits, axis=1))
+    def _guess(self, margins: Floats, logits: Floats | None) -> Floats:
+        """An unlabelled row's votes."""
+        if logits is None:
+            return margins
+        if self.codewords.several_labels:
+            # Weak margins fall to a fixed pattern that is near no query, so a guess ranks behind labelled items.
+            return margins / TIE_BREAK - CAUTION * self.codewords.thresholds
+        # A row that is sure of its class takes the codeword itself.
+        return self.codewords.vote(special.softmax(logits, axis=1))
 
 
 class _Reader:

@@ -16,6 +16,8 @@ MOST_SCORED = 256
 TIE_BREAK = 1e-3
 #: The soft weight that one unit of evidence for a class puts on each concept bit. A detail bit's is at most 1.
 EVIDENCE = 0.6
+#: A multi-label query adds the code that its labels are predicted to have, weighing as this many sure classes.
+OWN_CODE = 2.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Concepts:
 
 
 def fit_concepts(sums: ClassSums, codewords: Codewords, ridge: float, random: np.random.Generator) -> Concepts:
-    """A query's margins are its class scores, less a small offset, carried onto the bits by a decoder."""
+    """A query's margins are its class scores, carried onto the bits by a decoder."""
     seen = sums.rows > 0
     if codewords.several_labels:
         decoder = _label_decoder(sums)
@@ -34,12 +36,15 @@ def fit_concepts(sums: ClassSums, codewords: Codewords, ridge: float, random: np
         sums, decoder = sums.balanced(), codewords.words * seen[:, None]
     bits, scored = decoder.shape[1], len(seen) <= MOST_SCORED
     targets = sums.totals.T @ decoder
+    if codewords.several_labels:
+        targets += OWN_CODE * sums.codes_by_features().T
     solved = _regress(sums.gram, np.hstack([targets, sums.totals.T]) if scored else targets, ridge)
     margins, scores = solved[:, :bits], solved[:, bits:]
 
-    # Scores sum to about one. Taking off a little less leaves a bit that every codeword shares on their side.
     common = decoder[seen].mean(axis=0)
-    margins[-1] -= (min(0.06 * seen.sum(), 1.5) if codewords.several_labels else 0.9) * common
+    if not codewords.several_labels:
+        # Scores sum to about one. Taking off a little less leaves a bit that every codeword shares on their side.
+        margins[-1] -= 0.9 * common
     margins /= np.sqrt(np.mean(np.sum(margins * (sums.gram @ margins), axis=0)) / sums.gram[-1, -1]) + 1e-12
     if not codewords.several_labels:
         # Staggered thresholds let an unsure query land between codewords, where its second guess still counts.
@@ -71,10 +76,10 @@ def _label_decoder(sums: ClassSums) -> Floats:
     mean = sums.code_gram[-1, :-1] / sums.code_gram[-1, -1]
     scatter = sums.code_gram[:-1, :-1] - np.outer(sums.code_gram[-1, :-1], mean)
     cross = sums.code_totals[:, :-1] - np.outer(sums.code_totals[:, -1], mean)
-    decoder = ridge_solve(scatter, cross.T, 0.3).T
+    decoder = ridge_solve(scatter, cross.T, 0.1).T
     # Least squares shrinks a rare class's weights, which would leave its queries to the common classes.
-    unit: Floats = decoder / (np.linalg.norm(decoder, axis=1, keepdims=True) + 1e-12)
-    return unit
+    even: Floats = decoder / (np.sqrt(np.mean(decoder**2, axis=1, keepdims=True)) + 1e-12)
+    return even
 
 
 def _logits(scores: Floats, sums: ClassSums, several_labels: bool) -> Floats:

@@ -39,17 +39,20 @@ def drawn(keys: NDArray[np.uint64], rates: Floats | float) -> NDArray[np.bool_]:
 
 def tally(features: Floats, labels: "sparse.csr_array[np.float64]", weights: Floats, codewords: Codewords) -> Arrays:
     """The sums of some labelled rows, each standing for `weights` rows."""
-    codes = np.column_stack([np.sign(codewords.vote(labels)), np.ones(len(weights))])
+    codes = np.column_stack([codewords.codes(labels), np.ones(len(weights))])
     # Where one label is the rule, a row with several is shared out among them, so the classes' rows add up.
     shares = weights if codewords.several_labels else weights / np.diff(labels.indptr)
     members = (sparse.diags_array(shares) @ labels).T.astype(np.float32)
     scaled = features * np.sqrt(weights, dtype=np.float32)[:, None]
-    return {
+    sums = {
         "gram": (scaled.T @ scaled).astype(np.float64),
         "totals": members @ features,
         "code_gram": codes.T @ (weights[:, None] * codes),
         "code_totals": members @ codes,
     }
+    if codewords.several_labels:
+        sums["code_cross"] = (weights[:, None] * codes[:, :-1]).T.astype(np.float32) @ features
+    return sums
 
 
 def tally_round(chunk: Chunk, modality: str, features: Features, codewords: Codewords) -> Arrays:
@@ -81,9 +84,10 @@ class ClassSums:
 
     gram: Floats  # (features, features)
     totals: Floats  # (classes, features)
-    code_gram: Floats  # (concept bits + 1, concept bits + 1), of the rows' votes
+    code_gram: Floats  # (concept bits + 1, concept bits + 1), of the rows' codes
     code_totals: Floats  # (classes, concept bits + 1)
     unchecked: Floats  # the last columns of `totals`, over the rows since each class's last check
+    code_cross: Floats | None = None  # (concept bits, features), kept only where rows have several labels
 
     @classmethod
     def first(cls, tallied: Arrays) -> "ClassSums":
@@ -95,11 +99,19 @@ class ClassSums:
 
     def packed(self) -> Arrays:
         arrays = vars(self) | {"gram": triangle(self.gram)}
-        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
+        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items() if array is not None}
 
     @property
     def rows(self) -> Floats:
         return self.totals[:, -1].astype(np.float64)
+
+    def codes_by_features(self) -> Floats:
+        """`code_cross`. Rows that were summed without it had one label each, so their classes' mean codes give it."""
+        if self.code_cross is not None:
+            return self.code_cross
+        means = self.code_totals[:, :-1] / np.maximum(self.code_totals[:, -1:], 1e-9)
+        cross: Floats = means.T @ self.totals
+        return cross
 
     def widened(self, classes: int) -> "ClassSums":
         extra = (0, classes - len(self.totals)), (0, 0)
@@ -113,6 +125,8 @@ class ClassSums:
         due = recent[:, -1] >= CHECK_ROWS
         if forget:
             old = old._reweighted(old._still_true(recent, due))
+        if "code_cross" in tallied:
+            old = replace(old, code_cross=old.codes_by_features())
         sums = {name: vars(old)[name] + array for name, array in tallied.items()}
         return ClassSums(**sums, unchecked=np.where(due[:, None], 0, recent))
 

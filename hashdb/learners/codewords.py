@@ -6,6 +6,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from hashdb.learners.itq import nearest_orthonormal
+from hashdb.learners.label_sets import Labels
+from hashdb.learners.oh_els_steps import Coder
 from hashdb.version import Floats
 
 DRAWS = 64
@@ -18,23 +20,25 @@ class Codewords:
     words: Floats  # (classes, concept bits), +1 and -1
     #: Whether the store's rows commonly have more than one label.
     several_labels: bool
+    #: Gives label sets their codes in such a store, in place of the plain vote.
+    set_codes: Coder | None = None
 
     @property
     def thresholds(self) -> Floats:
-        """One for each bit. Spread wide, they make distance follow the number of shared labels.
-
-        Inside (-1, 1) they only break ties, so a row with one label takes its codeword exactly.
-        """
+        """One for each bit. They only break ties, so one label's vote is its codeword exactly."""
         bits = self.words.shape[1]
-        spread = 4.0 if self.several_labels else 1.0
         # Off centre, so that no threshold equals a whole vote.
-        thresholds: Floats = spread * ((np.arange(bits) + 0.51) / bits - 0.5)
+        thresholds: Floats = (np.arange(bits) + 0.51) / bits - 0.5
         return thresholds
 
     def vote(self, labels: "Floats | sparse.csr_array[np.float64]") -> Floats:
         """(n, classes) labels, or their probabilities -> (n, concept bits), positive where a bit is set."""
         votes: Floats = labels @ self.words[: labels.shape[1]] - self.thresholds
         return votes
+
+    def codes(self, labels: Labels) -> Floats:
+        """(n, classes) labelled rows -> (n, concept bits), +1 and -1."""
+        return np.sign(self.vote(labels)) if self.set_codes is None else self.set_codes(labels)
 
     def extended(self, classes: int, preferred: Floats, random: np.random.Generator) -> "Codewords":
         """Each new class takes the candidate least like any word before it: its row of `preferred`, or a draw."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from feeding import Feed, Items, World
+from feeding import Feed, Items, World, hot
 from sklearn.datasets import load_digits
 
 from hashdb.errors import InputError
@@ -211,6 +211,74 @@ def test_rows_with_several_labels_are_found_by_each_of_them():
     feed = fed(world.draw(sets, 1))
     assert at_ten(feed, world.draw(range(10), 5)) > 0.9
     assert at_ten(feed, world.draw(range(40, 60), 5)) > 0.5
+
+
+def label_sets(count: int, seed: int = 1) -> list[tuple[int, ...]]:
+    """One to four of twelve classes, of which the first are the commonest."""
+    random, popularity = np.random.default_rng(seed), 1 / np.arange(2, 14)
+    sizes = random.integers(1, 5, count)
+    return [tuple(random.choice(12, size, replace=False, p=popularity / popularity.sum()).tolist()) for size in sizes]
+
+
+def test_distance_tells_a_shared_label_across_rounds_better_than_a_plain_vote():
+    world, sets = World(), label_sets(1200)
+    feed = fed(*(world.draw(sets[start : start + 400], 1) for start in (0, 400, 800)), bits=64, detail_bits=0)
+    labels = hot(sets, 12).toarray()
+    shared = labels[:400] @ labels[800:].T > 0
+
+    def told_apart(codes: np.ndarray) -> float:
+        distances = (codes[:400, None] != codes[800:]).sum(2)
+        return np.mean(distances[shared] < np.quantile(distances[~shared], 0.05))
+
+    assert told_apart(np.concatenate(feed.codes)) > 0.88 > told_apart(labels @ feed.state["codewords"] > 0)
+
+
+def test_several_labels_rank_better_than_under_oh_els():
+    world = World(noise=3.0)
+    rounds, queries = [world.draw(label_sets(500, seed), 1) for seed in range(3)], world.draw(label_sets(500, 3), 1)
+    assert fed(*rounds, bits=64, detail_bits=0).precision(queries) > fed(*rounds, method="oh-els").precision(queries)
+
+
+def test_never_gives_a_label_set_the_code_it_last_had_and_a_new_class_one_of_its_own():
+    world, sets = World(classes=13), label_sets(300)
+    feed = fed(world.draw(label_sets(300, 2), 1), world.draw(sets, 1), bits=64, detail_bits=0)
+    feed.ingest(world.draw([*sets, 12], 1), "never")
+    assert np.array_equal(feed.codes[2][:-1], feed.codes[1])
+    assert ((2 * feed.codes[2][-1] - 1) @ feed.state["codewords"].T).argmax() == 12
+
+
+def test_several_labels_keep_a_bounded_state_and_do_not_depend_on_batching():
+    world = World()
+    rounds = [world.draw(label_sets(400, seed), 1).unlabelled(300) for seed in range(4)]
+    whole, batched, sizes = Feed({}), Feed({}, batch=37, reload=True), []
+    for items in rounds:
+        whole.ingest(items)
+        batched.ingest(items)
+        sizes.append(len(whole.state["landmark_keys"]))
+    assert sizes == [200, 400, 400, 400]
+    assert np.mean(np.concatenate(whole.codes) != np.concatenate(batched.codes)) < 1e-3
+
+
+def test_a_store_may_turn_multi_label_after_a_few_single_labels():
+    world = World(classes=13)
+    feed = fed(world.draw([12] + [0] * 19, 15).unlabelled(200), world.draw(label_sets(900), 1))
+    assert feed.state["several_labels"]
+    assert at_ten(feed, world.draw([12])) > 0.8
+    assert at_ten(feed, world.draw(range(4))) > 0.9
+
+
+def test_guessed_labels_do_not_crowd_out_known_ones():
+    world = World(noise=4.0)
+    labelled, queries = world.draw(label_sets(500), 1), world.draw(label_sets(300, 2), 1)
+    feed = fed(labelled, bits=64, detail_bits=0)
+    before = at_ten(feed, queries)
+    feed.ingest(world.draw(label_sets(2000, 3), 1).unlabelled())
+    assert at_ten(feed, queries) > before - 0.02
+
+
+def test_an_item_with_several_labels_finds_itself():
+    items = World(noise=6.0).draw(label_sets(3000), 1)
+    assert (nearest(fed(items), items) == np.arange(3000)[:, None]).any(1).mean() > 0.97
 
 
 def test_another_modality_finds_its_partner_without_labels():
