@@ -1,6 +1,8 @@
 """The one shape every learner's hash functions have, so storage, SQL and search never ask who made them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,12 @@ class Layer:
         outputs += self.bias
         return outputs
 
+    @cached_property
+    def compact(self) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
+        """The weights as float32, which loses nothing, and the length of each row without its trailing zeros."""
+        lengths = self.weights.shape[1] - np.argmax(self.weights[:, ::-1] != 0, axis=1)
+        return self.weights.astype(np.float32), lengths.astype(np.uint32)
+
 
 @dataclass(frozen=True, eq=False)
 class Lift:
@@ -51,7 +59,7 @@ class Lift:
     def __post_init__(self) -> None:
         object.__setattr__(self, "center", as_stored(self.center))
 
-    def __call__(self, vectors: Floats) -> Floats:
+    def __call__(self, vectors: Floats, apply: Callable[[Layer, Floats], Floats] = Layer.__call__) -> Floats:
         """(n, width) -> (n, width + hidden units), in float64."""
         x = vectors.astype(np.float64)
         if self.root:
@@ -64,7 +72,7 @@ class Lift:
             return x
         features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
         features[:, : x.shape[1]] = x
-        np.maximum(self.hidden(x), 0, out=features[:, x.shape[1] :])
+        np.maximum(apply(self.hidden, x), 0, out=features[:, x.shape[1] :])
         return features
 
 
@@ -80,12 +88,9 @@ class HashFunction:
     scores: Layer | None = None  # features -> classes
     decoder: Layer | None = None  # classes -> bits
 
-    def bits(self, features: Floats) -> Bits:
-        """A projection of exactly zero gives a 0 bit, here and in SQL."""
-        return self.projection(features) > 0
-
     def encode(self, vectors: Floats) -> Bits:
-        return self.bits(self.lift(vectors))
+        """A projection of exactly zero gives a 0 bit, here, in a search and in SQL."""
+        return self.projection(self.lift(vectors)) > 0
 
     def confidence(self, features: Floats) -> Floats:
         """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""

@@ -9,6 +9,7 @@ from hashdb.bits import pack, unpack
 from hashdb.search import scan, segment
 from hashdb.search.index import Index
 from hashdb.search.weights import Weights, soft, summed
+from hashdb.version import Layer
 
 
 @pytest.fixture(params=scan.KERNELS, scope="module", autouse=True)
@@ -64,7 +65,7 @@ def test_one_weighted_scan_is_the_sum_of_k_hamming_distances(bits, count, versio
     seed=st.integers(0, 2**32),
     bits=st.sampled_from([8, 40, 64, 128, 130]),
     sizes=st.lists(st.integers(1, 500), min_size=1, max_size=3),
-    fill=st.sampled_from([1, 2, 5, 64]),
+    fill=st.sampled_from([1, 2, 5, 16]),
     noise=st.sampled_from([0, 0.02, 0.2]),
     k=st.integers(1, 1600) | st.integers(1, 12) | st.just(10**12),
     share=st.sampled_from([1, 0.5, 0.02]),
@@ -111,7 +112,7 @@ def test_pruning_skips_most_blocks_even_when_all_of_a_class_ties(kernel):
     index = Index().extended(pack(codes), np.arange(len(codes), dtype=np.uint32)).arranged()
     hits = index.nearest(summed(codes[None, :1]), 10)
     assert hits.arrivals.tolist() == np.flatnonzero((codes == codes[0]).all(axis=1))[:10].tolist()
-    assert index.blocks_read < len(codes) / 64 / 20
+    assert index.blocks_read < len(codes) / segment.BLOCK / 20
 
 
 def test_a_small_addition_leaves_the_large_segment_in_place():
@@ -122,3 +123,22 @@ def test_a_small_addition_leaves_the_large_segment_in_place():
     assert grown.segments[0] is large.segments[0]
     everything = grown.nearest(Weights(np.zeros((1, 64), np.int16), np.zeros(1, np.int64)), 10**6)
     assert everything.arrivals.tolist() == arrivals.tolist()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_search_that_gives_up_pruning_misses_nothing_and_repeats_nothing(monkeypatch, threads):
+    monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
+    random = np.random.default_rng(4)
+    codes = random.integers(0, 2**64, (170_001, 2), np.uint64)
+    index = Index([segment.arranged([segment.plain(codes[1:], np.arange(170_000, dtype=np.uint32))], 64, 4)])
+    expected = np.bitwise_count(codes[1:] ^ codes[0]).sum(axis=1)
+    hits = index.nearest(summed(unpack(codes[:1], 128)[None]), 2000, threads=threads)
+    assert hits.arrivals.tolist() == np.argsort(expected, kind="stable")[:2000].tolist()
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 17, 100])
+def test_one_query_is_projected_as_a_batch_is(width):
+    random = np.random.default_rng(width)
+    weights = random.normal(size=(9, width)) * (np.arange(width) < random.integers(0, width + 1, (9, 1)))
+    layer, inputs = Layer(weights, random.normal(size=9)), random.normal(size=(1, width))
+    np.testing.assert_allclose(scan.applied(layer, inputs), inputs @ layer.weights.T + layer.bias, atol=1e-13)

@@ -10,7 +10,7 @@ from hashdb.bits import Codes, pack, unpack
 from hashdb.evaluation.stream import Round
 from hashdb.learners.rows import Arrays
 from hashdb.learners.training import run_round
-from hashdb.search.weights import weigh
+from hashdb.search.projection import weigh
 from hashdb.settings import Rank, Settings, Train
 from hashdb.version import Floats, Version
 

@@ -15,3 +15,11 @@ def nearest(
     parts: int,
     /,
 ) -> tuple[list[bytes], int]: ...
+def project(
+    path: int,
+    weights: NDArray[np.float32],
+    lengths: NDArray[np.uint32],
+    inputs: NDArray[np.float64],
+    outputs: NDArray[np.float64],
+    /,
+) -> None: ...

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hashdb.bits import Codes
 from hashdb.search import scan, segment
-from hashdb.search.segment import LANES, Arrivals, Segment
+from hashdb.search.segment import BLOCK, Arrivals, Segment
 from hashdb.search.weights import Weights
 
 #: Fewer loose items than this take microseconds to scan, so they are not worth arranging.
@@ -21,7 +21,7 @@ class Index:
         self.segments = tuple(segments)
         #: How many blocks a query of the last search read.
         self.blocks_read = sum(len(part.allowed) for part in segments)
-        self.loose_items = LANES * sum(len(part.allowed) for part in segments if not part.arranged)
+        self.loose_items = BLOCK * sum(len(part.allowed) for part in segments if not part.arranged)
 
     def extended(self, codes: Codes, arrivals: Arrivals) -> "Index":
         return Index([*self.segments, segment.plain(codes, arrivals)]) if len(codes) else self

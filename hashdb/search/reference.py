@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import pack, unpack
-from hashdb.search.segment import LANES, Segment
+from hashdb.bits import pack
+from hashdb.search.segment import Segment
 
 
 def nearest(segments: tuple[Segment, ...], signed: NDArray[np.int16], limit: int, k: int) -> NDArray[np.uint64]:
@@ -17,7 +17,7 @@ def nearest(segments: tuple[Segment, ...], signed: NDArray[np.int16], limit: int
         for plane in range(int(sizes.max()).bit_length()):
             mask = pack(sizes >> plane & 1 == 1)
             distances += np.bitwise_count(differ & mask[:, None, None]).sum(axis=0, dtype=np.int64) << plane
-        near = unpack(segment.allowed[:, None], LANES) & (distances <= limit)
+        near = segment.is_allowed() & (distances <= limit)
         keys.append((distances[near] << 32 | segment.arrivals[near]).astype(np.uint64))
     found = np.concatenate(keys)
     return np.partition(found, k - 1)[:k].copy() if len(found) > k else found

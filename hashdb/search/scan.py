@@ -12,6 +12,7 @@ from hashdb.limits import MAX_ITEMS
 from hashdb.search import reference
 from hashdb.search.segment import Segment
 from hashdb.search.weights import Weights
+from hashdb.version import Floats, Layer
 
 try:
     from hashdb.search import _kernel
@@ -21,7 +22,7 @@ except ImportError:
     KERNELS = ["numpy"]
 
 #: Starting a thread takes about as long as reading this many blocks.
-BLOCKS_A_THREAD = 16_384
+BLOCKS_A_THREAD = 65_536
 _NO_LIMIT = 2**31 - 1
 
 Keys = NDArray[np.uint64]
@@ -44,6 +45,15 @@ def kernel() -> str:
     if name not in KERNELS:
         raise InputError(f"HASHDB_KERNEL is {name!r}, but this machine has only {', '.join(KERNELS)}.")
     return name
+
+
+def applied(layer: Layer, inputs: Floats) -> Floats:
+    """`layer(inputs)`. One query's time goes on reading the weights, so the kernel reads them as float32."""
+    if len(inputs) != 1 or (name := kernel()) == "numpy":
+        return layer(inputs)
+    outputs = layer.bias.astype(np.float64)
+    _kernel.project(KERNELS.index(name), *layer.compact, np.ascontiguousarray(inputs, np.float64), outputs)
+    return outputs[None]
 
 
 def nearest(

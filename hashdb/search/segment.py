@@ -1,4 +1,4 @@
-"""Codes laid out for the scan, in blocks of 64, with the masks that let a search skip blocks."""
+"""Codes laid out for the scan, in blocks, with the masks that let a search skip blocks."""
 
 import math
 import mmap
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import Codes, pack, unpack
+from hashdb.bits import Codes
 
-LANES = 64
+#: Codes in a block, and blocks in a group.
+BLOCK, GROUP = 16, 64
 Arrivals = NDArray[np.uint32]
 
 
@@ -20,7 +21,7 @@ class Segment(NamedTuple):
 
     codes: Codes
     arrivals: Arrivals
-    allowed: NDArray[np.uint64]
+    allowed: NDArray[np.uint16]
     block_masks: Codes = np.empty(0, np.uint64)
     block_firsts: Arrivals = np.empty(0, np.uint32)
     group_masks: Codes = np.empty(0, np.uint64)
@@ -29,23 +30,27 @@ class Segment(NamedTuple):
     def arranged(self) -> bool:
         return len(self.block_masks) > 0
 
+    def is_allowed(self) -> NDArray[np.bool_]:
+        """(blocks, BLOCK)"""
+        return np.unpackbits(self.allowed.view(np.uint8), bitorder="little").view(np.bool_).reshape(-1, BLOCK)
+
     def restricted(self, keep: NDArray[np.bool_]) -> "Segment":
         """Allows only the items for which `keep[arrival]` holds. The codes are shared, not copied."""
-        return self._replace(allowed=self.allowed & pack(keep[self.arrivals])[:, 0])
+        return self._replace(allowed=self.allowed & np.packbits(keep[self.arrivals], bitorder="little").view(np.uint16))
 
 
 def plain(codes: Codes, arrivals: Arrivals) -> Segment:
     """A segment of (n, words) codes, in the order given."""
-    return _laid_out(iter(codes.T), codes.shape[1], arrivals, LANES)
+    return _laid_out(iter(codes.T), codes.shape[1], arrivals, BLOCK)
 
 
-def arranged(parts: Sequence[Segment], class_bits: int, fill: int = LANES) -> Segment | None:
+def arranged(parts: Sequence[Segment], class_bits: int, fill: int = BLOCK) -> Segment | None:
     """The parts' allowed items with like codes side by side, and the AND and the OR of each block and of each group.
 
     A code's first `class_bits` are the ones that many items share. Tests put only `fill` items in a block, to get
     many blocks from few items. Work goes a word at a time, so that only one more copy of the codes is ever held.
     """
-    allowed = [unpack(part.allowed[:, None], LANES) for part in parts]
+    allowed = [part.is_allowed() for part in parts]
     if not any(mask.any() for mask in allowed):
         return None
 
@@ -62,41 +67,35 @@ def arranged(parts: Sequence[Segment], class_bits: int, fill: int = LANES) -> Se
 
 
 def _order(column: Callable[[int], Codes], words: int, class_bits: int) -> Arrivals:
-    """By the class bits of word 0, then by the bits after the class bits.
+    """By the class bits of word 0, then by the 32 bits after the class bits.
 
-    The second key is as much of those as fits in one integer beside the rank of the first and the item's place.
-    Sorting plain integers twice is several times faster than `np.lexsort`.
+    The top two bytes of word 0 tell most classes apart. The other six count from the lowest up, since a code that is
+    not quite its class's differs in its low bits first, and codes that differ in the same way then lie together.
     """
-    key = column(0)
-    key &= np.uint64((1 << min(class_bits or 64, 64)) - 1)
-    order = np.argsort(key).astype(np.uint32)
-    key.sort()
-    key[1:], key[0] = key[1:] != key[:-1], 0
-    np.cumsum(key, out=key)
-    place_bits = len(key).bit_length()
-    room = 64 - place_bits - int(key[-1]).bit_length()
     word, shift = divmod(class_bits or 64, 64)
-    if word >= words or room < 1:
-        return order
-    rest = column(word)[order]
-    rest >>= shift
-    rest &= (1 << room) - 1
-    key <<= room
-    key |= rest
-    key <<= place_bits
-    key |= np.arange(len(key), dtype=np.uint32)
-    key.sort()
-    key &= (1 << place_bits) - 1
-    return order[key.view(np.int64)]
+    order = _sorted_by((column(word) >> shift).astype(np.uint32), None) if word < words else None
+    leading = column(0)
+    leading &= (1 << min(class_bits or 64, 64)) - 1
+    order = _sorted_by((leading >> 16).astype(np.uint32).byteswap(inplace=True), order)
+    quarters = leading.view(np.uint16).reshape(-1, 4)
+    return _sorted_by(quarters[:, 3].astype(np.uint32) << 16 | quarters[:, 0].byteswap(), order)
+
+
+def _sorted_by(values: NDArray[np.uint32], order: Arrivals | None) -> Arrivals:
+    """`order`, stably sorted by `values`. Sorting a value and a place as one integer is far faster than `argsort`."""
+    pairs = np.empty((len(values), 2), np.uint32)
+    pairs[:, 0], pairs[:, 1] = np.arange(len(values), dtype=np.uint32), values if order is None else values[order]
+    pairs.view(np.uint64).ravel().sort()
+    return pairs[:, 0].copy() if order is None else order[pairs[:, 0]]
 
 
 def _laid_out(columns: Iterator[Codes], words: int, arrivals: Arrivals, fill: int) -> Segment:
     blocks = -(-len(arrivals) // fill)
-    used = np.minimum(len(arrivals) - fill * np.arange(blocks), fill).astype(np.uint64)
+    used = np.minimum(len(arrivals) - fill * np.arange(blocks), fill)
     segment = Segment(
-        _pages((words, blocks, LANES), np.uint64),
-        _pages((blocks, LANES), np.uint32),
-        np.uint64(2**64 - 1) >> (np.uint64(LANES) - used),
+        _pages((words, blocks, BLOCK), np.uint64),
+        _pages((blocks, BLOCK), np.uint32),
+        ((1 << used) - 1).astype(np.uint16),
     )
     _spread(arrivals, segment.arrivals, fill)
     for word in range(words):
@@ -105,11 +104,11 @@ def _laid_out(columns: Iterator[Codes], words: int, arrivals: Arrivals, fill: in
 
 
 def _masks(every: Codes, some: Codes) -> Codes:
-    """Two of (words, n, LANES) -> (2, words, n / LANES, LANES)."""
-    masks = _pages((2, len(every), -(-every.shape[1] // LANES), LANES), np.uint64)
+    """Two of (words, n, any) -> (2, words, n / GROUP, GROUP)."""
+    masks = _pages((2, len(every), -(-every.shape[1] // GROUP), GROUP), np.uint64)
     for word in range(len(every)):
-        _spread(np.bitwise_and.reduce(every[word], axis=1), masks[0, word], LANES)
-        _spread(np.bitwise_or.reduce(some[word], axis=1), masks[1, word], LANES)
+        _spread(np.bitwise_and.reduce(every[word], axis=1), masks[0, word], GROUP)
+        _spread(np.bitwise_or.reduce(some[word], axis=1), masks[1, word], GROUP)
     return masks
 
 

@@ -1,14 +1,12 @@
-"""Every ranking is one weighted Hamming distance. This turns queries into its weights."""
+"""Every ranking is one weighted Hamming distance. This turns a query's codes, or its confidence, into its weights."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.bits import Bits
-from hashdb.settings import Rank
-from hashdb.version import Floats, HashFunction
+from hashdb.version import Floats
 
 #: The weight of a query's surest bit under soft ranking: seven bit planes.
 SOFT_SCALE = 127
@@ -32,10 +30,3 @@ def soft(confidence: Floats) -> Weights:
     surest = np.abs(confidence).max(axis=1, keepdims=True)
     signed = np.rint(SOFT_SCALE * confidence / np.where(surest > 0, surest, 1))
     return Weights(signed.astype(np.int16), np.zeros(len(signed), np.int64))
-
-
-def weigh(functions: Sequence[HashFunction], vectors: Floats, rank: Rank) -> Weights:
-    features = {lift: lift(vectors) for lift in {function.lift for function in functions}}
-    if rank == "soft":
-        return soft(np.sum([function.confidence(features[function.lift]) for function in functions], axis=0))
-    return summed(np.array([function.bits(features[function.lift]) for function in functions]))

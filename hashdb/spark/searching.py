@@ -14,13 +14,14 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from hashdb.chunks.source import rebatched
 from hashdb.errors import InputError
 from hashdb.search.index import Index
-from hashdb.search.weights import Weights, weigh
+from hashdb.search.projection import weigh
+from hashdb.search.weights import Weights
 from hashdb.settings import DEFAULT_K, Rank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column
 from hashdb.steps.handle import Handle
 from hashdb.steps.request import Request
-from hashdb.steps.search import PROJECTED_ROWS, _vectors
+from hashdb.steps.search import query_matrix
 from hashdb.storage import catalog
 from hashdb.storage.functions import Functions
 from hashdb.store import Store
@@ -67,9 +68,7 @@ def _weights(handle: Handle, modality: str, request: Request) -> Weights:
         versions = Functions().refreshed(connection)
         rounds = versions.rounds(modality, request.last_k)
         functions = [versions.get(connection, modality, number, request.rank == "soft") for number in rounds]
-    vectors = _vectors(request.vectors, modality, known)
-    blocks = np.split(vectors, range(PROJECTED_ROWS, len(vectors), PROJECTED_ROWS))
-    return Weights(*map(np.concatenate, zip(*(weigh(functions, block, request.rank) for block in blocks), strict=True)))
+    return weigh(functions, query_matrix(request.vectors, modality, known), request.rank)
 
 
 def _opened(codes: DataFrame | str | os.PathLike[str], needed: list[str]) -> DataFrame:

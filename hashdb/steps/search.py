@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,9 @@ from hashdb.errors import BusyError, InputError
 from hashdb.ids import as_stored
 from hashdb.modality import Modality
 from hashdb.search.index import Index
+from hashdb.search.projection import weigh
 from hashdb.search.scan import Hits
-from hashdb.search.weights import Weights, summed, weigh
+from hashdb.search.weights import Weights, summed
 from hashdb.steps.handle import Handle
 from hashdb.steps.request import Request
 from hashdb.steps.snapshot import Snapshot, caught_up
@@ -28,8 +29,6 @@ from hashdb.version import HashFunction
 #: Arranging codes costs about as much as a few hundred plain scans, so one call must be this large to set it off.
 #: A second call does, since the process is then likely to stay.
 LARGE_BATCH = 200
-#: Queries are projected this many at a time, to bound the memory that their features take.
-PROJECTED_ROWS = 1024
 
 
 class Plan(NamedTuple):
@@ -55,7 +54,7 @@ class Searcher:
     def search(self, request: Request) -> pa.Table:
         if request.modality is not None and queries.contents(request.vectors):
             # Before the file is held, since a model may take long to load.
-            request.vectors = _vectors(request.vectors, request.modality, self._modality(request.modality))
+            request.vectors = query_matrix(request.vectors, request.modality, self._modality(request.modality))
         handle, (stamp, writes), snapshot = self._handle, self._seen, self._snapshot
         plan = (
             _plan(snapshot, request, None) if snapshot and not request.reads_rows and writes == handle.writes else None
@@ -113,8 +112,9 @@ class Searcher:
             weights = summed(unpack(code, bits)[None, None])
         else:
             assert request.modality is not None
-            vectors = _vectors(request.vectors, request.modality, snapshot.catalog.modality(request.modality))
-            weights = self._weigh(plan.functions, vectors, request)
+            vectors = query_matrix(request.vectors, request.modality, snapshot.catalog.modality(request.modality))
+            with self._handle.limit_blas() if len(vectors) > 1 else nullcontext():
+                weights = weigh(plan.functions, vectors, request.rank)
             self._uses.add((request.modality, request.last_k, request.rank == "soft"))
 
         if self._searched or len(weights.base) >= LARGE_BATCH:
@@ -137,14 +137,6 @@ class Searcher:
             assert connection is not None
             names, result = names + extra, result + entries.columns_at(connection, extra, hits.arrivals).columns
         return pa.Table.from_arrays(result, names)
-
-    def _weigh(self, functions: list[HashFunction], vectors: NDArray[np.float32], request: Request) -> Weights:
-        if len(vectors) <= 1:
-            return weigh(functions, vectors, request.rank)
-        with self._handle.limit_blas():
-            starts = range(0, len(vectors), PROJECTED_ROWS)
-            parts = [weigh(functions, vectors[start : start + PROJECTED_ROWS], request.rank) for start in starts]
-        return Weights(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def nearest_others(
@@ -196,7 +188,7 @@ def _item(connection: Connection, snapshot: Snapshot, given: object) -> tuple[in
     return found
 
 
-def _vectors(given: Any, name: str, modality: Modality) -> NDArray[np.float32]:
+def query_matrix(given: Any, name: str, modality: Modality) -> NDArray[np.float32]:
     if contents := queries.contents(given):
         if modality.encoder is None:
             raise InputError(

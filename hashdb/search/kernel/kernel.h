@@ -5,8 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Codes lie word by word, in blocks of LANES, so one vector load takes the same word of several codes. */
-#define LANES 64
+/* Codes lie word by word, so one vector load takes the same word of several codes. A block is the fewest codes that a
+ * search can skip, and distances are taken a few blocks at a time, one code a lane. A group is LANES blocks. */
+#define BLOCK 16
+#define AT_ONCE 4
+#define LANES (BLOCK * AT_ONCE)
 #define MAX_WORDS 8
 #define MAX_PLANES 16
 
@@ -22,30 +25,40 @@ typedef struct {
     size_t leading; /* the terms are in word order, and this many are of word 0 */
 } Query;
 
-/* Writes each lane's least possible distance, given the bits that all its codes set and the bits that any sets, and
- * returns the lanes at or below `limit`. With all == any a lane is one code, and the distance is exact.
- * A lane's words are `stride` apart. `distances` is undefined for the lanes not returned. */
-typedef uint64_t Measure(const uint64_t *all, const uint64_t *any, size_t stride, const Term *terms, size_t count,
-                         uint64_t limit, uint64_t distances[LANES]);
+/* Sets of codes, each given by the bits that all of them set and the bits that any sets. With all == any each is one
+ * code. An entry's words are `stride` apart. */
+typedef struct {
+    const uint64_t *all, *any;
+    size_t stride;
+} Sets;
+
+/* Takes the BLOCK entries from each of `starts` as its lanes. Writes each lane's least possible distance, which for one
+ * code is exact, and returns the lanes at or below `limit`. `distances` is undefined for the other lanes. */
+typedef uint64_t Measure(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count, uint64_t limit,
+                         uint64_t distances[LANES]);
+
+/* The dot product of float32 weights and float64 inputs, in float64. */
+typedef double Dot(const float *weights, const double *inputs, size_t count);
 
 typedef struct {
     const char *name;
     Measure *measure;
+    Dot *dot;
 } Path;
 
 #define MAX_PATHS 3
 /* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
 size_t usable_paths(Path paths[MAX_PATHS]);
 
-/* A group is LANES blocks. The last three arrays are NULL unless the codes are arranged for pruning. */
+/* The last three arrays are NULL unless the codes are arranged for pruning. */
 typedef struct {
     size_t words, blocks;
-    const uint64_t *codes;         /* [word][block][lane] */
-    const uint32_t *arrivals;      /* [block][lane] */
-    const uint64_t *allowed;       /* [block], a bit a lane */
-    const uint64_t *block_masks;   /* [all, any][word][block], padded to whole groups */
-    const uint32_t *block_firsts;  /* [block], its lowest arrival */
-    const uint64_t *group_masks;   /* [all, any][word][group], padded to a multiple of LANES */
+    const uint64_t *codes;        /* [word][block][BLOCK] */
+    const uint32_t *arrivals;     /* [block][BLOCK] */
+    const uint16_t *allowed;      /* [block], a bit a code */
+    const uint64_t *block_masks;  /* [all, any][word][block], padded to a multiple of LANES */
+    const uint32_t *block_firsts; /* [block], its lowest arrival */
+    const uint64_t *group_masks;  /* [all, any][word][group], padded likewise */
 } Segment;
 
 /* The k lowest keys so far. A key is distance << 32 | arrival, so its order is the order of results. */

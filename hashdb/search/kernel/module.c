@@ -13,15 +13,15 @@ static size_t path_count;
 
 static int read_segment(PyObject *arrays, size_t words, Py_buffer views[ARRAYS], Segment *segment) {
     if (!PyArg_ParseTuple(arrays, "y*y*y*y*y*y*", views, views + 1, views + 2, views + 3, views + 4, views + 5)) return 0;
-    size_t blocks = (size_t)views[ALLOWED].len / 8, groups = (blocks + LANES - 1) / LANES;
-    size_t block_bytes = words * LANES * 8, arranged = views[BLOCK_MASKS].len > 0;
+    size_t blocks = (size_t)views[ALLOWED].len / 2, groups = (blocks + LANES - 1) / LANES;
+    size_t mask_bytes = 2 * words * LANES * 8, arranged = views[BLOCK_MASKS].len > 0;
     const size_t sizes[ARRAYS] = {
-        blocks * block_bytes,
-        blocks * LANES * 4,
-        blocks * 8,
-        arranged * groups * 2 * block_bytes,
+        blocks * BLOCK * words * 8,
+        blocks * BLOCK * 4,
+        blocks * 2,
+        arranged * groups * mask_bytes,
         arranged * blocks * 4,
-        arranged * ((groups + LANES - 1) / LANES) * 2 * block_bytes,
+        arranged * ((groups + LANES - 1) / LANES) * mask_bytes,
     };
     for (int i = 0; i < ARRAYS; i++)
         if ((size_t)views[i].len != sizes[i]) {
@@ -92,6 +92,27 @@ done:
     return result;
 }
 
+/* outputs[i] += weights[i, :lengths[i]] . inputs */
+static PyObject *project(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer weights, lengths, inputs, outputs;
+    Py_ssize_t path;
+    if (!PyArg_ParseTuple(args, "ny*y*y*w*", &path, &weights, &lengths, &inputs, &outputs)) return NULL;
+    size_t width = (size_t)inputs.len / 8, count = (size_t)outputs.len / 8;
+    int fits = (size_t)path < path_count && (size_t)weights.len == count * width * 4 && (size_t)lengths.len == count * 4;
+    for (size_t i = 0; fits && i < count; i++) {
+        size_t length = ((const uint32_t *)lengths.buf)[i];
+        if ((fits = length <= width))
+            ((double *)outputs.buf)[i] += paths[path].dot((const float *)weights.buf + i * width, inputs.buf, length);
+    }
+    PyBuffer_Release(&weights);
+    PyBuffer_Release(&lengths);
+    PyBuffer_Release(&inputs);
+    PyBuffer_Release(&outputs);
+    if (!fits) return PyErr_Format(PyExc_ValueError, "the weights do not fit the inputs and outputs");
+    Py_RETURN_NONE;
+}
+
 static PyObject *path_names(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *names = PyList_New((Py_ssize_t)path_count);
@@ -102,6 +123,7 @@ static PyObject *path_names(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"nearest", nearest, METH_VARARGS, NULL},
+    {"project", project, METH_VARARGS, NULL},
     {"paths", path_names, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -4,8 +4,10 @@
 #include "kernel.h"
 
 #define BUCKETS 256
-/* How many blocks ahead to ask for memory. One core waits on latency long before it uses up the bandwidth. */
-#define AHEAD 4
+/* One core waits on memory's latency long before it uses up the bandwidth, so memory is asked for ahead of its use. */
+#define BLOCKS_AHEAD 16
+/* If the masks skip next to nothing in this many groups, reading them is waste, and the rest is scanned in order. */
+#define TRIAL_GROUPS 256
 
 /* One query on one segment. */
 typedef struct {
@@ -13,8 +15,13 @@ typedef struct {
     const Query *query;
     Measure *measure;
     Best *best;
-    uint64_t shared_word, shared_distance; /* the last word 0 that a whole block had in common, and its distance */
 } Search;
+
+/* Blocks to read. The terms before `skipped` are known to add up to `known` for all of their codes. */
+typedef struct {
+    size_t starts[LANES], count, skipped;
+    uint64_t known;
+} Blocks;
 
 void prepare_query(Query *query, const int16_t *weights, size_t bits) {
     query->count = 0;
@@ -67,106 +74,137 @@ static void keep(Best *best, uint64_t key) {
 
 static size_t in_lanes(size_t count) { return (count + LANES - 1) / LANES; }
 
-static inline void prefetch(const uint64_t *lanes, size_t stride, size_t first_word, size_t words) {
-    for (size_t word = first_word; word < words; word++)
-        for (size_t lane = 0; lane < LANES; lane += 8) __builtin_prefetch(lanes + word * stride + lane);
+static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
+    size_t stride = in_lanes(count) * LANES;
+    return (Sets){masks, masks + words * stride, stride};
 }
 
-/* Reads the terms from `skipped` on. The ones before it are known to add up to `known` in every lane. */
-static inline void scan_block(const Search *search, size_t block, size_t skipped, uint64_t known) {
+static inline void prefetch(const uint64_t *first, size_t count, size_t stride, size_t words) {
+    for (size_t word = 0; word < words; word++)
+        for (size_t i = 0; i < count; i += 8) __builtin_prefetch(first + word * stride + i);
+}
+
+/* The LANES entries from `first`. */
+static inline uint64_t measure_run(const Search *search, const Sets *sets, size_t first, uint64_t limit,
+                                   uint64_t distances[LANES]) {
+    const size_t starts[AT_ONCE] = {first, first + BLOCK, first + 2 * BLOCK, first + 3 * BLOCK};
+    return search->measure(sets, starts, search->query->terms, search->query->count, limit, distances);
+}
+
+/* Up to AT_ONCE blocks. */
+static inline void scan_blocks(const Search *search, const size_t *given, size_t count, size_t skipped, uint64_t known) {
     const Segment *segment = search->segment;
+    const Sets codes = {segment->codes, segment->codes, segment->blocks * BLOCK};
     Best *best = search->best;
-    if (!segment->allowed[block]) return;
-    uint64_t distances[LANES];
-    const uint64_t *codes = segment->codes + block * LANES;
-    uint64_t near = search->measure(codes, codes, segment->blocks * LANES, search->query->terms + skipped,
-                                    search->query->count - skipped, (best->worst >> 32) - known, distances);
-    best->blocks_read++;
-    for (near &= segment->allowed[block]; near; near &= near - 1) {
+    if (known > best->worst >> 32) return;
+    size_t starts[AT_ONCE];
+    for (size_t i = 0; i < AT_ONCE; i++) starts[i] = given[i < count ? i : 0];
+    uint64_t distances[LANES], near = search->measure(&codes, starts, search->query->terms + skipped,
+                                                      search->query->count - skipped, (best->worst >> 32) - known, distances);
+    best->blocks_read += count;
+    if (!near) return;
+    uint64_t allowed = 0;
+    for (size_t i = 0; i < count; i++) allowed |= (uint64_t)segment->allowed[starts[i] / BLOCK] << i * BLOCK;
+    for (near &= allowed; near; near &= near - 1) {
         size_t lane = (size_t)__builtin_ctzll(near);
-        uint64_t key = (known + distances[lane]) << 32 | segment->arrivals[block * LANES + lane];
+        uint64_t key = (known + distances[lane]) << 32 | segment->arrivals[starts[lane / BLOCK] + lane % BLOCK];
         if (key < best->worst) keep(best, key);
     }
 }
 
-static uint64_t leading_distance(const Query *query, uint64_t word) {
-    uint64_t distance = 0;
-    for (const Term *term = query->terms; term < query->terms + query->leading; term++)
-        distance += (uint64_t)__builtin_popcountll((word ^ term->bits) & term->mask) << term->shift;
-    return distance;
+static void scan_in_order(const Search *search, size_t block, size_t end) {
+    const Segment *segment = search->segment;
+    for (; block < end; block += AT_ONCE) {
+        const size_t at = block * BLOCK, starts[AT_ONCE] = {at, at + BLOCK, at + 2 * BLOCK, at + 3 * BLOCK};
+        if (block + BLOCKS_AHEAD + AT_ONCE <= segment->blocks)
+            prefetch(segment->codes + at + BLOCKS_AHEAD * BLOCK, LANES, segment->blocks * BLOCK, segment->words);
+        if (end - block >= AT_ONCE) scan_blocks(search, starts, AT_ONCE, 0, 0);
+        else scan_blocks(search, starts, end - block, 0, 0);
+    }
 }
 
-static void scan_group(Search *search, size_t group) {
+/* Lists a group's blocks that may hold a hit, and asks memory for them. */
+static void open_group(const Search *search, size_t group, Blocks *open) {
     const Segment *segment = search->segment;
     const Query *query = search->query;
-    const Best *best = search->best;
-    size_t stride = in_lanes(segment->blocks) * LANES, first = group * LANES, open[LANES], count = 0;
-    const uint64_t *all = segment->block_masks + first, *any = all + segment->words * stride;
-    uint64_t bounds[LANES];
-    for (uint64_t near = search->measure(all, any, stride, query->terms, query->count, best->worst >> 32, bounds); near;
-         near &= near - 1) {
-        size_t lane = (size_t)__builtin_ctzll(near);
-        if (first + lane < segment->blocks) open[count++] = lane;
-    }
-    for (size_t i = 0, asked = 0; i < count; i++) {
-        for (; asked < count && asked <= i + AHEAD; asked++)
-            prefetch(segment->codes + (first + open[asked]) * LANES, segment->blocks * LANES,
-                     all[open[asked]] == any[open[asked]], segment->words);
-        size_t lane = open[i], block = first + lane;
+    const Sets blocks = masks_of(segment->block_masks, segment->words, segment->blocks);
+    const Sets groups = masks_of(segment->group_masks, segment->words, in_lanes(segment->blocks));
+    uint64_t worst = search->best->worst, bounds[LANES];
+    uint64_t near = measure_run(search, &blocks, group * LANES, worst >> 32, bounds);
+    open->count = open->skipped = open->known = 0;
+    if (!near) return;
+
+    /* Items of one class share word 0, which then need not be read. */
+    size_t shared = groups.all[group] == groups.any[group], stride = segment->blocks * BLOCK;
+    for (const Term *term = query->terms; shared && open->skipped < query->leading; term++, open->skipped++)
+        open->known += (uint64_t)__builtin_popcountll((groups.all[group] ^ term->bits) & term->mask) << term->shift;
+    for (; near; near &= near - 1) {
+        size_t lane = (size_t)__builtin_ctzll(near), block = group * LANES + lane;
+        if (block >= segment->blocks) break;
         /* A block that can only tie is skipped too, unless it holds an earlier arrival. */
-        if (bounds[lane] >= best->worst >> 32 && (bounds[lane] << 32 | segment->block_firsts[block]) >= best->worst)
-            continue;
-        if (all[lane] != any[lane]) {
-            scan_block(search, block, 0, 0);
-            continue;
-        }
-        /* Items of one class share word 0, so it need not be read. */
-        if (all[lane] != search->shared_word)
-            search->shared_distance = leading_distance(query, search->shared_word = all[lane]);
-        scan_block(search, block, query->leading, search->shared_distance);
+        if (bounds[lane] == worst >> 32 && segment->block_firsts[block] >= (uint32_t)worst) continue;
+        if (!segment->allowed[block]) continue;
+        open->starts[open->count++] = block * BLOCK;
+        prefetch(segment->codes + shared * stride + block * BLOCK, BLOCK, stride, segment->words - shared);
     }
 }
 
-/* Visits groups roughly from the lowest bound up, so that the limit falls before the far ones are reached. */
-static void scan_pruned(Search *search, size_t part, size_t parts) {
-    const Segment *segment = search->segment;
-    const Query *query = search->query;
-    size_t groups = in_lanes(segment->blocks), stride = in_lanes(groups) * LANES;
-    uint64_t *bounds = malloc((stride + groups) * sizeof *bounds);
-    if (!bounds) {
-        search->best->out_of_memory = 1;
-        return;
-    }
-    uint64_t *order = bounds + stride, highest = 0;
-    const uint64_t *all = segment->group_masks, *any = all + segment->words * stride;
-    for (size_t at = 0; at < stride; at += LANES)
-        search->measure(all + at, any + at, stride, query->terms, query->count, UINT32_MAX, bounds + at);
+static void scan_open(const Search *search, const Blocks *open) {
+    for (size_t i = 0; i < open->count; i += AT_ONCE)
+        scan_blocks(search, open->starts + i, open->count - i < AT_ONCE ? open->count - i : AT_ONCE, open->skipped, open->known);
+}
+
+/* Fills in each group's bound, and lists this part's groups roughly from the lowest bound up. */
+static size_t order_groups(const Search *search, size_t part, size_t parts, uint64_t *bounds, uint32_t *order) {
+    size_t groups = in_lanes(search->segment->blocks);
+    const Sets masks = masks_of(search->segment->group_masks, search->segment->words, groups);
+    uint64_t highest = 0;
+    for (size_t first = 0; first < groups; first += LANES) measure_run(search, &masks, first, UINT32_MAX, bounds + first);
     for (size_t group = 0; group < groups; group++) highest |= bounds[group];
     int coarse = 0;
     while (highest >> coarse >= BUCKETS) coarse++;
 
-    size_t starts[BUCKETS + 1] = {0};
+    uint32_t starts[BUCKETS + 1] = {0};
     for (size_t group = part; group < groups; group += parts) starts[(bounds[group] >> coarse) + 1]++;
     for (size_t bucket = 0; bucket < BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
-    for (size_t group = part; group < groups; group += parts) order[starts[bounds[group] >> coarse]++] = group;
-    for (size_t i = 0; i < starts[BUCKETS]; i++) {
-        if (bounds[order[i]] > search->best->worst >> 32) continue;
-        if (i + 1 < starts[BUCKETS])
-            prefetch(segment->block_masks + order[i + 1] * LANES, groups * LANES, 0, 2 * segment->words);
-        scan_group(search, order[i]);
+    for (size_t group = part; group < groups; group += parts) order[starts[bounds[group] >> coarse]++] = (uint32_t)group;
+    return starts[BUCKETS];
+}
+
+/* Near groups go first, so that the limit has fallen before the far ones are reached. Each group's blocks are read
+ * only after the next group has been opened, which gives memory time to answer. */
+static void scan_pruned(const Search *search, size_t part, size_t parts) {
+    const Segment *segment = search->segment;
+    Best *best = search->best;
+    size_t groups = in_lanes(segment->blocks), padded = in_lanes(groups) * LANES;
+    uint64_t *bounds = malloc(padded * (sizeof *bounds + sizeof(uint32_t)));
+    if (!bounds) {
+        best->out_of_memory = 1;
+        return;
     }
+    uint32_t *order = (uint32_t *)(bounds + padded);
+    size_t count = order_groups(search, part, parts, bounds, order), opened = 0, offered = 0, i = 0;
+    Blocks open[2];
+    open[0].count = open[1].count = 0;
+    for (; i < count; i++) {
+        uint64_t limit = best->worst >> 32;
+        if (bounds[order[i]] > limit) continue;
+        if (opened == TRIAL_GROUPS && offered > TRIAL_GROUPS * LANES * 9 / 10 && bounds[order[count - 1]] < limit) break;
+        if (i + 1 < count) prefetch(segment->block_masks + order[i + 1] * LANES, LANES, groups * LANES, 2 * segment->words);
+        open_group(search, order[i], &open[opened % 2]);
+        offered += open[opened++ % 2].count;
+        scan_open(search, &open[opened % 2]);
+        bounds[order[i]] = UINT64_MAX;
+    }
+    scan_open(search, &open[(opened + 1) % 2]);
+    for (size_t group = part; i < count && group < groups; group += parts)
+        if (bounds[group] <= best->worst >> 32)
+            scan_in_order(search, group * LANES, group + 1 < groups ? (group + 1) * LANES : segment->blocks);
     free(bounds);
 }
 
 void scan(const Segment *segment, const Query *query, Measure *measure, size_t part, size_t parts, Best *best) {
-    Search search = {segment, query, measure, best, 0, leading_distance(query, 0)};
-    if (segment->block_masks) {
-        scan_pruned(&search, part, parts);
-        return;
-    }
-    for (size_t block = segment->blocks * part / parts, end = segment->blocks * (part + 1) / parts; block < end; block++) {
-        if (block + AHEAD < end)
-            prefetch(segment->codes + (block + AHEAD) * LANES, segment->blocks * LANES, 0, segment->words);
-        scan_block(&search, block, 0, 0);
-    }
+    const Search search = {segment, query, measure, best};
+    if (segment->block_masks) scan_pruned(&search, part, parts);
+    else scan_in_order(&search, segment->blocks * part / parts, segment->blocks * (part + 1) / parts);
 }
