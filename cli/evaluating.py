@@ -7,7 +7,7 @@ import click
 import hashdb
 from hashdb.settings import METHODS, Rank
 
-from .options import Connect, column_options, encoder_options, format_option, modality_option, pairs, with_store
+from .options import Connect, column_options, encoder_options, format_option, modality_option, set_option, with_store
 from .output import show_rows
 
 
@@ -24,14 +24,7 @@ from .output import show_rows
 @click.option("--bits", metavar="N", type=int, multiple=True, help="A code length. Repeat it to compare several.")
 @click.option("--detail-bits", metavar="N", type=int, help="How many of them describe looks.  [default: half]")
 @click.option("--seed", metavar="N", type=int, help="Fixes every random choice, the held-out rows too.")
-@click.option(
-    "--set",
-    "own",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=pairs,
-    help="A setting such as alpha=2, for the methods that have it.",
-)
+@set_option
 @click.option("--holdout", metavar="SHARE", type=float, help="The share of each file to ask with.  [default: 0.1]")
 @click.option(
     "--queries",
@@ -49,7 +42,7 @@ from .output import show_rows
 @format_option
 @with_store
 def evaluate(
-    connect: Connect, files: tuple[str, ...], queries: tuple[str, ...], own: dict[str, str], form: str, **options: Any
+    connect: Connect, files: tuple[str, ...], queries: tuple[str, ...], own: dict[str, Any], form: str, **options: Any
 ) -> None:
     """Replay labelled files as rounds, and score the methods beside exact cosine, ITQ and never retraining.
 
@@ -60,11 +53,8 @@ def evaluate(
       hashdb evaluate monday.parquet tuesday.parquet
       hashdb evaluate chunk-*.parquet --method codebook --method oh-els --bits 32 --bits 64 --plot curves.png
     """
-    settings: dict[str, Any] = {name.replace("-", "_"): value for name, value in own.items()}
-    if taken := settings.keys() & {*options, "files", "queries", "threads"}:
-        raise click.BadParameter(f"{min(taken)} has an option of its own", param_hint="--set")
     threads = click.get_current_context().params["threads"]
-    table = hashdb.evaluate(files, queries=queries, threads=threads, **options, **settings)
+    table = hashdb.evaluate(files, queries=queries, threads=threads, **options, **own)
     rows = [list(row.values()) for row in table.to_pylist()]
     if form == "table":
         rows = [[round(cell, 3) if isinstance(cell, float) else cell for cell in row] for row in rows]

@@ -28,6 +28,24 @@ def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ..
     return found
 
 
+def _own_settings(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """They are passed as keywords beside the command's other options, so they must not share a name with one."""
+    settings = {name.replace("-", "_"): value for name, value in pairs(context, option, values).items()}
+    if taken := settings.keys() & {"read_only", "database", "path", *(other.name for other in context.command.params)}:
+        raise click.BadParameter(f"{min(taken)} is not one of a method's own settings")
+    return settings
+
+
+set_option = click.option(
+    "--set",
+    "own",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_own_settings,
+    help="A method's own setting, such as alpha=2.",
+)
+
+
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
@@ -92,25 +110,11 @@ def with_settings(command: Command) -> Command:
         default=None,
         help="Features are kept by default, for --rerank, update and rebuild.",
     )
-    @click.option(
-        "--set",
-        "own",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=pairs,
-        help="One of the method's own settings, such as alpha=2.",
-    )
+    @set_option
     @functools.wraps(command)
     def run(*arguments: Any, own: dict[str, str], **given: Any) -> None:
         common = {name: given.pop(name) for name in ("method", "bits", "detail_bits", "seed", "keep_features")}
-        settings = {name.replace("-", "_"): value for name, value in own.items()}
-        if taken := settings.keys() & {*common, "threads", "timeout", "read_only", "database", "path"}:
-            raise click.BadParameter(f"{min(taken)} is not one of a method's own settings", param_hint="--set")
-        command(
-            *arguments,
-            settings=settings | {name: value for name, value in common.items() if value is not None},
-            **given,
-        )
+        command(*arguments, settings=common | own, **given)
 
     return run
 

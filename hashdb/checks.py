@@ -1,6 +1,7 @@
 """Checks on the options a caller passes, so that a wrong one is named rather than misread."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from hashdb.errors import InputError
@@ -29,3 +30,15 @@ def several(value: Any) -> list[Any]:
             value = getattr(value, method)()
             break
     return [value] if isinstance(value, str | bytes) or not hasattr(value, "__iter__") else list(value)
+
+
+def given_only(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """None asks for the default."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def by_modality(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    names_hold = isinstance(given, Mapping) and all(isinstance(name, str) and name.strip() for name in given)
+    if given is not None and not names_hold:
+        raise InputError(f"{option} must be a dict with modality names as its keys, not {given!r}.")
+    return {name: str(value) for name, value in (given or {}).items()}

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
-from hashdb.checks import one_of, several, whole_number
+from hashdb.checks import by_modality, given_only, one_of, whole_number
+from hashdb.chunks.choices import Choices
 from hashdb.errors import InputError, StoreError
 from hashdb.report import Report
 from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, OnConflict, Rank, Train
@@ -18,9 +19,6 @@ from hashdb.steps.handle import Handle
 from hashdb.steps.request import Request
 from hashdb.steps.search import Searcher
 from hashdb.storage.database import Borrowed, Database, File
-
-if TYPE_CHECKING:
-    from hashdb.chunks.layout import Choices
 
 Id = int | str
 
@@ -51,7 +49,7 @@ def connect(
         opened = File(database, threads, timeout)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    handle = Handle(opened, read_only, threads, _given(settings))
+    handle = Handle(opened, read_only, threads, given_only(settings))
     opening.check(handle)
     return Store(handle, timeout)
 
@@ -101,8 +99,8 @@ class Store:
             raise InputError("Give either a chunk or sql, and not both.")
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
-        choices = _choices(id_column, label_column, multi_hot, modality, metadata)
-        options = Options(train, on_conflict, choices, _names("encoder", encoder), skip_unreadable)
+        choices = Choices.of(id_column, label_column, multi_hot, modality, metadata)
+        options = Options(train, on_conflict, choices, by_modality("encoder", encoder), skip_unreadable)
         return ingest(self._handle, chunk if sql is None else Query(sql), options)
 
     def search(
@@ -168,14 +166,14 @@ class Store:
         from hashdb.steps.update import update
 
         one_of("train", train, Train)
-        return update(self._handle, changes, _choices(id_column, label_column, multi_hot, None, metadata), train)
+        return update(self._handle, changes, Choices.of(id_column, label_column, multi_hot, None, metadata), train)
 
     def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
         """Trains a new store at `path` on the live items, with this one's settings unless others are given."""
         from hashdb.steps.export import rebuild
 
         threads = self._handle.threads
-        return rebuild(self._handle, Handle(File(path, threads, self._timeout), False, threads, _given(settings)))
+        return rebuild(self._handle, Handle(File(path, threads, self._timeout), False, threads, given_only(settings)))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
@@ -192,25 +190,3 @@ class Store:
     @property
     def _handle(self) -> Handle:
         return self._parts[0]
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def _names(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
-    if not isinstance(given, Mapping | None) or not all(isinstance(name, str) and name.strip() for name in given or ()):
-        raise InputError(f"{option} must be a dict with modality names as its keys, not {given!r}.")
-    return {name: str(value) for name, value in (given or {}).items()}
-
-
-def _choices(
-    id_column: str | None,
-    label_column: str | None,
-    multi_hot: bool,
-    modality: Mapping[str, str] | None,
-    metadata: str | Sequence[str],
-) -> "Choices":
-    from hashdb.chunks.layout import Choices
-
-    return Choices(id_column, label_column, bool(multi_hot), _names("modality", modality), several(metadata or ()))

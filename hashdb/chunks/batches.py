@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.chunks import ids, labels, vectors
-from hashdb.chunks.layout import Choices, Context, Layout, choose
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import Context, Layout, choose
 from hashdb.chunks.source import Source, Verbatim, folded, rebatched
 from hashdb.chunks.types import BadCell, mostly, plain
 from hashdb.errors import InputError
@@ -58,14 +59,14 @@ class Checker:
     def __call__(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
         layout, given = self.layout, _plain(self.name, batch)
         columns = {"id": self._ids(given, first_row)}
-        with self._locating(layout.labels, first_row, columns["id"]):
+        with self.locating(layout.labels, first_row, columns["id"]):
             columns["labels"] = labels.read(_label_cells(given, layout, self.untyped), layout.multi_hot)
         columns |= {name: given[column] for name, column in layout.metadata.items()}
         if not self.whole_items:
             return pa.record_batch(columns)
         modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in layout.contents.items()}
         for name, names in layout.vectors.items():
-            with self._locating(names, first_row, columns["id"]):
+            with self.locating(names, first_row, columns["id"]):
                 lists = vectors.as_lists([given[column] for column in names])
                 known = self.context.modalities.get(name)
                 width = known.width if known else self.widths.get(name, vectors.usual_width(lists))
@@ -73,7 +74,7 @@ class Checker:
                 self.widths |= {name: width} if width else {}
         empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
         if empty.any():
-            with self._locating([*layout.vectors, *layout.contents], first_row, columns["id"]):
+            with self.locating([*layout.vectors, *layout.contents], first_row, columns["id"]):
                 raise BadCell(int(empty.argmax()), "the row has no modality at all. An item needs at least one vector")
         thumbnails = {THUMBNAIL + name: given[column] for name, column in layout.thumbnails.items()}
         return pa.record_batch(columns | modalities | thumbnails)
@@ -87,7 +88,7 @@ class Checker:
                     f"{self.name} has no ids, and none are left above the store's largest. Add an id column."
                 )
             return pa.array(start + np.arange(len(batch)))
-        with self._locating([self.layout.id], first_row):
+        with self.locating([self.layout.id], first_row):
             found = ids.read(batch[self.layout.id])
             if self.untyped and stored == pa.string():
                 return found.cast(stored)
@@ -98,7 +99,7 @@ class Checker:
             return found
 
     @contextmanager
-    def _locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
+    def locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
         column = repr(columns[0]) + (f" to {columns[-1]!r}" if len(columns) > 1 else "") if columns else ""
         try:
             yield

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from hashdb.chunks import files, frames
 from hashdb.chunks.batches import BATCH_ROWS, VECTOR, checked, prefixed, text_columns
-from hashdb.chunks.layout import Choices, Context, Layout
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import Context, Layout
 from hashdb.chunks.source import Source, rebatched
 from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError

@@ -13,7 +13,8 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from hashdb.checks import one_of, several, whole_number
+from hashdb.checks import by_modality, given_only, one_of, several, whole_number
+from hashdb.chunks.choices import Choices
 from hashdb.chunks.layout import Context
 from hashdb.errors import InputError
 from hashdb.evaluation import plot as plotting
@@ -26,7 +27,6 @@ from hashdb.evaluation.stream import Round
 from hashdb.learners.methods import learner_for
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import METHODS, Rank
-from hashdb.store import _choices, _given, _names
 
 DEFAULT_HOLDOUT = 0.1
 
@@ -66,14 +66,14 @@ def evaluate(
     last_k = None if last_k is None else whole_number("last_k", last_k, 1, MAX_LAST_K)
     threads = None if threads is None else whole_number("threads", threads, 1)
     lengths = [] if bits is None else list(dict.fromkeys(several(bits)))
-    compared = settings_for(list(map(str, several(method))), lengths, _given(settings))
-    choices = _choices(id_column, label_column, multi_hot, modality, metadata)
+    compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
+    choices = Choices.of(id_column, label_column, multi_hot, modality, metadata)
     if plot is not None:
         plotting.check(plot := Path(plot).expanduser())
 
     context = Context(one_modality=any(learner_for(one.method).one_modality for one in compared))
     with tempfile.TemporaryDirectory(prefix="hashdb-") as folder, threadpool_limits(threads):
-        reader = Reader(Path(folder), choices, _names("encoder", encoder), skip_unreadable, context)
+        reader = Reader(Path(folder), choices, by_modality("encoder", encoder), skip_unreadable, context)
         rounds = list(reader.rounds(chunks, asked, holdout or DEFAULT_HOLDOUT, compared[0].seed))
         _review(rounds)
         table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared])

@@ -16,6 +16,9 @@ from hashdb.version import Floats, HashFunction, Layer
 BLOCK = 1024
 #: The share of its detail bits in which an item typically differs from its nearest neighbours, or a little less.
 SLACK = 1 / 8
+#: An unlabelled row takes this share of its concept bits from its second class, if that is this likely beside the
+#: first.
+HEDGED, CLOSE_SECOND = 3 / 8, 1 / 3
 #: Few items share a label set's code, so the nearest of them differs in more.
 SET_SLACK = 1 / 4
 #: How wide the thresholds are spread for a guess at several labels, in typical margins.
@@ -68,8 +71,15 @@ class Coder:
         if self.codewords.several_labels:
             # Weak margins fall to a fixed pattern that is near no query, so a guess ranks behind labelled items.
             return margins / TIE_BREAK - CAUTION * self.codewords.thresholds
-        # A row that is sure of its class takes the codeword itself.
-        return self.codewords.vote(special.softmax(logits, axis=1))
+        # The likeliest class's codeword, with some bits from a close second's. A vote of all the classes would rank a
+        # little better, but it gives most unsure rows a code of their own, and then a search can skip few blocks.
+        chances, rows = special.softmax(logits, axis=1), np.arange(len(logits))
+        first = chances.argmax(axis=1)
+        surety, chances[rows, first] = chances[rows, first], 0
+        second = np.where(chances.max(axis=1) >= CLOSE_SECOND * surety, chances.argmax(axis=1), first)
+        words, hedged = self.codewords.words, int(HEDGED * self.codewords.words.shape[1])
+        votes: Floats = np.hstack([words[second, :hedged], words[first, hedged:]]) * surety[:, None]
+        return votes
 
 
 class _Reader:

@@ -78,11 +78,11 @@ def _order(column: Callable[[int], Codes], words: int, class_bits: int) -> Arriv
     leading &= (1 << min(class_bits or 64, 64)) - 1
     order = _sorted_by((leading >> 16).astype(np.uint32).byteswap(inplace=True), order)
     quarters = leading.view(np.uint16).reshape(-1, 4)
-    return _sorted_by(quarters[:, 3].astype(np.uint32) << 16 | quarters[:, 0].byteswap(), order)
+    return _sorted_by(quarters[:, 3].astype(np.uint32) << np.uint32(16) | quarters[:, 0].byteswap(), order)
 
 
-def _sorted_by(values: NDArray[np.uint32], order: Arrivals | None) -> Arrivals:
-    """`order`, stably sorted by `values`. Sorting a value and a place as one integer is far faster than `argsort`."""
+def _sorted_by(values: NDArray[Any], order: Arrivals | None) -> Arrivals:
+    """`order`, stably sorted by 32-bit `values`. Sorting a value and a place as one integer beats `argsort`."""
     pairs = np.empty((len(values), 2), np.uint32)
     pairs[:, 0], pairs[:, 1] = np.arange(len(values), dtype=np.uint32), values if order is None else values[order]
     pairs.view(np.uint64).ravel().sort()

@@ -10,6 +10,7 @@ from hashdb.version import Floats
 
 #: The weight of a query's surest bit under soft ranking: seven bit planes.
 SOFT_SCALE = 127
+_SIGNS = np.array([-1, 1], np.int16)
 
 
 class Weights(NamedTuple):
@@ -22,6 +23,8 @@ class Weights(NamedTuple):
 def summed(codes: Bits) -> Weights:
     """The sum of the Hamming distances to K codes a query, given as (K, queries, bits)."""
     versions = len(codes)
+    if versions == 1:
+        return Weights(_SIGNS.take(codes[0]), np.zeros(codes.shape[1], np.int64))
     votes = codes.sum(axis=0, dtype=np.int16)
     return Weights(2 * votes - versions, np.minimum(votes, versions - votes).sum(axis=1, dtype=np.int64))
 

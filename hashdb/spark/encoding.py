@@ -9,13 +9,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import lit, struct
 from pyspark.sql.pandas.functions import arrow_udf
 
+from hashdb.chunks.choices import Choices
 from hashdb.errors import InputError
 from hashdb.learners.rows import Rows
 from hashdb.spark import codes, frames, jobs
 from hashdb.steps.census import Census
 from hashdb.steps.past import load
 from hashdb.steps.rounds import Round
-from hashdb.store import Store, _choices
+from hashdb.store import Store
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ def encode(
         first = frames.first_rows(dataframe)
     if not len(first):
         return dataframe.withColumn(codes.CODE, lit(None).cast(codes.TYPE))
-    checker = frames.checker(first, _choices(id_column, label_column, multi_hot, modality, ()), past.context)
+    checker = frames.checker(first, Choices.of(id_column, label_column, multi_hot, modality, ()), past.context)
     modalities, given = past.stored.modalities, checker.layout.vectors
     if not (vectors := {name: columns for name, columns in given.items() if name in modalities}):
         raise InputError(

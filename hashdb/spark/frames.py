@@ -13,7 +13,8 @@ from pyspark.sql.types import UserDefinedType
 
 from hashdb.arrays import whole
 from hashdb.chunks.batches import Checker, checker_for
-from hashdb.chunks.layout import Choices, Context
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import Context
 from hashdb.chunks.source import READ_ROWS, Source
 from hashdb.chunks.types import BadCell
 from hashdb.errors import InputError
@@ -40,8 +41,8 @@ class ClusterChecker(Checker):
         return self(pa.record_batch(batch.columns[: len(self.columns)], names=self.columns), 0)
 
     @contextmanager
-    def _locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
-        with super()._locating(columns, first_row, known_ids):
+    def locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
+        with super().locating(columns, first_row, known_ids):
             try:
                 yield
             except BadCell as bad:

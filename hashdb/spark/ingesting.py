@@ -8,6 +8,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 
 from hashdb.checks import one_of
+from hashdb.chunks.choices import Choices
 from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError, StoreError
 from hashdb.report import Report
@@ -21,7 +22,7 @@ from hashdb.steps.ingest import Options, review, told
 from hashdb.steps.past import load
 from hashdb.steps.progress import shown
 from hashdb.steps.rounds import Round
-from hashdb.store import Store, _choices
+from hashdb.store import Store
 
 
 def ingest(
@@ -43,7 +44,7 @@ def ingest(
     """
     one_of("train", train, Train)
     one_of("on_conflict", on_conflict, OnConflict)
-    options = Options(train, on_conflict, _choices(id_column, label_column, multi_hot, modality, metadata))
+    options = Options(train, on_conflict, Choices.of(id_column, label_column, multi_hot, modality, metadata))
     handle = store._handle
     with handle.turn() as folder, handle.limit_blas(), jobs.explained():
         return told(_round(handle, dataframe, options, folder))

@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from hashdb.arrays import to_arrow
 from hashdb.chunks.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
-from hashdb.chunks.layout import ROLE, Choices
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import ROLE
 from hashdb.chunks.source import Source, folded
 from hashdb.errors import InputError, StoreError
 from hashdb.report import Report

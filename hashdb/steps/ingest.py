@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hashdb.chunks.batches import BATCH_ROWS, checked
-from hashdb.chunks.layout import Choices, Layout
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import Layout
 from hashdb.chunks.source import rebatched
 from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from hashdb.chunks.batches import text_columns
-from hashdb.chunks.layout import Choices, Context
+from hashdb.chunks.choices import Choices
+from hashdb.chunks.layout import Context
 from hashdb.chunks.source import Verbatim
 from hashdb.learners.methods import learner_for, settle
 from hashdb.learners.rows import Arrays

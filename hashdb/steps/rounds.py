@@ -16,7 +16,7 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow, to_matrix
 from hashdb.bits import Bits, pack
 from hashdb.chunks.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
-from hashdb.chunks.layout import Choices
+from hashdb.chunks.choices import Choices
 from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError
 from hashdb.learners.rows import Chunk, Reduce, Rows

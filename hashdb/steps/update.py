@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hashdb.chunks.batches import BATCH_ROWS, checked, metadata_names
-from hashdb.chunks.layout import Choices
+from hashdb.chunks.choices import Choices
 from hashdb.chunks.source import rebatched
 from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError

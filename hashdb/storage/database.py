@@ -82,12 +82,12 @@ class File(Database):
             return self._path.exists() and self._path.stat().st_size > 0
 
     def stamp(self) -> Hashable:
-        marks = []
-        for name in self._files:
-            with suppress(OSError):
-                status = os.stat(name)  # noqa: PTH116 - every warm search pays for this call
-                marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        return tuple(marks)
+        # Every warm search pays for this, and a failed `stat` costs several times a failed `access`.
+        try:
+            found = [os.stat(name) for name in self._files[: 1 + os.access(self._files[1], os.F_OK)]]  # noqa: PTH116
+        except OSError:
+            return ()
+        return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
 
     @contextmanager
     def turn(self) -> Iterator[Path]:

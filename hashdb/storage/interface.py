@@ -14,7 +14,7 @@ def install(connection: Connection, bits: int, id_type: str, metadata: list[str]
     words = word_columns(bits)
     planes = []
     for number, word in enumerate(words):
-        conditions = {word: "v.ones > v.zeros"}
+        conditions = {word: "v.ones > v.zeros", f"{word}_heaviest": "v.is_heaviest"}
         conditions |= {f"{word}_{plane}": f"v.weight & {1 << plane} > 0" for plane in range(PLANE_COUNTS[-1])}
         planes += [
             f"bit_or(CASE WHEN v.word = {number} AND {condition} THEN v.mask ELSE 0 END) AS {name}"
@@ -29,14 +29,18 @@ def install(connection: Connection, bits: int, id_type: str, metadata: list[str]
         "words": ", ".join(f"e.{word}" for word in words),
         "planes": ", ".join(planes),
         "weighted_distance": f"CASE {cases} END",
+        "heaviest_wrong": _differing(words, "heaviest"),
         "plain_distance": " + ".join(f"bit_count(xor(e.{word}, q.{word}))::INTEGER" for word in words),
     }
     for name in ("views.sql", "macros.sql"):
         connection.execute(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))
 
 
-def _weighted(words: list[str], planes: int) -> str:
-    def differing(plane: int) -> str:
-        return " + ".join(f"bit_count(xor(e.{word}, q.{word}) & q.{word}_{plane})::INTEGER" for word in words)
+def _differing(words: list[str], mask: int | str) -> str:
+    return " + ".join(f"bit_count(xor(e.{word}, q.{word}) & q.{word}_{mask})::INTEGER" for word in words)
 
-    return " + ".join(f"{1 << plane} * ({differing(plane)})" if plane else differing(0) for plane in range(planes))
+
+def _weighted(words: list[str], planes: int) -> str:
+    return " + ".join(
+        [_differing(words, 0), *(f"{1 << plane} * ({_differing(words, plane)})" for plane in range(1, planes))]
+    )

@@ -13,6 +13,15 @@
 #define MAX_WORDS 8
 #define MAX_PLANES 16
 
+#define INLINED static inline __attribute__((always_inline))
+
+/* One core waits on memory's latency long before it uses up the bandwidth, so memory is asked for ahead of its use.
+ * GCC drops a call to a function that only prefetches, unless it is inlined. */
+INLINED void prefetch(const uint64_t *first, size_t count, size_t stride, size_t words) {
+    for (size_t word = 0; word < words; word++)
+        for (size_t i = 0; i < count; i += 8) __builtin_prefetch(first + word * stride + i);
+}
+
 /* One bit plane of one word's weights: popcount((code[word] ^ bits) & mask) << shift. */
 typedef struct {
     uint64_t bits, mask, shift;
@@ -34,8 +43,13 @@ typedef struct {
 
 /* Takes the BLOCK entries from each of `starts` as its lanes. Writes each lane's least possible distance, which for one
  * code is exact, and returns the lanes at or below `limit`. `distances` is undefined for the other lanes. */
-typedef uint64_t Measure(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count, uint64_t limit,
-                         uint64_t distances[LANES]);
+typedef uint64_t Measure(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
+                         uint64_t limit, uint64_t distances[LANES]);
+
+/* Passes over runs of LANES codes from `at`, and returns where the first with a distance at or below `limit` starts, or
+ * else where fewer than LANES are left before `end`. */
+typedef size_t PassOver(const uint64_t *codes, size_t stride, size_t words, size_t at, size_t end, const Query *query,
+                        uint64_t limit);
 
 /* The dot product of float32 weights and float64 inputs, in float64. */
 typedef double Dot(const float *weights, const double *inputs, size_t count);
@@ -43,6 +57,7 @@ typedef double Dot(const float *weights, const double *inputs, size_t count);
 typedef struct {
     const char *name;
     Measure *measure;
+    PassOver *pass_over;
     Dot *dot;
 } Path;
 
@@ -74,6 +89,6 @@ typedef struct {
 void prepare_query(Query *query, const int16_t *weights, size_t bits);
 
 /* Offers `best` the codes of one of `parts` shares of the segment. */
-void scan(const Segment *segment, const Query *query, Measure *measure, size_t part, size_t parts, Best *best);
+void scan(const Segment *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best);
 
 #endif

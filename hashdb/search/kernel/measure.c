@@ -5,20 +5,39 @@ typedef double Doubles __attribute__((vector_size(32), aligned(8), may_alias));
 #define PRODUCTS(at) \
     ((Doubles){weights[at], weights[at + 1], weights[at + 2], weights[at + 3]} * *(const Doubles *)(inputs + at))
 
-static inline __attribute__((always_inline)) double dot(const float *weights, const double *inputs, size_t count) {
+INLINED double dot(const float *weights, const double *inputs, size_t count) {
     Doubles a = {0}, b = {0}, c = {0}, d = {0};
     size_t i = 0;
-    for (; i + 16 <= count; i += 16) a += PRODUCTS(i), b += PRODUCTS(i + 4), c += PRODUCTS(i + 8), d += PRODUCTS(i + 12);
+    for (; i + 16 <= count; i += 16)
+        a += PRODUCTS(i), b += PRODUCTS(i + 4), c += PRODUCTS(i + 8), d += PRODUCTS(i + 12);
     a = (a + b) + (c + d);
     double total = (a[0] + a[1]) + (a[2] + a[3]);
     for (; i < count; i++) total += weights[i] * inputs[i];
     return total;
 }
 
-static double dot_portable(const float *weights, const double *inputs, size_t count) { return dot(weights, inputs, count); }
+#define CODES_AHEAD 1536
 
-static uint64_t measure_portable(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
-                                 uint64_t limit, uint64_t distances[LANES]) {
+/* A loop around an inlined Measure, in which the compiler knows that the lanes are single codes, side by side. */
+#define PASS_OVER(name, measure)                                                                                      \
+    static size_t name(const uint64_t *codes, size_t stride, size_t words, size_t at, size_t end, const Query *query, \
+                       uint64_t limit) {                                                                              \
+        const size_t starts[AT_ONCE] = {0, BLOCK, 2 * BLOCK, 3 * BLOCK};                                              \
+        uint64_t distances[LANES];                                                                                    \
+        for (; at + LANES <= end; at += LANES) {                                                                      \
+            if (at + CODES_AHEAD + LANES <= stride) prefetch(codes + at + CODES_AHEAD, LANES, stride, words);         \
+            const Sets run = {codes + at, codes + at, stride};                                                        \
+            if (measure(&run, starts, query->terms, query->count, limit, distances)) break;                           \
+        }                                                                                                             \
+        return at;                                                                                                    \
+    }
+
+static double dot_portable(const float *weights, const double *inputs, size_t count) {
+    return dot(weights, inputs, count);
+}
+
+INLINED uint64_t measure_portable(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
+                                  uint64_t limit, uint64_t distances[LANES]) {
     uint64_t near = 0;
     for (size_t lane = 0; lane < LANES; lane++) distances[lane] = 0;
     for (size_t t = 0; t < count; t++)
@@ -35,15 +54,18 @@ static uint64_t measure_portable(const Sets *sets, const size_t starts[AT_ONCE],
     return near;
 }
 
+PASS_OVER(pass_over_portable, measure_portable)
+
 #ifdef __x86_64__
 #include <immintrin.h>
 
-__attribute__((target("avx2")))
-static double dot_avx2(const float *weights, const double *inputs, size_t count) { return dot(weights, inputs, count); }
+__attribute__((target("avx2"))) static double dot_avx2(const float *weights, const double *inputs, size_t count) {
+    return dot(weights, inputs, count);
+}
 
-__attribute__((target("avx2")))
-static uint64_t measure_avx2(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
-                             uint64_t limit, uint64_t distances[LANES]) {
+__attribute__((target("avx2"))) INLINED uint64_t measure_avx2(const Sets *sets, const size_t starts[AT_ONCE],
+                                                              const Term *terms, size_t count, uint64_t limit,
+                                                              uint64_t distances[LANES]) {
     const __m256i counts = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
     const __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
     const __m256i above = _mm256_set1_epi64x((long long)limit + 1);
@@ -59,8 +81,9 @@ static uint64_t measure_avx2(const Sets *sets, const size_t starts[AT_ONCE], con
 #pragma GCC unroll 8
             for (size_t i = 0; i < 8; i++) {
                 size_t at = starts[block + i / 4] + 4 * (i % 4);
-                __m256i differ = _mm256_or_si256(_mm256_and_si256(_mm256_loadu_si256((const __m256i *)(all + at)), wants_0),
-                                                 _mm256_andnot_si256(_mm256_loadu_si256((const __m256i *)(any + at)), wants_1));
+                __m256i differ =
+                    _mm256_or_si256(_mm256_and_si256(_mm256_loadu_si256((const __m256i *)(all + at)), wants_0),
+                                    _mm256_andnot_si256(_mm256_loadu_si256((const __m256i *)(any + at)), wants_1));
                 __m256i low = _mm256_shuffle_epi8(counts, _mm256_and_si256(differ, nibble));
                 __m256i high = _mm256_shuffle_epi8(counts, _mm256_and_si256(_mm256_srli_epi16(differ, 4), nibble));
                 __m256i differing = _mm256_sad_epu8(_mm256_add_epi8(low, high), zero);
@@ -81,9 +104,11 @@ static uint64_t measure_avx2(const Sets *sets, const size_t starts[AT_ONCE], con
     return near;
 }
 
-__attribute__((target("avx512f,avx512vpopcntdq")))
-static uint64_t measure_avx512(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
-                               uint64_t limit, uint64_t distances[LANES]) {
+__attribute__((target("avx512f,avx512vpopcntdq"))) INLINED uint64_t measure_avx512(const Sets *sets,
+                                                                                   const size_t starts[AT_ONCE],
+                                                                                   const Term *terms, size_t count,
+                                                                                   uint64_t limit,
+                                                                                   uint64_t distances[LANES]) {
     const __m512i zero = _mm512_setzero_si512(), most = _mm512_set1_epi64((long long)limit);
     __m512i sums[8] = {zero, zero, zero, zero, zero, zero, zero, zero};
     for (const Term *term = terms; term < terms + count; term++) {
@@ -112,15 +137,18 @@ static uint64_t measure_avx512(const Sets *sets, const size_t starts[AT_ONCE], c
     }
     return near;
 }
+
+__attribute__((target("avx2"))) PASS_OVER(pass_over_avx2, measure_avx2)
+__attribute__((target("avx512f,avx512vpopcntdq"))) PASS_OVER(pass_over_avx512, measure_avx512)
 #endif
 
 size_t usable_paths(Path paths[MAX_PATHS]) {
     size_t count = 0;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vpopcntdq"))
-        paths[count++] = (Path){"avx512", measure_avx512, dot_avx2};
-    if (__builtin_cpu_supports("avx2")) paths[count++] = (Path){"avx2", measure_avx2, dot_avx2};
+        paths[count++] = (Path){"avx512", measure_avx512, pass_over_avx512, dot_avx2};
+    if (__builtin_cpu_supports("avx2")) paths[count++] = (Path){"avx2", measure_avx2, pass_over_avx2, dot_avx2};
 #endif
-    paths[count++] = (Path){"portable", measure_portable, dot_portable};
+    paths[count++] = (Path){"portable", measure_portable, pass_over_portable, dot_portable};
     return count;
 }

@@ -12,24 +12,27 @@ static Path paths[MAX_PATHS];
 static size_t path_count;
 
 static int read_segment(PyObject *arrays, size_t words, Py_buffer views[ARRAYS], Segment *segment) {
-    if (!PyArg_ParseTuple(arrays, "y*y*y*y*y*y*", views, views + 1, views + 2, views + 3, views + 4, views + 5)) return 0;
+    if (!PyArg_ParseTuple(arrays, "y*y*y*y*y*y*", views, views + 1, views + 2, views + 3, views + 4, views + 5))
+        return 0;
     size_t blocks = (size_t)views[ALLOWED].len / 2, groups = (blocks + LANES - 1) / LANES;
     size_t mask_bytes = 2 * words * LANES * 8, arranged = views[BLOCK_MASKS].len > 0;
     const size_t sizes[ARRAYS] = {
-        blocks * BLOCK * words * 8,
-        blocks * BLOCK * 4,
-        blocks * 2,
-        arranged * groups * mask_bytes,
-        arranged * blocks * 4,
-        arranged * ((groups + LANES - 1) / LANES) * mask_bytes,
+        blocks * BLOCK * words * 8,     blocks * BLOCK * 4,    blocks * 2,
+        arranged * groups * mask_bytes, arranged * blocks * 4, arranged * ((groups + LANES - 1) / LANES) * mask_bytes,
     };
     for (int i = 0; i < ARRAYS; i++)
         if ((size_t)views[i].len != sizes[i]) {
             PyErr_SetString(PyExc_ValueError, "a segment's arrays do not fit together");
             return 0;
         }
-    *segment = (Segment){words, blocks, views[CODES].buf, views[ARRIVALS].buf, views[ALLOWED].buf,
-                         arranged ? views[BLOCK_MASKS].buf : NULL, views[BLOCK_FIRSTS].buf, views[GROUP_MASKS].buf};
+    *segment = (Segment){words,
+                         blocks,
+                         views[CODES].buf,
+                         views[ARRIVALS].buf,
+                         views[ALLOWED].buf,
+                         arranged ? views[BLOCK_MASKS].buf : NULL,
+                         views[BLOCK_FIRSTS].buf,
+                         views[GROUP_MASKS].buf};
     return 1;
 }
 
@@ -38,7 +41,8 @@ static PyObject *nearest(PyObject *module, PyObject *args) {
     PyObject *arrays, *found = NULL, *result = NULL;
     Py_buffer weights, limits;
     Py_ssize_t path, bits, k, part, parts;
-    if (!PyArg_ParseTuple(args, "nO!y*ny*nnn", &path, &PyTuple_Type, &arrays, &weights, &bits, &limits, &k, &part, &parts))
+    if (!PyArg_ParseTuple(args, "nO!y*ny*nnn", &path, &PyTuple_Type, &arrays, &weights, &bits, &limits, &k, &part,
+                          &parts))
         return NULL;
     size_t count = (size_t)PyTuple_Size(arrays), queries = (size_t)limits.len / 4, blocks_read = 0;
     Py_buffer *views = calloc(count * ARRAYS + 1, sizeof *views);
@@ -54,7 +58,8 @@ static PyObject *nearest(PyObject *module, PyObject *args) {
         goto done;
     }
     for (size_t s = 0; s < count; s++)
-        if (!read_segment(PyTuple_GetItem(arrays, (Py_ssize_t)s), ((size_t)bits + 63) / 64, views + s * ARRAYS, segments + s))
+        if (!read_segment(PyTuple_GetItem(arrays, (Py_ssize_t)s), ((size_t)bits + 63) / 64, views + s * ARRAYS,
+                          segments + s))
             goto done;
 
     Py_BEGIN_ALLOW_THREADS
@@ -65,15 +70,16 @@ static PyObject *nearest(PyObject *module, PyObject *args) {
         prepare_query(&query, (const int16_t *)weights.buf + q * (size_t)bits, (size_t)bits);
         bests[q] = (Best){.k = (size_t)k, .worst = (uint64_t)limit << 32 | UINT32_MAX};
         for (size_t s = 0; s < count; s++)
-            scan(segments + s, &query, paths[path].measure, (size_t)part, (size_t)parts, bests + q);
+            scan(segments + s, &query, paths + path, (size_t)part, (size_t)parts, bests + q);
     }
     Py_END_ALLOW_THREADS
 
     if (!(found = PyList_New((Py_ssize_t)queries))) goto done;
     for (size_t q = 0; q < queries; q++) {
         Best *best = bests + q;
-        PyObject *keys = best->out_of_memory ? PyErr_NoMemory()
-                                             : PyBytes_FromStringAndSize((char *)best->keys, (Py_ssize_t)best->count * 8);
+        PyObject *keys = best->out_of_memory
+                             ? PyErr_NoMemory()
+                             : PyBytes_FromStringAndSize((char *)best->keys, (Py_ssize_t)best->count * 8);
         if (!keys) goto done;
         PyList_SetItem(found, (Py_ssize_t)q, keys);
         blocks_read += best->blocks_read;
@@ -99,7 +105,8 @@ static PyObject *project(PyObject *module, PyObject *args) {
     Py_ssize_t path;
     if (!PyArg_ParseTuple(args, "ny*y*y*w*", &path, &weights, &lengths, &inputs, &outputs)) return NULL;
     size_t width = (size_t)inputs.len / 8, count = (size_t)outputs.len / 8;
-    int fits = (size_t)path < path_count && (size_t)weights.len == count * width * 4 && (size_t)lengths.len == count * 4;
+    int fits =
+        (size_t)path < path_count && (size_t)weights.len == count * width * 4 && (size_t)lengths.len == count * 4;
     for (size_t i = 0; fits && i < count; i++) {
         size_t length = ((const uint32_t *)lengths.buf)[i];
         if ((fits = length <= width))

@@ -64,24 +64,40 @@ FROM (
 ) w
 GROUP BY w.round ORDER BY w.round;
 
--- The sum of K distances as one weighted distance, with the weights split into bit planes. When K is even so is
+-- The sum of K distances as one weighted distance: one row, with the weights split into bit planes. When K is even so is
 -- every weight, and halving them saves a plane.
-CREATE OR REPLACE MACRO hashdb_distances(modality, vector, last_k := NULL) AS TABLE
-WITH hashdb_query AS MATERIALIZED (
-    SELECT sum(least(v.ones, v.zeros))::INTEGER AS base, max(v.step)::INTEGER AS step, max(v.weight) AS heaviest,
-           ${planes}
+CREATE OR REPLACE MACRO hashdb_internal_weights(modality, vector, last_k) AS TABLE
+SELECT sum(least(v.ones, v.zeros))::INTEGER AS base, max(v.step)::INTEGER AS step, max(v.weight) AS heaviest, ${planes}
+FROM (
+    SELECT c.*, c.weight = max(c.weight) OVER () AS is_heaviest
     FROM (
         SELECT b.word, b.mask, count(*) FILTER (b.is_set) AS ones, count(*) FILTER (NOT b.is_set) AS zeros,
-               2 - count(*) % 2 AS step, abs(sum(CASE WHEN b.is_set THEN 1 ELSE -1 END))::BIGINT // (2 - count(*) % 2) AS weight
+               2 - count(*) % 2 AS step,
+               abs(sum(CASE WHEN b.is_set THEN 1 ELSE -1 END))::BIGINT // (2 - count(*) % 2) AS weight
         FROM hashdb_internal_bits(modality, vector, last_k, false) b GROUP BY b.word, b.mask
-    ) v
-)
+    ) c
+) v;
+
+CREATE OR REPLACE MACRO hashdb_distances(modality, vector, last_k := NULL) AS TABLE
+WITH hashdb_query AS MATERIALIZED (FROM hashdb_internal_weights(modality, vector, last_k))
 SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance, e.arrival
 FROM hashdb_entries e, hashdb_query q;
 
+-- The k-th distance among the first items bounds the answer. That limits how many of the heaviest bits a hit can get
+-- wrong, which takes one popcount a word to test, and few items pass on to the whole sum.
 CREATE OR REPLACE MACRO hashdb_search(modality, vector, k := 10, last_k := NULL) AS TABLE
-SELECT d.id, d.distance FROM hashdb_distances(modality, vector, last_k := last_k) d
-ORDER BY d.distance, d.arrival LIMIT k;
+WITH hashdb_query AS MATERIALIZED (
+    FROM hashdb_internal_weights(modality, vector, last_k)
+), hashdb_sample AS (
+    SELECT (${weighted_distance}) // nullif(q.heaviest, 0) AS wrong
+    FROM hashdb_entries e, hashdb_query q WHERE e.arrival < 100000 ORDER BY 1 LIMIT k
+), hashdb_bounded AS MATERIALIZED (
+    SELECT q.*, coalesce((SELECT max(s.wrong) FROM hashdb_sample s HAVING count(*) = k), 512)::INTEGER AS most_wrong
+    FROM hashdb_query q
+)
+SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance
+FROM hashdb_entries e JOIN hashdb_bounded q ON ${heaviest_wrong} <= q.most_wrong
+ORDER BY 2, e.arrival LIMIT k;
 
 CREATE OR REPLACE MACRO hashdb_similar(id, k := 10) AS TABLE
 WITH hashdb_given AS MATERIALIZED (

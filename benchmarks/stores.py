@@ -1,0 +1,70 @@
+"""The stores that the speed benchmarks search. Each is built once, and then kept in a work folder."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from mixtures import Mixtures
+
+import hashdb
+from hashdb.arrays import to_numpy
+from hashdb.bits import pack
+from hashdb.storage.functions import Functions
+
+
+class Stores:
+    def __init__(self, data: Path, folder: Path) -> None:
+        self.data, self.folder, self.mixtures = data, folder, Mixtures(data)
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def built(self, items: int, labelled: float = 1.0, rounds: int = 20, **settings: Any) -> Path:
+        """Ids are shuffled even numbers, so that the odd ones can arrive later from all over the range."""
+        path = self.folder / ("-".join(map(str, [items, labelled, rounds, *settings.values()])) + ".duckdb")
+        if not path.exists():
+            print(f"Building {path.name}", file=sys.stderr, flush=True)
+            draft = path.with_suffix(".draft")
+            draft.unlink(missing_ok=True)
+            with hashdb.connect(draft, threads=os.cpu_count(), keep_features=False, **settings) as store:
+                for number, ids in enumerate(np.array_split(self.ids(items), rounds)):
+                    store.ingest(self.mixtures.chunk(ids, number, labelled))
+            draft.rename(path)
+        return path
+
+    @staticmethod
+    def ids(items: int) -> np.ndarray:
+        return np.random.default_rng(0).permutation(items) * 2
+
+    def next_chunk(self, items: int) -> pa.Table:
+        return self.mixtures.chunk(np.random.default_rng(1).choice(items, 10_000, replace=False) * 2 + 1, 999)
+
+    def wide(self, rows: int) -> tuple[Path, Path]:
+        """A Parquet file of 512-wide rows, and a store that has had one round like them."""
+        file, path = self.folder / f"wide-{rows}.parquet", self.folder / f"wide-{rows}.duckdb"
+        if not path.exists():
+            mixtures = Mixtures(self.data, 512)
+            first = mixtures.chunk(-np.arange(1, 10_001), 999)
+            with pq.ParquetWriter(file, first.schema, use_dictionary=["label"]) as writer:
+                for number, ids in enumerate(np.array_split(self.ids(rows), 20)):
+                    writer.write_table(mixtures.chunk(ids, number))
+            hashdb.connect(path, keep_features=False).ingest(first)
+        return file, path
+
+
+def stored_codes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Ids, and codes as (n, words)."""
+    table = hashdb.connect(path, read_only=True).sql("SELECT id, code FROM hashdb_codes")
+    words = table["code"].combine_chunks().flatten()
+    return to_numpy(table["id"], np.int64), to_numpy(words, np.uint64).reshape(len(table), -1)
+
+
+def query_codes(path: Path, queries: np.ndarray, versions: int) -> np.ndarray:
+    """As Faiss takes them: each query's codes under the last versions, side by side."""
+    with duckdb.connect(path, read_only=True) as connection:
+        stored = Functions().refreshed(connection)
+        functions = [stored.get(connection, "image", number, False) for number in stored.rounds("image", versions)]
+    return np.hstack([pack(function.encode(queries)) for function in functions]).view(np.uint8)

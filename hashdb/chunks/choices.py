@@ -1,0 +1,29 @@
+"""The column options, which ingest, update, evaluate and Spark all take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hashdb.checks import by_modality, several
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said about columns. A store remembers it for later chunks."""
+
+    id_column: str | None = None
+    label_column: str | None = None
+    multi_hot: bool = False
+    modalities: Mapping[str, str] = field(default_factory=dict)  # name -> column
+    metadata: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        id_column: str | None,
+        label_column: str | None,
+        multi_hot: bool,
+        modality: Mapping[str, str] | None,
+        metadata: str | Sequence[str],
+    ) -> "Choices":
+        """From a caller's keywords."""
+        return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), several(metadata or ()))
