@@ -187,7 +187,7 @@ class Table:
         yield slower("hashdb query from cold, beside the imports", side_by_side(*measures, turns=11), 2, 1.3)
 
     def bulk(self) -> Iterator[Row]:
-        """A labelled row needs only its detail bits projected. An unlabelled one needs the lift and class scores too."""
+        """A labelled row needs only its detail bits projected. An unlabelled one also needs the lift and scores."""
         file, first = self.stores.wide(self.items // 10)
         with hashdb.connect(first, read_only=True) as store:
             classes = store.info()["classes"]

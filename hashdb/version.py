@@ -67,7 +67,7 @@ class Lift:
         x -= self.center
         if self.unit:
             length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
-            np.divide(x, length, out=x, where=length > 0)
+            x /= np.where(length > 0, length, 1)
         if self.hidden is None:
             return x
         features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))

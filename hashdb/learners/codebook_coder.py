@@ -39,7 +39,7 @@ class Coder:
         readers = {name: _Reader(function, concept) for name, function in self.functions.items()}
         codes = np.empty((len(rows), self.bits), np.bool_)
         for start in range(0, len(rows), BLOCK):
-            block = np.arange(start, min(start + BLOCK, len(rows)))
+            block = slice(start, start + BLOCK)
             codes[block] = self._encode(rows.take(block), readers, concept)
         return codes
 
@@ -50,7 +50,8 @@ class Coder:
         votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
         for name, reader in reversed(readers.items()):
             present = np.flatnonzero(rows.present[name])
-            centred = reader.features.centred(rows.vectors[name][present])
+            vectors = rows.vectors[name]
+            centred = reader.features.centred(vectors if len(present) == len(rows) else vectors[present])
             codes[present, concept:] = centred @ reader.detail > 0
 
             unlabelled = ~rows.labelled[present]

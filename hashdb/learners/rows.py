@@ -28,7 +28,7 @@ class Rows:
     def labelled(self) -> NDArray[np.bool_]:
         return np.diff(self.labels.indptr) > 0
 
-    def take(self, which: NDArray[Any]) -> "Rows":
+    def take(self, which: NDArray[Any] | slice) -> "Rows":
         """The rows at these positions, or where this mask is true."""
         return Rows(
             self.keys[which],
