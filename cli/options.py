@@ -92,6 +92,8 @@ def with_store(command: Command) -> Command:
     )
     @functools.wraps(command)
     def run(db: str, threads: int | None, timeout: float, **given: Any) -> None:
+        if db == ":memory:":
+            raise click.BadParameter("a store in memory would end with the command. Name a file", param_hint="--db")
         with _reported():
             command(functools.partial(hashdb.connect, db, threads=threads, timeout=timeout), **given)
 

@@ -22,7 +22,17 @@ UNCUT = ("id", "value", "code")
 
 def show(table: "pa.Table", form: str) -> None:
     if table.num_columns:
-        show_rows(table.column_names, list(zip(*(column.to_pylist() for column in table.columns), strict=True)), form)
+        show_rows(table.column_names, list(zip(*map(_values, table.columns), strict=True)), form)
+
+
+def _values(column: "pa.ChunkedArray") -> list[Any]:
+    try:
+        return list(column.to_pylist())
+    except (ValueError, OverflowError):  # nanoseconds, or a year that Python's dates do not have
+        import duckdb
+        import pyarrow as pa
+
+        return [text for (text,) in duckdb.from_arrow(pa.table({"v": column})).select("v::VARCHAR").fetchall()]
 
 
 def show_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], form: str) -> None:

@@ -6,11 +6,11 @@ import unicodedata
 
 def spelling(value: object) -> str | None:
     """3, 3.0 and "3" are one label, and so are "cat" and "cat ". None, NaN and blank are no label."""
-    if isinstance(value, bool):
-        return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = unicodedata.normalize("NFC", str(value)).strip()
     if value is None or text in ("", "nan", "NaN"):
         return None
+    if text.lower() in ("true", "false"):  # a boolean, as each format spells it
+        return text.lower()
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)

@@ -82,6 +82,7 @@ def test_sql_prints_any_type_and_no_rows(store, cli):
     assert cli.rows("sql", query) == [
         {"s": 780, "s_1": 1, "n": None, "d": "2020-01-02", "b": "YQ==", "o": {"x": [1.5]}}
     ]
+    assert cli.rows("sql", "SELECT 'infinity'::DATE AS d") == [{"d": "infinity"}]
     assert cli.rows("sql", "FROM hashdb_items LIMIT 0") == []
     assert cli("sql", "FROM hashdb_items LIMIT 0").stdout.split()[:3] == ["id", "round", "year"]
 

@@ -196,6 +196,9 @@ def test_csv_metadata_gets_a_type_only_where_nothing_is_lost(store, path, tmp_pa
         "day": (["2020-01-02", ""], [datetime.date(2020, 1, 2), None]),
         "vague": (["01/02/2024", "03/04/2024"], ["01/02/2024", "03/04/2024"]),
         "grouped": (["1,234", "5,678"], ["1,234", "5,678"]),
+        "phone": (["+15551234567", "+4930123"], ["+15551234567", "+4930123"]),
+        "part": (["12E3", "7E1"], ["12E3", "7E1"]),
+        "tiny": (["1e-05", "1.5E+03"], [0.00001, 1500]),
         "sold": (["TRUE", "false"], [True, False]),
         "country": (["NA", "DE"], ["NA", "DE"]),
     }
@@ -203,7 +206,13 @@ def test_csv_metadata_gets_a_type_only_where_nothing_is_lost(store, path, tmp_pa
         tmp_path / "c.csv", index=False, sep=";"
     )
     notes = store.ingest(tmp_path / "c.csv").notes
-    assert [note.split("'")[1] for note in notes if "kept as text" in note] == ["zip", "account", "vague", "grouped"]
+    assert [note.split("'")[1] for note in notes if "kept as text" in note] == [
+        "zip",
+        "account",
+        "vague",
+        "grouped",
+        "phone",
+    ]
     assert store.sql(f"SELECT {', '.join(columns)} FROM hashdb_items").to_pydict() == {
         name: kept for name, (_, kept) in columns.items()
     }
@@ -222,7 +231,17 @@ def test_null_nan_blank_and_empty_are_no_label(store, path, blank):
     assert bare(path, "FROM hashdb_labels") == [(0, "1"), (3, "2")]
 
 
-@pytest.mark.parametrize("cell", ['["a b", "c,d"]', "['a b', 'c,d']", "['a b' 'c,d']", "[a b, 'c,d']"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '["a b", "c,d"]',
+        "['a b', 'c,d']",
+        "['a b' 'c,d']",
+        "[a b, 'c,d']",
+        "('a b', 'c,d')",
+        "[np.str_('a b'), np.str_('c,d')]",
+    ],
+)
 def test_a_csv_cell_may_list_several_labels(store, path, tmp_path, cell):
     CELLS[:2].assign(label=[cell, "e"]).to_csv(tmp_path / "c.csv", index=False)
     store.ingest(tmp_path / "c.csv")
@@ -343,3 +362,37 @@ def test_an_empty_chunk_is_a_note_not_a_round(store, path, tmp_path, name):
     assert report.round is None
     assert "no rows" in report.notes[0]
     assert not path.exists()
+
+
+def test_json_strings_stay_as_written_unless_all_are_iso_dates(store, tmp_path):
+    texts = {
+        "part": "10-11-12",
+        "word": "epoch",
+        "at": "12:30",
+        "key": "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11",
+        "on": ["1-2-3"],
+    }
+    (tmp_path / "c.jsonl").write_text(json.dumps({"image": [1] * 8, "label": 2**70 + 1, "day": "2024-03-01"} | texts))
+    assert store.ingest(tmp_path / "c.jsonl").new_classes == [str(2**70 + 1)]
+    assert store.sql("SELECT * EXCLUDE (id, round) FROM hashdb_items").to_pylist() == [
+        {"day": datetime.date(2024, 3, 1)} | texts
+    ]
+
+
+def test_boolean_labels_are_the_same_from_a_frame_and_from_its_csv(store, tmp_path):
+    frame = CELLS[:2].assign(label=[True, False])
+    frame.to_csv(tmp_path / "c.csv", index=False)
+    assert store.ingest(tmp_path / "c.csv").new_classes == ["false", "true"]
+    assert store.ingest(FRAME[2:4].assign(label=[True, False])).new_classes == []
+
+
+def test_a_column_that_was_metadata_never_stands_in_for_the_ids_or_labels(store, path, tmp_path):
+    store.ingest(chunk(rows=3, sku=[2, 1, 0], kind=["a", "b", "c"]), id_column="sku", label_column="kind")
+    store.update({"sku": [2], "label": ["sale"]})
+    assert bare(path, "SELECT i.label, l.label FROM hashdb_items i JOIN hashdb_labels l USING (id) WHERE id = 2") == [
+        ("sale", "a")
+    ]
+    with pytest.raises(hashdb.InputError, match="no column 'sku'"):
+        store.update({"id": [0], "year": [1]})
+    store.rebuild(tmp_path / "new.duckdb")
+    assert contents(tmp_path / "new.duckdb")["items"] == contents(path)["items"]

@@ -17,6 +17,7 @@ import pytest
 from samples import CENTRES, FAST, chunk, contents, pairs, saved
 
 import hashdb
+from hashdb.steps.rounds import Round
 
 HASHDB = [sys.executable, "-m", "hashdb.cli"]
 
@@ -37,12 +38,14 @@ STAGING = """
 import hashdb, pyarrow, samples
 def batches():
     print(flush=True); sys.stdin.read()
-    yield from samples.chunk(500).to_batches()
+    yield from hashdb.steps.rounds import Round
+from samples.chunk(500).to_batches()
 hashdb.connect(path).ingest(pyarrow.RecordBatchReader.from_batches(samples.chunk().schema, batches()))
 """
 COMMITTING = """
-import hashdb, samples
+import hashdb, samples, signal
 from hashdb.storage import catalog
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 add_round = catalog.add_round
 catalog.add_round = lambda *given: (add_round(*given), print(flush=True), sys.stdin.read())
 hashdb.connect(path, **samples.FAST).ingest(samples.chunk(500))
@@ -203,3 +206,30 @@ def test_a_read_only_folder_can_be_searched_but_not_written(path, tmp_path):
         tmp_path.chmod(0o755)
     assert search.returncode == 0
     assert ingest.stderr == f"Error: Cannot write {path}: Permission denied.\n"
+
+
+def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt(store, path):
+    store.ingest(chunk())
+    script = """
+import hashdb, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+store = hashdb.connect(path)
+try:
+    threading.Timer(0.5, print, kwargs={"flush": True}).start()
+    store.sql("SELECT sum(hash(range)) FROM range(1000000000000)")
+except KeyboardInterrupt: sys.exit(7)
+"""
+    with holding(script, path) as process:
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 7
+
+
+def test_ctrl_c_while_duckdb_reads_a_chunk_is_a_keyboard_interrupt(store, monkeypatch):
+    def interrupted(self, spool, columns):
+        yield from entries(self, spool, columns)
+        raise KeyboardInterrupt
+
+    entries = Round._entries
+    monkeypatch.setattr(Round, "_entries", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        store.ingest(chunk())

@@ -3,6 +3,8 @@
 import shutil
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from samples import FAST, WIDTH, chunk, matrix, saved
@@ -124,6 +126,12 @@ def test_bad_options_and_objects_are_refused(refused):
     refused(chunk(100), "nothing to encode", encoder={"image": "some/model"})
     refused(chunk(100, image=["a.png"] * 40), "ready-made, so it cannot take pictures")
     refused(chunk(100, label=[[2, 0]] * 40), "row 0 .*only 0 and 1", multi_hot=True)
+    refused(chunk(100, rows=3, label=[[0], [1], [1, 0]]), "row 0 .*multi-hot row of 1 values", multi_hot=True)
+    refused(pl.from_arrow(chunk(100, rows=1)).with_columns(o=pl.Series([object()])), "'o' holds Python objects")
+    refused(pl.scan_parquet("absent.parquet"), "LazyFrame.*cannot be read")
+    refused(pl.Series([1]), "Cannot read a Series")
+    refused(chunk(100).to_pandas().assign(month=pd.Period("2020-12")), "'month'.*timestamps or strings")
+    refused(chunk(100), "no column '0'", id_column=0)
     refused(np.ones((3, WIDTH)), "Cannot read a ndarray")
     refused({"id": [1, 2], "image": np.ones((3, WIDTH))}, "'id' has 2, 'image' has 3")
     refused({"id": [2**70], "image": np.ones((1, WIDTH))}, "column 'id'")

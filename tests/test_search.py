@@ -135,12 +135,13 @@ def test_as_of_gives_what_that_round_gave_less_what_was_deleted(store):
     assert ranked(store, as_of=1) == then[1:]
 
 
-def test_a_filter_that_reads_another_table_is_not_remembered(store):
+@pytest.mark.parametrize("where", ["id IN (FROM stock)", "stocked(id)"])
+def test_a_filter_that_reads_another_table_follows_it(store, where):
     store.ingest(chunk())
-    store.sql("CREATE TABLE stock AS SELECT 3 AS id")
-    assert store.search("image", QUERY, where="id IN (FROM stock)")["id"].to_pylist() == [3]
-    store.sql("UPDATE stock SET id = 4")
-    assert store.search("image", QUERY, where="id IN (FROM stock)")["id"].to_pylist() == [4]
+    store.sql("CREATE TABLE stock AS SELECT 3 AS n; CREATE MACRO stocked(i) AS i IN (FROM stock)")
+    assert store.search("image", QUERY, where=where)["id"].to_pylist() == [3]
+    store.sql("UPDATE stock SET n = 4")
+    assert store.search("image", QUERY, where=where)["id"].to_pylist() == [4]
 
 
 def test_extra_columns_belong_to_their_hits(shop):
@@ -239,6 +240,7 @@ def test_a_modality_that_comes_late_finds_earlier_items_of_another(path, method)
         ({"vectors": [[1.0] * 12, [1.0] * 11]}, "12 values"),
         ({"vectors": "red shoes"}, "has no encoder"),
         ({"vectors": "absent.npy"}, "no file absent.npy"),
+        ({"modality": QUERY, "vectors": "image"}, "first argument"),
         ({"k": 0}, "k must be 1 or more"),
         ({"k": 2.5}, "k must be a whole number"),
         ({"last_k": 1001}, "from 1 to 1000"),

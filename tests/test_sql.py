@@ -126,3 +126,10 @@ def test_weights_of_many_planes_match_python(path):
             query = np.mean(CENTRES[:2], axis=0).tolist()
             expected = pairs(store.search("image", query, k=300, last_k=last_k))
             assert bare(path, "FROM hashdb_search('image', ?, k := 300, last_k := ?)", query, last_k) == expected
+
+
+def test_a_transaction_left_open_is_an_error_not_a_silent_loss(store):
+    store.ingest(chunk())
+    with pytest.raises(hashdb.InputError, match="left open"):
+        store.sql("BEGIN; CREATE TABLE t AS SELECT 1 AS a")
+    assert store.sql("BEGIN; CREATE TABLE t AS SELECT 2 AS a; COMMIT; FROM t").to_pylist() == [{"a": 2}]

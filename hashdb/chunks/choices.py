@@ -26,4 +26,7 @@ class Choices:
         metadata: str | Sequence[str],
     ) -> "Choices":
         """From a caller's keywords."""
-        return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), several(metadata or ()))
+        # A frame's columns may be named by numbers, which become strings.
+        id_column, label_column = (None if name is None else str(name) for name in (id_column, label_column))
+        kept = [str(name) for name in several(metadata) if name is not None]
+        return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), kept)

@@ -13,8 +13,8 @@ from hashdb.chunks.source import Verbatim, folded
 DELIMITERS = ",;\t|"
 MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"])
 
-# No leading zeros and no more digits than a double holds: "007" and a long account number stay text.
-_DECIMAL = r"(?i)^[-+]?(((0|[1-9]\d{{0,14}})({0}\d*)?|{0}\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+# As a program writes a number. "007", "+1555", "12E3" and a long account number stay text.
+_DECIMAL = r"(?i)^-?((0|[1-9]\d{{0,14}})(e[-+]\d+|{0}\d*(e[-+]?\d+)?)?|{0}\d+(e[-+]?\d+)?|nan|inf|infinity)$"
 _MOMENT = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 #: A column takes the first of these that all its cells match and can be cast to.
 KINDS = {

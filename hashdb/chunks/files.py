@@ -1,11 +1,9 @@
 """Opens a chunk file by its extension."""
 
-import glob
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import duckdb
@@ -13,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hashdb.chunks import delimited, folders, frames
-from hashdb.chunks.source import READ_ROWS, Source, Verbatim, folded, read_rows
+from hashdb.chunks import delimited, folders, frames, json_lines
+from hashdb.chunks.source import Source, Verbatim, read_rows
 from hashdb.errors import InputError, summary
 
 Batches = Iterator[pa.RecordBatch]
@@ -34,7 +32,7 @@ def open_file(path: Path, verbatim: Verbatim) -> Source:
         with _reading(path, kind):
             yield from read(path, verbatim)
 
-    source = Source(str(path), batches(), untyped=read in (delimited.read, _json_lines), folder=path.parent)
+    source = Source(str(path), batches(), untyped=read in (delimited.read, json_lines.read), folder=path.parent)
     if read is _parquet:
         with _reading(path, kind), path.open("rb") as file:
             return replace(source, rows=pq.read_metadata(file).num_rows)
@@ -71,29 +69,6 @@ def _npz(path: Path, verbatim: Verbatim) -> Batches:
         yield from frames.from_columns(str(path), dict(arrays)).to_batches()
 
 
-def _json_lines(path: Path, verbatim: Verbatim) -> Batches:
-    if not path.stat().st_size:
-        return
-    pattern = glob.escape(str(path.resolve()))
-    with duckdb.connect() as connection:
-        options: dict[str, Any] = {"format": "newline_delimited", "records": "true", "hive_partitioning": False}
-        guess = connection.read_json(
-            pattern, sample_size=-1, date_format="iso", timestamp_format="iso", map_inference_threshold=-1, **options
-        )
-        # A column that mixes types is read as its JSON text, and so is left to the same rules as a CSV cell.
-        types = {
-            name: "VARCHAR"
-            if "JSON" in kind or (folded(name) in {verbatim.id, *verbatim.text} and not _plain_json(kind))
-            else kind
-            for name, kind in zip(guess.columns, map(str, guess.types), strict=True)
-        }
-        yield from connection.read_json(pattern, columns=types, **options).arrow(READ_ROWS)
-
-
-def _plain_json(kind: str) -> bool:
-    return kind.rstrip("[]") in ("VARCHAR", "BOOLEAN", "DOUBLE", "BIGINT", "UBIGINT", "HUGEINT")
-
-
 FORMATS: dict[str, tuple[str, Callable[[Path, Verbatim], Batches]]] = {
     ".parquet": ("Parquet", _parquet),
     ".pq": ("Parquet", _parquet),
@@ -103,7 +78,7 @@ FORMATS: dict[str, tuple[str, Callable[[Path, Verbatim], Batches]]] = {
     ".arrows": ("an Arrow stream", _arrow_stream),
     ".csv": ("UTF-8 CSV", delimited.read),
     ".tsv": ("UTF-8 TSV", delimited.read),
-    ".jsonl": ("JSON Lines", _json_lines),
-    ".ndjson": ("JSON Lines", _json_lines),
+    ".jsonl": ("JSON Lines", json_lines.read),
+    ".ndjson": ("JSON Lines", json_lines.read),
     ".npz": ("NumPy arrays", _npz),
 }

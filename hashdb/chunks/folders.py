@@ -36,7 +36,7 @@ def open_folder(folder: Path) -> Source:
             "image": pa.StructArray.from_arrays([ids], ["path"]),
         }
     )
-    notes = (f"Skipped {len(strays)} files that are not pictures, such as {min(strays)}.",) if strays else ()
+    notes = (f"Files skipped as hidden or not pictures: {len(strays):,}, such as {min(strays)}.",) if strays else ()
     return Source(str(folder), table.to_batches(), len(table), folder=folder, notes=notes)
 
 

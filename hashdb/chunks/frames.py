@@ -1,5 +1,6 @@
 """Python objects as sources: Arrow tables and readers, pandas, Polars, DuckDB relations, dicts of arrays."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,8 +16,8 @@ from hashdb.errors import InputError, summary
 def open_frame(frame: Any, name: str | None = None) -> Source:
     library = type(frame).__module__.partition(".")[0]
     name = name or f"<{type(frame).__name__}>"
-    if library == "polars":
-        frame = frame.lazy().collect().to_arrow()
+    if library == "polars" and hasattr(frame, "lazy"):
+        frame = _from_polars(name, frame)
     elif library == "pandas" and hasattr(frame, "columns"):
         named = [level for level in frame.index.names if level is not None and level not in frame.columns]
         if frame.columns.has_duplicates:
@@ -24,7 +25,7 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
         frame = from_columns(name, dict((frame.reset_index(named) if named else frame).items()))
     elif isinstance(frame, Mapping):
         frame = from_columns(name, frame)
-    if not hasattr(frame, "__arrow_c_stream__"):
+    if not hasattr(frame, "__arrow_c_stream__") or type(frame).__name__ == "Series":
         raise InputError(
             f"Cannot read a {type(frame).__name__}. Give a path, an Arrow table or reader, a pandas or Polars frame, "
             "a DuckDB relation, or a dict of columns such as {'image': matrix, 'label': labels}."
@@ -33,12 +34,23 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            reader = frame if isinstance(frame, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(frame)
+            given = frame.to_reader() if isinstance(frame, pa.Table) else frame
+            reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
             yield from with_index(reader, rows)
         except (pa.ArrowException, duckdb.Error, OSError) as error:
             raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
     return Source(name, batches(), rows)
+
+
+def _from_polars(name: str, frame: Any) -> pa.Table:
+    try:
+        frame = frame.lazy().collect()
+        if objects := [column for column, kind in frame.schema.items() if kind.is_object()]:
+            raise TypeError(f"the column {objects[0]!r} holds Python objects. Convert it, or drop it.")
+        return frame.to_arrow()
+    except Exception as error:  # Polars is not imported here, so its own errors cannot be named
+        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
 def with_index(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
@@ -97,6 +109,8 @@ def _native(values: Any) -> Any:
 
 
 def _cell(cell: Any) -> Any:
+    if isinstance(cell, os.PathLike):
+        return os.fspath(cell)
     if isinstance(cell, set | frozenset):
         return sorted(cell, key=str)
     return _native(np.asarray(cell)) if hasattr(cell, "__array__") and np.ndim(cell) else cell
@@ -111,7 +125,7 @@ def _mixed(values: Iterable[Any]) -> pa.Array:
 
     def text(cell: Any) -> str | None:
         if not isinstance(cell, str | int | float | np.number | None):
-            raise TypeError(f"it mixes {type(cell).__name__} with other types")
+            raise TypeError(f"Arrow has no type for {type(cell).__name__} values, or none that also fits the rest")
         return None if cell is None else str(cell)
 
     if not nested:

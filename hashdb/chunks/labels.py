@@ -15,6 +15,8 @@ from hashdb.limits import MAX_LABELS_A_ROW
 LABELS = pa.list_(pa.string())
 #: An element of a list as JSON, Python, NumPy or DuckDB writes it into a cell.
 _ELEMENT = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,]+)[\s,]*""")
+#: Round and curly brackets make a list only around quoted strings, as Python writes a tuple or a set.
+_OPENS = r"""(\[|[({](['"]|np\.))"""
 _NUMBER = r"-?\d+(\.\d*)?"
 
 
@@ -27,6 +29,10 @@ def read(column: pa.Array, multi_hot: bool) -> pa.ListArray:
     if is_list(column.type):
         rows = np.repeat(rows, pc.list_value_length(column).fill_null(0).to_numpy())
     if multi_hot and is_numbers(column.type):
+        widths = np.bincount(rows, minlength=len(column))
+        if len(odd := np.flatnonzero((widths > 0) & (widths != max(widths.max(), 2)))):
+            problem = f"a multi-hot row of {widths[odd[0]]} values. This store reads a list of numbers as a 0/1 row"
+            raise BadCell(odd[0], f"{problem}, with a value for every class. Give the names of classes as strings")
         hot = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if len(wrong := np.flatnonzero((hot != 0) & (hot != 1))):
             raise BadCell(rows[wrong[0]], f"a multi-hot row holds only 0 and 1, not {values[wrong[0]]}")
@@ -58,7 +64,7 @@ def looks_multi_hot(column: pa.Array) -> bool:
 
 def from_text(column: pa.Array) -> pa.Array:
     """Cells of a format without types, where one in square brackets is a list."""
-    if not pa.types.is_string(column.type) or not pc.any(pc.match_substring_regex(column, r"^\s*\[")).as_py():
+    if not pa.types.is_string(column.type) or not pc.any(pc.match_substring_regex(column, rf"^\s*{_OPENS}")).as_py():
         return column
     encoded = column.dictionary_encode()
     cells = [_elements(cell.strip()) for cell in encoded.dictionary.to_pylist()]
@@ -68,9 +74,9 @@ def from_text(column: pa.Array) -> pa.Array:
 
 
 def _elements(cell: str) -> list[str | None]:
-    if not (cell.startswith("[") and cell.endswith("]")):
+    if not re.fullmatch(rf"{_OPENS}.*[\])}}]", cell, re.S):
         return [cell]
-    inside = cell[1:-1].strip()
+    inside = re.sub(r"""np\.\w+\(('[^']*'|"[^"]*"|[^)]*)\)""", r"\1", cell[1:-1]).strip()
     if re.fullmatch(rf"{_NUMBER}(\s+{_NUMBER})*", inside):
         return [number.rstrip(".") for number in inside.split()]
     return [_unquoted(element.strip()) for element in _ELEMENT.findall(inside)]

@@ -68,9 +68,11 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: Choices, cont
     _take_exported(free, layout)
     forced = [column for choice in asked.metadata for column in free.take(choice, required=True)]
 
-    id_columns = free.take(asked.id_column, required=True) or free.take(old.id_column) or free.take("id")
-    layout.id = id_columns[0] if id_columns else None
+    id_columns = free.take(asked.id_column, required=True) or ([] if layout.id else free.take(old.id_column))
     layout.labels = layout.labels or free.take(asked.label_column, required=True) or free.take(old.label_column)
+    # A column that was metadata stays so, even if it is called id or label.
+    forced += [column for choice in ("id", "label", "labels") if choice in old.metadata for column in free.take(choice)]
+    layout.id = next(iter(id_columns or ([layout.id] if layout.id else free.take("id"))), None)
     if not layout.labels:
         if free.has("label") and free.has("labels"):
             raise InputError(f"{name}: both 'label' and 'labels' could be the labels. Choose with --label-column.")
@@ -104,14 +106,13 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: Choices, cont
     kept = {*forced, *free.rest(), *shown, *layout.metadata.values()}
     layout.metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], layout.notes)
     settled = [column for column in kept if column not in shown and first[column].null_count < len(first)]
+    recast = {folded(column) for column in (asked.id_column, asked.label_column, *asked.modalities.values()) if column}
     layout.choices = Choices(
         asked.id_column or old.id_column,
         asked.label_column or old.label_column,
         layout.multi_hot,
         {**old.modalities, **asked.modalities},
-        sorted(
-            {*old.metadata, *map(folded, [*asked.metadata, *settled])} - set(map(folded, asked.modalities.values()))
-        ),
+        sorted({*old.metadata, *map(folded, [*asked.metadata, *settled])} - recast),
     )
     return layout
 
@@ -132,7 +133,9 @@ def _take_exported(free: Columns, layout: Layout) -> None:
         stated = json.loads((column.metadata or {}).get(ROLE, "{}"))
         if not stated or not free.take(column.name):
             continue
-        if stated["role"] == "labels":
+        if stated["role"] == "id":
+            layout.id = column.name
+        elif stated["role"] == "labels":
             layout.labels = [column.name]
         elif stated["role"] == "metadata":
             layout.metadata[column.name] = column.name

@@ -39,6 +39,8 @@ def plain(column: pa.Array) -> pa.Array:
     if isinstance(column.type, pa.UuidType):
         return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     if isinstance(column, pa.ExtensionArray):
+        if column.type.extension_name == "pandas.period":
+            raise pa.ArrowNotImplementedError("convert it to timestamps or strings")
         return plain(column.storage)
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary).take(column.indices)

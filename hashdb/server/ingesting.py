@@ -72,7 +72,7 @@ def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
         if items[row].id is None:
             raise InputError(f"items.{row} has no id. Give every item one, or none of them.")
         raise InputError(f"items.{row} has the id {items[row].id!r}, but this store's ids are 64-bit integers.")
-    yield _column("id", pa.array(ids))
+    yield _column("id", pa.array(ids), role="id")
 
 
 def _metadata(items: Sequence[Item], info: Mapping[str, Any]) -> Iterator[Column]:

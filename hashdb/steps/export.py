@@ -103,12 +103,13 @@ def _batches(connection: Connection, stored: catalog.Catalog, start: int, end: i
 
 def _exported(batch: pa.RecordBatch, stored: catalog.Catalog) -> pa.RecordBatch:
     """Each column states its role, so that `ingest` takes it back as it was."""
-    fields, columns = [batch.schema.field("id")], [batch["id"]]
+    fields, columns = [], []
 
     def add(name: str, column: pa.Array, **role: object) -> None:
         fields.append(pa.field(name, column.type, metadata={ROLE: json.dumps(role)}))
         columns.append(column)
 
+    add("id", batch["id"], role="id")
     add("labels", batch["labels"], role="labels")
     taken = {"id", "labels", *map(folded, stored.metadata)}
     for name, column in prefixed(batch.schema, VECTOR).items():

@@ -63,6 +63,8 @@ def sql(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any
             kinds = [statement.type for statement in parser.extract_statements(query)]
     except duckdb.Error as error:
         raise _failed(error) from error
+    if not isinstance(parameters, list | tuple | Mapping | None):
+        raise InputError(f"parameters must be a list or a dict, not {parameters!r}.")
     if not kinds:
         raise InputError("The query is empty.")
     writes = any(kind not in READING for kind in kinds)

@@ -11,6 +11,9 @@ from hashdb.labels import spelling
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import Rank
 
+#: where, labels, as_of
+Filter = tuple[str | None, tuple[str, ...] | None, int | None]
+
 
 @dataclass
 class Request:
@@ -28,6 +31,8 @@ class Request:
     columns: Any
 
     def __post_init__(self) -> None:
+        if not isinstance(self.modality, str | None):
+            raise InputError('The first argument is the name of a modality, as in search("image", vectors).')
         if (self.vectors is None) == (self.id is None) or (self.id is None and self.modality is None):
             raise InputError("Search by a modality and a query, or by an id: give exactly one of the two.")
         self.k = whole_number("k", self.k, 1)
@@ -43,10 +48,10 @@ class Request:
             raise InputError("A search by id uses the item's stored code, so last_k and rank do not apply.")
         if self.label is not None:
             self.label = tuple(sorted({spelling(label) or "" for label in several(self.label)})) or ("",)
-        self.columns = several(self.columns) if self.columns else []
+        self.columns = [] if self.columns is None else several(self.columns)
 
     @property
-    def filter(self) -> tuple[str | None, tuple[str, ...] | None, int | None] | None:
+    def filter(self) -> Filter | None:
         parts = self.where, self.label, self.as_of
         return None if parts == (None, None, None) else parts
 

@@ -89,7 +89,9 @@ class Searcher:
                 if not handle.has_store(connection):
                     raise handle.missing()
                 snapshot = caught_up(connection, self._snapshot)
-                if snapshot is not self._snapshot:
+                if snapshot is self._snapshot:
+                    snapshot.forget_calls()
+                else:
                     self._read_ahead(connection, snapshot)
                 self._snapshot, self._seen = snapshot, seen
             return self._snapshot
@@ -120,7 +122,8 @@ class Searcher:
         if self._searched or len(weights.base) >= LARGE_BATCH:
             snapshot.arrange()
         self._searched = True
-        index = snapshot.index if plan.passing is None else snapshot.restricted(request.filter, plan.passing)
+        key = request.filter
+        index = snapshot.index if key is None or plan.passing is None else snapshot.restricted(key, plan.passing)
         if request.rerank and len(weights.base):
             from hashdb.steps.reranking import Reranking
 

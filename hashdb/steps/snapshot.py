@@ -1,7 +1,6 @@
 """What a searching process holds in memory of one state of the store, and how it catches up with the next."""
 
 import threading
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from hashdb.search.id_table import Integers, Parts, Strings
 from hashdb.search.index import LOOSE_ITEMS, Index
+from hashdb.steps.request import Filter
 from hashdb.storage import catalog, entries
 from hashdb.storage.functions import Functions
 from hashdb.storage.sqltext import Connection
@@ -26,8 +26,8 @@ class Snapshot:
     ids: Integers | Strings
     index: Index
     items: int
-    _passing: dict[Hashable, NDArray[np.uint8]] = field(default_factory=dict)
-    _restricted: dict[Hashable, Index] = field(default_factory=dict)
+    _passing: dict[Filter, NDArray[np.uint8]] = field(default_factory=dict)
+    _restricted: dict[Filter, Index] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _arranging: threading.Lock = field(default_factory=threading.Lock)
 
@@ -42,11 +42,11 @@ class Snapshot:
             finally:
                 self._arranging.release()
 
-    def recall(self, key: Hashable) -> NDArray[np.uint8] | None:
+    def recall(self, key: Filter) -> NDArray[np.uint8] | None:
         """Which items pass a filter, a bit an arrival."""
         return self._passing.get(key)
 
-    def remember(self, key: Hashable, passing: NDArray[np.uint8]) -> None:
+    def remember(self, key: Filter, passing: NDArray[np.uint8]) -> None:
         with self._lock:
             if len(self._passing) >= FILTERS:
                 oldest = next(iter(self._passing))
@@ -54,7 +54,14 @@ class Snapshot:
                 self._restricted.pop(oldest, None)
             self._passing[key] = passing
 
-    def restricted(self, key: Hashable, passing: NDArray[np.uint8]) -> Index:
+    def forget_calls(self) -> None:
+        """A filter that calls a function may, through a macro, read one of the user's tables."""
+        with self._lock:
+            for key in [key for key in self._passing if "(" in (key[0] or "")]:
+                del self._passing[key]
+                self._restricted.pop(key, None)
+
+    def restricted(self, key: Filter, passing: NDArray[np.uint8]) -> Index:
         if index := self._restricted.get(key):
             return index
         whole = self.index

@@ -11,12 +11,23 @@ from pathlib import Path
 
 import duckdb
 
-from hashdb.errors import StoreError, summary
+from hashdb.errors import InputError, StoreError, summary
 from hashdb.storage.locks import Held, Locks, patiently
 from hashdb.storage.sqltext import Connection, one, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
 OLDEST_DUCKDB = "v1.4.0"
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """DuckDB reports Ctrl-C as an error of its own, or as the failure of the Arrow reader that it was calling."""
+    while error is not None:
+        if isinstance(error, RuntimeError | duckdb.Error) and re.search(
+            r"^Query interrupted|Python exception.*KeyboardInterrupt", str(error), re.S
+        ):
+            return True
+        error = error.__cause__
+    return False
 
 
 class Database(ABC):
@@ -59,10 +70,16 @@ class Database(ABC):
     def _faults(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise StoreError(f"Cannot {verb} {self.name}: {error.strerror or error}.") from error
-        except duckdb.Error as error:
-            raise StoreError(f"Cannot {verb} {self.name}: {summary(error)}") from error
+        except Exception as error:
+            if _interrupted(error):
+                raise KeyboardInterrupt from None
+            if isinstance(error, OSError):
+                raise StoreError(f"Cannot {verb} {self.name}: {error.strerror or error}.") from error
+            if isinstance(error, duckdb.Error):
+                # DuckDB takes the name of a Parquet or CSV file as a request for a database in memory.
+                problem = "it is not a DuckDB file." if "in-memory database" in str(error) else summary(error)
+                raise StoreError(f"Cannot {verb} {self.name}: {problem}") from error
+            raise
 
 
 class File(Database):
@@ -119,6 +136,10 @@ class File(Database):
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         with self._faults("open"), self.connected(True) if write else self.read() as connection:
             yield connection
+            if write:
+                with suppress(duckdb.TransactionException):
+                    connection.execute("ROLLBACK")
+                    raise InputError("The transaction was left open, so it was rolled back. End it with COMMIT.")
 
     @contextmanager
     def _created(self) -> Iterator[Connection]:
@@ -172,7 +193,9 @@ class Borrowed(Database):
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        catalog, schema = (one(connection, f"SELECT current_{part}()") for part in ("database", "schema"))
+        self.name = "the connection"
+        with self._faults("use"):
+            catalog, schema = (one(connection, f"SELECT current_{part}()") for part in ("database", "schema"))
         self.name = f"the database {catalog}"
         self._use = f"USE {quoted(catalog)}.{quoted(schema)}"
         self._writer, self._user = threading.Lock(), threading.RLock()
@@ -198,5 +221,5 @@ class Borrowed(Database):
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         """The connection itself, since only it sees the application's temporary tables."""
-        with self._user:
+        with self._faults("use"), self._user:
             yield self._connection

@@ -42,7 +42,7 @@ def photos(tmp_path):
 
 
 def test_a_folder_is_ingested_and_searched_by_picture_from_the_command_line(cli, photos, path):
-    assert "Skipped 2 files" in cli("ingest", "photos").stderr
+    assert "not pictures: 2," in cli("ingest", "photos").stderr
     [first] = cli.rows("query", "--image", "photos/box/1.JPG", "-k", 1)
     assert (first["id"], first["labels"]) == ("box/1.JPG", ["box"])
     with hashdb.connect(path) as store:
