@@ -98,7 +98,7 @@ FORMS = {
     "polars arrow": written(
         "c.arrow", pl.from_arrow(CLEAN).with_columns(pl.col("label").cast(pl.Categorical)).write_ipc
     ),
-    "duckdb relation": lambda _: duckdb.connect().from_arrow(CLEAN),
+    "duckdb relation": lambda _: duckdb.from_arrow(CLEAN),
     "duckdb file": written("c.parquet", by_duckdb),
     "duckdb csv": written("c.csv", by_duckdb),
     "dict": lambda _: {"id": range(24), "label": LABELS, "image": np.asfortranarray(VECTORS, ">f8"), "year": YEARS},

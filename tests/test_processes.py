@@ -38,8 +38,7 @@ STAGING = """
 import hashdb, pyarrow, samples
 def batches():
     print(flush=True); sys.stdin.read()
-    yield from hashdb.steps.rounds import Round
-from samples.chunk(500).to_batches()
+    yield from samples.chunk(500).to_batches()
 hashdb.connect(path).ingest(pyarrow.RecordBatchReader.from_batches(samples.chunk().schema, batches()))
 """
 COMMITTING = """

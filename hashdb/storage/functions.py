@@ -47,7 +47,8 @@ class Functions:
         lift_round, last_k = self._versions[modality][number]
         if (modality, lift_round) not in self._lifts:
             [(center, root, unit)] = connection.execute(
-                "SELECT center, root, unit FROM hashdb_lifts WHERE modality = ? AND round = ?", [modality, lift_round]
+                f"SELECT center, root, unit FROM hashdb_lifts WHERE modality = {literal(modality)} "
+                f"AND round = {lift_round}"
             ).fetchall()
             hidden = _layer(connection, modality, lift_round, "hidden")
             self._lifts[modality, lift_round] = Lift(np.array(center), root, unit, hidden)

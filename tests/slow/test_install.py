@@ -43,7 +43,7 @@ def oldest(tmp_path_factory):
         "pandas",
         "polars",
         "scikit-learn",
-        "cloudpickle",
+        "matplotlib",
     )
     return folder / "bin"
 
