@@ -1,5 +1,7 @@
 """The `hashdb` command: a thin layer over the public library."""
 
+import gc
+
 import click
 
 from . import evaluating, reading, serving, writing
@@ -19,3 +21,12 @@ def main() -> None:
 
 for command in (*writing.COMMANDS, *reading.COMMANDS, *evaluating.COMMANDS, *serving.COMMANDS):
     main.add_command(command)
+
+
+def run() -> None:
+    """The installed command. Most of a query's time is imports, which leave the garbage collector nothing to find."""
+    gc.set_threshold(100_000)
+    try:
+        main(prog_name="hashdb")
+    finally:
+        gc.freeze()

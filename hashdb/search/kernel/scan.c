@@ -7,7 +7,7 @@
 /* How many groups before its use memory is asked for. */
 #define GROUPS_AHEAD 4
 /* If the masks skip next to nothing in this many groups, reading them is waste, and the rest is scanned in order. */
-#define TRIAL_GROUPS 256
+#define TRIAL_GROUPS 64
 
 /* One query on one segment. */
 typedef struct {
