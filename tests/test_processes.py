@@ -28,8 +28,13 @@ def holding(script, path):
     command = [sys.executable, "-c", f"import sys; path = sys.argv[1]\n{script}", str(path)]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as process:
-        assert process.stdout.readline()
-        yield process
+        try:
+            assert process.stdout.readline()
+            yield process
+            process.stdin.close()
+            process.wait(120)
+        finally:
+            process.kill()
 
 
 SHELL = "import duckdb; held = duckdb.connect(path); print(flush=True); sys.stdin.read()"
@@ -207,15 +212,18 @@ def test_a_read_only_folder_can_be_searched_but_not_written(path, tmp_path):
     assert ingest.stderr == f"Error: Cannot write {path}: Permission denied.\n"
 
 
-def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt(store, path):
+@pytest.mark.parametrize("target", ["path", "duckdb.connect(path)"])
+@pytest.mark.parametrize("start", ["", "CREATE TABLE sums AS"])
+def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt(store, path, target, start):
+    """The sum is one endless task. Whether the main thread or a worker holds it is DuckDB's choice."""
     store.ingest(chunk())
-    script = """
-import hashdb, signal, threading
+    script = f"""
+import duckdb, hashdb, signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)
-store = hashdb.connect(path)
+store = hashdb.connect({target})
 try:
-    threading.Timer(0.5, print, kwargs={"flush": True}).start()
-    store.sql("SELECT sum(hash(range)) FROM range(1000000000000)")
+    threading.Timer(0.5, print, kwargs=dict(flush=True)).start()
+    store.sql("{start} SELECT sum(hash(range)) FROM range(1000000000000)")
 except KeyboardInterrupt: sys.exit(7)
 """
     with holding(script, path) as process:

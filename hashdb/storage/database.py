@@ -12,22 +12,12 @@ from pathlib import Path
 import duckdb
 
 from hashdb.errors import InputError, StoreError, summary
+from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Held, Locks, patiently
 from hashdb.storage.sqltext import Connection, one, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
 OLDEST_DUCKDB = "v1.4.0"
-
-
-def _interrupted(error: BaseException | None) -> bool:
-    """DuckDB reports Ctrl-C as an error of its own, or as the failure of the Arrow reader that it was calling."""
-    while error is not None:
-        if isinstance(error, RuntimeError | duckdb.Error) and re.search(
-            r"^Query interrupted|Python exception.*KeyboardInterrupt", str(error), re.S
-        ):
-            return True
-        error = error.__cause__
-    return False
 
 
 class Database(ABC):
@@ -54,7 +44,7 @@ class Database(ABC):
 
     @contextmanager
     def read(self, wait: bool = True) -> Iterator[Connection]:
-        with self._faults("read"), self.connected(False, wait) as connection:
+        with self._faults("read"), self.connected(False, wait) as connection, interruptible(connection):
             connection.execute("BEGIN TRANSACTION READ ONLY")
             yield connection
 
@@ -71,7 +61,7 @@ class Database(ABC):
         try:
             yield
         except Exception as error:
-            if _interrupted(error):
+            if interrupted(error):
                 raise KeyboardInterrupt from None
             if isinstance(error, OSError):
                 raise StoreError(f"Cannot {verb} {self.name}: {error.strerror or error}.") from error
@@ -135,7 +125,8 @@ class File(Database):
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         with self._faults("open"), self.connected(True) if write else self.read() as connection:
-            yield connection
+            with interruptible(connection):
+                yield connection
             if write:
                 with suppress(duckdb.TransactionException):
                     connection.execute("ROLLBACK")
@@ -221,5 +212,5 @@ class Borrowed(Database):
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         """The connection itself, since only it sees the application's temporary tables."""
-        with self._faults("use"), self._user:
+        with self._faults("use"), self._user, interruptible(self._connection):
             yield self._connection
