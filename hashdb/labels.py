@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+
 
 def spelling(value: object) -> str | None:
     """3, 3.0 and "3" are one label, and so are "cat" and "cat ". None, NaN and blank are no label."""
@@ -13,4 +15,4 @@ def spelling(value: object) -> str | None:
         return None
     if text.lower() in ("true", "false"):  # a boolean, as each format spells it
         return text.lower()
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text

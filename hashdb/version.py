@@ -61,19 +61,27 @@ class Lift:
 
     def __call__(self, vectors: Floats, apply: Callable[[Layer, Floats], Floats] = Layer.__call__) -> Floats:
         """(n, width) -> (n, width + hidden units), in float64."""
-        x = vectors.astype(np.float64)
-        if self.root:
-            x = np.copysign(np.sqrt(np.abs(x)), x)
-        x -= self.center
-        if self.unit:
-            length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
-            x /= np.where(length > 0, length, 1)
+        x = self.scaled(self.shifted(vectors))
         if self.hidden is None:
             return x
         features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
         features[:, : x.shape[1]] = x
         np.maximum(apply(self.hidden, x), 0, out=features[:, x.shape[1] :])
         return features
+
+    def shifted(self, vectors: Floats) -> Floats:
+        """A new float64 array, with the centre at zero."""
+        if self.root:
+            vectors = np.copysign(np.sqrt(np.abs(vectors), dtype=np.float64), vectors)
+        shifted: Floats = vectors - self.center
+        return shifted
+
+    def scaled(self, shifted: Floats) -> Floats:
+        """In place."""
+        if self.unit:
+            length = np.sqrt(np.einsum("ij,ij->i", shifted, shifted))[:, None]
+            shifted /= np.where(length > 0, length, 1)
+        return shifted
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,12 +51,12 @@ class Coder:
         for name, reader in reversed(readers.items()):
             present = np.flatnonzero(rows.present[name])
             vectors = rows.vectors[name]
-            centred = reader.features.centred(vectors if len(present) == len(rows) else vectors[present])
-            codes[present, concept:] = centred @ reader.detail > 0
+            shifted = reader.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
+            codes[present, concept:] = shifted @ reader.detail > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
             wanted = unlabelled | (len(self.rivals) > 0)
-            margins, logits = reader(centred[wanted], unlabelled[wanted])
+            margins, logits = reader(shifted[wanted], unlabelled[wanted])
             as_query[present[wanted]] = margins > 0
             votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
         codes[:, :concept] = votes > 0
@@ -87,16 +87,16 @@ class _Reader:
     """One function, split so that a row pays only for the outputs it needs."""
 
     def __init__(self, function: HashFunction, concept: int) -> None:
-        self.features = Features(function.lift)
+        self.lift, self._features = function.lift, Features(function.lift)
         projection = function.projection
         self.detail = projection.weights[concept:, : len(function.lift.center)].T
         self._margins = self._single(Layer(projection.weights[:concept], projection.bias[:concept]))
         self._logits = None if function.scores is None else self._single(function.scores)
 
-    def __call__(self, centred: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
+    def __call__(self, shifted: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
         """Every row's concept margins, and the class logits of the `scored` rows if the function has any."""
-        centred = centred.astype(np.float32)
-        lifted = np.hstack([centred, self.features.units(centred)])
+        centred = self.lift.scaled(shifted).astype(np.float32)
+        lifted = np.hstack([centred, self._features.units(centred)])
         margins = lifted @ self._margins[0] + self._margins[1]
         return margins, None if self._logits is None else lifted[scored] @ self._logits[0] + self._logits[1]
 
