@@ -167,7 +167,12 @@ static void scan_open(const Search *search, Blocks *open) {
     open->count = 0;
 }
 
-/* Fills in each group's bound, and lists this part's groups roughly from the lowest bound up. */
+/* A group of mixed classes has a low bound because its masks are loose, not because it is near, so those go last. */
+static inline size_t bucket_of(const Search *search, size_t group, const uint64_t *bounds, int coarse) {
+    return (bounds[group] >> coarse) + BUCKETS * (1 - shared_words(search, group));
+}
+
+/* Fills in each group's bound, and lists this part's groups roughly from the nearest up. */
 static size_t order_groups(const Search *search, size_t part, size_t parts, uint64_t *bounds, uint32_t *order) {
     size_t groups = in_lanes(search->segment->blocks);
     uint64_t highest = 0;
@@ -177,12 +182,12 @@ static size_t order_groups(const Search *search, size_t part, size_t parts, uint
     int coarse = 0;
     while (highest >> coarse >= BUCKETS) coarse++;
 
-    uint32_t starts[BUCKETS + 1] = {0};
-    for (size_t group = part; group < groups; group += parts) starts[(bounds[group] >> coarse) + 1]++;
-    for (size_t bucket = 0; bucket < BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
+    uint32_t starts[2 * BUCKETS + 1] = {0};
+    for (size_t group = part; group < groups; group += parts) starts[bucket_of(search, group, bounds, coarse) + 1]++;
+    for (size_t bucket = 0; bucket < 2 * BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
     for (size_t group = part; group < groups; group += parts)
-        order[starts[bounds[group] >> coarse]++] = (uint32_t)group;
-    return starts[BUCKETS];
+        order[starts[bucket_of(search, group, bounds, coarse)]++] = (uint32_t)group;
+    return starts[2 * BUCKETS];
 }
 
 /* Near groups go first, so that the limit has fallen before the far ones are reached. Each group's blocks are read
