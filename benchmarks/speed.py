@@ -197,7 +197,8 @@ class Table:
         concepts = np.resize(weights, (len(weights), 64 + classes))
 
         def by_numpy(labelled: bool) -> None:
-            for batch in pq.ParquetFile(file).iter_batches(2048):
+            # Read as hashdb reads it. PyArrow's defaults are slower, which would flatter us.
+            for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(2048):
                 vectors = batch["image"].flatten().to_numpy().reshape(len(batch), -1)
                 vectors @ detail
                 if not labelled:
