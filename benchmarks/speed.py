@@ -205,7 +205,8 @@ class Table:
                     np.hstack([vectors, np.maximum(vectors @ hidden, 0)]) @ concepts
 
         for kind, options in (("labelled", {}), ("unlabelled", {"metadata": "label"})):
-            times = [self.ingest(first, file, train="never", **options), seconds(partial(by_numpy, not options))]
+            ours = partial(self.ingest, first, file, train="never", **options)
+            times = side_by_side(ours, partial(seconds, partial(by_numpy, not options)), turns=1 if options else 5)
             yield slower(f"Ingest of {self.items // 10:,} x 512, {kind}, beside NumPy", times, 2, 1.3)
 
     def growth(self) -> Iterator[Row]:

@@ -36,7 +36,8 @@ class Learner(ABC):
         """Take in a round, update `state`, and return the new functions.
 
         A modality that has no function yet always gets one. Apart from that, `train=False` returns none and leaves
-        the sums alone. The caller puts the result in `functions` before it calls `encode`.
+        the sums alone, and unless a class is new it reads no rows: they may already have their codes. The caller puts
+        the result in `functions` before it calls `encode`.
         """
 
     def encode(self, rows: Rows) -> Bits:

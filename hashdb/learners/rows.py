@@ -37,6 +37,15 @@ class Rows:
             {name: present[which] for name, present in self.present.items()},
         )
 
+    def lowest(self, size: int, wanted: NDArray[np.bool_]) -> "Rows":
+        """The `size` wanted rows with the lowest keys, in key order."""
+        candidates = np.flatnonzero(wanted)
+        return self.take(candidates[np.argsort(self.keys[candidates], kind="stable")[:size]])
+
+    def reduce(self, summarise: Callable[["Rows"], T], combine: Callable[[T, T], T]) -> T:
+        """The `Reduce` of a chunk that is this one batch."""
+        return summarise(self)
+
     def joined(self, other: "Rows") -> "Rows":
         return Rows(
             np.concatenate([self.keys, other.keys]),
@@ -71,10 +80,9 @@ class Chunk:
         return self.reduce(summarise, lambda a, b: {name: a[name] + b[name] for name in a})
 
     def sample(self, size: int, wanted: Callable[[Rows], NDArray[np.bool_]]) -> Rows:
-        """The `size` wanted rows with the lowest keys, in key order: the same however the chunk is split."""
+        """The `Rows.lowest` of the whole chunk: the same however it is split."""
 
         def lowest(rows: Rows) -> Rows:
-            candidates = np.flatnonzero(wanted(rows))
-            return rows.take(candidates[np.argsort(rows.keys[candidates], kind="stable")[:size]])
+            return rows.lowest(size, wanted(rows))
 
         return self.reduce(lowest, lambda a, b: lowest(a.joined(b)))

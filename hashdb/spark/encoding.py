@@ -1,8 +1,7 @@
 """`hashdb.spark.encode`: codes for rows that the store does not hold."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -11,14 +10,10 @@ from pyspark.sql.pandas.functions import arrow_udf
 
 from hashdb.chunks.choices import Choices
 from hashdb.errors import InputError
-from hashdb.learners.rows import Rows
 from hashdb.spark import codes, frames, jobs
-from hashdb.steps.census import Census
 from hashdb.steps.past import load
-from hashdb.steps.rounds import Round
+from hashdb.steps.rounds import standing_coder
 from hashdb.store import Store
-
-T = TypeVar("T")
 
 
 def encode(
@@ -50,15 +45,8 @@ def encode(
             f"Name the column, as in modality={{{next(iter(modalities))!r}: COLUMN}}."
         )
     checker.layout = replace(checker.layout, vectors=vectors, metadata={})
-    first = checker(first, 0)
-
-    # A round that neither trains nor commits, and is told of no labels, leaves only the learner's way of coding.
-    this = Round(past, frames.NAME, Census(len(first), widths={name: modalities[name].width for name in vectors}))
-
-    def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-        return summarise(this.rows(frames.known_labels(first, this.rows.classes[:0])))
-
-    coder = this.learn(over, "never")
+    widths = {name: modalities[name].width for name in vectors}
+    coder = standing_coder(past, frames.NAME, widths, checker(first, 0))
 
     def code(rows: pa.Array) -> pa.Array:
         batch = frames.known_labels(checker.check(pa.RecordBatch.from_struct_array(rows)), coder.rows.classes)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hashdb.steps import conflicts, sources
 from hashdb.steps.census import Census
 from hashdb.steps.encoding import Encoding
 from hashdb.steps.handle import Handle
+from hashdb.steps.one_pass import OnePass, Unforeseen, worth_trying
 from hashdb.steps.past import Past, load
 from hashdb.steps.progress import shown
 from hashdb.steps.rounds import Round
@@ -36,10 +38,16 @@ class Options:
 
 def ingest(handle: Handle, given: Any, options: Options) -> Report:
     with handle.turn() as folder, handle.limit_blas():
-        return told(ingest_after(handle, load(handle), given, options, folder))
+        past = load(handle)
+        if worth_trying(past, given, options.train, options.on_conflict):
+            with suppress(Unforeseen):
+                return told(ingest_after(handle, past, given, options, folder, in_one_pass=True))
+        return told(ingest_after(handle, past, given, options, folder))
 
 
-def ingest_after(handle: Handle, past: Past, given: Any, options: Options, folder: Path) -> Report:
+def ingest_after(
+    handle: Handle, past: Past, given: Any, options: Options, folder: Path, in_one_pass: bool = False
+) -> Report:
     census, stored = Census(), past.context.modalities
     with sources.opened(handle, given, past.text_columns(options.choices)) as source:
         if not (reading := checked(source, options.choices, past.context)):
@@ -49,7 +57,9 @@ def ingest_after(handle: Handle, past: Past, given: Any, options: Options, folde
         notes = [*source.notes, *review(source.name, layout, past, options.on_conflict)]
         encoding = Encoding(source, layout, stored, options.encoders, options.skip_unreadable)
         batches = (census.count(batch, stored) for batch in shown(batches, "Reading", source.rows))
-        spool = Spool(folder / "checked", batches if layout.contents else rebatched(batches, BATCH_ROWS))
+        batches = batches if layout.contents else rebatched(batches, BATCH_ROWS)
+        one_pass = OnePass(past, source.name, census) if in_one_pass and not layout.contents else None
+        spool = Spool(folder / "checked", map(one_pass, batches) if one_pass else batches)
 
     dropped, replaced = conflicts.resolve(handle, past, spool, source.name, layout.id, options.on_conflict)
     read = spool.rows
@@ -65,7 +75,9 @@ def ingest_after(handle: Handle, past: Past, given: Any, options: Options, folde
         return Report(source.name, skipped=read, roles=layout.roles(), notes=notes)
 
     this = Round(past, source.name, census)
-    coded = this.learn_here(spool, options.train, folder)
+    if one_pass:
+        one_pass.finish(this)
+    coded = spool if one_pass else this.learn_here(spool, options.train, folder)
     with handle.database.write() as connection:
         this.write(connection, coded, spool, replaced, layout.choices, encoding.encoders)
     report = this.report()

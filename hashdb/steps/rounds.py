@@ -187,6 +187,12 @@ class Round:
             yield whose.append_column("jpeg", jpegs)
 
 
+def standing_coder(past: Past, source: str, widths: Mapping[str, int], batch: pa.RecordBatch) -> Coder:
+    """How any round that does not train codes rows of known classes and modalities. Only `batch`'s columns are read."""
+    this = Round(past, source, Census(widths=dict(widths)))
+    return this.learn(this.rows(batch[:0]).reduce, "never")
+
+
 def _append_all(connection: Connection, table: str, batches: Iterator[pa.RecordBatch]) -> None:
     if (first := next(batches, None)) is not None:
         append(connection, table, pa.RecordBatchReader.from_batches(first.schema, chain([first], batches)))
