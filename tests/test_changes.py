@@ -188,3 +188,11 @@ def test_verify_names_the_round_that_was_tampered_with(store, damage, message):
     with pytest.raises(hashdb.StoreError, match=message) as caught:
         store.verify()
     assert "round 1" not in str(caught.value)
+
+
+def test_the_sign_of_a_zero_is_not_damage(store):
+    store.ingest(chunk(rows=1))
+    [zeros] = store.sql("UPDATE hashdb_weights SET bias = 'inf' WHERE bias = 0")["Count"].to_pylist()
+    assert zeros
+    store.sql("UPDATE hashdb_weights SET bias = '-0.0' WHERE isinf(bias)")
+    store.verify()

@@ -97,10 +97,15 @@ def checksum(version: Version) -> str:
     for modality, function in sorted(version.items()):
         lift = function.lift
         digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode())
-        digest.update(lift.center.astype("<f4").tobytes())
+        digest.update(_stable_bytes(lift.center))
         for name, layer in _layers(function).items():
-            digest.update(name.encode() + layer.weights.astype("<f4").tobytes() + layer.bias.astype("<f4").tobytes())
+            digest.update(name.encode() + _stable_bytes(layer.weights) + _stable_bytes(layer.bias))
     return digest.hexdigest()
+
+
+def _stable_bytes(values: NDArray[Any]) -> bytes:
+    """Adding zero turns -0.0 into 0.0. DuckDB's compression may store either as the other."""
+    return (values.astype("<f4") + np.float32(0)).tobytes()
 
 
 def _layers(function: HashFunction) -> dict[str, Layer]:
