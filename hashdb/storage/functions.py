@@ -105,7 +105,7 @@ def checksum(version: Version) -> str:
 
 def _stable_bytes(values: NDArray[Any]) -> bytes:
     """Adding zero turns -0.0 into 0.0. DuckDB's compression may store either as the other."""
-    return (values.astype("<f4") + np.float32(0)).tobytes()
+    return np.asarray(values.astype(np.float32) + np.float32(0), "<f4").tobytes()
 
 
 def _layers(function: HashFunction) -> dict[str, Layer]:
