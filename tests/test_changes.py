@@ -192,7 +192,8 @@ def test_verify_names_the_round_that_was_tampered_with(store, damage, message):
 
 def test_the_sign_of_a_zero_is_not_damage(store):
     store.ingest(chunk(rows=1))
-    [zeros] = store.sql("UPDATE hashdb_weights SET bias = 'inf' WHERE bias = 0")["Count"].to_pylist()
-    assert zeros
+    assert len(store.sql("SELECT output FROM hashdb_weights WHERE bias = 0"))
+    # In two steps, in case DuckDB skips an update to a value that compares equal.
+    store.sql("UPDATE hashdb_weights SET bias = 'inf' WHERE bias = 0")
     store.sql("UPDATE hashdb_weights SET bias = '-0.0' WHERE isinf(bias)")
     store.verify()
