@@ -39,11 +39,14 @@ class OnePass:
             raise Unforeseen
         self._coder = self._coder or standing_coder(self._past, self._source, widths, batch)
         rows = self._coder.rows(batch)
+        self._add_to_sample(rows)
+        return self._coder.with_codes(batch, rows)
+
+    def _add_to_sample(self, rows: Rows) -> None:
         if self._sample is not None:
             highest = self._sample.keys[-1] if len(self._sample) == SAMPLE_ROWS else rows.keys.max()
             rows = self._sample.joined(rows.take(rows.keys <= highest))
         self._sample = rows.lowest(SAMPLE_ROWS, rows.labelled)
-        return self._coder(batch)
 
     def finish(self, this: Round) -> None:
         """Of such a round's rows, learning reads only those that score the current version."""

@@ -44,7 +44,11 @@ class Coder:
     bits: int
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        codes = pack(self.encode(self.rows(batch))).view(np.int64)
+        return self.with_codes(batch, self.rows(batch))
+
+    def with_codes(self, batch: pa.RecordBatch, rows: Rows) -> pa.RecordBatch:
+        """For a caller that already has the batch's `rows`."""
+        codes = pack(self.encode(rows)).view(np.int64)
         coded = batch.select(["id", "labels", *metadata_names(batch.schema)])
         for word, values in zip(word_columns(self.bits), codes.T, strict=True):
             coded = coded.append_column(word, to_arrow(values))
