@@ -370,10 +370,10 @@ def encoders():
         ask(store.search, "text", "red circles")
         ask(store.thumbnails, ["p0", "p8", "ant/8.png"])
         survey(store)
-    options = {"method": "oh-els", "holdout": 0.5, "encoder": {"image": model}, "skip_unreadable": True}
+    options = {"method": "oh-els", "queries": "first", "encoder": {"image": model}, "skip_unreadable": True}
     ask(hashdb.evaluate, ["photos"], **options)
     flags = f"photos --method oh-els --encoder image={model} --skip-unreadable"
-    cli(f"evaluate {flags} --holdout 0.5 --format json")
+    cli(f"evaluate {flags} --queries first --format json")
     cli(f"ingest {flags}", "new.duckdb")
     cli(f"query --image {picture} --format json", "new.duckdb")
     cli("query --text 'blue circles' --format json", "album.duckdb")

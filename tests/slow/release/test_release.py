@@ -4,6 +4,7 @@
 """
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -24,7 +25,7 @@ SLOW = {"spark": r"hashdb\.spark", "encoders": r"encoder\b|skip.unreadable|\.(te
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
