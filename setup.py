@@ -4,12 +4,12 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-KERNEL = Path("hashdb/search/kernel")
+KERNEL = Path("hashdb/index/kernel")
 
 setup(
     ext_modules=[
         Extension(
-            "hashdb.search._kernel",
+            "hashdb.index._kernel",
             sources=sorted(map(str, KERNEL.glob("*.c"))),
             depends=[str(KERNEL / "kernel.h")],
             extra_compile_args=["-O3"],

@@ -14,7 +14,7 @@ from experiments import Figures, learner, report, run, timed
 from scenarios import CPH_SCENARIOS
 
 from hashdb.evaluation.baselines import Baseline, quantised, signs_along
-from hashdb.evaluation.judge import Judge
+from hashdb.evaluation.scorer import Scorer
 from hashdb.evaluation.stream import Round
 
 #: Every fifth step, and each step at which a scenario changes.
@@ -53,7 +53,7 @@ def follow(rounds: list[Round], rankers: dict, last_k: tuple[int, ...] = ()) -> 
             rankers[name], spent = timed(ranker, this)
             seconds[name].append(spent)
         if t in SCORED:
-            judge = Judge(rounds[: t + 1], "image")
+            judge = Scorer(rounds[: t + 1], "image")
             for name, ranker in (rankers | {f"last_k={k}": replace(rankers["cph"], last_k=k) for k in last_k}).items():
                 scores[name][t] = judge.scores(ranker).mean(axis=0)
     figures = {}

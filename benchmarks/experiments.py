@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hashdb.evaluation.replay import Replay
-from hashdb.learners.methods import settle
+from hashdb.hashing.methods import resolve_settings
 
 #: A row's name -> a column's name -> one seed's figure.
 Figures = dict[str, dict[str, float]]
@@ -18,7 +18,7 @@ Figures = dict[str, dict[str, float]]
 
 def learner(method: str, seed: int, bits: int = 64, **own: float) -> Replay:
     """No detail bits: both papers score by class alone, and at a given length of code."""
-    return Replay(settle({"method": method, "seed": seed, "bits": bits, "detail_bits": 0} | own))
+    return Replay(resolve_settings({"method": method, "seed": seed, "bits": bits, "detail_bits": 0} | own))
 
 
 def timed(ranker, this):

@@ -15,8 +15,8 @@ import numpy as np
 from experiments import Figures, learner, report, run, timed
 from scenarios import expanding_labels
 
-from hashdb.evaluation.judge import Judge
 from hashdb.evaluation.replay import Replay
+from hashdb.evaluation.scorer import Scorer
 from hashdb.evaluation.stream import Round
 
 TASKS = {"I2T": "image", "T2I": "text"}
@@ -33,7 +33,7 @@ ITERATIONS, CONVERGENCE_ROUNDS = (1, 2, 4, 8, 16), (1, 3, 6)
 
 
 def mean_ap(rounds: list[Round], replay: Replay) -> dict[str, float]:
-    return {task: Judge(rounds, modality).scores(replay)[:, 0].mean() for task, modality in TASKS.items()}
+    return {task: Scorer(rounds, modality).scores(replay)[:, 0].mean() for task, modality in TASKS.items()}
 
 
 @cache

@@ -16,14 +16,14 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from hashdb.learners import oh_els, oh_els_steps
-from hashdb.learners.label_sets import set_names
-from hashdb.learners.methods import settle
-from hashdb.learners.rows import Chunk, Rows
-from hashdb.learners.training import run_round
+from hashdb.hashing import oh_els, oh_els_steps
+from hashdb.hashing.label_sets import set_names
+from hashdb.hashing.methods import resolve_settings
+from hashdb.hashing.rows import Chunk, Rows
+from hashdb.hashing.training import run_round
 
 ROWS, BATCH, CLASSES, WIDTHS = 3000, 4096, 24, {"image": 512, "text": 1386}
-SETTINGS = settle({"method": "oh-els"})
+SETTINGS = resolve_settings({"method": "oh-els"})
 
 
 def draw(size: int, seed: int) -> Rows:
@@ -39,13 +39,13 @@ def draw(size: int, seed: int) -> Rows:
 
 
 @dataclass(frozen=True)
-class Past:
+class StoreState:
     rounds: int = 0
     state: dict = field(default_factory=dict)
     functions: dict = field(default_factory=dict)
 
 
-def one_round(past: Past, rows: Rows) -> tuple[float, np.ndarray, Past]:
+def one_round(past: StoreState, rows: Rows) -> tuple[float, np.ndarray, StoreState]:
     """Seconds, the codes, and what the next round starts from."""
     batches = [rows.take(np.arange(start, min(start + BATCH, len(rows)))) for start in range(0, len(rows), BATCH)]
     chunk = Chunk(
@@ -59,10 +59,10 @@ def one_round(past: Past, rows: Rows) -> tuple[float, np.ndarray, Past]:
     start = time.process_time()
     outcome = run_round(SETTINGS, past.state, past.functions, chunk, "always")
     codes = np.concatenate([outcome.encode(batch) for batch in batches])
-    return time.process_time() - start, codes, Past(chunk.round, outcome.state, outcome.version)
+    return time.process_time() - start, codes, StoreState(chunk.round, outcome.state, outcome.version)
 
 
-def best_of_three(past: Past, rows: Rows) -> float:
+def best_of_three(past: StoreState, rows: Rows) -> float:
     return min(one_round(past, rows)[0] for _ in range(3))
 
 
@@ -81,7 +81,7 @@ def literal_sweep(codes, labels, anchors, likelihood, classifier):
     return codes
 
 
-def literal_round(past: Past, rows: Rows) -> tuple[float, np.ndarray, Past]:
+def literal_round(past: StoreState, rows: Rows) -> tuple[float, np.ndarray, StoreState]:
     """The same round with the literal steps, which take every row rather than each distinct label set."""
 
     def every_row(labels):
@@ -97,7 +97,7 @@ def literal_round(past: Past, rows: Rows) -> tuple[float, np.ndarray, Past]:
 
 
 def main() -> int:
-    _, _, first = one_round(Past(), draw(ROWS, 1))
+    _, _, first = one_round(StoreState(), draw(ROWS, 1))
     rows = draw(ROWS, 2)
     literal, literal_codes, _ = literal_round(first, rows)
     _, codes, past = one_round(first, rows)

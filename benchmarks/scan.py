@@ -12,9 +12,9 @@ from tabulate import tabulate
 from timing import machine, mean_each, side_by_side
 
 from hashdb.bits import pack
-from hashdb.search.index import Index
-from hashdb.search.scan import KERNELS
-from hashdb.search.weights import summed
+from hashdb.index.index import Index
+from hashdb.index.scan import KERNELS
+from hashdb.index.weights import summed
 
 
 def compare(codes: np.ndarray, queries: np.ndarray) -> list[list[object]]:

@@ -28,9 +28,9 @@ from timing import machine, mean_each, seconds, side_by_side
 
 import hashdb
 from hashdb.bits import unpack
-from hashdb.search.index import Index
-from hashdb.search.scan import KERNELS
-from hashdb.search.weights import summed
+from hashdb.index.index import Index
+from hashdb.index.scan import KERNELS
+from hashdb.index.weights import summed
 
 QUERIES = 200
 #: Faiss takes the same time for every query, so fewer are timed.

@@ -1,8 +1,45 @@
 """Errors a user can cause. Each message names the cause and, where there is one, the cure."""
 
+import json
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+
+class Option(NamedTuple):
+    """An option that a message names, by its Python keyword. Each front end spells it its own way."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        value = self.value if isinstance(self.value, bool) else json.dumps(self.value, ensure_ascii=False)
+        return self.name if self.value is None else f"{self.name}={value}"
+
+
+class Message(str):
+    """The text of an error or a note, as Python spells it. It remembers which parts are options."""
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = parts
+        return message
+
+
+def spelled(text: str | Option, spell: Callable[[Option], str]) -> str:
+    """`text`, with each option in it as `spell` writes it."""
+    if isinstance(text, Option):
+        return spell(text)
+    return "".join(spelled(part, spell) for part in text.parts) if isinstance(text, Message) else text
+
 
 class Error(Exception):
     """The base of every error a user can cause."""
+
+    def __init__(self, *parts: str | Option) -> None:
+        self.message = Message(*parts)
+        super().__init__(self.message)
 
 
 class InputError(Error):

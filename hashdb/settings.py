@@ -9,7 +9,7 @@ Train = Literal["always", "never", "auto"]
 OnConflict = Literal["error", "skip", "replace"]
 Rank = Literal["hamming", "soft"]
 
-#: Each is the module of that name in `hashdb.learners`, with `_` for `-`. The first is the default.
+#: Each is the module of that name in `hashdb.hashing`, with `_` for `-`. The first is the default.
 METHODS = ("codebook", "cph", "oh-els")
 DEFAULT_K = 10
 DEFAULT_TIMEOUT = 60.0

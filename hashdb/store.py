@@ -9,16 +9,18 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
+from hashdb.admin import info as overview
+from hashdb.admin import opening
 from hashdb.checks import by_modality, given_only, one_of, whole_number
-from hashdb.chunks.choices import Choices
 from hashdb.errors import InputError, StoreError
+from hashdb.io.column_options import ColumnOptions
+from hashdb.query.request import Request
+from hashdb.query.searcher import Searcher
 from hashdb.report import Report
 from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, OnConflict, Rank, Train
-from hashdb.steps import by_id, opening, overview
-from hashdb.steps.handle import Handle
-from hashdb.steps.request import Request
-from hashdb.steps.search import Searcher
 from hashdb.storage.database import Borrowed, Database, File
+from hashdb.storage.handle import Handle
+from hashdb.write import delete as by_id
 
 Id = int | str
 
@@ -92,14 +94,14 @@ class Store:
         or a dict of columns. Or give `sql`, a SELECT over the store's own database. `modality` maps names to columns,
         and `encoder` maps names to models.
         """
-        from hashdb.steps.ingest import Options, ingest
-        from hashdb.steps.sources import Query
+        from hashdb.write.append import Options, ingest
+        from hashdb.write.sources import Query
 
         if (chunk is None) == (sql is None):
             raise InputError("Give either a chunk or sql, and not both.")
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
-        choices = Choices.of(id_column, label_column, multi_hot, modality, metadata)
+        choices = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         options = Options(train, on_conflict, choices, by_modality("encoder", encoder), skip_unreadable)
         return ingest(self._handle, chunk if sql is None else Query(sql), options)
 
@@ -163,21 +165,23 @@ class Store:
         metadata: str | Sequence[str] = (),
     ) -> Report:
         """Sets the labels and metadata that `changes` has columns for. Items whose labels change make a new round."""
-        from hashdb.steps.update import update
+        from hashdb.write.update import update
 
         one_of("train", train, Train)
-        return update(self._handle, changes, Choices.of(id_column, label_column, multi_hot, None, metadata), train)
+        return update(
+            self._handle, changes, ColumnOptions.of(id_column, label_column, multi_hot, None, metadata), train
+        )
 
     def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
         """Trains a new store at `path` on the live items, with this one's settings unless others are given."""
-        from hashdb.steps.export import rebuild
+        from hashdb.admin.export import rebuild
 
         threads = self._handle.threads
         return rebuild(self._handle, Handle(File(path, threads, self._timeout), False, threads, given_only(settings)))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
-        from hashdb.steps.export import export
+        from hashdb.admin.export import export
 
         return export(self._handle, Path(folder))
 

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from samples import CENTRES, CLASSES, FAST, bare, pairs
 
 import hashdb
-from hashdb.steps import snapshot
+from hashdb.query import snapshot
 
 IDS = st.integers(0, 14)
 LABELS = st.lists(st.sampled_from(CLASSES[:4]), max_size=2, unique=True)

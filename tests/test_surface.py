@@ -10,7 +10,7 @@ from samples import CENTRES, chunk
 
 import hashdb
 import hashdb.spark
-from hashdb.learners.methods import settle
+from hashdb.hashing.methods import resolve_settings
 from hashdb.server import access, app
 from hashdb.settings import METHODS
 
@@ -39,7 +39,9 @@ def python_names(store):
     yield from (f"Report.{field.name}" for field in dataclasses.fields(hashdb.Report))
     yield from (f"Store.info()[{name!r}]" for name in store.info())
     for method in METHODS:
-        yield from (f"setting {method} {name}={value}" for name, value in settle({"method": method}).flat().items())
+        yield from (
+            f"setting {method} {name}={value}" for name, value in resolve_settings({"method": method}).flat().items()
+        )
 
 
 def cli_names():
@@ -80,8 +82,9 @@ def test_imports_point_one_way():
     layers = [
         {"evaluation", "server", "spark"},
         {"store"},
-        {"steps"},
-        {"chunks", "encoders", "learners", "search", "storage"},
+        {"admin"},
+        {"write", "query"},
+        {"io", "embeddings", "hashing", "index", "storage"},
     ]
 
     def depth(part):

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.evaluation.stream import Round
-from hashdb.learners.itq import itq
-from hashdb.learners.rows import Rows
-from hashdb.version import Floats
+from hashdb.hash_function import Floats
+from hashdb.hashing.itq import itq
+from hashdb.hashing.rows import Rows
 
 #: A baseline is fitted on at most this many numbers of a modality's first round.
 SAMPLE_VALUES = 2**23

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma
 
-from hashdb.version import Floats
+from hashdb.hash_function import Floats
 
 #: The names of the means of what `figures` returns, in its order.
 METRICS = ("map", "p10", "p1pct")

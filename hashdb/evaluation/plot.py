@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import InputError, missing_extra
-from hashdb.evaluation.lineup import COSINE, FROZEN, Entry
 from hashdb.evaluation.metrics import METRICS
+from hashdb.evaluation.rankers import COSINE, FROZEN, Entry
 from hashdb.settings import METHODS
 
 SUFFIXES = (".png", ".svg", ".pdf")

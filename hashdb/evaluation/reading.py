@@ -12,20 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.chunks import files, frames
-from hashdb.chunks.batches import BATCH_ROWS, VECTOR, checked, prefixed, text_columns
-from hashdb.chunks.choices import Choices
-from hashdb.chunks.layout import Context, Layout
-from hashdb.chunks.source import Source, rebatched
-from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError
-from hashdb.evaluation.queries import QueryPool, held_out
+from hashdb.evaluation.holdout import QueryPool, held_out
 from hashdb.evaluation.stream import Batches, Round
-from hashdb.modality import Modality
-from hashdb.steps import conflicts
-from hashdb.steps.census import Census, RowMaker, check_classes
-from hashdb.steps.encoding import Encoding
-from hashdb.steps.progress import shown
+from hashdb.io import files, frames
+from hashdb.io.batches import BATCH_ROWS, VECTOR, checked, prefixed, text_columns
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.progress import progress
+from hashdb.io.roles import Context, Schema
+from hashdb.io.source import Source, rebatched
+from hashdb.io.spool import Spool
+from hashdb.schema import Modality
+from hashdb.write import conflicts
+from hashdb.write.embed import Encoding
+from hashdb.write.stats import ChunkStats, RowMaker, check_classes
 
 log = logging.getLogger("hashdb")
 
@@ -33,7 +33,7 @@ log = logging.getLogger("hashdb")
 @dataclass
 class Reader:
     folder: Path
-    choices: Choices
+    choices: ColumnOptions
     encoders: Mapping[str, str]
     skip_unreadable: bool
     #: What a store would know by now.
@@ -62,7 +62,7 @@ class Reader:
             yield self._round(number, self._kept(items), self._kept(pool.batches()))
 
     def _items(self, given: Any) -> Spool | None:
-        context, census = self.context, Census()
+        context, stats = self.context, ChunkStats()
         source = self._open(given)
         if not (reading := checked(source, self.choices, context)):
             log.warning("%s has no rows, so no round was made.", source.name)
@@ -71,17 +71,17 @@ class Reader:
         _review(source, layout, context)
         encoding = Encoding(source, layout, context.modalities, self.encoders, self.skip_unreadable)
         batches = self._embedded(source, reading[1], encoding)
-        spool = Spool(self.folder / "embedded", (census.count(batch, context.modalities) for batch in batches))
+        spool = Spool(self.folder / "embedded", (stats.count(batch, context.modalities) for batch in batches))
         if not spool.rows:
             log.warning("All rows of %s were skipped, so no round was made.", source.name)
             return None
-        added = {name: Modality(width, encoding.encoders.get(name)) for name, width in census.widths.items()}
+        added = {name: Modality(width, encoding.encoders.get(name)) for name, width in stats.widths.items()}
         self.context = replace(
             context,
             remembered=layout.choices,
             modalities={**added, **context.modalities},
             id_type=spool.schema.field("id").type,
-            next_id=max(context.next_id, census.largest_id + 1),
+            next_id=max(context.next_id, stats.largest_id + 1),
         )
         return spool
 
@@ -90,7 +90,7 @@ class Reader:
         source, old = self._open(given), self.context
         metadata = [*old.remembered.metadata, *filter(None, [old.remembered.id_column])]
         context = replace(old, remembered=replace(old.remembered, id_column=None, metadata=metadata), id_type=None)
-        if not (reading := checked(source, Choices(), context)):
+        if not (reading := checked(source, ColumnOptions(), context)):
             raise InputError(f"{source.name} has no rows, so it gives no queries.")
         layout = reading[0].layout
         if not layout.labels:
@@ -108,7 +108,7 @@ class Reader:
         self, source: Source, batches: Iterable[pa.RecordBatch], encoding: Encoding
     ) -> Iterator[pa.RecordBatch]:
         """The whole chunk is checked before the first row is embedded."""
-        spool = Spool(self.folder / "checked", shown(batches, "Reading", source.rows))
+        spool = Spool(self.folder / "checked", progress(batches, "Reading", source.rows))
         for batch in encoding.apply(spool.batches(), spool.rows):
             yield batch.select(["id", "labels", *prefixed(batch.schema, VECTOR).values()])
         for note in encoding.notes():
@@ -119,18 +119,18 @@ class Reader:
         return Spool(self.folder / str(next(self._spools)), rebatched(batches, BATCH_ROWS))
 
     def _round(self, number: int, items: Spool, queries: Spool) -> Round:
-        census, known = Census(), len(self.classes)
+        stats, known = ChunkStats(), len(self.classes)
         for batch in items.batches():
-            census.count(batch, self.context.modalities)
-        self.classes = self.classes + sorted(census.labels.keys() - set(self.classes))
+            stats.count(batch, self.context.modalities)
+        self.classes = self.classes + sorted(stats.labels.keys() - set(self.classes))
         check_classes(len(self.classes))
         asked = {label for batch in queries.batches(["labels"]) for label in pc.unique(batch[0].flatten()).to_pylist()}
-        self._stored |= census.widths
+        self._stored |= stats.widths
         widths = {name: width for name, width in self._stored.items() if VECTOR + name in queries.schema.names}
         return Round.of(
             number,
             known,
-            _as_rows(items, self.classes, census.widths),
+            _as_rows(items, self.classes, stats.widths),
             _as_rows(queries, self.classes + sorted(asked - set(self.classes)), widths),
         )
 
@@ -140,7 +140,7 @@ def _as_rows(spool: Spool, classes: list[str], widths: dict[str, int]) -> Batche
     return lambda: map(rows, spool.batches(rows.columns))
 
 
-def _review(source: Source, layout: Layout, context: Context) -> None:
+def _review(source: Source, layout: Schema, context: Context) -> None:
     """What the user should hear before any time goes into embedding."""
     names = list(dict.fromkeys([*context.modalities, *layout.vectors, *layout.contents]))
     if context.one_modality and len(names) > 1:

@@ -8,11 +8,11 @@ import numpy as np
 
 from hashdb.bits import Codes, pack, unpack
 from hashdb.evaluation.stream import Round
-from hashdb.learners.rows import Arrays
-from hashdb.learners.training import run_round
-from hashdb.search.projection import weigh
+from hashdb.hash_function import Floats, Version
+from hashdb.hashing.rows import Arrays
+from hashdb.hashing.training import run_round
+from hashdb.index.projection import weigh
 from hashdb.settings import Rank, Settings, Train
-from hashdb.version import Floats, Version
 
 
 @dataclass(frozen=True)

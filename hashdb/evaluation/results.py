@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hashdb.evaluation.judge import Judge
-from hashdb.evaluation.lineup import COSINE, Entry
 from hashdb.evaluation.metrics import METRICS
+from hashdb.evaluation.rankers import COSINE, Entry
+from hashdb.evaluation.scorer import Scorer
+from hashdb.hash_function import Floats
 from hashdb.settings import METHODS
-from hashdb.version import Floats
 
 SCHEMA = pa.schema(
     {"round": pa.int64(), "method": pa.string(), "bits": pa.int64(), "modality": pa.string()}
@@ -23,10 +23,10 @@ MAP, P10 = map(METRICS.index, ("map", "p10"))
 SMALLEST_LEAD = 0.01
 
 
-def row(number: int, entry: Entry, judge: Judge, scores: Floats, seconds: float) -> dict[str, Any]:
+def row(number: int, entry: Entry, scorer: Scorer, scores: Floats, seconds: float) -> dict[str, Any]:
     """A figure that no query speaks for is left out."""
-    cells = {"round": number, "modality": judge.modality, "items": judge.items, "queries": judge.queries}
-    for prefix, some in (("", scores), ("new_", scores[judge.new]), ("old_", scores[~judge.new])):
+    cells = {"round": number, "modality": scorer.modality, "items": scorer.items, "queries": scorer.queries}
+    for prefix, some in (("", scores), ("new_", scores[scorer.new]), ("old_", scores[~scorer.new])):
         if len(some):
             cells |= {prefix + metric: mean for metric, mean in zip(METRICS, some.mean(axis=0), strict=True)}
     return cells | entry._asdict() | {"train_seconds": seconds}

@@ -14,17 +14,17 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from hashdb.checks import by_modality, given_only, one_of, several, whole_number
-from hashdb.chunks.choices import Choices
-from hashdb.chunks.layout import Context
 from hashdb.errors import InputError
 from hashdb.evaluation import plot as plotting
 from hashdb.evaluation import results
-from hashdb.evaluation.judge import judges
-from hashdb.evaluation.lineup import Lineup, first_round, settings_for
+from hashdb.evaluation.rankers import Rankers, first_round, settings_for
 from hashdb.evaluation.reading import Reader
 from hashdb.evaluation.replay import Replay
+from hashdb.evaluation.scorer import scorers
 from hashdb.evaluation.stream import Round
-from hashdb.learners.methods import learner_for
+from hashdb.hashing.methods import learner_for
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.roles import Context
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import METHODS, Rank
 
@@ -67,7 +67,7 @@ def evaluate(
     threads = None if threads is None else whole_number("threads", threads, 1)
     lengths = [] if bits is None else list(dict.fromkeys(several(bits)))
     compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
-    choices = Choices.of(id_column, label_column, multi_hot, modality, metadata)
+    choices = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
     if plot is not None:
         plotting.check(plot := Path(plot).expanduser())
 
@@ -107,7 +107,7 @@ def _review(rounds: list[Round]) -> None:
         raise InputError("There are no rows to evaluate on.")
     if not any(this.chunk.class_rows.any() for this in rounds):
         raise InputError("No row has a label, so no result can be judged. Name the labels with --label-column.")
-    if not any(judge.queries for number in range(len(rounds), 0, -1) for judge in judges(rounds[:number])):
+    if not any(scorer.queries for number in range(len(rounds), 0, -1) for scorer in scorers(rounds[:number])):
         raise InputError("No query shares a label with a stored item. Give more rows of each class.")
     keys = np.concatenate([rows.keys for this in rounds for rows in this.batches()])
     if repeats := len(keys) - len(np.unique(keys)):
@@ -118,15 +118,15 @@ def _review(rounds: list[Round]) -> None:
 
 def _scored(rounds: list[Round], replays: list[Replay]) -> pa.Table:
     rows, verdicts = [], {}
-    lineup: Lineup = {}
+    rankers: Rankers = {}
     for number, this in enumerate(tqdm(rounds, "Evaluating", unit=" rounds", disable=None, delay=1, leave=False), 1):
-        lineup = {entry: ranker.after(this) for entry, ranker in lineup.items()} or first_round(replays, this)
-        trained = [ranker for ranker in lineup.values() if isinstance(ranker, Replay) and ranker.train == "always"]
+        rankers = {entry: ranker.after(this) for entry, ranker in rankers.items()} or first_round(replays, this)
+        trained = [ranker for ranker in rankers.values() if isinstance(ranker, Replay) and ranker.train == "always"]
         for note in dict.fromkeys(note for ranker in trained for note in ranker.notes):
             log.warning("Round %d: %s", number, note)
-        for judge in judges(rounds[:number]):
-            scores = {entry: judge.scores(ranker) for entry, ranker in lineup.items()}
-            rows += [results.row(number, entry, judge, scores[entry], lineup[entry].seconds) for entry in lineup]
-            if judge.queries:
-                verdicts[judge.modality] = results.verdict(number, judge.modality, scores)
+        for scorer in scorers(rounds[:number]):
+            scores = {entry: scorer.scores(ranker) for entry, ranker in rankers.items()}
+            rows += [results.row(number, entry, scorer, scores[entry], rankers[entry].seconds) for entry in rankers]
+            if scorer.queries:
+                verdicts[scorer.modality] = results.verdict(number, scorer.modality, scores)
     return pa.Table.from_pylist(rows, results.SCHEMA.with_metadata({"verdict": "\n".join(verdicts.values())}))

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from hashdb.learners.label_sets import Labels
-from hashdb.learners.rows import Chunk, Rows
+from hashdb.hashing.label_sets import Labels
+from hashdb.hashing.rows import Chunk, Rows
 
 T = TypeVar("T")
 #: Reads some rows from the start, in the same order every time.

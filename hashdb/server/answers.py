@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from hashdb.modality import Content
+from hashdb.schema import Content
 
 
 class Answer(BaseModel):

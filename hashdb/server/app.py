@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from hashdb.errors import Error
 from hashdb.server import answers, bodies, ingesting, problems, searching
 from hashdb.server.access import Access
-from hashdb.server.filters import Conditions
+from hashdb.server.conditions import Conditions
 from hashdb.server.guard import Guard
 from hashdb.store import Store
 

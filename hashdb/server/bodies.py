@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
-from hashdb.server import limits
+from hashdb.server import request_limits as limits
 from hashdb.settings import DEFAULT_K, OnConflict, Rank, Train
 
 

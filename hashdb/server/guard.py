@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hashdb.server.access import Access
-from hashdb.server.limits import MAX_BODY_BYTES
+from hashdb.server.request_limits import MAX_BODY_BYTES
 
 HEADERS = {
     "Content-Security-Policy": (

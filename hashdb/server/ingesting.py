@@ -6,15 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from hashdb.chunks.layout import ROLE
-from hashdb.chunks.source import folded
 from hashdb.errors import InputError, summary
-from hashdb.ids import as_stored
-from hashdb.modality import Content
+from hashdb.io.roles import ROLE
+from hashdb.io.source import normalize_name
 from hashdb.report import Report
+from hashdb.schema import Content, as_stored
 from hashdb.server import modalities
 from hashdb.server.bodies import Ingest, Item
-from hashdb.server.limits import MAX_COLUMNS
+from hashdb.server.request_limits import MAX_COLUMNS
 from hashdb.store import Store
 
 Column = tuple[pa.Field, pa.Array]
@@ -76,14 +75,14 @@ def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
 
 
 def _metadata(items: Sequence[Item], info: Mapping[str, Any]) -> Iterator[Column]:
-    types = {folded(name): kind for name, kind in info["metadata"].items()}
+    types = {normalize_name(name): kind for name, kind in info["metadata"].items()}
     for name, cells in _by_key(item.metadata for item in items).items():
         # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
-        if folded(name) in ("", "id", "labels") or folded(name).startswith("hashdb_"):
+        if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
             raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
         try:
             values = pa.array(cells)
-            if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(folded(name), ""))):
+            if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(normalize_name(name), ""))):
                 values = values.cast(moment)
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"The metadata {name!r} cannot be read as one type: {summary(error)}") from error

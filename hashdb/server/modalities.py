@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hashdb.errors import InputError
-from hashdb.modality import Content
+from hashdb.schema import Content
 
 
 def require(info: Mapping[str, Any], name: str, content: Content | None = None) -> None:

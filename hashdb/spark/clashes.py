@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import monotonically_increasing_id
 
-from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError
+from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict
 from hashdb.spark import frames, jobs
-from hashdb.steps.conflicts import NONE
-from hashdb.steps.handle import Handle
-from hashdb.steps.past import Past
 from hashdb.storage import entries
+from hashdb.storage.handle import Handle
+from hashdb.write.conflicts import NONE
+from hashdb.write.state import StoreState
 
 
 class Resolution(NamedTuple):
@@ -26,7 +26,7 @@ class Resolution(NamedTuple):
 
 def resolve(
     handle: Handle,
-    past: Past,
+    past: StoreState,
     frame: DataFrame,
     column: str,
     first: pa.Array,

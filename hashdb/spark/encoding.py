@@ -8,12 +8,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import lit, struct
 from pyspark.sql.pandas.functions import arrow_udf
 
-from hashdb.chunks.choices import Choices
 from hashdb.errors import InputError
+from hashdb.io.column_options import ColumnOptions
 from hashdb.spark import codes, frames, jobs
-from hashdb.steps.past import load
-from hashdb.steps.rounds import standing_coder
 from hashdb.store import Store
+from hashdb.write.pipeline import standing_coder
+from hashdb.write.state import load
 
 
 def encode(
@@ -37,7 +37,7 @@ def encode(
         first = frames.first_rows(dataframe)
     if not len(first):
         return dataframe.withColumn(codes.CODE, lit(None).cast(codes.TYPE))
-    checker = frames.checker(first, Choices.of(id_column, label_column, multi_hot, modality, ()), past.context)
+    checker = frames.checker(first, ColumnOptions.of(id_column, label_column, multi_hot, modality, ()), past.context)
     modalities, given = past.stored.modalities, checker.layout.vectors
     if not (vectors := {name: columns for name, columns in given.items() if name in modalities}):
         raise InputError(

@@ -12,12 +12,12 @@ from pyspark.sql.functions import when
 from pyspark.sql.types import UserDefinedType
 
 from hashdb.arrays import whole
-from hashdb.chunks.batches import Checker, checker_for
-from hashdb.chunks.choices import Choices
-from hashdb.chunks.layout import Context
-from hashdb.chunks.source import READ_ROWS, Source
-from hashdb.chunks.types import BadCell
 from hashdb.errors import InputError
+from hashdb.io.batches import Checker, checker_for
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.roles import Context
+from hashdb.io.source import READ_ROWS, Source
+from hashdb.io.types import BadCell
 
 #: What errors and `hashdb_rounds` call the source.
 NAME = "Spark DataFrame"
@@ -78,7 +78,7 @@ def first_rows(frame: DataFrame) -> pa.RecordBatch:
     return pa.record_batch([whole(values) for values in first.columns], names=frame.columns)
 
 
-def checker(first: pa.RecordBatch, asked: Choices, context: Context) -> ClusterChecker:
+def checker(first: pa.RecordBatch, asked: ColumnOptions, context: Context) -> ClusterChecker:
     layout = checker_for(Source(NAME, [first]), first, asked, context).layout
     for name, content in layout.contents.values():
         raise InputError(

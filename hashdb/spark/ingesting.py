@@ -8,21 +8,21 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 
 from hashdb.checks import one_of
-from hashdb.chunks.choices import Choices
-from hashdb.chunks.spool import Spool
 from hashdb.errors import InputError, StoreError
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.progress import progress
+from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, Train
 from hashdb.spark import clashes, frames, jobs
 from hashdb.spark.frames import NAME
 from hashdb.spark.passes import Passes
-from hashdb.steps.census import Census
-from hashdb.steps.handle import Handle
-from hashdb.steps.ingest import Options, review, told
-from hashdb.steps.past import load
-from hashdb.steps.progress import shown
-from hashdb.steps.rounds import Round
+from hashdb.storage.handle import Handle
 from hashdb.store import Store
+from hashdb.write.append import Options, log_notes, review
+from hashdb.write.pipeline import Round
+from hashdb.write.state import load
+from hashdb.write.stats import ChunkStats
 
 
 def ingest(
@@ -44,10 +44,10 @@ def ingest(
     """
     one_of("train", train, Train)
     one_of("on_conflict", on_conflict, OnConflict)
-    options = Options(train, on_conflict, Choices.of(id_column, label_column, multi_hot, modality, metadata))
+    options = Options(train, on_conflict, ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata))
     handle = store._handle
-    with handle.turn() as folder, handle.limit_blas(), jobs.explained():
-        return told(_round(handle, dataframe, options, folder))
+    with handle.write_lock() as folder, handle.limit_blas(), jobs.explained():
+        return log_notes(_round(handle, dataframe, options, folder))
 
 
 def _round(handle: Handle, frame: DataFrame, options: Options, folder: Path) -> Report:
@@ -64,22 +64,22 @@ def _round(handle: Handle, frame: DataFrame, options: Options, folder: Path) -> 
     notes = review(NAME, layout, past, options.on_conflict)
 
     passes = Passes(frame, checker)
-    census = passes.census()
-    read = census.rows
+    stats = passes.stats()
+    read = stats.rows
     skipped, replaced = clashes.resolve(handle, past, frame, layout.id, first["id"], read, options.on_conflict, folder)
     if len(skipped) == read:
         notes.append(f"All {read:,} rows of the {NAME} were skipped, so no round was made.")
         return Report(NAME, skipped=read, roles=layout.roles(), notes=notes)
     if len(skipped):
         passes.skipped = skipped
-        census = passes.census()
+        stats = passes.stats()
     if past.settings.keep_features:
-        _check_room(census, folder)
+        _check_room(stats, folder)
 
-    this = Round(past, NAME, census)
+    this = Round(past, NAME, stats)
     coder = this.learn(passes.reduce(this.rows), options.train)
-    batches = passes.coded(coder, first, census.rows, past.settings.keep_features)
-    coded = Spool(folder / "coded", shown(batches, "Collecting", census.rows))
+    batches = passes.coded(coder, first, stats.rows, past.settings.keep_features)
+    coded = Spool(folder / "coded", progress(batches, "Collecting", stats.rows))
     with handle.database.write() as connection:
         this.write(connection, coded, coded, replaced, layout.choices, {})
     report = this.report()
@@ -88,9 +88,9 @@ def _round(handle: Handle, frame: DataFrame, options: Options, folder: Path) -> 
     )
 
 
-def _check_room(census: Census, folder: Path) -> None:
+def _check_room(stats: ChunkStats, folder: Path) -> None:
     """Before the training, not after it. Kept features lie on disk twice until the commit."""
-    needed = 2 * 4 * sum(rows * census.widths[name] for name, rows in census.vectors.items())
+    needed = 2 * 4 * sum(rows * stats.widths[name] for name, rows in stats.vectors.items())
     if needed > (free := shutil.disk_usage(folder).free):
         raise StoreError(
             f"This store keeps features, and these need {needed / 1e9:,.1f} GB on the driver's disk, which has "

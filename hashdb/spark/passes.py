@@ -12,14 +12,14 @@ from pyspark.sql.functions import xxhash64
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from hashdb.arrays import to_numpy
-from hashdb.chunks.batches import BATCH_ROWS, VECTOR, prefixed
-from hashdb.chunks.source import rebatched
 from hashdb.errors import InputError
-from hashdb.learners.rows import Reduce, Rows
+from hashdb.hashing.rows import Reduce, Rows
+from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
+from hashdb.io.source import rebatched
 from hashdb.spark import frames, jobs
 from hashdb.spark.jobs import Batches
-from hashdb.steps.census import Census, RowMaker
-from hashdb.steps.rounds import Coder
+from hashdb.write.pipeline import Coder
+from hashdb.write.stats import ChunkStats, RowMaker
 
 T = TypeVar("T")
 
@@ -61,27 +61,27 @@ class Reader:
 class Passes:
     frame: DataFrame
     checker: frames.ClusterChecker
-    #: Sorted ids to leave out. Take the census again after setting them.
+    #: Sorted ids to leave out. Take the stats again after setting them.
     skipped: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     _read: int | None = None
     _kept: int | None = None
 
-    def census(self) -> Census:
+    def stats(self) -> ChunkStats:
         """Checks every row."""
         stored = self.checker.context.modalities
 
-        def count(batch: pa.RecordBatch) -> Census:
-            census = Census()
-            census.count(batch, stored)
-            return census
+        def count(batch: pa.RecordBatch) -> ChunkStats:
+            stats = ChunkStats()
+            stats.count(batch, stored)
+            return stats
 
-        census = self._fold(count, Census.add)
-        self.checker.widths |= census.widths
-        return census
+        stats = self._fold(count, ChunkStats.add)
+        self.checker.widths |= stats.widths
+        return stats
 
     def reduce(self, rows: RowMaker) -> Reduce:
         def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-            # A label that the census did not see means a changed row, which the digest reports after the pass.
+            # A label that the stats did not see means a changed row, which the digest reports after the pass.
             return self._fold(lambda batch: summarise(rows(frames.known_labels(batch, rows.classes))), combine)
 
         return over
@@ -103,7 +103,7 @@ class Passes:
             try:
                 yield from (finished(part.value).rename_columns(names) for part in reader(batches) if len(part.value))
             except InputError:
-                return  # The census passed every row, so they have changed. The driver finds the digest short.
+                return  # The stats passed every row, so they have changed. The driver finds the digest short.
 
         frame = self._selected(self.checker).mapInArrow(task, from_arrow_schema(model.rename_columns(names).schema))
         digest = 0

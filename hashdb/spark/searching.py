@@ -11,19 +11,19 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from hashdb.chunks.source import rebatched
 from hashdb.errors import InputError
-from hashdb.search.index import Index
-from hashdb.search.projection import weigh
-from hashdb.search.weights import Weights
+from hashdb.index.index import Index
+from hashdb.index.projection import weigh
+from hashdb.index.weights import Weights
+from hashdb.io.source import rebatched
+from hashdb.query.request import Request
+from hashdb.query.searcher import query_matrix
 from hashdb.settings import DEFAULT_K, Rank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column
-from hashdb.steps.handle import Handle
-from hashdb.steps.request import Request
-from hashdb.steps.search import query_matrix
 from hashdb.storage import catalog
 from hashdb.storage.functions import Functions
+from hashdb.storage.handle import Handle
 from hashdb.store import Store
 
 #: A task scans this many codes at a time.

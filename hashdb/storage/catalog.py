@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.errors import InputError
-from hashdb.modality import Encoder, Modality
+from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
 from hashdb.storage.sqltext import Connection, one, row, word_columns
 

@@ -13,7 +13,7 @@ import duckdb
 
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.storage.interrupts import interrupted, interruptible
-from hashdb.storage.locks import Held, Locks, patiently
+from hashdb.storage.locks import Held, Locks, retry
 from hashdb.storage.sqltext import Connection, one, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
@@ -31,16 +31,16 @@ class Database(ABC):
         """Cheap, and different after any write. None where only a query can tell."""
 
     @abstractmethod
-    def turn(self) -> AbstractContextManager[Path]:
+    def write_lock(self) -> AbstractContextManager[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
 
     @abstractmethod
     def connected(self, write: bool, wait: bool = True) -> AbstractContextManager[Connection]:
-        """A connection outside any transaction. To write, first take `turn`."""
+        """A connection outside any transaction. To write, first take `write_lock`."""
 
     @abstractmethod
     def for_user(self, write: bool = False) -> AbstractContextManager[Connection]:
-        """For the user's own SQL, which may manage transactions itself. To write, first take `turn`."""
+        """For the user's own SQL, which may manage transactions itself. To write, first take `write_lock`."""
 
     @contextmanager
     def read(self, wait: bool = True) -> Iterator[Connection]:
@@ -97,14 +97,14 @@ class File(Database):
         return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
 
     @contextmanager
-    def turn(self) -> Iterator[Path]:
+    def write_lock(self) -> Iterator[Path]:
         with self._faults("write"), self._locks.staging(self._timeout) as folder:
             yield folder
 
     @contextmanager
     def connected(self, write: bool, wait: bool = True) -> Iterator[Connection]:
         if not write:
-            with self._tuned(patiently(self._open_to_read, self._path, self._timeout if wait else 0)) as connection:
+            with self._tuned(retry(self._open_to_read, self._path, self._timeout if wait else 0)) as connection:
                 yield connection
         elif not self.exists():
             with self._created() as connection:
@@ -113,7 +113,7 @@ class File(Database):
             with self._locks.gate_closed():
                 before = self._path.stat().st_mtime_ns
                 try:
-                    with self._tuned(patiently(self._open_to_write, self._path, self._timeout)) as connection:
+                    with self._tuned(retry(self._open_to_write, self._path, self._timeout)) as connection:
                         yield connection
                 finally:
                     self._being_written.discard(self._path)
@@ -198,7 +198,7 @@ class Borrowed(Database):
         return None
 
     @contextmanager
-    def turn(self) -> Iterator[Path]:
+    def write_lock(self) -> Iterator[Path]:
         with self._faults("write"), self._writer, tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
             yield Path(folder)
 

@@ -10,15 +10,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists, to_matrix, to_numpy
+from hashdb.hash_function import FeatureMap, HashFunction, Layer, Version
 from hashdb.storage.sqltext import Connection, append, literal, table
-from hashdb.version import HashFunction, Layer, Lift, Version
 
 
 class Functions:
     """Reads hash functions on demand and keeps them: a stored version never changes."""
 
     def __init__(self) -> None:
-        self._lifts: dict[tuple[str, int], Lift] = {}
+        self._lifts: dict[tuple[str, int], FeatureMap] = {}
         self._loaded: dict[tuple[str, int, bool], HashFunction] = {}
         #: modality -> round -> the round of its lift, and its default K
         self._versions: dict[str, dict[int, tuple[int, int]]] = {}
@@ -51,7 +51,7 @@ class Functions:
                 f"AND round = {lift_round}"
             ).fetchall()
             hidden = _layer(connection, modality, lift_round, "hidden")
-            self._lifts[modality, lift_round] = Lift(np.array(center), root, unit, hidden)
+            self._lifts[modality, lift_round] = FeatureMap(np.array(center), root, unit, hidden)
         names = ("projection", "scores", "decoder") if soft else ("projection",)
         layers: dict[str, Any] = {name: _layer(connection, modality, number, name) for name in names}
         function = HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)

@@ -29,7 +29,7 @@ class Held(Exception):
     """A lock is taken. The message says by whom."""
 
 
-def patiently(attempt: Callable[[], T], store: Path, timeout: float) -> T:
+def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
     """Repeats `attempt` while it raises `Held`."""
     start, told = time.monotonic(), False
     while True:
@@ -56,7 +56,7 @@ class Locks:
     @contextmanager
     def staging(self, timeout: float) -> Iterator[Path]:
         """Waits for this writer's turn, and gives it an empty folder."""
-        descriptor = patiently(self._take_folder, self.store, timeout)
+        descriptor = retry(self._take_folder, self.store, timeout)
         work = self.folder / "work"
         try:
             shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed

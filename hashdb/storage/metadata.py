@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE)\b|\
 _MOMENT = re.compile(r"\b(DATE|TIMESTAMP(_S|_MS|_NS)?)\b(?! WITH)")
 
 
-def make_room(connection: Connection, bits: int, columns: Columns, names: list[str], source: str) -> None:
+def evolve_schema(connection: Connection, bits: int, columns: Columns, names: list[str], source: str) -> None:
     """Adds or widens the table's columns to hold these without loss. DuckDB needs this before any row is written."""
     id_type, stored = catalog.entry_types(connection)
     by_folded = {name.lower(): name for name in stored}

@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 from samples import FAST, bare, chunk, contents, saved
 
 import hashdb
-from hashdb import encoders
-from hashdb.encoders import checkpoints, models, pictures
-from hashdb.modality import DEFAULT_ENCODERS, Encoder
+from hashdb import embeddings
+from hashdb.embeddings import checkpoints, models, pictures
+from hashdb.schema import DEFAULT_ENCODERS, Encoder
 
 
 def drawn(shape, number=0, mode="RGB", background="white"):
@@ -177,7 +177,7 @@ def test_a_model_of_the_wrong_kind_is_named(store, photos):
 
 
 def test_batching_does_not_change_a_vector(monkeypatch):
-    model = encoders.load(Encoder("text", DEFAULT_ENCODERS["text"], ""))
+    model = embeddings.load(Encoder("text", DEFAULT_ENCODERS["text"], ""))
     texts = ["hat", "a much longer sentence about shoes", "coat"]
     together = model.encode(texts)
     monkeypatch.setattr(models, "BATCH", 1)

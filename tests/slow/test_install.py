@@ -13,7 +13,7 @@ import pytest
 from samples import CENTRES, chunk, pairs, saved
 
 import hashdb
-from hashdb.search.scan import KERNELS
+from hashdb.index.scan import KERNELS
 from hashdb.settings import METHODS
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +107,5 @@ def test_the_oldest_duckdb_gives_the_same_answers_from_the_stored_sql(oldest, pa
 
 def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):
     install(oldest, built["wheel"])
-    needs_extras = [
-        f"--ignore={ROOT}/tests/{name}" for name in ("slow", "test_server.py", "test_docs.py", "test_surface.py")
-    ]
+    needs_extras = [f"--ignore={ROOT}/tests/{name}" for name in ("slow", "server", "test_docs.py", "test_surface.py")]
     run(oldest / "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests", *needs_extras, cwd=tmp_path)

@@ -250,7 +250,7 @@ def test_a_dataframe_that_changes_between_passes_is_refused(spark, store, path, 
     store.ingest(chunk())
     before, table, flag = contents(path), chunk(100), tmp_path / "changed"
     changed = with_value(table, column, 5, {"label": "yak", "image": [0.5] * WIDTH}[column]).to_batches()[0]
-    learn = hashdb.steps.rounds.Round.learn
+    learn = hashdb.write.pipeline.Round.learn
 
     def change_and_learn(*arguments):
         if when == "learning":
@@ -259,7 +259,7 @@ def test_a_dataframe_that_changes_between_passes_is_refused(spark, store, path, 
         flag.touch()
         return coder
 
-    monkeypatch.setattr(hashdb.steps.rounds.Round, "learn", change_and_learn)
+    monkeypatch.setattr(hashdb.write.pipeline.Round, "learn", change_and_learn)
     rows = through(spark.createDataFrame(table).coalesce(1), lambda batch, _: changed if flag.exists() else batch)
     with pytest.raises(hashdb.InputError, match="different rows on two passes"):
         hashdb.spark.ingest(store, rows, train="never")

@@ -1,0 +1,1 @@
+"""A store as a whole: opening, describing, verifying and exporting it."""

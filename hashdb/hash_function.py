@@ -1,0 +1,116 @@
+"""The one shape every learner's hash functions have, so storage, SQL and search never ask who made them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.bits import Bits
+
+Floats = NDArray[np.floating[Any]]
+
+
+def as_stored(values: Floats) -> NDArray[np.float64]:
+    """Weights are stored as float32 and applied in float64. Rounding at birth makes a reloaded function identical."""
+    return np.ascontiguousarray(values, np.float32).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """An affine map."""
+
+    weights: Floats  # (outputs, inputs)
+    bias: Floats  # (outputs,)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", as_stored(self.weights))
+        object.__setattr__(self, "bias", as_stored(self.bias))
+
+    def __call__(self, inputs: Floats) -> Floats:
+        outputs: Floats = inputs @ self.weights.T
+        outputs += self.bias
+        return outputs
+
+    @cached_property
+    def compact(self) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
+        """The weights as float32, which loses nothing, and the length of each row without its trailing zeros."""
+        lengths = self.weights.shape[1] - np.argmax(self.weights[:, ::-1] != 0, axis=1)
+        return self.weights.astype(np.float32), lengths.astype(np.uint32)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """The fixed part of a function: a vector -> the features that its linear maps read.
+
+    Versions that hold the same `FeatureMap` object share one copy of it, in the file and in a search.
+    """
+
+    center: Floats  # (width,)
+    #: Take each value's signed square root before centring.
+    root: bool = False
+    #: Scale the centred vector to length one. A vector at the centre stays zero.
+    unit: bool = False
+    #: Append the ReLU of this layer's outputs to the centred vector.
+    hidden: Layer | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "center", as_stored(self.center))
+
+    def __call__(self, vectors: Floats, apply: Callable[[Layer, Floats], Floats] = Layer.__call__) -> Floats:
+        """(n, width) -> (n, width + hidden units), in float64."""
+        x = self.scaled(self.shifted(vectors))
+        if self.hidden is None:
+            return x
+        features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
+        features[:, : x.shape[1]] = x
+        np.maximum(apply(self.hidden, x), 0, out=features[:, x.shape[1] :])
+        return features
+
+    def shifted(self, vectors: Floats) -> Floats:
+        """A new float64 array, with the centre at zero."""
+        if self.root:
+            vectors = np.copysign(np.sqrt(np.abs(vectors), dtype=np.float64), vectors)
+        shifted: Floats = vectors - self.center
+        return shifted
+
+    def scaled(self, shifted: Floats) -> Floats:
+        """In place."""
+        if self.unit:
+            length = np.sqrt(np.einsum("ij,ij->i", shifted, shifted))[:, None]
+            shifted /= np.where(length > 0, length, 1)
+        return shifted
+
+
+@dataclass(frozen=True, eq=False)
+class HashFunction:
+    """One modality's function in one version: a lift, a linear map and a sign."""
+
+    lift: FeatureMap
+    projection: Layer  # features -> bits
+    #: How many versions a query sums over by default, while this one is the newest.
+    last_k: int = 1
+    #: For soft ranking, both or neither.
+    scores: Layer | None = None  # features -> classes
+    decoder: Layer | None = None  # classes -> bits
+
+    def encode(self, vectors: Floats) -> Bits:
+        """A projection of exactly zero gives a 0 bit, here, in a search and in SQL."""
+        return self.projection(self.lift(vectors)) > 0
+
+    def confidence(self, features: Floats) -> Floats:
+        """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
+        margins = self.projection(features)
+        if self.scores is None or self.decoder is None:
+            return margins
+        # The scores are log-odds, so this is -log(1 - p): summed over an item's classes, it ranks items by the
+        # chance of sharing one. The margins are capped so that no one bit outweighs that evidence.
+        evidence = np.logaddexp(0, self.scores(features))
+        confidence: Floats = np.tanh(3 * margins) + self.decoder(evidence)
+        return confidence
+
+
+#: The functions trained in one round, by modality.
+Version = dict[str, HashFunction]

@@ -1,0 +1,121 @@
+"""How the codebook turns a row into the code that is stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from hashdb.bits import Bits
+from hashdb.hash_function import Floats, HashFunction, Layer
+from hashdb.hashing.codebook_concepts import TIE_BREAK
+from hashdb.hashing.codebook_lift import Features
+from hashdb.hashing.codewords import Codewords
+from hashdb.hashing.rows import Rows
+
+#: Rows lifted at a time, which bounds the memory that their features take.
+BLOCK = 1024
+#: The share of its detail bits in which an item typically differs from its nearest neighbours, or a little less.
+SLACK = 1 / 8
+#: An unlabelled row takes this share of its concept bits from its second class, if that is this likely beside the
+#: first.
+HEDGED, CLOSE_SECOND = 3 / 8, 1 / 3
+#: Few items share a label set's code, so the nearest of them differs in more.
+SET_SLACK = 1 / 4
+#: How wide the thresholds are spread for a guess at several labels, in typical margins.
+CAUTION = 6.0
+
+
+@dataclass(frozen=True)
+class Coder:
+    bits: int
+    #: A row's detail bits come from the first of these modalities that it has.
+    functions: dict[str, HashFunction]
+    codewords: Codewords
+    #: The codes that crowds of items have. With none, a labelled row keeps its labels' code whatever it looks like.
+    rivals: Floats
+
+    def __call__(self, rows: Rows) -> Bits:
+        concept = self.codewords.words.shape[1]
+        readers = {name: _Reader(function, concept) for name, function in self.functions.items()}
+        codes = np.empty((len(rows), self.bits), np.bool_)
+        for start in range(0, len(rows), BLOCK):
+            block = slice(start, start + BLOCK)
+            codes[block] = self._encode(rows.take(block), readers, concept)
+        return codes
+
+    def _encode(self, rows: Rows, readers: "dict[str, _Reader]", concept: int) -> Bits:
+        codes = np.empty((len(rows), self.bits), np.bool_)
+        as_query = np.zeros((len(rows), concept), np.bool_)
+        votes = np.zeros((len(rows), concept))
+        votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
+        for name, reader in reversed(readers.items()):
+            present = np.flatnonzero(rows.present[name])
+            vectors = rows.vectors[name]
+            shifted = reader.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
+            codes[present, concept:] = shifted @ reader.detail > 0  # a vector's length changes no sign
+
+            unlabelled = ~rows.labelled[present]
+            wanted = unlabelled | (len(self.rivals) > 0)
+            margins, logits = reader(shifted[wanted], unlabelled[wanted])
+            as_query[present[wanted]] = margins > 0
+            votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
+        codes[:, :concept] = votes > 0
+        if len(self.rivals):
+            slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - concept))
+            codes[:, :concept] = within_reach(codes[:, :concept], as_query, self.rivals, slack)
+        return codes
+
+    def _guess(self, margins: Floats, logits: Floats | None) -> Floats:
+        """An unlabelled row's votes."""
+        if logits is None:
+            return margins
+        if self.codewords.several_labels:
+            # Weak margins fall to a fixed pattern that is near no query, so a guess ranks behind labelled items.
+            return margins / TIE_BREAK - CAUTION * self.codewords.thresholds
+        # The likeliest class's codeword, with some bits from a close second's. A vote of all the classes would rank a
+        # little better, but it gives most unsure rows a code of their own, and then a search can skip few blocks.
+        chances, rows = special.softmax(logits, axis=1), np.arange(len(logits))
+        first = chances.argmax(axis=1)
+        surety, chances[rows, first] = chances[rows, first], 0
+        second = np.where(chances.max(axis=1) >= CLOSE_SECOND * surety, chances.argmax(axis=1), first)
+        words, hedged = self.codewords.words, int(HEDGED * self.codewords.words.shape[1])
+        votes: Floats = np.hstack([words[second, :hedged], words[first, hedged:]]) * surety[:, None]
+        return votes
+
+
+class _Reader:
+    """One function, split so that a row pays only for the outputs it needs."""
+
+    def __init__(self, function: HashFunction, concept: int) -> None:
+        self.lift, self._features = function.lift, Features(function.lift)
+        projection = function.projection
+        self.detail = projection.weights[concept:, : len(function.lift.center)].T
+        self._margins = self._single(Layer(projection.weights[:concept], projection.bias[:concept]))
+        self._logits = None if function.scores is None else self._single(function.scores)
+
+    def __call__(self, shifted: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
+        """Every row's concept margins, and the class logits of the `scored` rows if the function has any."""
+        centred = self.lift.scaled(shifted).astype(np.float32)
+        lifted = np.hstack([centred, self._features.units(centred)])
+        margins = lifted @ self._margins[0] + self._margins[1]
+        return margins, None if self._logits is None else lifted[scored] @ self._logits[0] + self._logits[1]
+
+    @staticmethod
+    def _single(layer: Layer) -> tuple[Floats, Floats]:
+        return layer.weights.T.astype(np.float32), layer.bias.astype(np.float32)
+
+
+def within_reach(codes: Bits, as_query: Bits, rivals: Floats, slack: int) -> Bits:
+    """Move each code toward its own query until no rival is more than `slack` bits nearer to that query.
+
+    An item that looks like another class then still finds itself, by its detail bits. The lowest bits move first,
+    so codes sorted as numbers keep a class together.
+    """
+    nearest = rivals[np.argmax((2 * as_query.astype(np.float32) - 1) @ rivals.T, axis=1)] > 0
+    wrong = codes != as_query
+    excess = wrong.sum(axis=1) - np.sum(nearest != as_query, axis=1) - slack
+    far = excess > 0
+    movable = wrong[far] & (nearest[far] == as_query[far])
+    moved = codes.copy()
+    moved[far] ^= movable & (np.cumsum(movable, axis=1) <= excess[far, None])
+    return moved

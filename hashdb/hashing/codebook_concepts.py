@@ -1,0 +1,95 @@
+"""From class sums to the concept bits of a hash function, and to the layers that soft ranking reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from hashdb.hash_function import Floats
+from hashdb.hashing.codebook_sums import ClassSums
+from hashdb.hashing.codewords import Codewords
+from hashdb.hashing.ridge import ridge_solve
+
+#: StoreState this many classes a version carries no class scores, which would dwarf the rest of it.
+MOST_SCORED = 256
+#: Where there are class scores they settle a concept bit's soft weight, and its margin only breaks ties.
+TIE_BREAK = 1e-3
+#: The soft weight that one unit of evidence for a class puts on each concept bit. A detail bit's is at most 1.
+EVIDENCE = 0.6
+#: A multi-label query adds the code that its labels are predicted to have, weighing as this many sure classes.
+OWN_CODE = 2.0
+
+
+@dataclass(frozen=True)
+class Concepts:
+    margins: Floats  # (features, concept bits)
+    logits: Floats | None = None  # (features, classes)
+    decoder: Floats | None = None  # (classes, concept bits)
+
+
+def fit_concepts(sums: ClassSums, codewords: Codewords, ridge: float, random: np.random.Generator) -> Concepts:
+    """A query's margins are its class scores, carried onto the bits by a decoder."""
+    seen = sums.rows > 0
+    if codewords.several_labels:
+        decoder = _label_decoder(sums)
+    else:
+        sums, decoder = sums.balanced(), codewords.words * seen[:, None]
+    bits, scored = decoder.shape[1], len(seen) <= MOST_SCORED
+    targets = sums.totals.T @ decoder
+    if codewords.several_labels:
+        targets += OWN_CODE * sums.codes_by_features().T
+    solved = _regress(sums.gram, np.hstack([targets, sums.totals.T]) if scored else targets, ridge)
+    margins, scores = solved[:, :bits], solved[:, bits:]
+
+    common = decoder[seen].mean(axis=0)
+    if not codewords.several_labels:
+        # Scores sum to about one. Taking off a little less leaves a bit that every codeword shares on their side.
+        margins[-1] -= 0.9 * common
+    margins /= np.sqrt(np.mean(np.sum(margins * (sums.gram @ margins), axis=0)) / sums.gram[-1, -1]) + 1e-12
+    if not codewords.several_labels:
+        # Staggered thresholds let an unsure query land between codewords, where its second guess still counts.
+        margins[-1] += 0.2 * (1 - np.abs(common)) * random.uniform(-1, 1, bits)
+    if not scored:
+        return Concepts(margins)
+    decoder = decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)
+    return Concepts(TIE_BREAK * margins, _logits(scores, sums, codewords.several_labels), EVIDENCE * decoder)
+
+
+def _regress(gram: Floats, cross: Floats, ridge: float) -> Floats:
+    """Ridge regression on features that end in a 1, whose coefficient is left free.
+
+    `ridge` is in rows: the penalty is that many rows' worth of the features' total variance. So it follows the
+    features' scale, and fades as rows arrive, down to what covers the rounding of float32 sums.
+    """
+    rows = gram[-1, -1]
+    power = np.trace(gram[:-1, :-1]) / rows
+    variance = max(power - np.sum((gram[-1, :-1] / rows) ** 2), 0)
+    ridged = gram.copy()
+    ridged[np.diag_indices(len(gram) - 1)] += ridge * variance + 1e-5 * rows * power + 1e-6
+    factor = linalg.cho_factor(ridged.T, overwrite_a=True, check_finite=False)
+    coefficients: Floats = linalg.cho_solve(factor, cross, check_finite=False)
+    return coefficients
+
+
+def _label_decoder(sums: ClassSums) -> Floats:
+    """(classes, bits): the weights on a stored code's bits that best tell whether the item has each class."""
+    mean = sums.code_gram[-1, :-1] / sums.code_gram[-1, -1]
+    scatter = sums.code_gram[:-1, :-1] - np.outer(sums.code_gram[-1, :-1], mean)
+    cross = sums.code_totals[:, :-1] - np.outer(sums.code_totals[:, -1], mean)
+    decoder = ridge_solve(scatter, cross.T, 0.1).T
+    # Least squares shrinks a rare class's weights, which would leave its queries to the common classes.
+    even: Floats = decoder / (np.sqrt(np.mean(decoder**2, axis=1, keepdims=True)) + 1e-12)
+    return even
+
+
+def _logits(scores: Floats, sums: ClassSums, several_labels: bool) -> Floats:
+    """Least-squares class scores, stretched into rough log-odds."""
+    seen = sums.rows > 0
+    if several_labels:
+        slope, even = 7.0, 0.5
+    else:
+        own = np.sum(sums.totals.T * scores) / sums.rows.sum()  # a row's mean score for its own class
+        slope, even = (2 + np.log(seen.sum())) / own, 0.35 * own
+    logits = slope * scores
+    logits[-1] = np.where(seen, logits[-1] - slope * even, -50)
+    return logits

@@ -1,0 +1,97 @@
+"""The codebook's hidden units: how they are fitted to a sample, and the features that its regressions read."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from hashdb.hash_function import FeatureMap, Floats, Layer
+from hashdb.hashing.itq import Spectrum, spectrum
+
+HIDDEN = 1024
+#: A wider vector is folded to this width for the regressions, which bounds their sums.
+WIDEST = 1536
+ROWS_A_CLUSTER = 4
+#: A unit's output has a variance near 1/4 before this gain, so together they carry a little more than the vector's.
+GAIN = 2.5 / np.sqrt(HIDDEN)
+
+
+def hidden_units(centred: Floats, random: np.random.Generator) -> Layer:
+    """ReLU units for (n, width) rows of length one. Up to half face the rows' clusters, and the rest are random.
+
+    The clusters need no labels, so unlabelled rows shape them too. The random units serve what the sample lacks.
+    """
+    count, width = centred.shape
+    leading = spectrum(centred, 256, random)
+    # The variance granted to every direction. It is higher for a small sample, which misses most of them.
+    floor = (0.1 + 10 / count) / width
+    clusters = min(HIDDEN // 2, count // ROWS_A_CLUSTER)
+    centres = _cluster(_stretched(centred, leading, -0.25, 1 / width), clusters)
+    scattered = random.standard_normal((HIDDEN - clusters, width), np.float32)
+    weights = np.vstack([_stretched(centres, leading, -0.25, 1 / width), _stretched(scattered, leading, 0.4, floor)])
+    spread = np.mean((centred @ weights.T) ** 2, axis=0) + floor * np.sum(weights**2, axis=1)
+    weights /= np.sqrt(np.maximum(spread, 1e-12))[:, None]
+    onsets = 0.75 * (np.arange(HIDDEN) < clusters)  # in standard deviations; it keeps a cluster's unit local
+    return Layer(GAIN * weights, -GAIN * onsets)
+
+
+def _stretched(rows: Floats, leading: Spectrum, power: float, floor: float) -> Floats:
+    """Rows scaled along each leading axis by its variance to this power. A negative power whitens."""
+    axes = leading.axes.astype(np.float32)
+    gains = ((1 + leading.variances / floor) ** power - 1).astype(np.float32)
+    return rows + (rows @ axes.T * gains) @ axes
+
+
+def _cluster(rows: Floats, count: int) -> Floats:
+    """A few steps of spherical k-means, from the first rows."""
+    centres = _unit(rows[:count])
+    for _ in range(4 if count else 0):
+        sums = 0.01 * centres  # an empty cluster stays where it is
+        np.add.at(sums, np.argmax(rows @ centres.T, axis=1), rows)
+        centres = _unit(sums)
+    return centres
+
+
+def _unit(rows: Floats) -> Floats:
+    unit: Floats = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return unit
+
+
+class Features:
+    """A lift in float32, which halves the cost of a round: the folded vector, the hidden units, then a 1."""
+
+    def __init__(self, lift: FeatureMap) -> None:
+        width = len(lift.center)
+        hidden = lift.hidden or Layer(np.zeros((0, width)), np.zeros(0))
+        self.centred = replace(lift, hidden=None)
+        self.linear = min(width, WIDEST)
+        self.size = self.linear + len(hidden.bias) + 1
+        self._weights = hidden.weights.T.astype(np.float32)
+        self._bias = hidden.bias.astype(np.float32)
+        # The hashing trick: each input joins one column, with a fixed sign.
+        signs = np.where(np.sin(np.arange(width) ** 2) < 0, -1, 1).astype(np.float32)
+        places = np.arange(width), np.arange(width) % WIDEST
+        self._fold = sparse.csr_array((signs, places)) if width > WIDEST else None
+
+    def __call__(self, vectors: Floats) -> Floats:
+        """(n, width) -> (n, size)."""
+        centred = self.centred(vectors).astype(np.float32)
+        return np.hstack([self.folded(centred), self.units(centred), np.ones((len(vectors), 1), np.float32)])
+
+    def units(self, centred: Floats) -> Floats:
+        units: Floats = centred @ self._weights
+        units += self._bias
+        return np.maximum(units, 0, out=units)
+
+    def folded(self, centred: Floats) -> Floats:
+        """(n, width) -> (n, linear)."""
+        return centred if self._fold is None else centred @ self._fold
+
+    def unfolded(self, coefficients: Floats) -> Floats:
+        """(linear, outputs) -> the same map as (outputs, width) directions."""
+        return (coefficients if self._fold is None else self._fold @ coefficients).T
+
+    def layer(self, coefficients: Floats) -> Layer:
+        """(size, outputs) -> the same map on the lift's own features."""
+        weights = np.hstack([self.unfolded(coefficients[: self.linear]), coefficients[self.linear : -1].T])
+        return Layer(weights, coefficients[-1])

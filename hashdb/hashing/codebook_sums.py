@@ -1,0 +1,169 @@
+"""The running sums of one modality's regression onto classes, kept so that each class's weight can change."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashdb.hash_function import Floats
+from hashdb.hashing.codebook_lift import Features
+from hashdb.hashing.codewords import Codewords
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+
+#: About this many of a round's rows feed the sums. The largest classes are thinned, and their rows weigh more.
+MOST_ROWS = 100_000
+#: A class is checked for drift each time this many of its rows have arrived, on its last so many features.
+CHECK_ROWS = 25
+CHECK_FEATURES = 256
+#: How many standard deviations past chance a class's mean must move before any of its rows are forgotten.
+SIGNIFICANT = 2.5
+
+
+def triangle(gram: Floats) -> Floats:
+    """A symmetric matrix as the state keeps it."""
+    return np.asarray(gram[np.tri(len(gram), dtype=bool)], np.float32)
+
+
+def square(triangle: Floats) -> Floats:
+    lower = np.tri(int(np.sqrt(2 * len(triangle))), dtype=bool)
+    gram = np.empty(lower.shape)
+    gram[lower] = gram.T[lower] = triangle
+    return gram
+
+
+def drawn(keys: NDArray[np.uint64], rates: Floats | float) -> NDArray[np.bool_]:
+    """Each row with its probability, decided by its key alone."""
+    return keys / 2.0**64 <= rates
+
+
+def tally(features: Floats, labels: "sparse.csr_array[np.float64]", weights: Floats, codewords: Codewords) -> Arrays:
+    """The sums of some labelled rows, each standing for `weights` rows."""
+    codes = np.column_stack([codewords.codes(labels), np.ones(len(weights))])
+    # Where one label is the rule, a row with several is shared out among them, so the classes' rows add up.
+    shares = weights if codewords.several_labels else weights / np.diff(labels.indptr)
+    members = (sparse.diags_array(shares) @ labels).T.astype(np.float32)
+    scaled = features * np.sqrt(weights, dtype=np.float32)[:, None]
+    sums = {
+        "gram": (scaled.T @ scaled).astype(np.float64),
+        "totals": members @ features,
+        "code_gram": codes.T @ (weights[:, None] * codes),
+        "code_totals": members @ codes,
+    }
+    if codewords.several_labels:
+        sums["code_cross"] = (weights[:, None] * codes[:, :-1]).T.astype(np.float32) @ features
+    return sums
+
+
+def tally_round(chunk: Chunk, modality: str, features: Features, codewords: Codewords) -> Arrays:
+    class_rows = chunk.class_rows
+    if class_rows.sum() > MOST_ROWS and len(chunk.widths) > 1:
+        class_rows = chunk.total(lambda rows: {"rows": rows.labels[rows.present[modality]].sum(axis=0)})["rows"]
+    class_rates = np.minimum(1, _quota(class_rows) / np.maximum(class_rows, 1))
+
+    def summarise(rows: Rows) -> Arrays:
+        wanted = np.flatnonzero(rows.present[modality] & rows.labelled)
+        labels = rows.labels[wanted]
+        rates = np.maximum.reduceat(class_rates[labels.indices], labels.indptr[:-1])
+        kept = drawn(rows.keys[wanted], rates)
+        return tally(features(rows.vectors[modality][wanted[kept]]), labels[kept], 1 / rates[kept], codewords)
+
+    return chunk.total(summarise)
+
+
+def _quota(class_rows: NDArray[np.int64]) -> float:
+    """The most rows that a class may give if all together are to give `MOST_ROWS`."""
+    ascending = np.sort(class_rows)
+    left = MOST_ROWS - (np.cumsum(ascending) - ascending)
+    return max(float(np.max(left / np.arange(len(ascending), 0, -1))), CHECK_ROWS)
+
+
+@dataclass(frozen=True)
+class ClassSums:
+    """Features and codes end in a 1, so each last column counts rows."""
+
+    gram: Floats  # (features, features)
+    totals: Floats  # (classes, features)
+    code_gram: Floats  # (concept bits + 1, concept bits + 1), of the rows' codes
+    code_totals: Floats  # (classes, concept bits + 1)
+    unchecked: Floats  # the last columns of `totals`, over the rows since each class's last check
+    code_cross: Floats | None = None  # (concept bits, features), kept only where rows have several labels
+
+    @classmethod
+    def first(cls, tallied: Arrays) -> "ClassSums":
+        return cls(**tallied, unchecked=np.zeros((len(tallied["totals"]), CHECK_FEATURES)))
+
+    @classmethod
+    def unpacked(cls, arrays: Arrays) -> "ClassSums":
+        return cls(**arrays | {"gram": square(arrays["gram"])})
+
+    def packed(self) -> Arrays:
+        arrays = vars(self) | {"gram": triangle(self.gram)}
+        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items() if array is not None}
+
+    @property
+    def rows(self) -> Floats:
+        return self.totals[:, -1].astype(np.float64)
+
+    def codes_by_features(self) -> Floats:
+        """`code_cross`. Rows that were summed without it had one label each, so their classes' mean codes give it."""
+        if self.code_cross is not None:
+            return self.code_cross
+        means = self.code_totals[:, :-1] / np.maximum(self.code_totals[:, -1:], 1e-9)
+        cross: Floats = means.T @ self.totals
+        return cross
+
+    def widened(self, classes: int) -> "ClassSums":
+        extra = (0, classes - len(self.totals)), (0, 0)
+        by_class = {name: np.pad(vars(self)[name], extra) for name in ("totals", "code_totals", "unchecked")}
+        return replace(self, **by_class)
+
+    def plus(self, tallied: Arrays, forget: bool) -> "ClassSums":
+        """With a round's sums added. With `forget`, a class whose mean has moved first loses weight."""
+        old = self.widened(len(tallied["totals"]))
+        recent = old.unchecked + tallied["totals"][:, -CHECK_FEATURES:]
+        due = recent[:, -1] >= CHECK_ROWS
+        if forget:
+            old = old._reweighted(old._still_true(recent, due))
+        if "code_cross" in tallied:
+            old = replace(old, code_cross=old.codes_by_features())
+        sums = {name: vars(old)[name] + array for name, array in tallied.items()}
+        return ClassSums(**sums, unchecked=np.where(due[:, None], 0, recent))
+
+    def balanced(self) -> "ClassSums":
+        """With each class weighing as the root of its rows, so that a large one does not drown the rest."""
+        weights = np.sqrt(self.rows)
+        return self._reweighted(weights / np.maximum(self.rows, 1e-9) * self.rows.sum() / weights.sum())
+
+    def _still_true(self, recent: Floats, due: NDArray[np.bool_]) -> Floats:
+        """The share of each class's weight to keep, as a Kalman filter on its mean would.
+
+        A shift that sampling explains costs nothing, so a steady class keeps all it has, and so does an absent one.
+        """
+        shares = np.ones(len(self.totals))
+        totals = self.totals[:, -CHECK_FEATURES:].astype(np.float64)
+        earlier = totals - self.unchecked
+        checked = due & (earlier[:, -1] >= CHECK_ROWS)
+        means = totals / np.maximum(totals[:, -1:], 1e-9)
+        scatter = self.gram[-CHECK_FEATURES:, -CHECK_FEATURES:] - totals.T @ means
+        if np.trace(scatter) <= 1e-6 * self.rows.sum():
+            return shares
+        before, now = earlier[checked], recent[checked]
+        moved = before / before[:, -1:] - now / now[:, -1:]
+        shift = np.sum(moved**2, axis=1) * self.rows.sum() / np.trace(scatter)
+        deviation = np.sqrt(2) * np.linalg.norm(scatter) / np.trace(scatter)
+        by_chance = (1 / before[:, -1] + 1 / now[:, -1]) * (1 + SIGNIFICANT * deviation)
+        filtered = 1 / (1 + np.maximum(shift - by_chance, 0) * before[:, -1])
+        # A few odd rows must not erase a long history.
+        shares[checked] = np.maximum(filtered, 0.5 ** (now[:, -1] / CHECK_ROWS))
+        return shares
+
+    def _reweighted(self, factors: Floats) -> "ClassSums":
+        """As if each class had `factors` times its rows, with the same mean and the same pooled scatter about it."""
+        if np.all(factors == 1):
+            return self
+        overall = factors @ self.rows / self.rows.sum()
+        change = (factors - overall) / np.maximum(self.rows, 1e-9)
+        gram = self.totals.T @ (change[:, None] * self.totals)
+        gram += overall * self.gram
+        return replace(self, gram=gram, totals=factors[:, None] * self.totals)

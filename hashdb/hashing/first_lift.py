@@ -1,0 +1,49 @@
+"""The lift that `cph` and `oh-els` fix in a modality's first round."""
+
+from functools import partial
+
+import numpy as np
+
+from hashdb.errors import InputError
+from hashdb.hash_function import FeatureMap, Layer
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+
+MAX_HIDDEN = 4096
+
+
+def check_hidden(hidden: int) -> None:
+    if not 0 <= hidden <= MAX_HIDDEN:
+        raise InputError(f"hidden must be from 0 to {MAX_HIDDEN}, not {hidden}.")
+
+
+def first_lift(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> FeatureMap:
+    """Centre on this chunk's mean, scale to length one, and append `hidden` random ReLU units.
+
+    Features that are never negative are counts or energies, whose few large values would drown the rest, so they
+    take a square root first.
+    """
+    sums = chunk.total(partial(_sums, modality))
+    root = not sums["negative"]
+    center = sums["roots" if root else "values"] / sums["rows"]
+    if not hidden:
+        return FeatureMap(center, root, unit=True)
+    # This scale gives the units together about the variance of the vector they extend.
+    weights = random.standard_normal((hidden, len(center))) * np.sqrt(2 / hidden)
+    return FeatureMap(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
+
+
+def random_projection(lift: FeatureMap, bits: int, random: np.random.Generator) -> Layer:
+    """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
+    weights = np.zeros((bits, lift(lift.center[None]).shape[1]))
+    weights[:, : len(lift.center)] = random.standard_normal((bits, len(lift.center)))
+    return Layer(weights, np.zeros(bits))
+
+
+def _sums(modality: str, rows: Rows) -> Arrays:
+    vectors = rows.vectors[modality]
+    return {
+        "rows": np.array(rows.present[modality].sum()),
+        "negative": np.array((vectors < 0).sum()),
+        "values": vectors.sum(0, dtype=np.float64),
+        "roots": np.sqrt(np.abs(vectors), dtype=np.float64).sum(0),
+    }

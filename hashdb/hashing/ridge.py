@@ -1,0 +1,25 @@
+"""Least squares with a ridge that follows the data's scale, so one default suits any features."""
+
+import numpy as np
+from scipy import linalg
+
+from hashdb.hash_function import Floats
+
+
+def ridge_for(gram: Floats, share: float) -> float:
+    """`share` of the mean eigenvalue, and never zero: constant features have a Gram matrix of rounding error."""
+    return max(share * float(np.trace(gram)) / len(gram), 1e-6)
+
+
+def ridge_factor(gram: Floats, share: float) -> Floats:
+    """The lower Cholesky factor of `gram` plus its ridge."""
+    ridged = np.array(gram, np.float64, order="C").T  # symmetric, so this is the column order LAPACK wants
+    ridged[np.diag_indices_from(ridged)] += ridge_for(gram, share)
+    factor: Floats = linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False)
+    return factor
+
+
+def ridge_solve(gram: Floats, cross: Floats, share: float) -> Floats:
+    """(gram + ridge)^-1 cross: (d, d) and (d, outputs) -> (d, outputs)."""
+    solution: Floats = linalg.cho_solve((ridge_factor(gram, share), True), cross, check_finite=False)
+    return solution

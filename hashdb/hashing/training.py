@@ -1,0 +1,38 @@
+"""One round of learning, whatever the method: score the old version, decide whether to train, advance."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from hashdb.bits import Bits
+from hashdb.hash_function import HashFunction, Version
+from hashdb.hashing import drift
+from hashdb.hashing.methods import learner_for
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.settings import Settings, Train
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version  # empty if the round did not train
+    state: Arrays
+    #: How well the previous version did on this round's labelled rows, from 0 to 1. None if it cannot be scored.
+    score: float | None
+    notes: list[str]
+    #: Gives the round's rows their codes. It can be pickled.
+    encode: Callable[[Rows], Bits]
+
+
+def run_round(
+    settings: Settings, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, train: Train
+) -> Outcome:
+    """`state` and `functions` (each modality's newest) are what earlier rounds left. Neither is changed."""
+    monitor = drift.Monitor(state, functions, chunk, settings.bits)
+    novel = len(chunk.class_rows) > chunk.known or not chunk.widths.keys() <= functions.keys()
+    wanted = train == "always" or (train == "auto" and (novel or monitor.dropped()))
+
+    own_state = {name: array for name, array in state.items() if not name.startswith(drift.PREFIX)}
+    learner = learner_for(settings.method)(settings, own_state, functions)
+    version = learner.advance(chunk, wanted)
+    learner.functions |= version
+    new_state = learner.state | monitor.state_after(version, learner.encode, novel, train == "auto")
+    return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)

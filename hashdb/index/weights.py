@@ -1,0 +1,35 @@
+"""Every ranking is one weighted Hamming distance. This turns a query's codes, or its confidence, into its weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.bits import Bits
+from hashdb.hash_function import Floats
+
+#: The weight of a query's surest bit under soft ranking: seven bit planes.
+SOFT_SCALE = 127
+_SIGNS = np.array([-1, 1], np.int16)
+
+
+class Weights(NamedTuple):
+    """A code's distance is `base`, plus `|signed[b]|` for each bit b where it differs from `signed[b] > 0`."""
+
+    signed: NDArray[np.int16]  # (queries, bits)
+    base: NDArray[np.int64]  # (queries,)
+
+
+def summed(codes: Bits) -> Weights:
+    """The sum of the Hamming distances to K codes a query, given as (K, queries, bits)."""
+    versions = len(codes)
+    if versions == 1:
+        return Weights(_SIGNS.take(codes[0]), np.zeros(codes.shape[1], np.int64))
+    votes = codes.sum(axis=0, dtype=np.int16)
+    return Weights(2 * votes - versions, np.minimum(votes, versions - votes).sum(axis=1, dtype=np.int64))
+
+
+def soft(confidence: Floats) -> Weights:
+    surest = np.abs(confidence).max(axis=1, keepdims=True)
+    signed = np.rint(SOFT_SCALE * confidence / np.where(surest > 0, surest, 1))
+    return Weights(signed.astype(np.int16), np.zeros(len(signed), np.int64))

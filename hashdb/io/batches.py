@@ -1,0 +1,202 @@
+"""A source's rows, checked and put in the one form the rest of hashdb reads.
+
+A batch has `id`, `labels` and the metadata, and for each modality a column named by a prefix below.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hashdb.errors import InputError
+from hashdb.io import id_column, label_column, vector_column
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.roles import Context, Schema, choose
+from hashdb.io.source import Source, Verbatim, normalize_name, rebatched
+from hashdb.io.types import BadCell, mostly, plain
+from hashdb.schema import INT64, as_integer
+
+VECTOR, CONTENT, THUMBNAIL = "hashdb_vector:", "hashdb_content:", "hashdb_thumbnail:"
+#: The rows of a batch that a learner sees.
+BATCH_ROWS = 8192
+
+
+def prefixed(schema: pa.Schema, prefix: str) -> dict[str, str]:
+    """Modality -> its column."""
+    return {name.removeprefix(prefix): name for name in schema.names if name.startswith(prefix)}
+
+
+def metadata_names(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if name not in ("id", "labels") and not name.startswith("hashdb_")]
+
+
+def text_columns(asked: ColumnOptions, context: Context, stored_text: Collection[str]) -> Verbatim:
+    """The columns of a CSV file whose cells must not be taken for numbers or dates."""
+    old = context.remembered
+    ids = normalize_name(asked.id_column or old.id_column or "id")
+    names = {
+        normalize_name(name) for name in (asked.label_column or old.label_column or "label", "labels", *stored_text)
+    }
+    return Verbatim(names | {ids} if context.id_type == pa.string() else names - {ids}, ids)
+
+
+@dataclass
+class Checker:
+    """Turns a source's batches into checked ones. It can be pickled, to run where the rows are."""
+
+    name: str
+    layout: Schema
+    context: Context
+    untyped: bool = False
+    #: False for a file of changes, whose rows need no vector.
+    whole_items: bool = True
+    #: Of every modality seen so far.
+    widths: dict[str, int] = field(default_factory=dict)
+
+    def __call__(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
+        layout, given = self.layout, _plain(self.name, batch)
+        columns = {"id": self._ids(given, first_row)}
+        with self.locating(layout.labels, first_row, columns["id"]):
+            columns["labels"] = label_column.read(_label_cells(given, layout, self.untyped), layout.multi_hot)
+        columns |= {name: given[column] for name, column in layout.metadata.items()}
+        if not self.whole_items:
+            return pa.record_batch(columns)
+        modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in layout.contents.items()}
+        for name, names in layout.vectors.items():
+            with self.locating(names, first_row, columns["id"]):
+                lists = vector_column.as_lists([given[column] for column in names])
+                known = self.context.modalities.get(name)
+                width = known.width if known else self.widths.get(name, vector_column.usual_width(lists))
+                modalities[VECTOR + name] = vector_column.read(lists, width)
+                self.widths |= {name: width} if width else {}
+        empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
+        if empty.any():
+            with self.locating([*layout.vectors, *layout.contents], first_row, columns["id"]):
+                raise BadCell(int(empty.argmax()), "the row has no modality at all. An item needs at least one vector")
+        thumbnails = {THUMBNAIL + name: given[column] for name, column in layout.thumbnails.items()}
+        return pa.record_batch(columns | modalities | thumbnails)
+
+    def _ids(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
+        stored = self.context.id_type
+        if self.layout.id is None:
+            start = self.context.next_id + first_row
+            if start + len(batch) - 1 not in INT64:
+                raise InputError(
+                    f"{self.name} has no ids, and none are left above the store's largest. Add an id column."
+                )
+            return pa.array(start + np.arange(len(batch)))
+        with self.locating([self.layout.id], first_row):
+            found = id_column.read(batch[self.layout.id])
+            if self.untyped and stored == pa.string():
+                return found.cast(stored)
+            if stored is not None and found.type != stored:
+                row = next((row for row, text in enumerate(found.to_pylist()) if as_integer(str(text)) is None), 0)
+                kind = "strings" if stored == pa.string() else "integers"
+                raise BadCell(row, f"the id is {found[row].as_py()!r}, but this store's ids are {kind}")
+            return found
+
+    @contextmanager
+    def locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
+        column = repr(columns[0]) + (f" to {columns[-1]!r}" if len(columns) > 1 else "") if columns else ""
+        try:
+            yield
+        except BadCell as bad:
+            which = f"id {known_ids[bad.row].as_py()!r}; " if known_ids is not None and self.layout.id else ""
+            raise InputError(
+                f"{self.name}, column {column}, row {first_row + bad.row} ({which}rows count from 0): {bad}."
+            ) from None
+        except pa.ArrowException as error:
+            raise InputError(f"{self.name}, column {column}: {error}") from error
+
+
+def checker_for(
+    source: Source, first: pa.RecordBatch, asked: ColumnOptions, context: Context, whole_items: bool = True
+) -> Checker:
+    """Gives the columns their roles, judging by the first batch, and refuses a chunk whose roles cannot work."""
+    name, first = source.name, _plain(source.name, first)
+    layout = choose(name, first, source.untyped, asked, context)
+    if not layout.multi_hot and label_column.looks_multi_hot(_label_cells(first, layout, source.untyped)):
+        raise InputError(
+            f"{name}, column {layout.labels[0]!r}: the labels look like a 0/1 matrix. Pass --multi-hot if they are; "
+            "if 0 and 1 are the names of classes, save them as strings."
+        )
+    if whole_items and not layout.vectors and not layout.contents:
+        raise InputError(
+            f"{name}: no column holds a modality. Expected a list of 8 or more numbers, a run such as image_0 ... "
+            "image_511, "
+            f"or a choice by --modality NAME=COLUMN. The columns are {', '.join(first.schema.names[:12])}."
+        )
+    if layout.id is None and (not whole_items or context.remembered.id_column or context.id_type == pa.string()):
+        raise InputError(
+            f"{name}: there is no column {context.remembered.id_column or 'id'!r}. Name the ids with --id-column."
+        )
+    if source.untyped:
+        ids_too = [layout.id] if layout.id and context.id_type is None else []
+        new = [
+            column for column in layout.metadata.values() if normalize_name(column) not in context.remembered.metadata
+        ]
+        layout.notes += [note for column in (*ids_too, *new) if (note := _why_text(column, first[column]))]
+    return Checker(name, layout, context, source.untyped, whole_items)
+
+
+def checked(
+    source: Source, asked: ColumnOptions, context: Context, whole_items: bool = True
+) -> tuple[Checker, Iterator[pa.RecordBatch]] | None:
+    """None if the source has no rows."""
+    given = rebatched(source.batches)
+    if (first := next(given, None)) is None:
+        return None
+    checker = checker_for(source, first, asked, context, whole_items)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in chain([first], given):
+            yield checker(batch, done)
+            done += len(batch)
+
+    return checker, batches()
+
+
+def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(plain(column))
+        except pa.ArrowException as error:
+            raise InputError(f"{source}, column {name!r}: cannot read the type {column.type}: {error}") from error
+    fields = [
+        pa.field(old.name, column.type, metadata=old.metadata)
+        for old, column in zip(batch.schema, columns, strict=True)
+    ]
+    return pa.record_batch(columns, schema=pa.schema(fields))
+
+
+def _why_text(name: str, column: pa.Array) -> str | None:
+    """A note for a column that a user would take for numbers or dates, but that could not safely be read as such."""
+    if not mostly(column, r"^\W*(\d+ \w{3,9} )?\d[\d\W]*$"):
+        return None
+    values = column.drop_null().to_pylist()
+    odd = next((value for value in values if not re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", value)), values[0])
+    return (
+        f"The column {name!r} is kept as text, with values such as {odd!r}. "
+        "Numbers and dates get a type only if all are written like 1234.5 or 2024-03-01."
+    )
+
+
+def _blank_as_null(column: pa.Array) -> pa.Array:
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
+
+
+def _label_cells(batch: pa.RecordBatch, layout: Schema, untyped: bool) -> pa.Array:
+    if not layout.labels:
+        return pa.nulls(len(batch))
+    if len(layout.labels) > 1:
+        return vector_column.as_lists([batch[column] for column in layout.labels])
+    return label_column.from_text(batch[layout.labels[0]]) if untyped else batch[layout.labels[0]]

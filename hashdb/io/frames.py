@@ -1,0 +1,134 @@
+"""Python objects as sources: Arrow tables and readers, pandas, Polars, DuckDB relations, dicts of arrays."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from hashdb.arrays import to_arrow
+from hashdb.errors import InputError, summary
+from hashdb.io.source import Source
+
+
+def open_frame(frame: Any, name: str | None = None) -> Source:
+    library = type(frame).__module__.partition(".")[0]
+    name = name or f"<{type(frame).__name__}>"
+    if library == "polars" and hasattr(frame, "lazy"):
+        frame = _from_polars(name, frame)
+    elif library == "pandas" and hasattr(frame, "columns"):
+        named = [level for level in frame.index.names if level is not None and level not in frame.columns]
+        if frame.columns.has_duplicates:
+            raise InputError(f"{name}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}.")
+        frame = from_columns(name, dict((frame.reset_index(named) if named else frame).items()))
+    elif isinstance(frame, Mapping):
+        frame = from_columns(name, frame)
+    if not hasattr(frame, "__arrow_c_stream__") or type(frame).__name__ == "Series":
+        raise InputError(
+            f"Cannot read a {type(frame).__name__}. Give a path, an Arrow table or reader, a pandas or Polars frame, "
+            "a DuckDB relation, or a dict of columns such as {'image': matrix, 'label': labels}."
+        )
+    rows = getattr(frame, "num_rows", None)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            given = frame.to_reader() if isinstance(frame, pa.Table) else frame
+            reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
+            yield from with_index(reader, rows)
+        except (pa.ArrowException, duckdb.Error, OSError) as error:
+            raise InputError(f"{name}: cannot be read: {summary(error)}") from error
+
+    return Source(name, batches(), rows)
+
+
+def _from_polars(name: str, frame: Any) -> pa.Table:
+    try:
+        frame = frame.lazy().collect()
+        if objects := [column for column, kind in frame.schema.items() if kind.is_object()]:
+            raise TypeError(f"the column {objects[0]!r} holds Python objects. Convert it, or drop it.")
+        return frame.to_arrow()
+    except Exception as error:  # Polars is not imported here, so its own errors cannot be named
+        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
+
+
+def with_index(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
+    """pandas saves an index of evenly spaced integers in the schema alone. A named one is made a column again."""
+    done = 0
+    for batch in batches:
+        for index in (batch.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"] is not None and index["name"] not in batch.schema.names:
+                numbers = range(index["start"], index["stop"], index["step"])
+                if rows not in (None, len(numbers)) or done + len(batch) > len(numbers):
+                    raise pa.ArrowInvalid(
+                        f"its pandas index {index['name']!r} was saved for {len(numbers)} rows, and no longer fits. "
+                        "Save the frame with index=True, or call reset_index() first."
+                    )
+                batch = batch.append_column(str(index["name"]), pa.array(numbers[done : done + len(batch)], pa.int64()))
+        done += len(batch)
+        yield batch
+
+
+def from_columns(name: str, columns: Mapping[Any, Any]) -> pa.Table:
+    arrays = {}
+    for column, values in columns.items():
+        try:
+            arrays[str(column)] = _array(values)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"{name}, column {str(column)!r}: cannot be read as one type: {error}") from error
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{column!r} has {len(array)}" for column, array in arrays.items())
+        raise InputError(f"{name}: every column needs the same number of rows, but {lengths}.")
+    return pa.table(arrays)
+
+
+def _array(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+        raise TypeError(f"expected a value for each row, not one {type(values).__name__}")
+    if hasattr(values, "__array__") and not hasattr(values, "isna"):
+        values = _native(np.asarray(values))
+        if values.ndim == 2 and values.dtype.kind in "biuf":
+            flat = pa.array(values.ravel()) if values.dtype.kind == "b" else to_arrow(values)
+            return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+        if values.ndim > 2:
+            raise TypeError(f"expected 1 or 2 dimensions, not the shape {values.shape}")
+        values = values.tolist() if values.ndim == 2 else values
+    if getattr(values, "dtype", object) == object:  # noqa: E721 - a dtype equals `object` without being it
+        values = [_cell(cell) for cell in values]
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return _mixed(values)
+
+
+def _native(values: Any) -> Any:
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _cell(cell: Any) -> Any:
+    if isinstance(cell, os.PathLike):
+        return os.fspath(cell)
+    if isinstance(cell, set | frozenset):
+        return sorted(cell, key=str)
+    return _native(np.asarray(cell)) if hasattr(cell, "__array__") and np.ndim(cell) else cell
+
+
+def _mixed(values: Iterable[Any]) -> pa.Array:
+    """Cells of several types, such as the labels 3, "cat" and ["cat", "dog"], as text; mixed arrays as doubles."""
+    cells = [None if isinstance(cell, float) and np.isnan(cell) else cell for cell in values]
+    if all(cell is None or (isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf") for cell in cells):
+        return pa.array([cell if cell is None else cell.astype(np.float64) for cell in cells])
+    nested = any(isinstance(cell, list | tuple | np.ndarray) for cell in cells)
+
+    def text(cell: Any) -> str | None:
+        if not isinstance(cell, str | int | float | np.number | None):
+            raise TypeError(f"Arrow has no type for {type(cell).__name__} values, or none that also fits the rest")
+        return None if cell is None else str(cell)
+
+    if not nested:
+        return pa.array([text(cell) for cell in cells])
+    rows = [cell if cell is None or isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    return pa.array([None if row is None else [text(cell) for cell in row] for row in rows])

@@ -1,0 +1,1 @@
+"""Searches: what a request may ask, and answering it from the current snapshot."""

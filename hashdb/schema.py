@@ -1,0 +1,54 @@
+"""What an item is made of: an id, labels, and a vector for one or more modalities."""
+
+import re
+import unicodedata
+from typing import Literal, NamedTuple
+
+INT64 = range(-(2**63), 2**63)
+
+Content = Literal["pictures", "text"]
+
+DEFAULT_ENCODERS: dict[Content, str] = {
+    "pictures": "facebook/dinov2-small",
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+}
+
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+
+
+class Encoder(NamedTuple):
+    """The model that makes a modality's vectors, where the user gives pictures or words."""
+
+    content: Content
+    name: str  # on the Hugging Face Hub, or a folder
+    revision: str
+
+
+class Modality(NamedTuple):
+    width: int
+    encoder: Encoder | None = None
+
+
+def as_integer(text: str) -> int | None:
+    """The id that is written exactly so, if it is an integer: "7" is, and "007" is not."""
+    try:
+        return int(text) if str(int(text)) == text and int(text) in INT64 else None
+    except ValueError:
+        return None
+
+
+def as_stored(value: object, id_type: str) -> int | str | None:
+    """An id that a user typed or passed, in the store's type. None if no item could have it."""
+    return str(value) if id_type == "VARCHAR" else as_integer(str(value))
+
+
+def normalize_label(value: object) -> str | None:
+    """3, 3.0 and "3" are one label, and so are "cat" and "cat ". None, NaN and blank are no label."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    if value is None or text in ("", "nan", "NaN"):
+        return None
+    if text.lower() in ("true", "false"):  # a boolean, as each format spells it
+        return text.lower()
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text

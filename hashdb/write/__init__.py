@@ -1,0 +1,1 @@
+"""Changes to a store. Every round, whatever its source, goes through `pipeline`."""

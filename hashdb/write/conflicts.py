@@ -1,0 +1,87 @@
+"""Ids that are repeated in a chunk, or already stored."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from hashdb.errors import InputError
+from hashdb.io.spool import Spool
+from hashdb.settings import OnConflict
+from hashdb.storage import entries
+from hashdb.storage.entries import Arrivals
+from hashdb.storage.handle import Handle
+from hashdb.write.state import StoreState
+
+NONE = np.empty(0, np.int64)
+
+
+class Clash(NamedTuple):
+    """Rows of a chunk, counted from 0, whose id is already taken."""
+
+    repeats: Arrivals  # by another row of the chunk, which wins
+    stored_rows: Arrivals  # by a stored item...
+    stored_arrivals: Arrivals  # ...which is this one
+
+
+class Resolution(NamedTuple):
+    dropped_rows: Arrivals  # of the chunk, sorted
+    replaced: Arrivals  # stored items to delete
+
+
+def find(handle: Handle, past: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
+    """Only the clashes come back from DuckDB, so the ids need not fit in memory."""
+
+    def numbered() -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in spool.batches(["id"]):
+            yield batch.append_column("row", pa.array(np.arange(done, done := done + len(batch))))
+
+    if not spool.rows:
+        return Clash(NONE, NONE, NONE)
+    schema = pa.schema([spool.schema.field("id"), pa.field("row", pa.int64())])
+    with handle.connected() if past.stored else duckdb.connect() as connection:
+        repeats = entries.repeated(connection, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
+        if not past.stored:
+            return Clash(repeats, NONE, NONE)
+        return Clash(repeats, *entries.matching(connection, pa.RecordBatchReader.from_batches(schema, numbered())))
+
+
+def resolve(
+    handle: Handle, past: StoreState, spool: Spool, source: str, column: str | None, rule: OnConflict
+) -> Resolution:
+    """Of rows that share an id, `skip` keeps the first and `replace` the last."""
+    clash = find(handle, past, spool, last_wins=rule == "replace")
+    if rule == "error":
+        cure = "Pass --on-conflict skip or replace, or change the ids."
+        refuse_any(spool, source, column, clash.repeats, f"is repeated in the chunk. {cure}")
+        refuse_any(spool, source, column, clash.stored_rows, f"is already stored. {cure}")
+    if rule == "skip":
+        return Resolution(np.union1d(clash.repeats, clash.stored_rows), NONE)
+    return Resolution(clash.repeats, np.unique(clash.stored_arrivals))
+
+
+def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, problem: str) -> None:
+    if not len(rows):
+        return
+    place = int(rows[0])
+    for batch in spool.batches(["id"]):
+        if place < len(batch):
+            others = f"; {len(rows) - 1:,} more like it" if len(rows) > 1 else ""
+            raise InputError(
+                f"{source}, column {column or 'id'!r}, row {rows[0]} (rows count from 0{others}): "
+                f"the id {batch['id'][place].as_py()!r} {problem}"
+            )
+        place -= len(batch)
+
+
+def without(batches: Iterable[pa.RecordBatch], rows: Arrivals) -> Iterator[pa.RecordBatch]:
+    done = 0
+    for batch in batches:
+        first, last = np.searchsorted(rows, [done, done + len(batch)])
+        keep = np.ones(len(batch), np.bool_)
+        keep[rows[first:last] - done] = False
+        done += len(batch)
+        yield batch if first == last else batch.filter(keep)

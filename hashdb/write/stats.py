@@ -1,0 +1,92 @@
+"""What a chunk holds, counted batch by batch, and its batches as a learner's rows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashdb.arrays import to_matrix
+from hashdb.errors import InputError
+from hashdb.hashing.rows import Rows
+from hashdb.io import id_column
+from hashdb.io.batches import VECTOR, prefixed
+from hashdb.limits import MAX_CLASSES
+
+
+@dataclass
+class ChunkStats:
+    """Censuses of batches add up in any order."""
+
+    rows: int = 0
+    labels: Counter[str] = field(default_factory=Counter)
+    vectors: Counter[str] = field(default_factory=Counter)  # modality -> rows that have it
+    widths: dict[str, int] = field(default_factory=dict)
+    sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # only of modalities new to the store
+    largest_id: int = -1
+
+    def count(self, batch: pa.RecordBatch, stored: Mapping[str, object]) -> pa.RecordBatch:
+        """Adds a checked batch, and hands it back. `stored` has the store's modalities."""
+        part = ChunkStats(len(batch))
+        counted = pc.value_counts(batch["labels"].flatten())
+        part.labels.update(dict(zip(*(column.to_pylist() for column in counted.flatten()), strict=True)))
+        if pa.types.is_integer(batch["id"].type) and len(batch):
+            part.largest_id = pc.max(batch["id"]).as_py()
+        for name, column in prefixed(batch.schema, VECTOR).items():
+            if rows := len(batch) - batch[column].null_count:
+                part.vectors[name], part.widths[name] = rows, len(batch[column].flatten()) // rows
+                if name not in stored:
+                    part.sums[name] = to_matrix(batch[column], part.widths[name]).sum(axis=0, dtype=np.float64)
+        self.add(part)
+        return batch
+
+    def add(self, other: "ChunkStats") -> "ChunkStats":
+        for name, width in other.widths.items():
+            if self.widths.setdefault(name, width) != width:
+                raise InputError(f"The modality {name!r} has vectors of both {self.widths[name]} and {width} values.")
+        self.rows += other.rows
+        self.labels.update(other.labels)
+        self.vectors.update(other.vectors)
+        self.sums |= {name: self.sums.get(name, 0) + total for name, total in other.sums.items()}
+        self.largest_id = max(self.largest_id, other.largest_id)
+        check_classes(len(self.labels))
+        return self
+
+
+def check_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(
+            f"The labels make more than {MAX_CLASSES:,} classes, which is the limit. Check the label column."
+        )
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    """Turns a checked batch into `Rows`. It can be pickled."""
+
+    classes: pa.Array  # every label, by class number
+    widths: dict[str, int]
+
+    @property
+    def columns(self) -> list[str]:
+        return ["id", "labels", *(VECTOR + name for name in self.widths)]
+
+    def __call__(self, batch: pa.RecordBatch) -> Rows:
+        offsets = batch["labels"].offsets.to_numpy()
+        numbers = pc.index_in(batch["labels"].flatten(), self.classes).to_numpy()
+        shape = (len(batch), len(self.classes))
+        labels = sparse.csr_array((np.ones(len(numbers)), numbers.copy(), offsets - offsets[0]), shape=shape)
+        labels.sort_indices()
+        vectors, present = {}, {}
+        for name, width in self.widths.items():
+            column = batch[VECTOR + name]
+            present[name] = column.is_valid().to_numpy(zero_copy_only=False)
+            vectors[name] = to_matrix(column, width)
+            if column.null_count:
+                given, vectors[name] = vectors[name], np.zeros((len(batch), width), np.float32)
+                vectors[name][present[name]] = given
+        return Rows(id_column.keys(batch["id"]), labels, vectors, present)

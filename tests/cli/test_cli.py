@@ -1,0 +1,117 @@
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hashdb.cli import main
+from samples import CENTRES, chunk, saved
+
+from hashdb.index.scan import KERNELS
+
+
+@pytest.fixture
+def files(tmp_path):
+    saved(chunk(), tmp_path / "a.parquet")
+    saved(chunk(100, classes=4), tmp_path / "b.parquet")
+    np.save(tmp_path / "q.npy", CENTRES[:2])
+
+
+def test_a_day_in_the_life_of_a_store(cli, files, tmp_path):
+    lines = cli(
+        "ingest", "a.parquet", "b.parquet", "--method", "cph", "--set", "alpha=2", "--threads", 1
+    ).stdout.splitlines()
+    assert lines[0] == "Columns: id (id), label (labels), year (metadata), image (modality image)"
+    assert lines[2].startswith("Round 2: 40 rows from b.parquet, 1 new class ('dog'), trained in ")
+    [info] = cli.rows("info")
+    assert (info["items"], info["method"], info["alpha"], info["kernel"]) == (80, "cph", 2, KERNELS[0])
+    assert [row["source"] for row in cli.rows("rounds")] == ["a.parquet", "b.parquet"]
+    hits = cli.rows(
+        "query", "--vector", "image=q.npy", "-k", 2, "--where", "round = 2", "--label", "ant", "--label", "bee"
+    )
+    assert [(hit["query"], hit["labels"], hit["round"]) for hit in hits] == [(0, ["ant"], 2)] * 2 + [
+        (1, ["bee"], 2)
+    ] * 2
+
+    (tmp_path / "fix.csv").write_text("id,label\n3,fox\n")
+    assert cli("update", "fix.csv").stdout.startswith("Updated 1 item, 1 with new labels.\nRound 3")
+    assert cli("delete", 4, 5).stdout == "Deleted 2 items.\n"
+    assert cli("verify").stdout.startswith("OK")
+    assert len(cli("export", "out").stdout.splitlines()) == 3
+    assert cli("rebuild", "new.duckdb", "--bits", 32).stdout.startswith("Round 1: 78 rows")
+
+
+def test_a_mistake_is_one_line_on_stderr(cli, files, path):
+    for arguments, message in (
+        (["query", "--image", "q.npy"], "no store in"),
+        (["ingest", "a.parquet", "typo.parquet"], "no file typo.parquet"),
+        (["ingest"], "either files or --sql"),
+        (["query"], "exactly one of"),
+    ):
+        result = cli(*arguments, ok=False)
+        assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
+        assert message in result.stderr
+    assert not path.exists()
+
+
+def test_image_reaches_a_lone_modality_of_another_name(store, cli, files):
+    store.ingest(chunk().rename_columns({"image": "embedding"}))
+    result = cli("query", "--image", "q.npy", "--format", "csv")
+    assert "'embedding'" in result.stderr
+    assert len(result.stdout.splitlines()) == 21
+    assert "no modality 'text'" in cli("query", "--text", "q.npy", ok=False).stderr
+
+
+def test_stored_text_stays_text_in_every_format(store, cli):
+    texts = ["=1+1", 'a "b",\nc', "\x1b[31mred", "007"]
+    store.ingest(chunk(rows=4, id=[2**53 + 1, 1, 2, 3], note=texts))
+    query = "SELECT id, note FROM hashdb_items"
+    assert cli.rows("sql", query)[0] == {"id": 2**53 + 1, "note": "=1+1"}
+    rows = list(csv.reader(io.StringIO(cli("sql", query, "--format", "csv").stdout)))
+    assert [note for _, note in rows[1:]] == ["'=1+1", *texts[1:]]
+    cells = [line.split(maxsplit=1) for line in cli("sql", query).stdout.splitlines()[2:]]
+    assert cells == [[str(2**53 + 1), "=1+1"], ["1", r'a "b",\nc'], ["2", r"\x1b[31mred"], ["3", "007"]]
+
+
+def test_sql_prints_any_type_and_no_rows(store, cli):
+    store.ingest(chunk())
+    query = "SELECT sum(id) AS s, 1 AS s, 'nan'::DOUBLE AS n, DATE '2020-01-02' AS d, "
+    query += "'a'::BLOB AS b, {'x': [1.5]} AS o FROM hashdb_items"
+    assert cli.rows("sql", query) == [
+        {"s": 780, "s_1": 1, "n": None, "d": "2020-01-02", "b": "YQ==", "o": {"x": [1.5]}}
+    ]
+    assert cli.rows("sql", "SELECT 'infinity'::DATE AS d") == [{"d": "infinity"}]
+    assert cli.rows("sql", "FROM hashdb_items LIMIT 0") == []
+    assert cli("sql", "FROM hashdb_items LIMIT 0").stdout.split()[:3] == ["id", "round", "year"]
+
+
+def test_the_environment_names_the_store_and_the_kernel(store, path):
+    store.ingest(chunk())
+    result = CliRunner().invoke(main, ["info"], env={"HASHDB_DB": str(path), "HASHDB_KERNEL": "numpy"})
+    assert result.output.split()[-2:] == ["kernel", "numpy"]
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_each_commands_help_has_an_example(name):
+    assert f"Example:\n    hashdb {name}" in CliRunner().invoke(main, [name, "--help"]).output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["--help"], {"duckdb", "numpy", "pyarrow"}),
+        (["query", "--image", "q.npy"], {"scipy", "pandas", "pyarrow.compute", "torch", "PIL", "fastapi", "pyspark"}),
+        (["ingest", "b.parquet"], {"torch", "PIL", "fastapi", "pyspark", "matplotlib"}),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(store, path, tmp_path, files, arguments, unused):
+    store.ingest(chunk())
+    command = [sys.executable, "-X", "importtime", "-m", "hashdb.cli", *arguments, "--db", path]
+    result = subprocess.run(
+        command[:-2] if "--help" in arguments else command, capture_output=True, text=True, cwd=tmp_path, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & unused
