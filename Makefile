@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy hashdb cli
+	$(BIN)/mypy hashdb cli migrations
 	$(PYTEST) --ignore tests/slow
 
 # Real models, a real browser, Spark, and installs into fresh environments. Needs chromium and Java 17 on PATH.

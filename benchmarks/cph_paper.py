@@ -15,7 +15,7 @@ from scenarios import CPH_SCENARIOS
 
 from hashdb.evaluation.baselines import Baseline, quantised, signs_along
 from hashdb.evaluation.scorer import Scorer
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 
 #: Every fifth step, and each step at which a scenario changes.
 SCORED = {*range(0, 41, 5), 1, 6, 11, 21}
@@ -45,7 +45,7 @@ METHODS = {
 }
 
 
-def follow(rounds: list[Round], rankers: dict, last_k: tuple[int, ...] = ()) -> Figures:
+def follow(rounds: list[ReplayRound], rankers: dict, last_k: tuple[int, ...] = ()) -> Figures:
     """Each value of `last_k` scores the ranker called cph once more."""
     scores, seconds = defaultdict(dict), defaultdict(list)
     for t, this in enumerate(rounds):

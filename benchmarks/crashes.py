@@ -52,7 +52,7 @@ def run(path: Path, after: float | None, from_commit: bool) -> tuple[float, bool
 
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hashdb.store", "hashdb.steps.ingest", "hashdb.hashing.codebook", "pyarrow.dataset"])
+CONTEXT.set_forkserver_preload(["hashdb.store", "hashdb.write.append", "hashdb.hashing.codebook", "pyarrow.dataset"])
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

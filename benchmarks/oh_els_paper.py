@@ -17,7 +17,7 @@ from scenarios import expanding_labels
 
 from hashdb.evaluation.replay import Replay
 from hashdb.evaluation.scorer import Scorer
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 
 TASKS = {"I2T": "image", "T2I": "text"}
 #: Of everything but the paper's tables.
@@ -32,7 +32,7 @@ SWEEPS = {"alpha": (0.01, 1, 10_000), "lam": (1, 2, 4, 16, 32), "hidden": (0,)}
 ITERATIONS, CONVERGENCE_ROUNDS = (1, 2, 4, 8, 16), (1, 3, 6)
 
 
-def mean_ap(rounds: list[Round], replay: Replay) -> dict[str, float]:
+def mean_ap(rounds: list[ReplayRound], replay: Replay) -> dict[str, float]:
     return {task: Scorer(rounds, modality).scores(replay)[:, 0].mean() for task, modality in TASKS.items()}
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hashing.rows import Rows
 from hashdb.io import id_column
 
@@ -49,7 +49,7 @@ def load(path: Path, label: str, **modalities: str) -> Data:
     return Data(table, labels, vectors)
 
 
-def as_rounds(data: Data, picks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[Round]:
+def as_rounds(data: Data, picks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[ReplayRound]:
     """`picks` has the positions of each round's rows and of its queries."""
     classes, stored = np.zeros(0, int), 0
 
@@ -64,11 +64,13 @@ def as_rounds(data: Data, picks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Ite
     for number, (items, queries) in enumerate(picks, 1):
         known = len(classes)
         classes = np.append(classes, np.setdiff1d(np.flatnonzero(data.labels[items].any(axis=0)), classes))
-        yield Round.of(number, known, partial(list, [rows(items)]), partial(list, [rows(queries)]))
+        yield ReplayRound.of(number, known, partial(list, [rows(items)]), partial(list, [rows(queries)]))
         stored += len(items)
 
 
-def drawn(data: Data, test: np.ndarray, weights: list[np.ndarray], random: np.random.Generator) -> Iterator[Round]:
+def drawn(
+    data: Data, test: np.ndarray, weights: list[np.ndarray], random: np.random.Generator
+) -> Iterator[ReplayRound]:
     """Each step draws afresh by the rows' weights, so an image may come again, as in the CPH paper."""
 
     def draw(weight: np.ndarray, size: int) -> np.ndarray:
@@ -77,7 +79,7 @@ def drawn(data: Data, test: np.ndarray, weights: list[np.ndarray], random: np.ra
     return as_rounds(data, ((draw(weight * ~test, CHUNK_ROWS), draw(weight * test, QUERIES)) for weight in weights))
 
 
-def new_classes(count: int, folder: Path, seed: int) -> Iterator[Round]:
+def new_classes(count: int, folder: Path, seed: int) -> Iterator[ReplayRound]:
     """CPH's Table I."""
     data, random = load(folder / "cifar10.parquet", "label", image="gist"), np.random.default_rng(seed)
     order = random.permutation(10)
@@ -85,7 +87,7 @@ def new_classes(count: int, folder: Path, seed: int) -> Iterator[Round]:
     return drawn(data, data.table["test"].to_numpy(), weights, random)
 
 
-def drifting(groups: list[Group], steps: int, folder: Path, seed: int) -> Iterator[Round]:
+def drifting(groups: list[Group], steps: int, folder: Path, seed: int) -> Iterator[ReplayRound]:
     """CPH's Tables II and III. The classes present in a step are equally likely."""
     data, random = load(folder / "cifar100.parquet", "superclass", image="gist"), np.random.default_rng(seed)
     fine = np.unique(data.table["label"].to_numpy(), return_inverse=True)[1]
@@ -100,7 +102,7 @@ def drifting(groups: list[Group], steps: int, folder: Path, seed: int) -> Iterat
     return drawn(data, data.table["test"].to_numpy(), list(weights[:, fine]), random)
 
 
-def multi_label(folder: Path, seed: int) -> Iterator[Round]:
+def multi_label(folder: Path, seed: int) -> Iterator[ReplayRound]:
     """CPH's Section IV-E: pictures with only the 12 commonest classes, and from step 11 any picture."""
     data, random = load(folder / "mirflickr.parquet", "labels", image="gist"), np.random.default_rng(seed)
     early = _rarest_class(data) < 12
@@ -108,7 +110,7 @@ def multi_label(folder: Path, seed: int) -> Iterator[Round]:
     return drawn(data, random.random(len(early)) < 0.1, weights, random)
 
 
-def expanding_labels(folder: Path, seed: int) -> Iterator[Round]:
+def expanding_labels(folder: Path, seed: int) -> Iterator[ReplayRound]:
     """OH-ELS's seven rounds: the six commonest classes, then three more a round. An item comes with its rarest class.
 
     A tenth of the rows are held out, and each round asks some of those that have arrived.
@@ -128,7 +130,7 @@ def _rarest_class(data: Data) -> np.ndarray:
     return (data.labels * np.argsort(np.argsort(-data.labels.sum(axis=0)))).max(axis=1)
 
 
-CPH_SCENARIOS: dict[str, Callable[[Path, int], Iterator[Round]]] = {
+CPH_SCENARIOS: dict[str, Callable[[Path, int], Iterator[ReplayRound]]] = {
     "CIFAR10_1": partial(new_classes, 1),
     "CIFAR10_3": partial(new_classes, 3),
     "CIFAR10_5": partial(new_classes, 5),

@@ -14,7 +14,7 @@ from mixtures import Mixtures
 import hashdb
 from hashdb.arrays import to_numpy
 from hashdb.bits import pack
-from hashdb.storage.functions import Functions
+from hashdb.storage.versions import Functions
 
 
 class Stores:

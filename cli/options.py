@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 
 import hashdb
+from hashdb.errors import Option, spelled
 from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Train
 
 Command = Callable[..., None]
@@ -50,9 +51,16 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def _as_flag(option: Option) -> str:
+    name, value = {"database": "db"}.get(option.name, option.name.replace("_", "-")), option.value
+    if isinstance(value, dict):
+        return " ".join(f"--{name} {key}={inner}" for key, inner in value.items())
+    return f"--no-{name}" if value is False else f"--{name}" if value in (None, True) else f"--{name} {value}"
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        click.echo(spelled(record.getMessage() if record.args else record.msg, _as_flag), err=True)
 
 
 @contextmanager
@@ -62,7 +70,7 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except hashdb.Error as error:
-        raise click.ClickException(str(error)) from error
+        raise click.ClickException(spelled(error.message, _as_flag)) from error
     finally:
         log.removeHandler(notes)
 
@@ -79,6 +87,13 @@ def with_store(command: Command) -> Command:
         show_envvar=True,
         help="The store's DuckDB file.",
     )
+    @click.option(
+        "--collection",
+        metavar="NAME",
+        envvar="HASHDB_COLLECTION",
+        show_envvar=True,
+        help="Which of the file's stores.  [default: main]",
+    )
     @click.option("--threads", metavar="N", type=click.IntRange(1), help="How many cores to use.  [default: all]")
     @click.option(
         "--timeout",
@@ -91,11 +106,13 @@ def with_store(command: Command) -> Command:
         help="How long to wait for another process.",
     )
     @functools.wraps(command)
-    def run(db: str, threads: int | None, timeout: float, **given: Any) -> None:
+    def run(db: str, collection: str | None, threads: int | None, timeout: float, **given: Any) -> None:
         if db == ":memory:":
             raise click.BadParameter("a store in memory would end with the command. Name a file", param_hint="--db")
         with _reported():
-            command(functools.partial(hashdb.connect, db, threads=threads, timeout=timeout), **given)
+            command(
+                functools.partial(hashdb.connect, db, collection=collection, threads=threads, timeout=timeout), **given
+            )
 
     return run
 

@@ -5,6 +5,7 @@ from typing import Any, get_args
 import click
 
 import hashdb
+from hashdb.errors import NoStoreError
 from hashdb.settings import DEFAULT_K, Rank
 
 from . import output
@@ -81,14 +82,20 @@ def sql(connect: Connect, statement: str, form: str) -> None:
 @format_option
 @with_store
 def info(connect: Connect, form: str) -> None:
-    """Show the store's counts, modalities and settings, and the scan kernel in use.
+    """Show the store's counts, modalities and settings, the file's collections, and the scan kernel in use.
 
     \b
     Example:
       hashdb info --db shop.duckdb
     """
-    with connect(read_only=True) as store:
-        output.show_record(store.info(), form)
+    try:
+        with connect(read_only=True) as store:
+            output.show_record(store.info(), form)
+    except NoStoreError as error:
+        given = click.get_current_context().params
+        if given["collection"] or not error.collections:
+            raise
+        output.show_record({"store": given["db"], "collections": error.collections}, form)
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Errors a user can cause. Each message names the cause and, where there is one, the cure."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 
@@ -50,6 +50,11 @@ class StoreError(Error):
     """The store is missing, damaged, read-only, or in a newer format."""
 
 
+class NoStoreError(StoreError):
+    #: The collections that the file does have.
+    collections: Sequence[str] = ()
+
+
 class BusyError(StoreError):
     """Another process held the store for longer than the time-out."""
 
@@ -57,6 +62,10 @@ class BusyError(StoreError):
 def summary(error: BaseException) -> str:
     """Another library's message on one line: its cause and any hint, without the echoed SQL or stack trace."""
     return " ".join(str(error).strip().split("\n\n")[0].splitlines()[:2])[:400]
+
+
+def failed_query(error: Exception) -> InputError:
+    return InputError(f"The query failed: {summary(error)}")
 
 
 def missing_extra(extra: str, purpose: str, error: ImportError) -> Error:

@@ -1,5 +1,7 @@
 """What an ingest, an update or a rebuild did."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -22,3 +24,9 @@ class Report:
     roles: dict[str, str] = field(default_factory=dict)
     #: What the user should know. Each is also logged to the `hashdb` logger.
     notes: list[str] = field(default_factory=list)
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    """Each is its record's `msg`, as it is, so that a front end can spell the options in it."""
+    for note in notes:
+        logging.getLogger("hashdb").warning(note)

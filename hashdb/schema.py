@@ -28,6 +28,10 @@ class Modality(NamedTuple):
     width: int
     encoder: Encoder | None = None
 
+    @property
+    def has_pictures(self) -> bool:
+        return self.encoder is not None and self.encoder.content == "pictures"
+
 
 def as_integer(text: str) -> int | None:
     """The id that is written exactly so, if it is an integer: "7" is, and "007" is not."""

@@ -1,7 +1,8 @@
-"""The public `Store`. It checks arguments and calls the steps, each imported only when it is used."""
+"""The public `Store`. It checks arguments and calls the parts, each imported only when it is used."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -9,18 +10,18 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from hashdb.admin import info as overview
-from hashdb.admin import opening
-from hashdb.checks import by_modality, given_only, one_of, whole_number
-from hashdb.errors import InputError, StoreError
+from hashdb.admin import info, user_sql
+from hashdb.backend import Backend
+from hashdb.checks import by_modality, given_only, one_of, several, whole_number
+from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.query.request import Request
-from hashdb.query.searcher import Searcher
 from hashdb.report import Report
 from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, OnConflict, Rank, Train
+from hashdb.storage import features, migrate
 from hashdb.storage.database import Borrowed, Database, File
 from hashdb.storage.handle import Handle
-from hashdb.write import delete as by_id
+from hashdb.write import delete
 
 Id = int | str
 
@@ -28,12 +29,16 @@ Id = int | str
 def connect(
     database: str | os.PathLike[str] | duckdb.DuckDBPyConnection,
     *,
+    collection: str | None = None,
     read_only: bool = False,
     threads: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **settings: Any,
 ) -> "Store":
     """Opens the store in a DuckDB file, or in an open DuckDB connection. The first `ingest` creates it.
+
+    A file can hold several stores, each a `collection` in the DuckDB schema of that name. The default is `main`, or
+    an open connection's current schema.
 
     `settings` are `method`, `bits`, `detail_bits`, `seed`, `keep_features` and the method's own, such as `alpha`. The
     first round fixes them, and a later value that differs is an error. `timeout` is how many seconds a call waits for
@@ -42,25 +47,54 @@ def connect(
     threads = None if threads is None else whole_number("threads", threads, 1)
     if not isinstance(timeout, Real) or not timeout >= 0:
         raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
+    if collection is not None and not (isinstance(collection, str) and _is_schema_name(collection)):
+        raise InputError(
+            Option("collection"), f" must be a name that DuckDB can give a new schema, not {collection!r}."
+        )
     opened: Database
     if isinstance(database, duckdb.DuckDBPyConnection):
-        opened = Borrowed(database)
+        opened = Borrowed(database, collection)
     elif database == ":memory:":
-        opened = Borrowed(duckdb.connect())
+        opened = Borrowed(duckdb.connect(), collection)
     elif isinstance(database, str | os.PathLike):
-        opened = File(database, threads, timeout)
+        opened = File(database, collection, threads, timeout)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
     handle = Handle(opened, read_only, threads, given_only(settings))
-    opening.check(handle)
+    _check_existing(handle)
     return Store(handle, timeout)
+
+
+def _is_schema_name(name: str) -> bool:
+    return name.isprintable() and name.strip().lower() not in ("", "information_schema", "pg_catalog")
+
+
+def _check_existing(handle: Handle) -> None:
+    """Refuses a newer format and other settings than the store's, and upgrades an older format."""
+    stored = None
+    if handle.read_only or handle.database.exists():
+        with handle.connected() as db:
+            stored = handle.catalog(db) if handle.read_only or handle.format(db) else None
+    if handle.asked:
+        from hashdb.hashing.methods import resolve_settings
+
+        resolve_settings(handle.asked, stored.settings if stored else None)
+    if stored and stored.format < len(migrate.scripts()):
+        handle.upgrade_if_free()
+
+
+def backend(store: "Store") -> Backend:
+    """The seam for the parts of hashdb that are built on a store."""
+    if (opened := store._backend) is None:
+        raise StoreError("This store is closed. Connect again.")
+    return opened
 
 
 class Store:
     """Made by `connect`. It is safe to share between threads, and holds its file only during a call."""
 
     def __init__(self, handle: Handle, timeout: float) -> None:
-        self._open: tuple[Handle, Searcher] | None = handle, Searcher(handle)
+        self._backend: Backend | None = Backend(handle)
         self._timeout = timeout
 
     def __enter__(self) -> Self:
@@ -71,7 +105,7 @@ class Store:
 
     def close(self) -> None:
         """Frees the codes held in memory. A connection that was passed to `connect` stays open."""
-        self._open = None
+        self._backend = None
 
     def ingest(
         self,
@@ -94,16 +128,16 @@ class Store:
         or a dict of columns. Or give `sql`, a SELECT over the store's own database. `modality` maps names to columns,
         and `encoder` maps names to models.
         """
-        from hashdb.write.append import Options, ingest
+        from hashdb.write.append import IngestOptions, prepare
         from hashdb.write.sources import Query
 
         if (chunk is None) == (sql is None):
             raise InputError("Give either a chunk or sql, and not both.")
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
-        choices = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        options = Options(train, on_conflict, choices, by_modality("encoder", encoder), skip_unreadable)
-        return ingest(self._handle, chunk if sql is None else Query(sql), options)
+        columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+        options = IngestOptions(train, on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
+        return backend(self).write(partial(prepare, chunk if sql is None else Query(sql), options), train)
 
     def search(
         self,
@@ -128,31 +162,32 @@ class Store:
         apply before the top k. `columns` adds `labels`, `round` or metadata, and "*" adds them all.
         """
         request = Request(modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns)
-        return self._parts[1].search(request)
+        return backend(self).searcher.search(request)
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""
-        return overview.sql(self._handle, query, parameters)
+        return user_sql.run(self._handle, query, parameters)
 
     def info(self) -> dict[str, Any]:
         """Counts, modalities, settings, and the scan kernel in use."""
-        return overview.info(self._handle)
+        return info.info(self._handle)
 
     def rounds(self) -> pa.Table:
         """The view `hashdb_rounds`, in order."""
-        return overview.rounds(self._handle)
+        return info.rounds(self._handle)
 
     def verify(self) -> None:
         """Raises `StoreError`, naming the round, unless the checksums hold and the tables agree."""
-        overview.check(self._handle)
+        info.check(self._handle)
 
     def thumbnails(self, ids: Id | Iterable[Id]) -> list[bytes | None]:
         """A small JPEG for each id, or None where no picture was ingested under it."""
-        return by_id.thumbnails(self._handle, ids)
+        with self._handle.reading() as (db, stored):
+            return features.first_thumbnails(db, stored, several(ids))
 
     def delete(self, ids: Id | Iterable[Id]) -> int:
         """Deletes these items and says how many. If any id is unknown, none is deleted."""
-        return by_id.delete(self._handle, ids)
+        return delete.delete(self._handle, several(ids))
 
     def update(
         self,
@@ -165,19 +200,19 @@ class Store:
         metadata: str | Sequence[str] = (),
     ) -> Report:
         """Sets the labels and metadata that `changes` has columns for. Items whose labels change make a new round."""
-        from hashdb.write.update import update
+        from hashdb.write.update import prepare
 
         one_of("train", train, Train)
-        return update(
-            self._handle, changes, ColumnOptions.of(id_column, label_column, multi_hot, None, metadata), train
-        )
+        columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
+        return backend(self).write(partial(prepare, changes, columns), train)
 
     def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
         """Trains a new store at `path` on the live items, with this one's settings unless others are given."""
-        from hashdb.admin.export import rebuild
+        from hashdb.admin.rebuild import rebuild
 
-        threads = self._handle.threads
-        return rebuild(self._handle, Handle(File(path, threads, self._timeout), False, threads, given_only(settings)))
+        handle = self._handle
+        file = File(path, handle.database.collection, handle.threads, self._timeout)
+        return rebuild(handle, Handle(file, False, handle.threads, given_only(settings)))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
@@ -186,11 +221,5 @@ class Store:
         return export(self._handle, Path(folder))
 
     @property
-    def _parts(self) -> tuple[Handle, Searcher]:
-        if (parts := self._open) is None:
-            raise StoreError("This store is closed. Connect again.")
-        return parts
-
-    @property
     def _handle(self) -> Handle:
-        return self._parts[0]
+        return backend(self).handle

@@ -1,13 +1,13 @@
 -- Format 1. docs/format.md describes these tables; the public views and macros are built over them.
 
-CREATE TABLE hashdb_store (
+CREATE TABLE ${db}.hashdb_store (
     settings VARCHAR NOT NULL,  -- JSON
     layout VARCHAR NOT NULL,    -- JSON: the column choices that later chunks inherit
     next_id HUGEINT NOT NULL,   -- given to the next row that comes without an id
     change BIGINT NOT NULL      -- counts every round, delete and update
 );
 
-CREATE TABLE hashdb_round_log (
+CREATE TABLE ${db}.hashdb_round_log (
     round INTEGER NOT NULL,
     ingested_at TIMESTAMP NOT NULL,  -- UTC
     source VARCHAR NOT NULL,
@@ -21,13 +21,13 @@ CREATE TABLE hashdb_round_log (
     version_checksum VARCHAR NOT NULL
 );
 
-CREATE TABLE hashdb_classes (
+CREATE TABLE ${db}.hashdb_classes (
     class INTEGER NOT NULL,
     label VARCHAR NOT NULL,
     round INTEGER NOT NULL
 );
 
-CREATE TABLE hashdb_modalities (
+CREATE TABLE ${db}.hashdb_modalities (
     modality VARCHAR NOT NULL,
     round INTEGER NOT NULL,
     width INTEGER NOT NULL,
@@ -37,9 +37,9 @@ CREATE TABLE hashdb_modalities (
     revision VARCHAR
 );
 
--- The first round fixes the type of id, and adds a BIGINT column hashdb_word0, hashdb_word1... for each 64 bits.
+-- The Python step fixes the type of id, and adds a BIGINT column hashdb_word0, hashdb_word1... for each 64 bits.
 -- Any round may add metadata columns. There is no key on id: its index would treble the size of the file.
-CREATE TABLE hashdb_entries (
+CREATE TABLE ${db}.hashdb_entries (
     arrival BIGINT,
     round INTEGER,
     id BIGINT,
@@ -47,7 +47,7 @@ CREATE TABLE hashdb_entries (
 );
 
 -- A deleted item's code is kept here, so that its round's checksum can still be verified.
-CREATE TABLE hashdb_deleted (
+CREATE TABLE ${db}.hashdb_deleted (
     arrival BIGINT NOT NULL,
     round INTEGER NOT NULL,
     code BIGINT[] NOT NULL,
@@ -56,27 +56,27 @@ CREATE TABLE hashdb_deleted (
 
 -- Dense floats hardly compress, and trying makes a commit several times slower. There is no index on arrival:
 -- with one, DuckDB rewrites up to 122,880 earlier vectors at every commit.
-CREATE TABLE hashdb_vectors (
+CREATE TABLE ${db}.hashdb_vectors (
     arrival BIGINT NOT NULL,
     modality VARCHAR NOT NULL,
     fingerprint UINTEGER NOT NULL,
     vector FLOAT[] USING COMPRESSION uncompressed
 );
 
-CREATE TABLE hashdb_thumbnails (
+CREATE TABLE ${db}.hashdb_thumbnails (
     arrival BIGINT NOT NULL,
     modality VARCHAR NOT NULL,
     jpeg BLOB NOT NULL
 );
 
-CREATE TABLE hashdb_versions (
+CREATE TABLE ${db}.hashdb_versions (
     round INTEGER NOT NULL,
     modality VARCHAR NOT NULL,
     lift_round INTEGER NOT NULL,  -- versions share a lift
     last_k INTEGER NOT NULL
 );
 
-CREATE TABLE hashdb_lifts (
+CREATE TABLE ${db}.hashdb_lifts (
     round INTEGER NOT NULL,
     modality VARCHAR NOT NULL,
     center FLOAT[] NOT NULL,
@@ -85,7 +85,7 @@ CREATE TABLE hashdb_lifts (
 );
 
 -- One row for each output of each layer, so that reading one version does not decode all the others.
-CREATE TABLE hashdb_weights (
+CREATE TABLE ${db}.hashdb_weights (
     round INTEGER NOT NULL,
     modality VARCHAR NOT NULL,
     layer VARCHAR NOT NULL,  -- 'hidden', 'projection', 'scores' or 'decoder'
@@ -94,7 +94,7 @@ CREATE TABLE hashdb_weights (
     weights FLOAT[] USING COMPRESSION uncompressed
 );
 
-CREATE TABLE hashdb_state (
+CREATE TABLE ${db}.hashdb_state (
     name VARCHAR NOT NULL,
     npy BLOB USING COMPRESSION uncompressed  -- NumPy's .npy format, never pickled
 );

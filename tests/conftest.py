@@ -4,7 +4,6 @@ import sys
 
 import pytest
 from hypothesis import settings
-from samples import FAST
 
 import hashdb
 
@@ -19,8 +18,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def store(path):
-    """A store that its first ingest will create, with the learner that trains fastest."""
-    with hashdb.connect(path, **FAST) as opened:
+    """A store that its first ingest will create."""
+    with hashdb.connect(path) as opened:
         yield opened
 
 

@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 WIDTH = 12
 CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
 CENTRES = np.random.default_rng(0).normal(size=(len(CLASSES), WIDTH)) * 2
-FAST = {"method": "oh-els"}
 
 
 def chunk(first_id=0, rows=40, classes=3, **columns):

@@ -1,5 +1,6 @@
 """The manual's examples run, and its reference pages agree with the code."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import duckdb
 import pytest
 from hashdb.cli import main
 
+import hashdb
 from hashdb import limits
 
 ROOT = Path(__file__).parent.parent
@@ -44,19 +46,41 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     run([*before, *blocks(page)])
 
 
+def section(page, heading):
+    return re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+
+
+def first_cells(text):
+    return re.findall(r"(?m)^\| (.*?) \|", text)
+
+
 @pytest.mark.parametrize("name", main.commands)
-def test_each_command_and_option_is_documented(name):
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("cli.md", "evaluate.md", "server.md"))
-    assert f"`hashdb {name}" in text
-    flags = [flag for option in main.commands[name].params for flag in option.opts if flag.startswith("-")]
-    assert [flag for flag in flags if not re.search(rf"`{flag}\b", text)] == []
+def test_a_commands_own_table_has_exactly_its_options(name):
+    assert any(cell.startswith(f"`hashdb {name}") for cell in first_cells(section("cli.md", "Command line")))
+    pages = {"evaluate": ("evaluate.md", "Options"), "serve": ("server.md", "Options")}
+    text = section("cli.md", "Every command")
+    if name in pages or f"\n## {name}\n" in (ROOT / "docs/cli.md").read_text():
+        text += section(*pages.get(name, ("cli.md", name)))
+    options = main.commands[name].params
+    flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts) if flag.startswith("-")}
+    documented = set(re.findall(r"`(-[\w-]+)", " ".join(first_cells(text))))
+    assert documented - {"--format"} == flags - {"--format"}
+
+
+def test_every_public_method_is_in_the_table_and_every_keyword_is_described():
+    methods = {name: method for name, method in vars(hashdb.Store).items() if not name.startswith("_")}
+    page = (ROOT / "docs/python.md").read_text()
+    assert set(re.findall(r"`(\w+)\(", " ".join(first_cells(page)))) == methods.keys()
+    for name, method in {"connect": hashdb.connect, **methods}.items():
+        options = main.commands[command].params if (command := name.replace("search", "query")) in main.commands else []
+        described = {flag.lstrip("-").replace("-", "_") for option in options for flag in option.opts}
+        described |= set(re.findall(r"\w+", " ".join(re.findall(rf"`{name}\((.*?)\)`", page))))
+        assert set(inspect.signature(method).parameters) - {"self"} - described == set(), name
 
 
 def test_the_stated_limits_are_the_real_ones():
-    text = (ROOT / "docs/promises.md").read_text()
-    assert [
-        name for name, value in vars(limits).items() if name.startswith("MAX_") and f"| {value:,}" not in text
-    ] == []
+    stated = re.findall(r"(?m)^\|[^|]*\| ([\d,]+\d)", section("promises.md", "Limits"))
+    assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from samples import CENTRES, CLASSES, FAST, bare, pairs
+from samples import CENTRES, CLASSES, bare, pairs
 
 import hashdb
 from hashdb.query import snapshot
@@ -29,7 +29,7 @@ class History(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.path = Path(tempfile.mkdtemp()) / "store.duckdb"
-        self.store = hashdb.connect(self.path, bits=16, **FAST)
+        self.store = hashdb.connect(self.path, bits=16, method="oh-els", hidden=16)
         self.items = {}  # in order of arrival
         self.rounds = 0
 

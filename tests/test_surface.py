@@ -82,6 +82,7 @@ def test_imports_point_one_way():
     layers = [
         {"evaluation", "server", "spark"},
         {"store"},
+        {"backend"},
         {"admin"},
         {"write", "query"},
         {"io", "embeddings", "hashing", "index", "storage"},

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.hashing.itq import itq
 from hashdb.hashing.rows import Rows
@@ -26,10 +26,10 @@ class Baseline:
 
     fit: Callable[[Floats], Embed]  # given a centred sample
     fitted: dict[str, tuple[Floats, Embed]] = field(default_factory=dict)  # modality -> its centre and map
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[ReplayRound, ...] = ()
     seconds: float = 0.0
 
-    def after(self, this: Round) -> "Baseline":
+    def after(self, this: ReplayRound) -> "Baseline":
         fitted, seconds = dict(self.fitted), 0.0
         for name in this.chunk.widths.keys() - fitted.keys():
             start = time.perf_counter()

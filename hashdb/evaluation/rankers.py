@@ -8,7 +8,7 @@ from hashdb.errors import InputError
 from hashdb.evaluation import baselines
 from hashdb.evaluation.replay import Replay
 from hashdb.evaluation.scorer import Ranker
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.settings import Settings
 
@@ -43,7 +43,7 @@ def settings_for(methods: Sequence[str], bits: Sequence[object], asked: Mapping[
     ]
 
 
-def first_round(replays: Sequence[Replay], this: Round) -> Rankers:
+def first_round(replays: Sequence[Replay], this: ReplayRound) -> Rankers:
     """A method and its never-retrained twin share this round's training."""
     rankers: Rankers = {}
     for replay in replays:

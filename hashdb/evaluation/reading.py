@@ -1,8 +1,6 @@
 """From a user's chunks to rounds: checked as `ingest` checks them, embedded once, and kept in a scratch folder."""
 
-import logging
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -12,30 +10,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.evaluation.holdout import QueryPool, held_out
-from hashdb.evaluation.stream import Batches, Round
-from hashdb.io import files, frames
-from hashdb.io.batches import BATCH_ROWS, VECTOR, checked, prefixed, text_columns
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.progress import progress
+from hashdb.evaluation.stream import Batches, ReplayRound
+from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed, text_columns
 from hashdb.io.roles import Context, Schema
-from hashdb.io.source import Source, rebatched
+from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
+from hashdb.report import log_notes
 from hashdb.schema import Modality
-from hashdb.write import conflicts
-from hashdb.write.embed import Encoding
-from hashdb.write.stats import ChunkStats, RowMaker, check_classes
-
-log = logging.getLogger("hashdb")
+from hashdb.write import conflicts, sources
+from hashdb.write.append import IngestOptions, prepare_source
+from hashdb.write.change import Change
+from hashdb.write.stats import ChunkStats, RowMaker
 
 
 @dataclass
 class Reader:
     folder: Path
-    choices: ColumnOptions
-    encoders: Mapping[str, str]
-    skip_unreadable: bool
+    options: IngestOptions
     #: What a store would know by now.
     context: Context
     classes: list[str] = field(default_factory=list)
@@ -43,91 +36,92 @@ class Reader:
     _stored: dict[str, int] = field(default_factory=dict)
     _spools: Iterator[int] = field(default_factory=count)
 
-    def rounds(self, chunks: Sequence[Any], queries: Sequence[Any], holdout: float, seed: int) -> Iterator[Round]:
+    def rounds(self, chunks: Sequence[Any], queries: Sequence[Any], holdout: float, seed: int) -> Iterator[ReplayRound]:
         """`queries` is empty, or has one chunk for every round, or one for each."""
         random = np.random.default_rng(seed)
         pool, number = QueryPool(random), 0
         for place, given in enumerate(chunks):
             if (spool := self._items(given)) is None:
                 continue
-            items = spool.batches()
+            items = _scored(spool)
             if not queries:
                 held = held_out(spool, holdout, random)
-                pool.add(conflicts.without(spool.batches(), np.flatnonzero(~held)))
+                pool.add(conflicts.without(_scored(spool), np.flatnonzero(~held)))
                 items = conflicts.without(items, np.flatnonzero(held))
             elif len(queries) > 1 or not number:
                 pool = QueryPool(random)
-                pool.add(self._queries(queries[place % len(queries)]))
+                pool.add(_scored(self._queries(queries[place % len(queries)])))
             number += 1
             yield self._round(number, self._kept(items), self._kept(pool.batches()))
 
     def _items(self, given: Any) -> Spool | None:
-        context, stats = self.context, ChunkStats()
-        source = self._open(given)
-        if not (reading := checked(source, self.choices, context)):
-            log.warning("%s has no rows, so no round was made.", source.name)
-            return None
-        layout = reading[0].layout
-        _review(source, layout, context)
-        encoding = Encoding(source, layout, context.modalities, self.encoders, self.skip_unreadable)
-        batches = self._embedded(source, reading[1], encoding)
-        spool = Spool(self.folder / "embedded", (stats.count(batch, context.modalities) for batch in batches))
-        if not spool.rows:
-            log.warning("All rows of %s were skipped, so no round was made.", source.name)
-            return None
-        added = {name: Modality(width, encoding.encoders.get(name)) for name, width in stats.widths.items()}
-        self.context = replace(
-            context,
-            remembered=layout.choices,
-            modalities={**added, **context.modalities},
-            id_type=spool.schema.field("id").type,
-            next_id=max(context.next_id, stats.largest_id + 1),
-        )
-        return spool
+        context = self.context
 
-    def _queries(self, given: Any) -> Iterable[pa.RecordBatch]:
+        def review(name: str, schema: Schema) -> None:
+            names = list(dict.fromkeys([*context.modalities, *schema.vectors, *schema.contents]))
+            if context.one_modality and len(names) > 1:
+                problem = (
+                    f"{name} brings the modalities to {len(names)} ({', '.join(names)}), but a chosen method takes one."
+                )
+                raise InputError(f"{problem} Pick it with ", Option("modality", {names[0]: "COLUMN"}), ".")
+
+        change = self._prepared("items", given, self.options, context, review)
+        if change.features:
+            added = {name: Modality(width, change.encoders.get(name)) for name, width in change.stats.widths.items()}
+            self.context = replace(
+                context,
+                remembered=change.column_options,
+                modalities={**added, **context.modalities},
+                id_type=change.features.schema.field("id").type,
+                next_id=max(context.next_id, change.stats.largest_id + 1),
+            )
+        return change.features
+
+    def _queries(self, given: Any) -> Spool:
         """They have the items' columns, but need no ids."""
-        source, old = self._open(given), self.context
+        old = self.context
+
+        def review(name: str, schema: Schema) -> None:
+            if not schema.labels:
+                raise InputError(f"{name} has no label column. A query needs labels to judge its results by.")
+            if not old.modalities.keys() & {*schema.vectors, *schema.contents}:
+                raise InputError(f"{name} has none of the items' modalities ({', '.join(old.modalities)}).")
+
         metadata = [*old.remembered.metadata, *filter(None, [old.remembered.id_column])]
         context = replace(old, remembered=replace(old.remembered, id_column=None, metadata=metadata), id_type=None)
-        if not (reading := checked(source, ColumnOptions(), context)):
-            raise InputError(f"{source.name} has no rows, so it gives no queries.")
-        layout = reading[0].layout
-        if not layout.labels:
-            raise InputError(f"{source.name} has no label column. A query needs labels to judge its results by.")
-        if not old.modalities.keys() & {*layout.vectors, *layout.contents}:
-            raise InputError(f"{source.name} has none of the items' modalities ({', '.join(old.modalities)}).")
-        return self._embedded(source, reading[1], Encoding(source, layout, old.modalities, {}, self.skip_unreadable))
+        change = self._prepared(
+            "queries", given, IngestOptions(skip_unreadable=self.options.skip_unreadable), context, review
+        )
+        if change.features is None:
+            raise InputError(f"{change.report.source} has no rows, so it gives no queries.")
+        return change.features
 
-    def _open(self, given: Any) -> Source:
-        if isinstance(given, str | os.PathLike):
-            return files.open_file(Path(given).expanduser(), text_columns(self.choices, self.context, ()))
-        return frames.open_frame(given)
+    def _prepared(
+        self, kind: str, given: Any, options: IngestOptions, context: Context, review: Callable[[str, Schema], None]
+    ) -> Change:
+        def keep_every_row(name: str, schema: Schema, spool: Spool) -> conflicts.Resolution:
+            review(name, schema)
+            return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 
-    def _embedded(
-        self, source: Source, batches: Iterable[pa.RecordBatch], encoding: Encoding
-    ) -> Iterator[pa.RecordBatch]:
-        """The whole chunk is checked before the first row is embedded."""
-        spool = Spool(self.folder / "checked", progress(batches, "Reading", source.rows))
-        for batch in encoding.apply(spool.batches(), spool.rows):
-            yield batch.select(["id", "labels", *prefixed(batch.schema, VECTOR).values()])
-        for note in encoding.notes():
-            log.warning("%s", note)
+        (self.folder / kind).mkdir(exist_ok=True)
+        opened = sources.opened(given, text_columns(options.columns, context))
+        change = prepare_source(opened, options, context, self.folder / kind, keep_every_row)
+        log_notes(change.report.notes)
+        return change
 
     def _kept(self, batches: Iterable[pa.RecordBatch]) -> Spool:
         """Unlike the other spools, it outlives the reading of the next chunk."""
         return Spool(self.folder / str(next(self._spools)), rebatched(batches, BATCH_ROWS))
 
-    def _round(self, number: int, items: Spool, queries: Spool) -> Round:
+    def _round(self, number: int, items: Spool, queries: Spool) -> ReplayRound:
         stats, known = ChunkStats(), len(self.classes)
         for batch in items.batches():
             stats.count(batch, self.context.modalities)
-        self.classes = self.classes + sorted(stats.labels.keys() - set(self.classes))
-        check_classes(len(self.classes))
+        self.classes = stats.classes_after(self.classes)
         asked = {label for batch in queries.batches(["labels"]) for label in pc.unique(batch[0].flatten()).to_pylist()}
         self._stored |= stats.widths
         widths = {name: width for name, width in self._stored.items() if VECTOR + name in queries.schema.names}
-        return Round.of(
+        return ReplayRound.of(
             number,
             known,
             _as_rows(items, self.classes, stats.widths),
@@ -136,19 +130,10 @@ class Reader:
 
 
 def _as_rows(spool: Spool, classes: list[str], widths: dict[str, int]) -> Batches:
-    rows = RowMaker(pa.array(classes, pa.string()), dict(sorted(widths.items())))
+    rows = RowMaker.of(classes, widths)
     return lambda: map(rows, spool.batches(rows.columns))
 
 
-def _review(source: Source, layout: Schema, context: Context) -> None:
-    """What the user should hear before any time goes into embedding."""
-    names = list(dict.fromkeys([*context.modalities, *layout.vectors, *layout.contents]))
-    if context.one_modality and len(names) > 1:
-        raise InputError(
-            f"{source.name} brings the modalities to {len(names)} ({', '.join(names)}), but a chosen method takes one. "
-            f"Pick it with --modality {names[0]}=COLUMN."
-        )
-    for note in (*source.notes, *layout.notes):
-        log.warning("%s", note)
-    if not layout.labels:
-        log.warning("%s has no label column, so its rows are unlabelled. Name one with --label-column.", source.name)
+def _scored(spool: Spool) -> Iterator[pa.RecordBatch]:
+    """Without the columns that no ranking reads."""
+    return spool.batches(["id", "labels", *prefixed(spool.schema, VECTOR).values()])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hashdb.bits import Codes, pack, unpack
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats, Version
 from hashdb.hashing.rows import Arrays
 from hashdb.hashing.training import run_round
@@ -30,7 +30,7 @@ class Replay:
     seconds: float = 0.0
     notes: tuple[str, ...] = ()
 
-    def after(self, this: Round) -> "Replay":
+    def after(self, this: ReplayRound) -> "Replay":
         newest = {name: function for version in self.versions for name, function in version.items()}
         start = time.perf_counter()
         outcome = run_round(self.settings, self.state, newest, this.chunk, self.train)

@@ -14,19 +14,20 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from hashdb.checks import by_modality, given_only, one_of, several, whole_number
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Message, Option
 from hashdb.evaluation import plot as plotting
 from hashdb.evaluation import results
 from hashdb.evaluation.rankers import Rankers, first_round, settings_for
 from hashdb.evaluation.reading import Reader
 from hashdb.evaluation.replay import Replay
 from hashdb.evaluation.scorer import scorers
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hashing.methods import learner_for
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import METHODS, Rank
+from hashdb.write.append import IngestOptions
 
 DEFAULT_HOLDOUT = 0.1
 
@@ -67,13 +68,14 @@ def evaluate(
     threads = None if threads is None else whole_number("threads", threads, 1)
     lengths = [] if bits is None else list(dict.fromkeys(several(bits)))
     compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
-    choices = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+    columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+    options = IngestOptions(columns=columns, encoders=by_modality("encoder", encoder), skip_unreadable=skip_unreadable)
     if plot is not None:
         plotting.check(plot := Path(plot).expanduser())
 
     context = Context(one_modality=any(learner_for(one.method).one_modality for one in compared))
     with tempfile.TemporaryDirectory(prefix="hashdb-") as folder, threadpool_limits(threads):
-        reader = Reader(Path(folder), choices, by_modality("encoder", encoder), skip_unreadable, context)
+        reader = Reader(Path(folder), options, context)
         rounds = list(reader.rounds(chunks, asked, holdout or DEFAULT_HOLDOUT, compared[0].seed))
         _review(rounds)
         table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared])
@@ -101,12 +103,14 @@ def _check_sources(chunks: list[Any], queries: list[Any], holdout: float | None)
             raise InputError(f"There is no file {given}.")
 
 
-def _review(rounds: list[Round]) -> None:
+def _review(rounds: list[ReplayRound]) -> None:
     """Refuses rounds that can give no figure, and notes what would make the figures mislead."""
     if not rounds:
         raise InputError("There are no rows to evaluate on.")
     if not any(this.chunk.class_rows.any() for this in rounds):
-        raise InputError("No row has a label, so no result can be judged. Name the labels with --label-column.")
+        raise InputError(
+            "No row has a label, so no result can be judged. Name the labels with ", Option("label_column"), "."
+        )
     if not any(scorer.queries for number in range(len(rounds), 0, -1) for scorer in scorers(rounds[:number])):
         raise InputError("No query shares a label with a stored item. Give more rows of each class.")
     keys = np.concatenate([rows.keys for this in rounds for rows in this.batches()])
@@ -116,14 +120,14 @@ def _review(rounds: list[Round]) -> None:
         log.warning("Left %s of the rows out of the rankings, for want of a label to judge them by.", f"{unlabelled:,}")
 
 
-def _scored(rounds: list[Round], replays: list[Replay]) -> pa.Table:
+def _scored(rounds: list[ReplayRound], replays: list[Replay]) -> pa.Table:
     rows, verdicts = [], {}
     rankers: Rankers = {}
     for number, this in enumerate(tqdm(rounds, "Evaluating", unit=" rounds", disable=None, delay=1, leave=False), 1):
         rankers = {entry: ranker.after(this) for entry, ranker in rankers.items()} or first_round(replays, this)
         trained = [ranker for ranker in rankers.values() if isinstance(ranker, Replay) and ranker.train == "always"]
         for note in dict.fromkeys(note for ranker in trained for note in ranker.notes):
-            log.warning("Round %d: %s", number, note)
+            log.warning(Message(f"Round {number}: ", note))
         for scorer in scorers(rounds[:number]):
             scores = {entry: scorer.scores(ranker) for entry, ranker in rankers.items()}
             rows += [results.row(number, entry, scorer, scores[entry], rankers[entry].seconds) for entry in rankers]

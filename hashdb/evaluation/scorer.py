@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashdb.evaluation.metrics import METRICS, figures
-from hashdb.evaluation.stream import Round
+from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.hashing.label_sets import Labels
 from hashdb.hashing.rows import Rows
@@ -23,7 +23,7 @@ class Ranker(Protocol):
     def seconds(self) -> float:
         """How long the last round trained for."""
 
-    def after(self, this: Round) -> Self:
+    def after(self, this: ReplayRound) -> Self:
         """A copy that has stored this round too."""
 
     def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
@@ -36,7 +36,7 @@ class Scorer:
     It leaves out what it cannot judge: items without a label, and queries to which no stored item is relevant.
     """
 
-    def __init__(self, rounds: Sequence[Round], modality: str) -> None:
+    def __init__(self, rounds: Sequence[ReplayRound], modality: str) -> None:
         last = rounds[-1]
         classes, asked = len(last.chunk.class_rows), reduce(Rows.joined, last.queries())
         batches = [_with_classes(labels, classes) for this in rounds for labels in this.labels]
@@ -69,7 +69,7 @@ class Scorer:
         return distances
 
 
-def scorers(rounds: Sequence[Round]) -> list[Scorer]:
+def scorers(rounds: Sequence[ReplayRound]) -> list[Scorer]:
     """One for each modality that the last round has queries in."""
     return [Scorer(rounds, name) for name in sorted({name for rows in rounds[-1].queries() for name in rows.vectors})]
 

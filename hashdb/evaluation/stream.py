@@ -16,7 +16,7 @@ Batches = Callable[[], Iterable[Rows]]
 
 
 @dataclass(frozen=True)
-class Round:
+class ReplayRound:
     """Classes are numbered in order of arrival, so a label matrix is widened or cut to fit another round's."""
 
     chunk: Chunk
@@ -25,7 +25,7 @@ class Round:
     queries: Batches
 
     @classmethod
-    def of(cls, number: int, known: int, batches: Batches, queries: Batches) -> "Round":
+    def of(cls, number: int, known: int, batches: Batches, queries: Batches) -> "ReplayRound":
         """`known` is the number of classes in earlier rounds."""
 
         def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:

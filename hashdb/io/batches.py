@@ -4,7 +4,7 @@ A batch has `id`, `labels` and the metadata, and for each modality a column name
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.io import id_column, label_column, vector_column
 from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context, Schema, choose
+from hashdb.io.roles import Context, Schema, infer_schema
 from hashdb.io.source import Source, Verbatim, normalize_name, rebatched
 from hashdb.io.types import BadCell, mostly, plain
 from hashdb.schema import INT64, as_integer
@@ -35,9 +35,11 @@ def metadata_names(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name not in ("id", "labels") and not name.startswith("hashdb_")]
 
 
-def text_columns(asked: ColumnOptions, context: Context, stored_text: Collection[str]) -> Verbatim:
+def text_columns(asked: ColumnOptions, context: Context) -> Verbatim:
     """The columns of a CSV file whose cells must not be taken for numbers or dates."""
     old = context.remembered
+    # A metadata column that has held text stays text, even in a file where it looks like numbers.
+    stored_text = {form.lower() for name in context.text for form in (name, name.removesuffix("_"))} & {*old.metadata}
     ids = normalize_name(asked.id_column or old.id_column or "id")
     names = {
         normalize_name(name) for name in (asked.label_column or old.label_column or "label", "labels", *stored_text)
@@ -50,7 +52,7 @@ class Checker:
     """Turns a source's batches into checked ones. It can be pickled, to run where the rows are."""
 
     name: str
-    layout: Schema
+    schema: Schema
     context: Context
     untyped: bool = False
     #: False for a file of changes, whose rows need no vector.
@@ -59,15 +61,15 @@ class Checker:
     widths: dict[str, int] = field(default_factory=dict)
 
     def __call__(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
-        layout, given = self.layout, _plain(self.name, batch)
+        schema, given = self.schema, _plain(self.name, batch)
         columns = {"id": self._ids(given, first_row)}
-        with self.locating(layout.labels, first_row, columns["id"]):
-            columns["labels"] = label_column.read(_label_cells(given, layout, self.untyped), layout.multi_hot)
-        columns |= {name: given[column] for name, column in layout.metadata.items()}
+        with self.locating(schema.labels, first_row, columns["id"]):
+            columns["labels"] = label_column.read(_label_cells(given, schema, self.untyped), schema.multi_hot)
+        columns |= {name: given[column] for name, column in schema.metadata.items()}
         if not self.whole_items:
             return pa.record_batch(columns)
-        modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in layout.contents.items()}
-        for name, names in layout.vectors.items():
+        modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
+        for name, names in schema.vectors.items():
             with self.locating(names, first_row, columns["id"]):
                 lists = vector_column.as_lists([given[column] for column in names])
                 known = self.context.modalities.get(name)
@@ -76,22 +78,22 @@ class Checker:
                 self.widths |= {name: width} if width else {}
         empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
         if empty.any():
-            with self.locating([*layout.vectors, *layout.contents], first_row, columns["id"]):
+            with self.locating([*schema.vectors, *schema.contents], first_row, columns["id"]):
                 raise BadCell(int(empty.argmax()), "the row has no modality at all. An item needs at least one vector")
-        thumbnails = {THUMBNAIL + name: given[column] for name, column in layout.thumbnails.items()}
+        thumbnails = {THUMBNAIL + name: given[column] for name, column in schema.thumbnails.items()}
         return pa.record_batch(columns | modalities | thumbnails)
 
     def _ids(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
         stored = self.context.id_type
-        if self.layout.id is None:
+        if self.schema.id is None:
             start = self.context.next_id + first_row
             if start + len(batch) - 1 not in INT64:
                 raise InputError(
                     f"{self.name} has no ids, and none are left above the store's largest. Add an id column."
                 )
             return pa.array(start + np.arange(len(batch)))
-        with self.locating([self.layout.id], first_row):
-            found = id_column.read(batch[self.layout.id])
+        with self.locating([self.schema.id], first_row):
+            found = id_column.read(batch[self.schema.id])
             if self.untyped and stored == pa.string():
                 return found.cast(stored)
             if stored is not None and found.type != stored:
@@ -106,7 +108,7 @@ class Checker:
         try:
             yield
         except BadCell as bad:
-            which = f"id {known_ids[bad.row].as_py()!r}; " if known_ids is not None and self.layout.id else ""
+            which = f"id {known_ids[bad.row].as_py()!r}; " if known_ids is not None and self.schema.id else ""
             raise InputError(
                 f"{self.name}, column {column}, row {first_row + bad.row} ({which}rows count from 0): {bad}."
             ) from None
@@ -119,34 +121,38 @@ def checker_for(
 ) -> Checker:
     """Gives the columns their roles, judging by the first batch, and refuses a chunk whose roles cannot work."""
     name, first = source.name, _plain(source.name, first)
-    layout = choose(name, first, source.untyped, asked, context)
-    if not layout.multi_hot and label_column.looks_multi_hot(_label_cells(first, layout, source.untyped)):
+    schema = infer_schema(name, first, source.untyped, asked, context)
+    if not schema.multi_hot and label_column.looks_multi_hot(_label_cells(first, schema, source.untyped)):
         raise InputError(
-            f"{name}, column {layout.labels[0]!r}: the labels look like a 0/1 matrix. Pass --multi-hot if they are; "
-            "if 0 and 1 are the names of classes, save them as strings."
+            f"{name}, column {schema.labels[0]!r}: the labels look like a 0/1 matrix. Pass ",
+            Option("multi_hot", True),
+            " if they are; if 0 and 1 are the names of classes, save them as strings.",
         )
-    if whole_items and not layout.vectors and not layout.contents:
+    if whole_items and not schema.vectors and not schema.contents:
         raise InputError(
             f"{name}: no column holds a modality. Expected a list of 8 or more numbers, a run such as image_0 ... "
-            "image_511, "
-            f"or a choice by --modality NAME=COLUMN. The columns are {', '.join(first.schema.names[:12])}."
+            "image_511, or a choice by ",
+            Option("modality", {"NAME": "COLUMN"}),
+            f". The columns are {', '.join(first.schema.names[:12])}.",
         )
-    if layout.id is None and (not whole_items or context.remembered.id_column or context.id_type == pa.string()):
+    if schema.id is None and (not whole_items or context.remembered.id_column or context.id_type == pa.string()):
         raise InputError(
-            f"{name}: there is no column {context.remembered.id_column or 'id'!r}. Name the ids with --id-column."
+            f"{name}: there is no column {context.remembered.id_column or 'id'!r}. Name the ids with ",
+            Option("id_column"),
+            ".",
         )
     if source.untyped:
-        ids_too = [layout.id] if layout.id and context.id_type is None else []
+        ids_too = [schema.id] if schema.id and context.id_type is None else []
         new = [
-            column for column in layout.metadata.values() if normalize_name(column) not in context.remembered.metadata
+            column for column in schema.metadata.values() if normalize_name(column) not in context.remembered.metadata
         ]
-        layout.notes += [note for column in (*ids_too, *new) if (note := _why_text(column, first[column]))]
-    return Checker(name, layout, context, source.untyped, whole_items)
+        schema.notes += [note for column in (*ids_too, *new) if (note := _why_text(column, first[column]))]
+    return Checker(name, schema, context, source.untyped, whole_items)
 
 
 def checked(
     source: Source, asked: ColumnOptions, context: Context, whole_items: bool = True
-) -> tuple[Checker, Iterator[pa.RecordBatch]] | None:
+) -> tuple[Schema, Iterator[pa.RecordBatch]] | None:
     """None if the source has no rows."""
     given = rebatched(source.batches)
     if (first := next(given, None)) is None:
@@ -159,7 +165,7 @@ def checked(
             yield checker(batch, done)
             done += len(batch)
 
-    return checker, batches()
+    return checker.schema, batches()
 
 
 def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -194,9 +200,9 @@ def _blank_as_null(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
 
 
-def _label_cells(batch: pa.RecordBatch, layout: Schema, untyped: bool) -> pa.Array:
-    if not layout.labels:
+def _label_cells(batch: pa.RecordBatch, schema: Schema, untyped: bool) -> pa.Array:
+    if not schema.labels:
         return pa.nulls(len(batch))
-    if len(layout.labels) > 1:
-        return vector_column.as_lists([batch[column] for column in layout.labels])
-    return label_column.from_text(batch[layout.labels[0]]) if untyped else batch[layout.labels[0]]
+    if len(schema.labels) > 1:
+        return vector_column.as_lists([batch[column] for column in schema.labels])
+    return label_column.from_text(batch[schema.labels[0]]) if untyped else batch[schema.labels[0]]

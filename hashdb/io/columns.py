@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.io.folders import PICTURE_SUFFIXES
 from hashdb.io.source import normalize_name
 from hashdb.io.types import is_number, is_numbers, mostly
@@ -56,7 +56,9 @@ class Columns:
         if run and (gaps := set(range(min(min(run), 1), min(max(run), len(run) + 1))) - set(run)):
             raise InputError(
                 f"{self.source}: the columns {title}_N skip number {min(gaps)}, so they are not a whole vector. "
-                "Add the column, or name each of them with --metadata."
+                "Add the column, or name each of them with ",
+                Option("metadata"),
+                ".",
             )
         return [run[number] for number in sorted(run)]
 

@@ -1,12 +1,12 @@
 """Which column plays which role: by the user's choices, then by what the store already has, then by name and type."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
 from hashdb.io.source import normalize_name
@@ -28,6 +28,8 @@ class Context:
     next_id: int = 0
     #: The method takes one modality, so once the user has named it other vectors are metadata.
     one_modality: bool = False
+    #: The metadata columns that hold text.
+    text: Sequence[str] = ()
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Schema:
     encoders: dict[str, Encoder] = field(default_factory=dict)
     thumbnails: dict[str, str] = field(default_factory=dict)
     #: What the store remembers once this chunk is in.
-    choices: ColumnOptions = field(default_factory=ColumnOptions)
+    remembered: ColumnOptions = field(default_factory=ColumnOptions)
     notes: list[str] = field(default_factory=list)
 
     def roles(self) -> dict[str, str]:
@@ -61,23 +63,25 @@ class Schema:
         return roles | {column: f"modality {name}, encoded" for name, (column, _) in self.contents.items()}
 
 
-def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions, context: Context) -> Schema:
+def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions, context: Context) -> Schema:
     """`first` is the chunk's first batch."""
-    layout, old = Schema(), context.remembered
-    free = Columns(name, first, layout.notes)
-    _take_exported(free, layout)
+    schema, old = Schema(), context.remembered
+    free = Columns(name, first, schema.notes)
+    _take_exported(free, schema)
     forced = [column for choice in asked.metadata for column in free.take(choice, required=True)]
 
-    id_columns = free.take(asked.id_column, required=True) or ([] if layout.id else free.take(old.id_column))
-    layout.labels = layout.labels or free.take(asked.label_column, required=True) or free.take(old.label_column)
+    id_columns = free.take(asked.id_column, required=True) or ([] if schema.id else free.take(old.id_column))
+    schema.labels = schema.labels or free.take(asked.label_column, required=True) or free.take(old.label_column)
     # A column that was metadata stays so, even if it is called id or label.
     forced += [column for choice in ("id", "label", "labels") if choice in old.metadata for column in free.take(choice)]
-    layout.id = next(iter(id_columns or ([layout.id] if layout.id else free.take("id"))), None)
-    if not layout.labels:
+    schema.id = next(iter(id_columns or ([schema.id] if schema.id else free.take("id"))), None)
+    if not schema.labels:
         if free.has("label") and free.has("labels"):
-            raise InputError(f"{name}: both 'label' and 'labels' could be the labels. Choose with --label-column.")
-        layout.labels = free.take("labels") or free.take("label")
-    layout.multi_hot = asked.multi_hot or old.multi_hot
+            raise InputError(
+                f"{name}: both 'label' and 'labels' could be the labels. Choose with ", Option("label_column"), "."
+            )
+        schema.labels = free.take("labels") or free.take("label")
+    schema.multi_hot = asked.multi_hot or old.multi_hot
 
     named = {modality: free.take(column, required=True) for modality, column in asked.modalities.items()}
     earlier = [
@@ -85,7 +89,7 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions
         *((name, name) for name in context.modalities if normalize_name(name) not in old.metadata),
     ]
     for modality, column in earlier:
-        if not named.get(modality) and modality not in layout.vectors:
+        if not named.get(modality) and modality not in schema.vectors:
             named[modality] = free.take(column)
     forced += [column for choice in old.metadata for column in free.take(choice)]
     chosen = asked.modalities or old.modalities
@@ -93,60 +97,60 @@ def choose(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions
         for columns, title in free.vector_like(untyped):
             named.setdefault(normalize_name(title) if normalize_name(title) in ("image", "text") else title, columns)
             free.take(title)
-    _sort_modalities(first, {name: columns for name, columns in named.items() if columns}, context, layout)
-    if not layout.vectors:
+    _sort_modalities(first, {name: columns for name, columns in named.items() if columns}, context, schema)
+    if not schema.vectors:
         for modality in ("image", "text"):
             columns = free.find(modality)
-            content = content_of(first[columns[0]]) if columns and modality not in layout.contents else None
+            content = content_of(first[columns[0]]) if columns and modality not in schema.contents else None
             if content == ("pictures" if modality == "image" else "text"):
-                layout.contents[modality] = (free.take(modality)[0], content)
+                schema.contents[modality] = (free.take(modality)[0], content)
 
     # Words and paths are worth seeing in a result, so they are kept beside the vectors made from them.
-    shown = [column for column, _ in layout.contents.values() if pa.types.is_string(first[column].type)]
-    kept = {*forced, *free.rest(), *shown, *layout.metadata.values()}
-    layout.metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], layout.notes)
+    shown = [column for column, _ in schema.contents.values() if pa.types.is_string(first[column].type)]
+    kept = {*forced, *free.rest(), *shown, *schema.metadata.values()}
+    schema.metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
     settled = [column for column in kept if column not in shown and first[column].null_count < len(first)]
     recast = {
         normalize_name(column) for column in (asked.id_column, asked.label_column, *asked.modalities.values()) if column
     }
-    layout.choices = ColumnOptions(
+    schema.remembered = ColumnOptions(
         asked.id_column or old.id_column,
         asked.label_column or old.label_column,
-        layout.multi_hot,
+        schema.multi_hot,
         {**old.modalities, **asked.modalities},
         sorted({*old.metadata, *map(normalize_name, [*asked.metadata, *settled])} - recast),
     )
-    return layout
+    return schema
 
 
-def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context: Context, layout: Schema) -> None:
+def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context: Context, schema: Schema) -> None:
     for modality, columns in named.items():
         if len(columns) == 1 and (content := content_of(first[columns[0]])):
             # Words may end in ".png", and a path need not. Where the store knows which its strings are, it decides.
             stored = context.modalities[modality].encoder if modality in context.modalities else None
             is_string = pa.types.is_string(first[columns[0]].type)
-            layout.contents[modality] = (columns[0], stored.content if stored and is_string else content)
+            schema.contents[modality] = (columns[0], stored.content if stored and is_string else content)
         else:
-            layout.vectors[modality] = columns
+            schema.vectors[modality] = columns
 
 
-def _take_exported(free: Columns, layout: Schema) -> None:
+def _take_exported(free: Columns, schema: Schema) -> None:
     for column in free.first.schema:
         stated = json.loads((column.metadata or {}).get(ROLE, "{}"))
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
-            layout.id = column.name
+            schema.id = column.name
         elif stated["role"] == "labels":
-            layout.labels = [column.name]
+            schema.labels = [column.name]
         elif stated["role"] == "metadata":
-            layout.metadata[column.name] = column.name
+            schema.metadata[column.name] = column.name
         elif stated["role"] == "thumbnail":
-            layout.thumbnails[stated["modality"]] = column.name
+            schema.thumbnails[stated["modality"]] = column.name
         elif stated["role"] == "modality":
-            layout.vectors[stated["modality"]] = [column.name]
+            schema.vectors[stated["modality"]] = [column.name]
             if stated["encoder"]:
-                layout.encoders[stated["modality"]] = Encoder(*stated["encoder"])
+                schema.encoders[stated["modality"]] = Encoder(*stated["encoder"])
 
 
 def _named_metadata(source: str, columns: list[str], notes: list[str]) -> dict[str, str]:

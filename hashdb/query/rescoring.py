@@ -13,7 +13,7 @@ from hashdb.index.weights import Weights
 from hashdb.query.request import Request
 from hashdb.storage import catalog, features
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.sqltext import Connection
+from hashdb.storage.session import Session
 
 #: The features of about this many candidates are in memory at once.
 CANDIDATES = 20_000
@@ -21,7 +21,7 @@ CANDIDATES = 20_000
 
 @dataclass
 class Reranking:
-    connection: Connection
+    db: Session
     stored: catalog.Catalog
     index: Index
     passing: NDArray[np.uint8] | None
@@ -30,11 +30,10 @@ class Reranking:
     threads: int
 
     def hits(self, weights: Weights, vectors: NDArray[np.float32] | None) -> Hits:
-        if not self.stored.settings.keep_features:
-            raise InputError("rerank needs kept features, and this store was made with --no-keep-features.")
+        self.stored.require_features("rerank")
         request = self.request
         modality, vectors = (str(request.modality), vectors) if vectors is not None else self._own_vector()
-        mean = catalog.first_mean(self.connection, modality)
+        mean = catalog.first_mean(self.db, modality)
         wanted = max(request.rerank or 0, request.k)
         step, parts = max(1, CANDIDATES // wanted), []
         for start in range(0, len(vectors), step):
@@ -42,7 +41,7 @@ class Reranking:
             candidates = self._candidates(
                 Weights(weights.signed[some], weights.base[some]), modality, vectors[some], wanted
             )
-            kept = features.vectors(self.connection, modality, len(mean), np.unique(np.concatenate(candidates)))
+            kept = features.vectors(self.db, modality, len(mean), np.unique(np.concatenate(candidates)))
             hits = rerank.by_cosine(vectors[some], candidates, *kept, mean, request.k)
             parts.append(hits._replace(queries=hits.queries + start))
         hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
@@ -51,9 +50,7 @@ class Reranking:
     def _own_vector(self) -> tuple[str, NDArray[np.float32]]:
         """For a search by id: the item's vector of the modality asked for, or else of the first it has."""
         for name in [self.request.modality] if self.request.modality else self.stored.modalities:
-            _, vectors = features.vectors(
-                self.connection, name, self.stored.modalities[name].width, np.array([self.itself])
-            )
+            _, vectors = features.vectors(self.db, name, self.stored.modalities[name].width, np.array([self.itself]))
             if len(vectors):
                 return name, vectors
         raise InputError(
@@ -72,7 +69,7 @@ class Reranking:
         ]
 
         prints = rerank.fingerprints(vectors).tolist()
-        copies = features.with_fingerprints(self.connection, modality, prints)
+        copies = features.with_fingerprints(self.db, modality, prints)
         if self.passing is not None:
             copies = {key: found[self.passing[found // 8] >> (7 - found % 8) & 1 == 1] for key, found in copies.items()}
         kinds.append([copies.get(key, np.empty(0, np.int64))[:wanted] for key in prints])

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Hashable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,10 @@ from hashdb.query.request import Request
 from hashdb.query.snapshot import Snapshot, caught_up
 from hashdb.schema import Modality, as_stored
 from hashdb.storage import entries, filters
+from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
-from hashdb.storage.sqltext import Connection
+from hashdb.storage.session import Session
+from hashdb.storage.versions import Functions
 
 #: Arranging codes costs about as much as a few hundred plain scans, so one call must be this large to set it off.
 #: A second call does, since the process is then likely to stay.
@@ -53,17 +55,17 @@ class Searcher:
     def search(self, request: Request) -> pa.Table:
         if request.modality is not None and query_input.contents(request.vectors):
             # Before the file is held, since a model may take long to load.
-            request.vectors = query_matrix(request.vectors, request.modality, self._modality(request.modality))
+            request.vectors = query_matrix(request.vectors, request.modality, self.catalog().modality(request.modality))
         handle, (stamp, writes), snapshot = self._handle, self._seen, self._snapshot
         plan = (
             _plan(snapshot, request, None) if snapshot and not request.reads_rows and writes == handle.writes else None
         )
         with ExitStack() as stack:
-            connection = None
+            db = None
             if plan is None or stamp is None or stamp != handle.database.stamp():
                 try:
-                    connection = stack.enter_context(handle.connected(wait=plan is None))
-                    plan = _plan(self._catch_up(connection), request, connection)
+                    db = stack.enter_context(handle.connected(wait=plan is None))
+                    plan = _plan(self._catch_up(db), request, db)
                 except BusyError:
                     # A search that can be answered from memory does not wait for a writer.
                     if plan is None:
@@ -71,45 +73,44 @@ class Searcher:
                 if not request.reads_rows:
                     stack.close()
             assert plan is not None
-            return self._answer(plan, request, connection)
+            return self._answer(plan, request, db)
 
-    def _modality(self, name: str) -> Modality:
-        snapshot = self._snapshot
-        if snapshot is None or name not in snapshot.catalog.modalities:
-            with self._handle.connected() as connection:
-                snapshot = self._catch_up(connection)
-        return snapshot.catalog.modality(name)
+    def catalog(self) -> Catalog:
+        handle, snapshot = self._handle, self._snapshot
+        if snapshot is None or (stamp := handle.database.stamp()) is None or (stamp, handle.writes) != self._seen:
+            with suppress(*[BusyError] if snapshot else []), handle.connected(wait=snapshot is None) as db:
+                snapshot = self._catch_up(db)
+        assert snapshot
+        return snapshot.catalog
 
-    def _catch_up(self, connection: Connection) -> Snapshot:
+    def _catch_up(self, db: Session) -> Snapshot:
         handle = self._handle
         with self._lock:
             seen = handle.database.stamp(), handle.writes
             if self._snapshot is None or seen[0] is None or seen != self._seen:
-                if not handle.has_store(connection):
-                    raise handle.missing()
-                snapshot = caught_up(connection, self._snapshot)
+                snapshot = caught_up(db, handle.catalog(db), self._snapshot)
                 if snapshot is self._snapshot:
                     snapshot.forget_calls()
                 else:
-                    self._read_ahead(connection, snapshot)
+                    self._read_ahead(db, snapshot)
                 self._snapshot, self._seen = snapshot, seen
             return self._snapshot
 
-    def _read_ahead(self, connection: Connection, snapshot: Snapshot) -> None:
+    def _read_ahead(self, db: Session, snapshot: Snapshot) -> None:
         wanted = {
             (modality, number, soft)
             for modality, last_k, soft in self._uses.copy()
             if modality in snapshot.catalog.modalities
             for number in snapshot.functions.rounds(modality, last_k)
         }
-        snapshot.functions.hold_only(connection, wanted)
+        snapshot.functions.hold_only(db, wanted)
 
-    def _answer(self, plan: Plan, request: Request, connection: Connection | None) -> pa.Table:
+    def _answer(self, plan: Plan, request: Request, db: Session | None) -> pa.Table:
         snapshot, itself, vectors = plan.snapshot, None, None
         bits = snapshot.catalog.settings.bits
         if request.id is not None:
-            assert connection is not None
-            itself, code = _item(connection, snapshot, request.id)
+            assert db is not None
+            itself, code = _item(db, snapshot, request.id)
             weights = summed(unpack(code, bits)[None, None])
         else:
             assert request.modality is not None
@@ -126,8 +127,8 @@ class Searcher:
         if request.rerank and len(weights.base):
             from hashdb.query.rescoring import Reranking
 
-            assert connection is not None
-            hits = Reranking(connection, snapshot.catalog, index, plan.passing, request, itself, self._cores).hits(
+            assert db is not None
+            hits = Reranking(db, snapshot.catalog, index, plan.passing, request, itself, self._cores).hits(
                 weights, vectors
             )
         else:
@@ -136,8 +137,8 @@ class Searcher:
         names = ["query", "id", "distance"]
         result = [to_arrow(hits.queries), snapshot.ids.at(hits.arrivals), to_arrow(hits.distances)]
         if extra := _extra_columns(snapshot, request.columns):
-            assert connection is not None
-            names, result = names + extra, result + entries.columns_at(connection, extra, hits.arrivals).columns
+            assert db is not None
+            names, result = names + extra, result + entries.columns_at(db, extra, hits.arrivals).columns
         return pa.Table.from_arrays(result, names)
 
 
@@ -151,10 +152,10 @@ def nearest_others(
     return hits.take(np.flatnonzero(hits.arrivals != itself)[:k])
 
 
-def _plan(snapshot: Snapshot, request: Request, connection: Connection | None) -> Plan | None:
+def _plan(snapshot: Snapshot, request: Request, db: Session | None) -> Plan | None:
     """None if there is no connection and one is needed, if only to be sure that the request is wrong."""
     stored, functions, soft = snapshot.catalog, [], request.rank == "soft"
-    if connection is None and (request.modality not in stored.modalities or (request.as_of or 0) > stored.last.round):
+    if db is None and (request.modality not in stored.modalities or (request.as_of or 0) > stored.last.round):
         return None
     if request.modality is not None:
         stored.modality(request.modality)
@@ -166,28 +167,36 @@ def _plan(snapshot: Snapshot, request: Request, connection: Connection | None) -
         for number in rounds:
             function = snapshot.functions.held(request.modality, number, soft)
             if function is None:
-                if connection is None:
+                if db is None:
                     return None
-                function = snapshot.functions.get(connection, request.modality, number, soft)
+                function = snapshot.functions.get(db, request.modality, number, soft)
             functions.append(function)
 
     if (key := request.filter) is None:
         return Plan(snapshot, functions, None)
     if (passing := snapshot.recall(key)) is None:
-        if connection is None:
+        if db is None:
             return None
-        passing = np.packbits(filters.passing(connection, stored.last.end, *key))
+        passing = np.packbits(filters.passing(db, stored.last.end, *key))
         if filters.is_steady(request.where):
             snapshot.remember(key, passing)
     return Plan(snapshot, functions, passing)
 
 
-def _item(connection: Connection, snapshot: Snapshot, given: object) -> tuple[int, NDArray[np.uint64]]:
+def _item(db: Session, snapshot: Snapshot, given: object) -> tuple[int, NDArray[np.uint64]]:
     wanted = as_stored(given, snapshot.catalog.id_type)
-    found = None if wanted is None else entries.by_id(connection, snapshot.catalog.settings.bits, wanted)
+    found = None if wanted is None else entries.by_id(db, snapshot.catalog.settings.bits, wanted)
     if found is None:
         raise InputError(f"No item has the id {given!r}.")
     return found
+
+
+def query_weights(handle: Handle, request: Request) -> Weights:
+    name = str(request.modality)
+    with handle.reading() as (db, stored):
+        modality, versions = stored.modality(name), Functions().refreshed(db)
+        functions = [versions.get(db, name, at, request.rank == "soft") for at in versions.rounds(name, request.last_k)]
+    return weigh(functions, query_matrix(request.vectors, name, modality), request.rank)
 
 
 def query_matrix(given: Any, name: str, modality: Modality) -> NDArray[np.float32]:

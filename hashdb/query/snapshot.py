@@ -10,8 +10,8 @@ from hashdb.index.id_table import Integers, Parts, Strings
 from hashdb.index.index import LOOSE_ITEMS, Index
 from hashdb.query.request import Filter
 from hashdb.storage import catalog, entries
-from hashdb.storage.functions import Functions
-from hashdb.storage.sqltext import Connection
+from hashdb.storage.session import Session
+from hashdb.storage.versions import Functions
 
 #: How many filters' answers are remembered. Each costs two bits an item.
 FILTERS = 16
@@ -72,19 +72,18 @@ class Snapshot:
         return index
 
 
-def caught_up(connection: Connection, old: Snapshot | None) -> Snapshot:
+def caught_up(db: Session, now: catalog.Catalog, old: Snapshot | None) -> Snapshot:
     """Reads only what changed since `old`, unless the file has been replaced by another store."""
-    if old and catalog.fingerprint(connection) == (old.catalog.change, old.catalog.last.ingested_at):
+    if old and now.commit == old.catalog.commit:
         return old
-    now = catalog.load(connection)
-    live = entries.count(connection)
+    live = entries.count(db)
     if (
         old
-        and now.change > old.catalog.change
-        and catalog.round_record(connection, old.catalog.last.round) == old.catalog.last
+        and now.commit.change > old.catalog.commit.change
+        and catalog.round_records(db, f"WHERE round = {old.catalog.last.round}") == [old.catalog.last]
     ):
         start, index, ids, functions = old.catalog.last.end, old.index, old.ids, old.functions
-        deleted = entries.deleted_since(connection, old.catalog.change)
+        deleted = entries.deleted_since(db, old.catalog.commit.change)
         deleted = deleted[deleted < start]
         if len(deleted):
             keep = np.ones(start, np.bool_)
@@ -97,11 +96,11 @@ def caught_up(connection: Connection, old: Snapshot | None) -> Snapshot:
 
     def loading() -> Parts:
         nonlocal index, held
-        for batch in entries.load(connection, now.settings.bits, start):
+        for batch in entries.load(db, now.settings.bits, start):
             index, held = index.extended(batch.codes, batch.arrivals.astype(np.uint32)), held + len(batch.arrivals)
             yield batch.arrivals, batch.ids
 
     ids = ids.extended(now.last.end, loading())
     if start and held != live:
-        return caught_up(connection, None)
-    return Snapshot(now, functions.refreshed(connection), ids, index, live)
+        return caught_up(db, now, None)
+    return Snapshot(now, functions.refreshed(db), ids, index, live)

@@ -1,6 +1,5 @@
 """The routes. Those that call the store are not `async`, so that each runs in a thread of its own."""
 
-from dataclasses import asdict
 from datetime import UTC
 from importlib.metadata import version
 from pathlib import Path
@@ -14,12 +13,10 @@ from fastapi.staticfiles import StaticFiles
 from hashdb.errors import Error
 from hashdb.server import answers, bodies, ingesting, problems, searching
 from hashdb.server.access import Access
-from hashdb.server.conditions import Conditions
 from hashdb.server.guard import Guard
-from hashdb.store import Store
+from hashdb.store import Store, backend
 
 PAGE = Path(__file__).with_name("page")
-LABELS = "SELECT label, count(*) AS items, min(id)::VARCHAR AS example FROM hashdb_labels GROUP BY label ORDER BY label"
 
 
 def create(store: Store, access: Access, writable: bool) -> FastAPI:
@@ -53,12 +50,12 @@ def create(store: Store, access: Access, writable: bool) -> FastAPI:
 
 
 def _reading(store: Store, writable: bool) -> APIRouter:
-    router, conditions = APIRouter(), Conditions(store)
+    router = APIRouter()
 
     @router.post("/search", response_model=answers.Hits)
     def search(asked: bodies.Search) -> Response:
         """The k nearest items to each query, by distance and then by arrival."""
-        hits = searching.search(store, asked, conditions.where(asked.filters))
+        hits = searching.search(store, asked)
         return Response(hits.model_dump_json(exclude_unset=True), media_type="application/json")
 
     @router.get("/info")
@@ -76,7 +73,8 @@ def _reading(store: Store, writable: bool) -> APIRouter:
     @router.get("/labels")
     def labels() -> list[answers.Label]:
         """Every label that an item has, in order."""
-        return [answers.Label(**row) for row in store.sql(LABELS).to_pylist()]
+        counts = backend(store).label_counts()
+        return [answers.Label(label=label, items=items, example=example) for label, items, example in counts]
 
     return router
 
@@ -87,7 +85,8 @@ def _writing(store: Store) -> APIRouter:
     @router.post("/ingest")
     def ingest(asked: bodies.Ingest) -> answers.Ingested:
         """Adds the items as one round, whole or not at all. Needs `--writable`."""
-        return answers.Ingested(**asdict(ingesting.ingest(store, asked)))
+        report = ingesting.ingest(store, asked)
+        return answers.Ingested.model_validate(vars(report) | {"notes": [*map(problems.in_json_terms, report.notes)]})
 
     @router.post("/delete")
     def delete(asked: bodies.Delete) -> answers.Deleted:

@@ -11,10 +11,10 @@ from hashdb.io.roles import ROLE
 from hashdb.io.source import normalize_name
 from hashdb.report import Report
 from hashdb.schema import Content, as_stored
-from hashdb.server import modalities
+from hashdb.server import contents
 from hashdb.server.bodies import Ingest, Item
 from hashdb.server.request_limits import MAX_COLUMNS
-from hashdb.store import Store
+from hashdb.store import Store, backend
 
 Column = tuple[pa.Field, pa.Array]
 
@@ -27,18 +27,22 @@ MOMENTS = {
 
 
 def ingest(store: Store, asked: Ingest) -> Report:
-    info, items = store.info(), asked.items
+    stored, items = backend(store).catalog(), asked.items
     labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
-    columns = [*_ids(items, info["id_type"]), _column("labels", labels, role="labels"), *_metadata(items, info)]
+    columns = [
+        *_ids(items, stored.id_type),
+        _column("labels", labels, role="labels"),
+        *_metadata(items, stored.metadata),
+    ]
     for name, cells in _by_key(item.vectors for item in items).items():
-        modalities.require(info, name)
+        stored.modality(name)
         vectors = pa.array(cells, pa.list_(pa.float64()))
         columns.append(_column(f"vectors.{name}", vectors, role="modality", modality=name, encoder=None))
 
     # The store remembers a choice of column, so any other than its own would change how it reads the next file.
-    usual, chosen = _usual_columns(store), {}
+    usual, chosen = stored.column_options["modalities"], {}
     for name, content, values in _contents(items):
-        modalities.require(info, name, content)
+        contents.require(name, stored.modality(name), content)
         if any(name in item.vectors for item in items):
             raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
         chosen[name] = usual.get(name, name)
@@ -74,8 +78,8 @@ def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
     yield _column("id", pa.array(ids), role="id")
 
 
-def _metadata(items: Sequence[Item], info: Mapping[str, Any]) -> Iterator[Column]:
-    types = {normalize_name(name): kind for name, kind in info["metadata"].items()}
+def _metadata(items: Sequence[Item], stored: Mapping[str, str]) -> Iterator[Column]:
+    types = {normalize_name(name): kind for name, kind in stored.items()}
     for name, cells in _by_key(item.metadata for item in items).items():
         # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
         if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
@@ -94,8 +98,3 @@ def _contents(items: Sequence[Item]) -> Iterator[tuple[str, Content, pa.Array]]:
         yield name, "text", pa.array(cells, pa.string())
     for name, cells in _by_key(item.pictures for item in items).items():
         yield name, "pictures", pa.array(cells, pa.binary())
-
-
-def _usual_columns(store: Store) -> dict[str, str]:
-    """Modality -> the column that an earlier ingest named for it."""
-    return dict(json.loads(store.sql("SELECT layout FROM hashdb_store")[0][0].as_py())["modalities"])

@@ -1,18 +1,33 @@
 """Every error a caller can cause, as a status and one sentence in `detail`."""
 
+import json
+import re
+
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from hashdb.errors import BusyError, InputError
+from hashdb.errors import BusyError, Error, InputError, Option, spelled
+from hashdb.server.bodies import Ingest, Search
 
 SHOWN_CHARACTERS = 1000
 
 
-async def refused(request: Request, error: Exception) -> JSONResponse:
+def in_json_terms(text: str) -> str:
+    """A request has only some of the options. A later sentence that advises another is left out."""
+
+    def spell(option: Option) -> str:
+        if option.name in Ingest.model_fields or (option.name in Search.model_fields and option.value is None):
+            return f'"{option.name}"' + ("" if option.value is None else f": {json.dumps(option.value)}")
+        return f"\0{option}"
+
+    return re.sub(r"(?<=\.) [^.\0]*\0[^.]*\.", "", spelled(text, spell)).replace("\0", "")
+
+
+async def refused(request: Request, error: Error) -> JSONResponse:
     if isinstance(error, BusyError):
-        return _problem(503, str(error), {"Retry-After": "1"})
-    return _problem(400 if isinstance(error, InputError) else 500, str(error))
+        return _problem(503, error.message, {"Retry-After": "1"})
+    return _problem(400 if isinstance(error, InputError) else 500, in_json_terms(error.message))
 
 
 async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -5,21 +5,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from hashdb.server import modalities
+from hashdb.server import contents
 from hashdb.server.answers import Hit, Hits
 from hashdb.server.bodies import Search
-from hashdb.store import Store
+from hashdb.storage.filters import Condition
+from hashdb.store import Store, backend
 
 
-def search(store: Store, asked: Search, where: str | None) -> Hits:
+def search(store: Store, asked: Search) -> Hits:
     if asked.modality is not None and (asked.texts or asked.pictures):
-        modalities.require(store.info(), asked.modality, "text" if asked.texts else "pictures")
+        modality = backend(store).catalog().modality(asked.modality)
+        contents.require(asked.modality, modality, "text" if asked.texts else "pictures")
     found = store.search(
         asked.modality,
         # Always a list, since a lone string could name a .npy file.
         asked.vectors or asked.texts or asked.pictures,
         label=asked.labels or None,
-        where=where,
+        where=backend(store).where([Condition(**dict(given)) for given in asked.filters]),
         **asked.model_dump(include={"id", "k", "radius", "as_of", "last_k", "rank", "rerank", "columns"}),
     )
     hits = [_hit(row) for row in found.set_column(1, "id", found["id"].cast(pa.string())).to_pylist()]

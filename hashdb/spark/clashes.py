@@ -14,8 +14,7 @@ from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict
 from hashdb.spark import frames, jobs
 from hashdb.storage import entries
-from hashdb.storage.handle import Handle
-from hashdb.write.conflicts import NONE
+from hashdb.write.conflicts import CURE, NONE
 from hashdb.write.state import StoreState
 
 
@@ -25,14 +24,7 @@ class Resolution(NamedTuple):
 
 
 def resolve(
-    handle: Handle,
-    past: StoreState,
-    frame: DataFrame,
-    column: str,
-    first: pa.Array,
-    rows: int,
-    rule: OnConflict,
-    folder: Path,
+    state: StoreState, frame: DataFrame, column: str, first: pa.Array, rows: int, rule: OnConflict, folder: Path
 ) -> Resolution:
     """`first` is some of the checked ids. A repeat is refused under every rule: no row is the first or the last."""
     where = f"{frames.NAME}, column {column!r}"
@@ -42,22 +34,19 @@ def resolve(
             f"{where}: the id {repeated.id!r} is repeated, and a DataFrame has no order to say which row wins. "
             "Keep one row an id, as dropDuplicates does."
         )
-    if past.stored is None:
+    if state.stored is None:
         return Resolution()
 
     numbered = ids.withColumn("row", monotonically_increasing_id())
     spool = Spool(folder / "ids", jobs.in_id_order(numbered, rows * (first.nbytes / len(first) + 8)))
     if not spool.rows:  # the DataFrame has changed, which the next pass reports
         return Resolution()
-    with handle.connected() as connection:
-        _, arrivals = entries.matching(connection, spool.reader(["id", "row"]))
+    with state.handle.connected() as db:
+        _, arrivals = entries.matching(db, spool.reader(["id", "row"]))
         if rule == "replace" or not len(arrivals):
             return Resolution(replaced=np.unique(arrivals))
-        stored = entries.columns_at(connection, ["id"], arrivals if rule == "skip" else arrivals[:1])["id"]
+        stored = entries.columns_at(db, ["id"], arrivals if rule == "skip" else arrivals[:1])["id"]
     if rule == "skip":
         return Resolution(skipped=np.sort(stored.to_numpy()))
     others = f", and so are {len(arrivals) - 1:,} more" if len(arrivals) > 1 else ""
-    raise InputError(
-        f"{where}: the id {stored[0].as_py()!r} is already stored{others}. "
-        'Pass on_conflict="skip" or "replace", or change the ids.'
-    )
+    raise InputError(f"{where}: the id {stored[0].as_py()!r} is already stored{others}. ", CURE)

@@ -11,9 +11,8 @@ from pyspark.sql.pandas.functions import arrow_udf
 from hashdb.errors import InputError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.spark import codes, frames, jobs
-from hashdb.store import Store
-from hashdb.write.pipeline import standing_coder
-from hashdb.write.state import load
+from hashdb.store import Store, backend
+from hashdb.write.fit import untrained_coder
 
 
 def encode(
@@ -30,23 +29,22 @@ def encode(
     The store is not changed, so a label that it does not know is ignored. The result is lazy, and keeps the hash
     functions that the store has now.
     """
-    past = load(store._handle)
-    if past.stored is None:
-        raise store._handle.missing()
+    state = backend(store).state()
+    modalities = state.require_store().modalities
     with jobs.explained():
         first = frames.first_rows(dataframe)
     if not len(first):
         return dataframe.withColumn(codes.CODE, lit(None).cast(codes.TYPE))
-    checker = frames.checker(first, ColumnOptions.of(id_column, label_column, multi_hot, modality, ()), past.context)
-    modalities, given = past.stored.modalities, checker.layout.vectors
+    checker = frames.checker(first, ColumnOptions.of(id_column, label_column, multi_hot, modality, ()), state.context)
+    given = checker.schema.vectors
     if not (vectors := {name: columns for name, columns in given.items() if name in modalities}):
         raise InputError(
             f"The {frames.NAME} has none of the store's modalities ({', '.join(modalities)}). "
             f"Name the column, as in modality={{{next(iter(modalities))!r}: COLUMN}}."
         )
-    checker.layout = replace(checker.layout, vectors=vectors, metadata={})
+    checker.schema = replace(checker.schema, vectors=vectors, metadata={})
     widths = {name: modalities[name].width for name in vectors}
-    coder = standing_coder(past, frames.NAME, widths, checker(first, 0))
+    coder = untrained_coder(state, widths, checker(first, 0))
 
     def code(rows: pa.Array) -> pa.Array:
         batch = frames.known_labels(checker.check(pa.RecordBatch.from_struct_array(rows)), coder.rows.classes)

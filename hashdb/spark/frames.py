@@ -29,12 +29,12 @@ class ClusterChecker(Checker):
     @property
     def columns(self) -> list[str]:
         """Those of the DataFrame that it reads."""
-        layout = self.layout
-        vectors = [column for run in layout.vectors.values() for column in run]
-        return [*([layout.id] if layout.id else []), *layout.labels, *vectors, *layout.metadata.values()]
+        schema = self.schema
+        vectors = [column for run in schema.vectors.values() for column in run]
+        return [*([schema.id] if schema.id else []), *schema.labels, *vectors, *schema.metadata.values()]
 
     def without_metadata(self) -> "ClusterChecker":
-        return replace(self, layout=replace(self.layout, metadata={}))
+        return replace(self, schema=replace(self.schema, metadata={}))
 
     def check(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """`batch` begins with `columns`, under any names."""
@@ -47,7 +47,7 @@ class ClusterChecker(Checker):
                 yield
             except BadCell as bad:
                 column = " to ".join(map(repr, columns[:1] + columns[1:][-1:]))
-                which = f", id {known_ids[bad.row].as_py()!r}" if known_ids is not None and self.layout.id else ""
+                which = f", id {known_ids[bad.row].as_py()!r}" if known_ids is not None and self.schema.id else ""
                 raise InputError(f"{self.name}, column {column}{which}: {bad}.") from None
 
 
@@ -79,13 +79,13 @@ def first_rows(frame: DataFrame) -> pa.RecordBatch:
 
 
 def checker(first: pa.RecordBatch, asked: ColumnOptions, context: Context) -> ClusterChecker:
-    layout = checker_for(Source(NAME, [first]), first, asked, context).layout
-    for name, content in layout.contents.values():
+    schema = checker_for(Source(NAME, [first]), first, asked, context).schema
+    for name, content in schema.contents.values():
         raise InputError(
             f"{NAME}, column {name!r}: it holds {content}, and hashdb.spark runs no encoder. "
             "Add a column of vectors, or use Store.ingest."
         )
-    return ClusterChecker(NAME, layout, context)
+    return ClusterChecker(NAME, schema, context)
 
 
 def known_labels(batch: pa.RecordBatch, classes: pa.Array) -> pa.RecordBatch:

@@ -1,8 +1,9 @@
-"""`hashdb.spark.ingest`: the steps of a local round, with the rows left where they are."""
+"""`hashdb.spark.ingest`: the one write pipeline, with the rows left where they are."""
 
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pyspark.sql import DataFrame
@@ -10,18 +11,16 @@ from pyspark.sql import DataFrame
 from hashdb.checks import one_of
 from hashdb.errors import InputError, StoreError
 from hashdb.io.column_options import ColumnOptions
-from hashdb.io.progress import progress
-from hashdb.io.spool import Spool
+from hashdb.io.source import Source
 from hashdb.report import Report
 from hashdb.settings import OnConflict, Train
 from hashdb.spark import clashes, frames, jobs
 from hashdb.spark.frames import NAME
-from hashdb.spark.passes import Passes
-from hashdb.storage.handle import Handle
-from hashdb.store import Store
-from hashdb.write.append import Options, log_notes, review
-from hashdb.write.pipeline import Round
-from hashdb.write.state import load
+from hashdb.spark.passes import ClusterExecutor
+from hashdb.store import Store, backend
+from hashdb.write.append import all_skipped, no_rows, review
+from hashdb.write.change import Change
+from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
 
@@ -44,48 +43,33 @@ def ingest(
     """
     one_of("train", train, Train)
     one_of("on_conflict", on_conflict, OnConflict)
-    options = Options(train, on_conflict, ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata))
-    handle = store._handle
-    with handle.write_lock() as folder, handle.limit_blas(), jobs.explained():
-        return log_notes(_round(handle, dataframe, options, folder))
+    columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+    with jobs.explained():
+        return backend(store).write(partial(_prepare, dataframe, columns, on_conflict), train)
 
 
-def _round(handle: Handle, frame: DataFrame, options: Options, folder: Path) -> Report:
-    past = load(handle)
+def _prepare(frame: DataFrame, columns: ColumnOptions, rule: OnConflict, state: StoreState, folder: Path) -> Change:
     if not len(first := frames.first_rows(frame)):
-        return Report(NAME, notes=[f"The {NAME} has no rows, so no round was made."])
-    checker = frames.checker(first, options.choices, past.context)
-    layout, first = checker.layout, checker(first, 0)
-    if layout.id is None:
+        return no_rows(NAME)
+    checker = frames.checker(first, columns, state.context)
+    schema, first = checker.schema, checker(first, 0)
+    if schema.id is None:
         raise InputError(
             f"{NAME}: there is no column 'id', and a DataFrame has no order to number its rows by. "
             "Name the ids with id_column, or add them and save the result."
         )
-    notes = review(NAME, layout, past, options.on_conflict)
-
-    passes = Passes(frame, checker)
-    stats = passes.stats()
-    read = stats.rows
-    skipped, replaced = clashes.resolve(handle, past, frame, layout.id, first["id"], read, options.on_conflict, folder)
-    if len(skipped) == read:
-        notes.append(f"All {read:,} rows of the {NAME} were skipped, so no round was made.")
-        return Report(NAME, skipped=read, roles=layout.roles(), notes=notes)
+    executor = ClusterExecutor(frame, checker, first, state.settings.keep_features, folder)
+    stats = executor.count()
+    skipped, replaced = clashes.resolve(state, frame, schema.id, first["id"], stats.rows, rule, folder)
+    report = replace(review(Source(NAME, ()), schema, state.context, rule), skipped=len(skipped))
+    if len(skipped) == stats.rows:
+        return all_skipped(report)
     if len(skipped):
-        passes.skipped = skipped
-        stats = passes.stats()
-    if past.settings.keep_features:
+        executor.skipped = skipped
+        stats = executor.count()
+    if state.settings.keep_features:
         _check_room(stats, folder)
-
-    this = Round(past, NAME, stats)
-    coder = this.learn(passes.reduce(this.rows), options.train)
-    batches = passes.coded(coder, first, stats.rows, past.settings.keep_features)
-    coded = Spool(folder / "coded", progress(batches, "Collecting", stats.rows))
-    with handle.database.write() as connection:
-        this.write(connection, coded, coded, replaced, layout.choices, {})
-    report = this.report()
-    return replace(
-        report, skipped=len(skipped), replaced=len(replaced), roles=layout.roles(), notes=notes + report.notes
-    )
+    return Change(report, schema.remembered, executor, stats, replaced=replaced)
 
 
 def _check_room(stats: ChunkStats, folder: Path) -> None:

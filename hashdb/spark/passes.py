@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,10 +16,12 @@ from hashdb.arrays import to_numpy
 from hashdb.errors import InputError
 from hashdb.hashing.rows import Reduce, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
+from hashdb.io.progress import progress
 from hashdb.io.source import rebatched
+from hashdb.io.spool import Spool
 from hashdb.spark import frames, jobs
 from hashdb.spark.jobs import Batches
-from hashdb.write.pipeline import Coder
+from hashdb.write.fit import Coder
 from hashdb.write.stats import ChunkStats, RowMaker
 
 T = TypeVar("T")
@@ -58,36 +61,46 @@ class Reader:
 
 
 @dataclass
-class Passes:
+class ClusterExecutor:
     frame: DataFrame
     checker: frames.ClusterChecker
-    #: Sorted ids to leave out. Take the stats again after setting them.
+    #: Some of the rows, checked. They give the types.
+    first: pa.RecordBatch
+    keep_features: bool
+    folder: Path
+    #: Sorted ids to leave out. Count again after setting them.
     skipped: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     _read: int | None = None
     _kept: int | None = None
+    _rows: int = 0
 
-    def stats(self) -> ChunkStats:
+    def count(self) -> ChunkStats:
         """Checks every row."""
         stored = self.checker.context.modalities
 
-        def count(batch: pa.RecordBatch) -> ChunkStats:
+        def counted(batch: pa.RecordBatch) -> ChunkStats:
             stats = ChunkStats()
             stats.count(batch, stored)
             return stats
 
-        stats = self._fold(count, ChunkStats.add)
+        stats = self._fold(counted, ChunkStats.add)
         self.checker.widths |= stats.widths
+        self._rows = stats.rows
         return stats
 
     def reduce(self, rows: RowMaker) -> Reduce:
         def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-            # A label that the stats did not see means a changed row, which the digest reports after the pass.
+            # A label that `count` did not see means a changed row, which the digest reports after the pass.
             return self._fold(lambda batch: summarise(rows(frames.known_labels(batch, rows.classes))), combine)
 
         return over
 
-    def coded(self, coder: Coder, first: pa.RecordBatch, rows: int, keep_features: bool) -> Iterator[pa.RecordBatch]:
-        """The rows with their codes, in order of id. `first` is some of them, checked, and gives their types."""
+    def encode(self, coder: Coder) -> Spool:
+        return Spool(self.folder / "coded", progress(self._coded(coder), "Collecting", self._rows))
+
+    def _coded(self, coder: Coder) -> Iterator[pa.RecordBatch]:
+        """In order of id."""
+        first, rows, keep_features = self.first, self._rows, self.keep_features  # a task must not close over `self`
 
         def finished(batch: pa.RecordBatch) -> pa.RecordBatch:
             coded = coder(frames.known_labels(batch, coder.rows.classes))
@@ -103,7 +116,7 @@ class Passes:
             try:
                 yield from (finished(part.value).rename_columns(names) for part in reader(batches) if len(part.value))
             except InputError:
-                return  # The stats passed every row, so they have changed. The driver finds the digest short.
+                return  # `count` passed every row, so they have changed. The driver finds the digest short.
 
         frame = self._selected(self.checker).mapInArrow(task, from_arrow_schema(model.rename_columns(names).schema))
         digest = 0

@@ -13,18 +13,13 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from hashdb.errors import InputError
 from hashdb.index.index import Index
-from hashdb.index.projection import weigh
 from hashdb.index.weights import Weights
 from hashdb.io.source import rebatched
 from hashdb.query.request import Request
-from hashdb.query.searcher import query_matrix
 from hashdb.settings import DEFAULT_K, Rank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column
-from hashdb.storage import catalog
-from hashdb.storage.functions import Functions
-from hashdb.storage.handle import Handle
-from hashdb.store import Store
+from hashdb.store import Store, backend
 
 #: A task scans this many codes at a time.
 SCAN_ROWS = 2**18
@@ -49,7 +44,7 @@ def search(
     functions. Ties go by file and then by row, which in an export is the order of arrival; or else by id.
     """
     request = Request(modality, vectors, None, k, last_k, None, None, radius, None, rank, None, columns)
-    weights = _weights(store._handle, modality, request)
+    weights = backend(store).weights(request)
     extra = [name for name in dict.fromkeys(request.columns) if name not in ("query", "id", "distance")]
     with jobs.explained():
         frame = _opened(codes, [CODE, id_column, *extra])
@@ -59,16 +54,6 @@ def search(
         ties, shown = frame.columns[1 : 1 + len(order)], frame.columns[1 + len(order) :]
         hits = _nearest(frame, weights, request.k, request.code_radius, ties)
     return hits.select(["query", shown[0], "distance", *shown[1:]]).rename_columns(["query", "id", "distance", *extra])
-
-
-def _weights(handle: Handle, modality: str, request: Request) -> Weights:
-    """Reads the hash functions alone. `Store.search` would load every stored code too."""
-    with handle.reading() as connection:
-        known = catalog.load(connection).modality(modality)
-        versions = Functions().refreshed(connection)
-        rounds = versions.rounds(modality, request.last_k)
-        functions = [versions.get(connection, modality, number, request.rank == "soft") for number in rounds]
-    return weigh(functions, query_matrix(request.vectors, modality, known), request.rank)
 
 
 def _opened(codes: DataFrame | str | os.PathLike[str], needed: list[str]) -> DataFrame:

@@ -1,17 +1,17 @@
-"""The small tables that say what a store is: settings, modalities, classes and rounds."""
+"""The small tables that say what a store is: settings, modalities, classes, rounds and commits."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
-from hashdb.storage.sqltext import Connection, one, row, word_columns
+from hashdb.storage.session import Session
 
 
 class RoundRecord(NamedTuple):
@@ -35,12 +35,22 @@ class RoundRecord(NamedTuple):
         return self.first_arrival + self.rows
 
 
+class Commit(NamedTuple):
+    """The count alone does not name a state of the store: a restored backup can reach it again by other changes."""
+
+    change: int
+    #: Random. Format 1 has none, and the time of its last round stands in.
+    token: str
+
+
 @dataclass(frozen=True)
 class Catalog:
+    format: int
+    commit: Commit
     settings: Settings
-    layout: dict[str, Any]
+    #: The fields of the `ColumnOptions` that later chunks inherit.
+    column_options: dict[str, Any]
     next_id: int
-    change: int
     modalities: dict[str, Modality]
     last: RoundRecord
     id_type: str
@@ -51,85 +61,75 @@ class Catalog:
             raise InputError(f"This store has no modality {name!r}. It has {', '.join(self.modalities)}.")
         return self.modalities[name]
 
+    def require_features(self, purpose: str, *cure: str) -> None:
+        if not self.settings.keep_features:
+            problem = f"{purpose} needs kept features, and this store was made with "
+            raise InputError(problem, Option("keep_features", False), ".", *cure)
 
-def load(connection: Connection) -> Catalog:
-    [(settings, layout, next_id, change)] = connection.execute("FROM hashdb_store").fetchall()
+
+def load(db: Session, format: int) -> Catalog:
+    [(settings, layout, next_id)] = db.run(f"SELECT settings, layout, next_id FROM {db}.hashdb_store")
     modalities = {
         name: Modality(width, Encoder(*encoder) if encoder[0] else None)
-        for name, width, *encoder in connection.execute(
-            "SELECT modality, width, content, encoder, revision FROM hashdb_modalities ORDER BY round, modality"
-        ).fetchall()
+        for name, width, *encoder in db.run(
+            f"SELECT modality, width, content, encoder, revision FROM {db}.hashdb_modalities ORDER BY round, modality"
+        )
     }
-    [last] = connection.execute("FROM hashdb_round_log ORDER BY round DESC LIMIT 1").fetchall()
-    id_type, metadata = entry_types(connection)
-    return Catalog(
-        Settings(**json.loads(settings)),
-        json.loads(layout),
-        next_id,
-        change,
-        modalities,
-        RoundRecord(*last),
-        id_type,
-        metadata,
-    )
+    [last] = round_records(db, "ORDER BY round DESC LIMIT 1")
+    commit, chosen = last_commit(db, format), Settings(**json.loads(settings))
+    return Catalog(format, commit, chosen, json.loads(layout), next_id, modalities, last, *entry_types(db))
 
 
-def fingerprint(connection: Connection) -> tuple[Any, ...] | None:
-    """The count of changes and the time of the last round: enough to tell that nothing has happened."""
-    return row(connection, "SELECT change, (SELECT max(ingested_at) FROM hashdb_round_log) FROM hashdb_store")
+def last_commit(db: Session, format: int) -> Commit:
+    token = f"token FROM {db}.hashdb_commits c WHERE c.change = s.change"
+    if format == 1:
+        token = f"max(ingested_at) FROM {db}.hashdb_round_log"
+    return Commit(*db.run(f"SELECT s.change, (SELECT {token})::VARCHAR FROM {db}.hashdb_store s")[0])
 
 
-def entry_types(connection: Connection) -> tuple[str, dict[str, str]]:
-    """The SQL type of the ids, and of each metadata column."""
-    entries = connection.sql("FROM hashdb_entries")
-    types = dict(zip(entries.columns, map(str, entries.types), strict=True))
-    return types["id"], {name: kind for name, kind in list(types.items())[4:] if not name.startswith("hashdb_word")}
+def add_commit(db: Session) -> int:
+    """Gives its number."""
+    change = int(db.one(f"UPDATE {db}.hashdb_store SET change = change + 1 RETURNING change"))
+    db.run(f"INSERT INTO {db}.hashdb_commits (change, token) VALUES ({change}, uuid())")
+    return change
 
 
-def round_records(connection: Connection) -> list[RoundRecord]:
-    return [RoundRecord(*values) for values in connection.execute("FROM hashdb_round_log ORDER BY round").fetchall()]
+def entry_types(db: Session) -> tuple[str, dict[str, str]]:
+    """The SQL type of the ids, and of each metadata column. The store's later columns all start with `hashdb_`."""
+    types = db.types(f"{db}.hashdb_entries")
+    own = ("arrival", "round", "id", "labels")
+    return types["id"], {name: kind for name, kind in types.items() if not (name in own or name.startswith("hashdb_"))}
 
 
-def round_record(connection: Connection, number: int) -> RoundRecord | None:
-    found = row(connection, "FROM hashdb_round_log WHERE round = ?", number)
-    return RoundRecord(*found) if found else None
+def round_records(db: Session, which: str = "ORDER BY round") -> list[RoundRecord]:
+    rows = db.run(f"SELECT {', '.join(RoundRecord._fields)} FROM {db}.hashdb_round_log {which}")
+    return [RoundRecord(*values) for values in rows]
 
 
-def classes(connection: Connection) -> list[str]:
+def classes(db: Session) -> list[str]:
     """Labels, by class number."""
-    return [label for (label,) in connection.execute("SELECT label FROM hashdb_classes ORDER BY class").fetchall()]
+    return [label for (label,) in db.run(f"SELECT label FROM {db}.hashdb_classes ORDER BY class")]
 
 
-def first_mean(connection: Connection, modality: str) -> NDArray[np.float64]:
-    return np.array(one(connection, "SELECT mean FROM hashdb_modalities WHERE modality = ?", modality))
+def first_mean(db: Session, modality: str) -> NDArray[np.float64]:
+    return np.array(db.one(f"SELECT mean FROM {db}.hashdb_modalities WHERE modality = ?", modality))
 
 
-def begin(connection: Connection, settings: Settings, id_type: str) -> None:
-    """Fixes what only the first round can know."""
-    connection.execute("INSERT INTO hashdb_store VALUES (?, '{}', 0, 0)", [json.dumps(asdict(settings))])
-    connection.execute(f"ALTER TABLE hashdb_entries ALTER id TYPE {id_type}")
-    for word in word_columns(settings.bits):
-        connection.execute(f"ALTER TABLE hashdb_entries ADD COLUMN {word} BIGINT")
+def add_modality(db: Session, name: str, number: int, modality: Modality, mean: list[float]) -> None:
+    encoder = dict(zip(("content", "encoder", "revision"), modality.encoder or (), strict=False))
+    db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder)
 
 
-def count_change(connection: Connection) -> int:
-    return int(one(connection, "UPDATE hashdb_store SET change = change + 1 RETURNING change"))
-
-
-def add_modality(connection: Connection, name: str, number: int, modality: Modality, mean: list[float]) -> None:
-    connection.execute(
-        "INSERT INTO hashdb_modalities VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [name, number, modality.width, mean, *(modality.encoder or [None] * 3)],
-    )
-
-
-def add_round(
-    connection: Connection, record: RoundRecord, new_classes: list[str], layout: dict[str, Any], next_id: int
-) -> None:
-    connection.execute(f"INSERT INTO hashdb_round_log VALUES ({', '.join('?' * len(record))})", list(record))
-    connection.execute(
-        "INSERT INTO hashdb_classes SELECT (SELECT count(*) FROM hashdb_classes) + place - 1, label, ? "
+def add_round(db: Session, record: RoundRecord, new_classes: list[str]) -> None:
+    db.insert("hashdb_round_log", **record._asdict())
+    db.run(
+        f"INSERT INTO {db}.hashdb_classes (class, label, round) "
+        f"SELECT (SELECT count(*) FROM {db}.hashdb_classes) + place - 1, label, ? "
         "FROM unnest(?::VARCHAR[]) WITH ORDINALITY AS new(label, place)",
-        [record.round, new_classes],
+        record.round,
+        new_classes,
     )
-    connection.execute("UPDATE hashdb_store SET layout = ?, next_id = ?", [json.dumps(layout), next_id])
+
+
+def remember(db: Session, column_options: dict[str, Any], next_id: int) -> None:
+    db.run(f"UPDATE {db}.hashdb_store SET layout = ?, next_id = ?", json.dumps(column_options), next_id)

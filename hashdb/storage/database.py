@@ -6,7 +6,8 @@ import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -14,7 +15,7 @@ import duckdb
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Held, Locks, retry
-from hashdb.storage.sqltext import Connection, one, quoted
+from hashdb.storage.session import Connection, Session
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
 OLDEST_DUCKDB = "v1.4.0"
@@ -22,6 +23,10 @@ OLDEST_DUCKDB = "v1.4.0"
 
 class Database(ABC):
     name: str
+    #: The schema that holds the store, if the caller named one.
+    collection: str | None
+    #: None for a database in memory.
+    path: Path | None
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -31,11 +36,11 @@ class Database(ABC):
         """Cheap, and different after any write. None where only a query can tell."""
 
     @abstractmethod
-    def write_lock(self) -> AbstractContextManager[Path]:
+    def write_lock(self, wait: bool = True) -> AbstractContextManager[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
 
     @abstractmethod
-    def connected(self, write: bool, wait: bool = True) -> AbstractContextManager[Connection]:
+    def connected(self, write: bool, wait: bool = True) -> AbstractContextManager[Session]:
         """A connection outside any transaction. To write, first take `write_lock`."""
 
     @abstractmethod
@@ -43,18 +48,18 @@ class Database(ABC):
         """For the user's own SQL, which may manage transactions itself. To write, first take `write_lock`."""
 
     @contextmanager
-    def read(self, wait: bool = True) -> Iterator[Connection]:
-        with self._faults("read"), self.connected(False, wait) as connection, interruptible(connection):
-            connection.execute("BEGIN TRANSACTION READ ONLY")
-            yield connection
+    def read(self, wait: bool = True) -> Iterator[Session]:
+        with self._faults("read"), self.connected(False, wait) as db, interruptible(db.connection):
+            db.run("BEGIN TRANSACTION READ ONLY")
+            yield db
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self, wait: bool = True) -> Iterator[Session]:
         """One transaction. Closing the connection rolls it back unless it was committed."""
-        with self._faults("write"), self.connected(True) as connection:
-            connection.execute("BEGIN TRANSACTION")
-            yield connection
-            connection.execute("COMMIT")
+        with self._faults("write"), self.connected(True, wait) as db:
+            db.run("BEGIN TRANSACTION")
+            yield db
+            db.run("COMMIT")
 
     @contextmanager
     def _faults(self, verb: str) -> Iterator[None]:
@@ -77,9 +82,11 @@ class File(Database):
     _opening = threading.Lock()
     _being_written: set[Path] = set()  # noqa: RUF012
 
-    def __init__(self, path: str | os.PathLike[str], threads: int | None, timeout: float) -> None:
-        self.name = os.fspath(path)
-        self._path = Path(path).expanduser().resolve()
+    def __init__(
+        self, path: str | os.PathLike[str], collection: str | None, threads: int | None, timeout: float
+    ) -> None:
+        self.name, self.collection = os.fspath(path), collection
+        self.path = self._path = Path(path).expanduser().resolve()
         self._files = (str(self._path), f"{self._path}.wal")
         self._locks = Locks(self._path)
         self._threads, self._timeout = threads, timeout
@@ -94,27 +101,28 @@ class File(Database):
             found = [os.stat(name) for name in self._files[: 1 + os.access(self._files[1], os.F_OK)]]  # noqa: PTH116
         except OSError:
             return ()
-        return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
+        return tuple((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found)
 
     @contextmanager
-    def write_lock(self) -> Iterator[Path]:
-        with self._faults("write"), self._locks.staging(self._timeout) as folder:
+    def write_lock(self, wait: bool = True) -> Iterator[Path]:
+        with self._faults("write"), self._locks.staging(self._timeout if wait else 0) as folder:
             yield folder
 
     @contextmanager
-    def connected(self, write: bool, wait: bool = True) -> Iterator[Connection]:
+    def connected(self, write: bool, wait: bool = True) -> Iterator[Session]:
+        timeout = self._timeout if wait else 0
         if not write:
-            with self._tuned(retry(self._open_to_read, self._path, self._timeout if wait else 0)) as connection:
-                yield connection
+            with retry(self._open_to_read, self._path, timeout) as connection:
+                yield self._session(connection)
         elif not self.exists():
             with self._created() as connection:
-                yield connection
+                yield self._session(connection)
         else:
             with self._locks.gate_closed():
                 before = self._path.stat().st_mtime_ns
                 try:
-                    with self._tuned(retry(self._open_to_write, self._path, self._timeout)) as connection:
-                        yield connection
+                    with retry(self._open_to_write, self._path, timeout) as connection:
+                        yield self._session(connection)
                 finally:
                     self._being_written.discard(self._path)
                 # A file system with a coarse clock could otherwise hide this write from `stamp`.
@@ -124,8 +132,8 @@ class File(Database):
 
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
-        with self._faults("open"), self.connected(True) if write else self.read() as connection:
-            with interruptible(connection):
+        with self._faults("open"), self.connected(True) if write else self.read() as db:
+            with db.in_use() as connection, interruptible(connection):
                 yield connection
             if write:
                 with suppress(duckdb.TransactionException):
@@ -135,18 +143,19 @@ class File(Database):
     @contextmanager
     def _created(self) -> Iterator[Connection]:
         """A new file is written aside and then moved into place, so it is never seen half made."""
-        draft = self._locks.folder / "work" / "new.duckdb"
-        with self._tuned(duckdb.connect(draft, config={"storage_compatibility_version": OLDEST_DUCKDB})) as connection:
+        draft = Path(tempfile.mkdtemp(dir=self._locks.folder / "work"), self._path.name)
+        with duckdb.connect(draft, config={"storage_compatibility_version": OLDEST_DUCKDB}) as connection:
             yield connection
             connection.execute("CHECKPOINT")
         Path(self._files[1]).unlink(missing_ok=True)
         draft.replace(self._path)
 
-    def _tuned(self, connection: Connection) -> Connection:
+    def _session(self, connection: Connection) -> Session:
         connection.execute("SET enable_progress_bar = false")
         if self._threads:
             connection.execute(f"SET threads = {self._threads}")
-        return connection
+        [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+        return Session(connection, catalog, self.collection or "main")
 
     def _open_to_read(self) -> Connection:
         self._locks.pass_gate()
@@ -182,13 +191,14 @@ class File(Database):
 class Borrowed(Database):
     """The application's own connection. Each call gets a cursor, so the application's transaction is left alone."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.name = "the connection"
+    def __init__(self, connection: Connection, collection: str | None) -> None:
+        self.name, self.collection = "the connection", collection
         with self._faults("use"):
-            catalog, schema = (one(connection, f"SELECT current_{part}()") for part in ("database", "schema"))
+            [(catalog, schema)] = connection.execute("SELECT current_database(), current_schema()").fetchall()
+            files = dict(connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall())
+        self.path = Path(files[catalog]).resolve() if files[catalog] and Path(files[catalog]).is_file() else None
         self.name = f"the database {catalog}"
-        self._use = f"USE {quoted(catalog)}.{quoted(schema)}"
+        self._own = Session(connection, catalog, collection or schema)
         self._writer, self._user = threading.Lock(), threading.RLock()
 
     def exists(self) -> bool:
@@ -198,19 +208,20 @@ class Borrowed(Database):
         return None
 
     @contextmanager
-    def write_lock(self) -> Iterator[Path]:
+    def write_lock(self, wait: bool = True) -> Iterator[Path]:
         with self._faults("write"), self._writer, tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
             yield Path(folder)
 
     @contextmanager
-    def connected(self, write: bool, wait: bool = True) -> Iterator[Connection]:
+    def connected(self, write: bool, wait: bool = True) -> Iterator[Session]:
         with self._user:
-            cursor = self._connection.cursor()
+            cursor = self._own.connection.cursor()
         with cursor:
-            yield cursor.execute(self._use)
+            yield replace(self._own, connection=cursor)
 
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         """The connection itself, since only it sees the application's temporary tables."""
-        with self._faults("use"), self._user, interruptible(self._connection):
-            yield self._connection
+        using = self._own.in_use() if self.collection else nullcontext(self._own.connection)
+        with self._faults("use"), self._user, using as connection, interruptible(connection):
+            yield connection

@@ -1,16 +1,17 @@
-"""A database together with how it was opened. Every step reaches the store through one."""
+"""A database together with how it was opened. Every call reaches the store through one."""
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hashdb.errors import StoreError
-from hashdb.storage import migrate
+from hashdb.errors import Message, NoStoreError, Option, StoreError
+from hashdb.storage import catalog, migrate
+from hashdb.storage.catalog import Catalog
 from hashdb.storage.database import Database
-from hashdb.storage.sqltext import Connection
+from hashdb.storage.session import Session
 
 
 @dataclass
@@ -37,39 +38,67 @@ class Handle:
         limit: AbstractContextManager[Any] = threadpool_limits(self.threads)
         return limit
 
-    def missing(self) -> StoreError:
-        return StoreError(
-            f"There is no store in {self.database.name}. Ingest a chunk to create one, or choose another --db."
-        )
+    def missing(self, db: Session | None = None) -> NoStoreError:
+        name, others = self.database.name, migrate.collections(db) if db else []
+        cure = Message("choose another ", Option("database"), ".")
+        if db and others:
+            name = f"the collection {db.schema!r} of {name}"
+            cure = Message("choose another with ", Option("collection"), f". It has {', '.join(others)}.")
+        error = NoStoreError(f"There is no store in {name}. Ingest a chunk to create one, or ", cure)
+        error.collections = others
+        return error
 
     @contextmanager
-    def connected(self, wait: bool = True) -> Iterator[Connection]:
+    def connected(self, wait: bool = True) -> Iterator[Session]:
         """A read transaction in which nothing has been read yet."""
         if not self.database.exists():
             raise self.missing()
-        with self.database.read(wait) as connection:
-            yield connection
+        with self.database.read(wait) as db:
+            yield db
 
-    def has_store(self, connection: Connection) -> bool:
-        return migrate.stored_format(connection, self.database.name) > 0
+    def format(self, db: Session) -> int:
+        return migrate.stored_format(db, self.database.name)
+
+    def catalog(self, db: Session) -> Catalog:
+        if not (number := self.format(db)):
+            raise self.missing(db)
+        return catalog.load(db, number)
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        with self.connected() as connection:
-            if not self.has_store(connection):
-                raise self.missing()
-            yield connection
+    def reading(self) -> Iterator[tuple[Session, Catalog]]:
+        with self.connected() as db:
+            yield db, self.catalog(db)
 
     def refuse_if_read_only(self) -> None:
         if self.read_only:
             raise StoreError(f"{self.database.name} was opened with read_only=True. Open it without that to change it.")
 
     @contextmanager
-    def write_lock(self) -> Iterator[Path]:
+    def write_lock(self, wait: bool = True) -> Iterator[Path]:
         """Waits for other writers. Gives a folder in which to prepare a change."""
         self.refuse_if_read_only()
-        with self.database.write_lock() as folder:
+        with self.database.write_lock(wait) as folder:
             try:
                 yield folder
             finally:
                 self.writes += 1
+
+    @contextmanager
+    def commit(self, read: Catalog | None) -> Iterator[Session]:
+        """The transaction of every change, in the current format. `read` is what the change was prepared against."""
+        with self.database.write() as db:
+            number = self.format(db)
+            if (catalog.last_commit(db, number) if number else None) != (read and read.commit):
+                raise StoreError(f"{self.database.name} was replaced during this call, so nothing was written.")
+            self._upgrade(db, number)
+            yield db
+
+    def upgrade_if_free(self) -> None:
+        """An older store that cannot be written just now is still read as it is, and its next commit upgrades it."""
+        with suppress(StoreError), self.write_lock(wait=False), self.database.write(wait=False) as db:
+            self._upgrade(db, self.format(db))
+
+    def _upgrade(self, db: Session, number: int) -> None:
+        if 0 < number < len(migrate.scripts()):
+            stored = catalog.load(db, number)
+            migrate.upgrade(db, number, stored.settings, stored.id_type)

@@ -4,13 +4,13 @@ from importlib.resources import files
 from string import Template
 
 from hashdb.limits import MAX_LAST_K
-from hashdb.storage.sqltext import Connection, code_list, quoted, word_columns
+from hashdb.storage.session import Session, code_list, quoted, word_columns
 
 #: A query pays only for the first of these plane counts that holds its heaviest weight.
 PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
 
 
-def install(connection: Connection, bits: int, id_type: str, metadata: list[str]) -> None:
+def install(db: Session, bits: int, id_type: str, metadata: list[str]) -> None:
     words = word_columns(bits)
     planes = []
     for number, word in enumerate(words):
@@ -21,7 +21,12 @@ def install(connection: Connection, bits: int, id_type: str, metadata: list[str]
             for name, condition in conditions.items()
         ]
     cases = " ".join(f"WHEN q.heaviest < {1 << count} THEN {_weighted(words, count)}" for count in PLANE_COUNTS)
+    # A macro finds bare names on its caller's path, so they take their schema. Their catalog is left out, since it
+    # follows the file's name. DuckDB cannot tell a schema from a catalog of the same name, and then `USE` must do.
+    ambiguous = db.one("SELECT count(*) FROM duckdb_databases() WHERE lower(database_name) = lower(?)", db.schema)
     values = {
+        "db": db,
+        "in": "" if ambiguous else f"{quoted(db.schema)}.",
         "metadata": "".join(f", {quoted(name)}" for name in metadata),
         "code": code_list(bits),
         "id_type": id_type,
@@ -32,8 +37,9 @@ def install(connection: Connection, bits: int, id_type: str, metadata: list[str]
         "heaviest_wrong": _differing(words, "heaviest"),
         "plain_distance": " + ".join(f"bit_count(xor(e.{word}, q.{word}))::INTEGER" for word in words),
     }
-    for name in ("views.sql", "macros.sql"):
-        connection.execute(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))
+    with db.in_use():
+        for name in ("views.sql", "macros.sql"):
+            db.run(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))
 
 
 def _differing(words: list[str], mask: int | str) -> str:

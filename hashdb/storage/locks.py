@@ -31,7 +31,7 @@ class Held(Exception):
 
 def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
     """Repeats `attempt` while it raises `Held`."""
-    start, told = time.monotonic(), False
+    start, noted = time.monotonic(), False
     while True:
         try:
             return attempt()
@@ -41,9 +41,9 @@ def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
                 raise BusyError(
                     f"Gave up after {timeout:g} s: {store} is in use by {holder}. Try again, or raise the timeout."
                 ) from None
-            if waited >= QUIET_SECONDS and not told:
+            if waited >= QUIET_SECONDS and not noted:
                 log.warning("Waiting up to %g s for %s, which is in use by %s.", timeout, store, holder)
-                told = True
+                noted = True
             time.sleep(POLL_SECONDS + min(waited, 1) / 20)
 
 

@@ -1,26 +1,27 @@
 """Brings a store to the current format. A store's format is the number of the last migration applied to it."""
 
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
-
-import duckdb
+from string import Template
 
 from hashdb.errors import StoreError
-from hashdb.storage.sqltext import Connection, one
+from hashdb.settings import Settings
+from hashdb.storage import catalog, interface
+from hashdb.storage.session import Session
 
-FOLDER = Path(str(files("hashdb.migrations")))
+PACKAGE = "hashdb.migrations"
 
 
 def scripts() -> list[Path]:
-    return sorted(FOLDER.glob("[0-9][0-9][0-9][0-9]_*.sql"))
+    return sorted(Path(str(files(PACKAGE))).glob("[0-9][0-9][0-9][0-9]_*.sql"))
 
 
-def stored_format(connection: Connection, name: str) -> int:
-    """0 where the database holds no store. A format from a later release is refused."""
-    try:
-        number = int(one(connection, "SELECT max(format) FROM hashdb_migrations"))
-    except duckdb.CatalogException:
+def stored_format(db: Session, name: str) -> int:
+    """0 where the collection holds no store. A format from a later release is refused."""
+    if not any(map(db.is_schema, collections(db))):
         return 0
+    number = int(db.one(f"SELECT max(format) FROM {db}.hashdb_migrations"))
     if number > len(scripts()):
         raise StoreError(
             f"{name} is in format {number}, and this hashdb reads up to format {len(scripts())}. Upgrade hashdb."
@@ -28,14 +29,24 @@ def stored_format(connection: Connection, name: str) -> int:
     return number
 
 
-def create(connection: Connection) -> None:
+def collections(db: Session) -> list[str]:
+    """The schemas of this database that hold a store."""
+    tables = db.run("SELECT database_name, schema_name FROM duckdb_tables() WHERE table_name = 'hashdb_migrations'")
+    return sorted(schema for database, schema in tables if database == db.catalog)
+
+
+def create(db: Session, settings: Settings, id_type: str) -> None:
     """Runs inside the first round's transaction, so a first round that fails leaves no store."""
-    connection.execute("CREATE TABLE hashdb_migrations (format INTEGER NOT NULL, name VARCHAR NOT NULL)")
-    for script in scripts():
-        apply(connection, script)
+    db.run(f"CREATE SCHEMA IF NOT EXISTS {db}")
+    db.run(f"CREATE TABLE {db}.hashdb_migrations (format INTEGER NOT NULL, name VARCHAR NOT NULL)")
+    upgrade(db, 0, settings, id_type)
 
 
-def apply(connection: Connection, script: Path) -> None:
-    """The caller's transaction makes the script and its record land together."""
-    connection.execute(script.read_text())
-    connection.execute("INSERT INTO hashdb_migrations VALUES (?, ?)", [int(script.name[:4]), script.stem])
+def upgrade(db: Session, format: int, settings: Settings, id_type: str) -> None:
+    """Applies the migrations after `format`. The caller's transaction makes them and their records land together."""
+    for number, script in enumerate(scripts()[format:], format + 1):
+        db.run(Template(script.read_text()).substitute(db=db))
+        if script.with_suffix(".py").exists():
+            import_module(f"{PACKAGE}.{script.stem}").upgrade(db, settings, id_type)
+        db.insert("hashdb_migrations", format=number, name=script.stem)
+    interface.install(db, settings.bits, id_type, list(catalog.entry_types(db)[1]))

@@ -1,114 +1,109 @@
-"""`Store.ingest`: check, settle conflicts, encode pictures and words, learn, commit."""
+"""Preparing a chunk of new items: check it, resolve taken ids, and embed pictures and words."""
 
-import logging
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hashdb.errors import InputError
-from hashdb.io.batches import BATCH_ROWS, checked
+from hashdb.errors import InputError, Message, Option
+from hashdb.io.batches import BATCH_ROWS, checked, text_columns
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.progress import progress
-from hashdb.io.roles import Schema
-from hashdb.io.source import rebatched
+from hashdb.io.roles import Context, Schema
+from hashdb.io.source import Source, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, Train
-from hashdb.storage.handle import Handle
 from hashdb.write import conflicts, sources
-from hashdb.write.embed import Encoding
+from hashdb.write.change import Change, LocalExecutor
+from hashdb.write.embed import Embedder
 from hashdb.write.one_pass import OnePass, Unforeseen, worth_trying
-from hashdb.write.pipeline import Round
-from hashdb.write.state import StoreState, load
+from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
-
-log = logging.getLogger("hashdb")
 
 
 @dataclass(frozen=True)
-class Options:
+class IngestOptions:
     train: Train = "always"
     on_conflict: OnConflict = "error"
-    choices: ColumnOptions = field(default_factory=ColumnOptions)
+    columns: ColumnOptions = field(default_factory=ColumnOptions)
     encoders: Mapping[str, str] = field(default_factory=dict)  # modality -> model
     skip_unreadable: bool = False
 
 
-def ingest(handle: Handle, given: Any, options: Options) -> Report:
-    with handle.write_lock() as folder, handle.limit_blas():
-        past = load(handle)
-        if worth_trying(past, given, options.train, options.on_conflict):
-            with suppress(Unforeseen):
-                return log_notes(ingest_after(handle, past, given, options, folder, in_one_pass=True))
-        return log_notes(ingest_after(handle, past, given, options, folder))
+def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
+    def attempt(one_pass: OnePass | None) -> Change:
+        opened = sources.opened(given, text_columns(options.columns, state.context), state.handle)
+        resolve = partial(conflicts.resolve, state, options.on_conflict)
+        return prepare_source(opened, options, state.context, folder, resolve, one_pass)
+
+    if worth_trying(state, given, options.train, options.on_conflict):
+        with suppress(Unforeseen):
+            return attempt(OnePass(state))
+    return attempt(None)
 
 
-def ingest_after(
-    handle: Handle, past: StoreState, given: Any, options: Options, folder: Path, in_one_pass: bool = False
-) -> Report:
-    stats, stored = ChunkStats(), past.context.modalities
-    with sources.opened(handle, given, past.text_columns(options.choices)) as source:
-        if not (reading := checked(source, options.choices, past.context)):
-            return Report(source.name, notes=[f"{source.name} has no rows, so no round was made."])
-        checker, batches = reading
-        layout = checker.layout
-        notes = [*source.notes, *review(source.name, layout, past, options.on_conflict)]
-        encoding = Encoding(source, layout, stored, options.encoders, options.skip_unreadable)
+def prepare_source(
+    opened: AbstractContextManager[Source],
+    options: IngestOptions,
+    context: Context,
+    folder: Path,
+    resolve: Callable[[str, Schema, Spool], conflicts.Resolution],
+    one_pass: OnePass | None = None,
+) -> Change:
+    """The whole chunk is checked, and `resolve` has said which rows to drop, before any time goes into embedding."""
+    stats, stored = ChunkStats(), context.modalities
+    with opened as source:
+        if not (reading := checked(source, options.columns, context)):
+            return no_rows(source.name)
+        schema, batches = reading
+        report = review(source, schema, context, options.on_conflict)
+        embedder = Embedder(source, schema, stored, options.encoders, options.skip_unreadable)
         batches = (stats.count(batch, stored) for batch in progress(batches, "Reading", source.rows))
-        batches = batches if layout.contents else rebatched(batches, BATCH_ROWS)
-        one_pass = OnePass(past, source.name, stats) if in_one_pass and not layout.contents else None
-        spool = Spool(folder / "checked", map(one_pass, batches) if one_pass else batches)
+        if schema.contents:
+            one_pass, spool = None, Spool(folder / "checked", batches)
+        else:
+            batches = rebatched(batches, BATCH_ROWS)
+            spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
-    dropped, replaced = conflicts.resolve(handle, past, spool, source.name, layout.id, options.on_conflict)
-    read = spool.rows
-    if len(dropped) or layout.contents:
+    read, (dropped, replaced) = spool.rows, resolve(source.name, schema, spool)
+    if len(dropped) or schema.contents:
         stats = ChunkStats()
-        kept = encoding.apply(conflicts.without(spool.batches(), dropped), read - len(dropped))
+        kept = embedder.apply(conflicts.without(spool.batches(), dropped), read - len(dropped))
         spool = Spool(folder / "kept", (stats.count(batch, stored) for batch in rebatched(kept, BATCH_ROWS)))
-        notes += encoding.notes()
-        if encoding.skipped:  # an item must not be deleted in favour of a picture that was then left out
-            replaced = conflicts.resolve(handle, past, spool, source.name, layout.id, options.on_conflict).replaced
+        if embedder.skipped:  # an item must not be deleted in favour of a picture that was then left out
+            replaced = resolve(source.name, schema, spool).replaced
+    report = replace(report, skipped=read - spool.rows, notes=report.notes + embedder.notes())
     if not spool.rows:
-        notes.append(f"All {read:,} rows of {source.name} were skipped, so no round was made.")
-        return Report(source.name, skipped=read, roles=layout.roles(), notes=notes)
-
-    this = Round(past, source.name, stats)
-    if one_pass:
-        one_pass.finish(this)
-    coded = spool if one_pass else this.learn_here(spool, options.train, folder)
-    with handle.database.write() as connection:
-        this.write(connection, coded, spool, replaced, layout.choices, encoding.encoders)
-    report = this.report()
-    return replace(
-        report, skipped=read - spool.rows, replaced=len(replaced), roles=layout.roles(), notes=notes + report.notes
-    )
+        return all_skipped(report)
+    executor = one_pass or LocalExecutor(spool, folder)
+    return Change(report, schema.remembered, executor, stats, spool, embedder.encoders, replaced)
 
 
-def review(name: str, layout: Schema, past: StoreState, on_conflict: OnConflict) -> list[str]:
-    """Notes on the ways in which a chunk's columns may not be what the user meant."""
-    if layout.id is None and on_conflict != "error":
-        raise InputError(
-            f"{name} has no id column, so --on-conflict {on_conflict} cannot match its rows. Name one with --id-column."
-        )
-    notes = list(layout.notes)
-    if not layout.labels:
-        notes.append(f"{name} has no label column, so its rows are unlabelled. Name one with --label-column.")
-    if past.stored:
-        if layout.id is None:
-            notes.append(f"{name} has no id column, so its rows are numbered from {past.context.next_id}.")
-        new = [modality for modality in (*layout.vectors, *layout.contents) if modality not in past.stored.modalities]
-        if new and len(new) == len(layout.vectors) + len(layout.contents):
-            notes.append(
-                f"Warning: {name} has none of the store's modalities ({', '.join(past.stored.modalities)}), "
-                f"so {new[0]!r} is a "
-                "new one. If it is the same kind of vector, map it with --modality NAME=COLUMN."
-            )
-    return notes
+def no_rows(source: str) -> Change:
+    return Change(Report(source, notes=[f"{source} has no rows, so nothing was changed."]))
 
 
-def log_notes(report: Report) -> Report:
-    for note in report.notes:
-        log.warning("%s", note)
-    return report
+def all_skipped(report: Report) -> Change:
+    note = f"All {report.skipped:,} rows of {report.source} were skipped, so no round was made."
+    return Change(replace(report, notes=[*report.notes, note]))
+
+
+def review(source: Source, schema: Schema, context: Context, on_conflict: OnConflict) -> Report:
+    """The columns' roles, with notes on the ways in which they may not be what the user meant."""
+    name, notes, modalities = source.name, [*source.notes, *schema.notes], [*schema.vectors, *schema.contents]
+    if schema.id is None and on_conflict != "error":
+        cure = Message(" cannot match its rows. Name one with ", Option("id_column"), ".")
+        raise InputError(f"{name} has no id column, so ", Option("on_conflict", on_conflict), cure)
+    if not schema.labels:
+        problem = f"{name} has no label column, so its rows are unlabelled."
+        notes.append(Message(f"{problem} Name one with ", Option("label_column"), "."))
+    if schema.id is None and context.id_type is not None:
+        notes.append(f"{name} has no id column, so its rows are numbered from {context.next_id}.")
+    if context.modalities and context.modalities.keys().isdisjoint(modalities):
+        problem = f"{name} has none of the store's modalities ({', '.join(context.modalities)})"
+        cure = Message("If it is the same kind of vector, map it with ", Option("modality", {"NAME": "COLUMN"}), ".")
+        notes.append(Message(f"Warning: {problem}, so {modalities[0]!r} is a new one. ", cure))
+    return Report(name, roles=schema.roles(), notes=notes)

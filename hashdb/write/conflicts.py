@@ -1,21 +1,24 @@
 """Ids that are repeated in a chunk, or already stored."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Message, Option
+from hashdb.io.roles import Schema
 from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict
 from hashdb.storage import entries
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.handle import Handle
+from hashdb.storage.session import Session
 from hashdb.write.state import StoreState
 
 NONE = np.empty(0, np.int64)
+CURE = Message("Pass ", Option("on_conflict", "skip"), " or ", Option("on_conflict", "replace"), ", or change the ids.")
 
 
 class Clash(NamedTuple):
@@ -31,7 +34,7 @@ class Resolution(NamedTuple):
     replaced: Arrivals  # stored items to delete
 
 
-def find(handle: Handle, past: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
+def find(state: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
     """Only the clashes come back from DuckDB, so the ids need not fit in memory."""
 
     def numbered() -> Iterator[pa.RecordBatch]:
@@ -42,28 +45,26 @@ def find(handle: Handle, past: StoreState, spool: Spool, last_wins: bool = False
     if not spool.rows:
         return Clash(NONE, NONE, NONE)
     schema = pa.schema([spool.schema.field("id"), pa.field("row", pa.int64())])
-    with handle.connected() if past.stored else duckdb.connect() as connection:
-        repeats = entries.repeated(connection, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
-        if not past.stored:
+    scratch = nullcontext(Session(duckdb.connect(), "memory", "main")) if state.stored is None else None
+    with scratch or state.handle.connected() as db:
+        repeats = entries.repeated(db, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
+        if scratch:
             return Clash(repeats, NONE, NONE)
-        return Clash(repeats, *entries.matching(connection, pa.RecordBatchReader.from_batches(schema, numbered())))
+        return Clash(repeats, *entries.matching(db, pa.RecordBatchReader.from_batches(schema, numbered())))
 
 
-def resolve(
-    handle: Handle, past: StoreState, spool: Spool, source: str, column: str | None, rule: OnConflict
-) -> Resolution:
+def resolve(state: StoreState, rule: OnConflict, source: str, schema: Schema, spool: Spool) -> Resolution:
     """Of rows that share an id, `skip` keeps the first and `replace` the last."""
-    clash = find(handle, past, spool, last_wins=rule == "replace")
+    clash = find(state, spool, last_wins=rule == "replace")
     if rule == "error":
-        cure = "Pass --on-conflict skip or replace, or change the ids."
-        refuse_any(spool, source, column, clash.repeats, f"is repeated in the chunk. {cure}")
-        refuse_any(spool, source, column, clash.stored_rows, f"is already stored. {cure}")
+        refuse_any(spool, source, schema.id, clash.repeats, "is repeated in the chunk. ", CURE)
+        refuse_any(spool, source, schema.id, clash.stored_rows, "is already stored. ", CURE)
     if rule == "skip":
         return Resolution(np.union1d(clash.repeats, clash.stored_rows), NONE)
     return Resolution(clash.repeats, np.unique(clash.stored_arrivals))
 
 
-def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, problem: str) -> None:
+def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, *problem: str) -> None:
     if not len(rows):
         return
     place = int(rows[0])
@@ -72,7 +73,8 @@ def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, pr
             others = f"; {len(rows) - 1:,} more like it" if len(rows) > 1 else ""
             raise InputError(
                 f"{source}, column {column or 'id'!r}, row {rows[0]} (rows count from 0{others}): "
-                f"the id {batch['id'][place].as_py()!r} {problem}"
+                f"the id {batch['id'][place].as_py()!r} ",
+                *problem,
             )
         place -= len(batch)
 

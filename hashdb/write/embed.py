@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hashdb import embeddings
 from hashdb.arrays import to_lists
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.io.batches import CONTENT, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.progress import progress
 from hashdb.io.roles import Schema
@@ -20,26 +20,23 @@ from hashdb.schema import DEFAULT_ENCODERS, Encoder, Modality
 ENCODE_ROWS = 64
 
 
-class Encoding:
+class Embedder:
     def __init__(
         self,
         source: Source,
-        layout: Schema,
+        schema: Schema,
         stored: Mapping[str, Modality],
         asked: Mapping[str, str],
         skip_unreadable: bool,
     ) -> None:
         """Refuses a mix of encoders at once. No model is loaded until there is a row for it."""
-        self._source, self._layout, self._skip_unreadable = source, layout, skip_unreadable
+        self._source, self._schema, self._skip_unreadable = source, schema, skip_unreadable
         self.skipped: list[str] = []
-        self.encoders = dict(layout.encoders)
-        if unused := sorted(asked.keys() - layout.contents.keys()):
-            raise InputError(
-                f"{source.name} has no pictures or words for the modality {unused[0]!r}, "
-                "so --encoder has nothing to encode. "
-                f"Name their column with --modality {unused[0]}=COLUMN."
-            )
-        for name, (_, content) in layout.contents.items():
+        self.encoders = dict(schema.encoders)
+        if unused := sorted(asked.keys() - schema.contents.keys()):
+            problem = f"{source.name} has no pictures or words for the modality {unused[0]!r}, and nothing to encode."
+            raise InputError(f"{problem} Name their column with ", Option("modality", {unused[0]: "COLUMN"}), ".")
+        for name, (_, content) in schema.contents.items():
             old = stored[name].encoder if name in stored else None
             model = (
                 embeddings.full_name(asked[name]) if name in asked else old.name if old else DEFAULT_ENCODERS[content]
@@ -47,14 +44,12 @@ class Encoding:
             self.encoders[name] = Encoder(content, model, old.revision if old and old.name == model else "")
         for name, encoder in self.encoders.items():
             if name in stored and (old := stored[name].encoder) != encoder:
-                raise InputError(
-                    f"{source.name}: the modality {name!r} holds {_made_by(old)}, "
-                    f"so it cannot take {_made_by(encoder)}. "
-                    "Use another name with --modality NAME=COLUMN, or another store."
-                )
+                problem = f"the modality {name!r} holds {_made_by(old)}, so it cannot take {_made_by(encoder)}"
+                other = Option("modality", {"NAME": "COLUMN"})
+                raise InputError(f"{source.name}: {problem}. Use another store, or another name with ", other, ".")
 
     def apply(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterable[pa.RecordBatch]:
-        return self._encoded(batches, rows) if self._layout.contents else batches
+        return self._encoded(batches, rows) if self._schema.contents else batches
 
     def notes(self) -> list[str]:
         more = [f"... and {len(self.skipped) - 10:,} more."] if len(self.skipped) > 10 else []
@@ -89,9 +84,11 @@ class Encoding:
         try:
             return model.open(cell if isinstance(cell, bytes) else self._source.folder / Path(cell))
         except InputError as error:
-            problem = f"{self._source.name}, column {self._layout.contents[name][0]!r}, id {item!r}: {error}"
+            problem = f"{self._source.name}, column {self._schema.contents[name][0]!r}, id {item!r}: {error}"
             if not self._skip_unreadable:
-                raise InputError(f"{problem}. Pass --skip-unreadable to go on without it.") from error
+                raise InputError(
+                    f"{problem}. To go on without it, pass ", Option("skip_unreadable", True), "."
+                ) from error
             self.skipped.append(problem)
             return None
 

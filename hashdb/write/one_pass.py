@@ -1,54 +1,60 @@
 """A bulk load in one pass: rows are coded as they are read, so their vectors are never written to disk."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hashdb.hashing.drift import SAMPLE_ROWS
-from hashdb.hashing.rows import Rows
+from hashdb.hashing.rows import Reduce, Rows
+from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict, Train
-from hashdb.write.pipeline import Coder, Round, standing_coder
+from hashdb.write.fit import Coder, untrained_coder
 from hashdb.write.state import StoreState
-from hashdb.write.stats import ChunkStats
+from hashdb.write.stats import ChunkStats, RowMaker
 
 
 class Unforeseen(Exception):
-    """The chunk needs more than the store's standing way of coding, and must be read again the usual way."""
+    """The chunk has a new class or modality, and must be read again the usual way."""
 
 
-def worth_trying(past: StoreState, given: Any, train: Train, on_conflict: OnConflict) -> bool:
+def worth_trying(state: StoreState, given: Any, train: Train, on_conflict: OnConflict) -> bool:
     """Nothing may need the vectors later, no row may be dropped, and the chunk must bear being read twice."""
     is_file = isinstance(given, str | os.PathLike) and Path(given).expanduser().is_file()
-    return is_file and train == "never" and on_conflict == "error" and not past.settings.keep_features
+    return is_file and train == "never" and on_conflict == "error" and not state.settings.keep_features
 
 
 class OnePass:
-    def __init__(self, past: StoreState, source: str, stats: ChunkStats) -> None:
-        """`stats` must have counted each batch by the time it arrives here."""
-        self._past, self._source, self._census = past, source, stats
-        self._classes = set(past.classes)
-        self._coder: Coder | None = None
-        self._sample: Rows | None = None
+    """An executor whose work is done by the time it is asked."""
 
-    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        widths = self._census.widths
-        foreseen = self._coder.rows.widths if self._coder else self._past.newest
-        if not (widths.keys() <= foreseen.keys() and self._census.labels.keys() <= self._classes):
-            raise Unforeseen
-        self._coder = self._coder or standing_coder(self._past, self._source, widths, batch)
-        rows = self._coder.rows(batch)
-        self._add_to_sample(rows)
-        return self._coder.with_codes(batch, rows)
+    def __init__(self, state: StoreState) -> None:
+        self._state = state
 
-    def _add_to_sample(self, rows: Rows) -> None:
-        if self._sample is not None:
-            highest = self._sample.keys[-1] if len(self._sample) == SAMPLE_ROWS else rows.keys.max()
-            rows = self._sample.joined(rows.take(rows.keys <= highest))
-        self._sample = rows.lowest(SAMPLE_ROWS, rows.labelled)
+    def run(self, folder: Path, batches: Iterator[pa.RecordBatch], stats: ChunkStats) -> Spool:
+        """`stats` must have counted each batch by the time it arrives."""
+        self._coded = Spool(folder / "coded", self._coding(batches, stats))
+        return self._coded
 
-    def finish(self, this: Round) -> None:
+    def reduce(self, rows: RowMaker) -> Reduce:
         """Of such a round's rows, learning reads only those that score the current version."""
-        assert self._sample is not None
-        this.learn(self._sample.reduce, "never")
+        return self._sample.reduce
+
+    def encode(self, coder: Coder) -> Spool:
+        return self._coded
+
+    def _coding(self, batches: Iterator[pa.RecordBatch], stats: ChunkStats) -> Iterator[pa.RecordBatch]:
+        classes, coder = set(self._state.classes), None
+        for batch in batches:
+            foreseen = coder.rows.widths if coder else self._state.newest
+            if not (stats.widths.keys() <= foreseen.keys() and stats.labels.keys() <= classes):
+                raise Unforeseen
+            if coder is None:
+                coder = untrained_coder(self._state, stats.widths, batch)
+                self._sample: Rows = coder.rows(batch[:0])
+            rows = coder.rows(batch)
+            highest = self._sample.keys[-1] if len(self._sample) == SAMPLE_ROWS else rows.keys.max()
+            joined = self._sample.joined(rows.take(rows.keys <= highest))
+            self._sample = joined.lowest(SAMPLE_ROWS, joined.labelled)
+            yield coder(batch, rows)

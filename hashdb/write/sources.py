@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from hashdb.errors import InputError, summary
+from hashdb.errors import InputError, Option, failed_query
 from hashdb.io import files, frames
 from hashdb.io.source import READ_ROWS, Source, Verbatim
 from hashdb.storage.handle import Handle
@@ -23,24 +23,20 @@ class Query:
 
 
 @contextmanager
-def opened(handle: Handle, given: Any, verbatim: Verbatim) -> Iterator[Source]:
+def opened(given: Any, verbatim: Verbatim, handle: Handle | None = None) -> Iterator[Source]:
     if isinstance(given, Source):
         yield given
     elif isinstance(given, str | os.PathLike):
         yield files.open_file(Path(given).expanduser(), verbatim)
     elif isinstance(given, Query):
-        with ExitStack() as stack:
-            connection = stack.enter_context(
-                handle.database.for_user() if handle.database.exists() else duckdb.connect()
-            )
+        with handle.database.for_user() if handle and handle.database.exists() else duckdb.connect() as db:
             try:
-                if [statement.type for statement in connection.extract_statements(given.sql)] != [
-                    duckdb.StatementType.SELECT
-                ]:
-                    raise InputError("--sql takes one SELECT statement.")
-                reader = connection.sql(given.sql).arrow(READ_ROWS)
+                kinds = [statement.type for statement in db.extract_statements(given.sql)]
+                if kinds != [duckdb.StatementType.SELECT]:
+                    raise InputError(Option("sql"), " takes one SELECT statement.")
+                reader = db.sql(given.sql).arrow(READ_ROWS)
             except duckdb.Error as error:
-                raise InputError(f"The query failed: {summary(error)}") from error
+                raise failed_query(error) from error
             yield frames.open_frame(reader, " ".join(given.sql.split()))
     else:
         yield frames.open_frame(given)

@@ -20,7 +20,7 @@ from hashdb.limits import MAX_CLASSES
 
 @dataclass
 class ChunkStats:
-    """Censuses of batches add up in any order."""
+    """The stats of batches add up in any order."""
 
     rows: int = 0
     labels: Counter[str] = field(default_factory=Counter)
@@ -53,11 +53,17 @@ class ChunkStats:
         self.vectors.update(other.vectors)
         self.sums |= {name: self.sums.get(name, 0) + total for name, total in other.sums.items()}
         self.largest_id = max(self.largest_id, other.largest_id)
-        check_classes(len(self.labels))
+        _check_classes(len(self.labels))
         return self
 
+    def classes_after(self, known: list[str]) -> list[str]:
+        """New labels are sorted, so that class numbers do not depend on the order of the rows."""
+        classes = known + sorted(self.labels.keys() - set(known))
+        _check_classes(len(classes))
+        return classes
 
-def check_classes(count: int) -> None:
+
+def _check_classes(count: int) -> None:
     if count > MAX_CLASSES:
         raise InputError(
             f"The labels make more than {MAX_CLASSES:,} classes, which is the limit. Check the label column."
@@ -70,6 +76,10 @@ class RowMaker:
 
     classes: pa.Array  # every label, by class number
     widths: dict[str, int]
+
+    @classmethod
+    def of(cls, classes: list[str], widths: Mapping[str, int]) -> "RowMaker":
+        return cls(pa.array(classes, pa.string()), dict(sorted(widths.items())))
 
     @property
     def columns(self) -> list[str]:

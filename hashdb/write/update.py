@@ -1,96 +1,69 @@
-"""`Store.update`: metadata changes in place, and new labels replace the item from its kept features."""
+"""Preparing an update: metadata changes in place, and new labels replace the item from its kept features."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hashdb.errors import InputError
-from hashdb.io.batches import BATCH_ROWS, checked, metadata_names
+from hashdb.errors import InputError, Message, Option
+from hashdb.io.batches import BATCH_ROWS, checked, metadata_names, text_columns
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
-from hashdb.settings import Train
-from hashdb.storage import catalog, entries, metadata
-from hashdb.storage.handle import Handle
+from hashdb.storage import entries
+from hashdb.storage.entries import Arrivals
 from hashdb.write import conflicts, items, sources
-from hashdb.write.append import log_notes
-from hashdb.write.pipeline import Round
-from hashdb.write.state import load
+from hashdb.write.append import no_rows
+from hashdb.write.change import Change, LocalExecutor
+from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
+_TO_CHANGE_VECTORS = Message("To change vectors, ingest with ", Option("on_conflict", "replace"), ".")
 
-def update(handle: Handle, given: Any, choices: ColumnOptions, train: Train) -> Report:
-    with handle.write_lock() as folder, handle.limit_blas():
-        past = load(handle)
-        if (stored := past.stored) is None:
-            raise handle.missing()
-        with sources.opened(handle, given, past.text_columns(choices)) as source:
-            if not (reading := checked(source, choices, past.context, whole_items=False)):
-                return log_notes(Report(source.name, notes=[f"{source.name} has no rows, so nothing was changed."]))
-            layout, changes = reading[0].layout, Spool(folder / "changes", reading[1])
-        names, notes = metadata_names(changes.schema), list(layout.notes)
-        if not names and not layout.labels:
-            raise InputError(
-                f"{source.name} has neither labels nor metadata. To change vectors, ingest with --on-conflict replace."
-            )
-        if unused := [*layout.vectors, *(name for name in layout.contents if name in stored.modalities)]:
-            notes.append(
-                f"update leaves the vectors of {', '.join(unused)} as they are. To change them, "
-                "ingest with --on-conflict replace."
-            )
 
-        clash = conflicts.find(handle, past, changes)
-        conflicts.refuse_any(changes, source.name, layout.id, clash.repeats, "is repeated. Give each item one row.")
-        unknown = np.setdiff1d(np.arange(changes.rows), clash.stored_rows)
-        conflicts.refuse_any(changes, source.name, layout.id, unknown, "is not in the store. Use ingest to add items.")
+def prepare(given: Any, columns: ColumnOptions, state: StoreState, folder: Path) -> Change:
+    stored = state.require_store()
+    with sources.opened(given, text_columns(columns, state.context)) as source:
+        if not (reading := checked(source, columns, state.context, whole_items=False)):
+            return no_rows(source.name)
+        schema, updates = reading[0], Spool(folder / "updates", reading[1])
+    notes = list(schema.notes)
+    if not metadata_names(updates.schema) and not schema.labels:
+        raise InputError(f"{source.name} has neither labels nor metadata. ", _TO_CHANGE_VECTORS)
+    if unused := [*schema.vectors, *(name for name in schema.contents if name in stored.modalities)]:
+        notes.append(Message(f"update leaves the vectors of {', '.join(unused)} as they are. ", _TO_CHANGE_VECTORS))
 
-        stats, replaced = ChunkStats(), [np.empty(0, np.int64)]
-        batches = _relabelled(handle, stored, changes, clash.stored_arrivals, replaced) if layout.labels else iter(())
-        spool = Spool(
-            folder / "relabelled", (stats.count(batch, stored.modalities) for batch in rebatched(batches, BATCH_ROWS))
-        )
-        this = Round(past, source.name, stats) if spool.rows else None
-        coded = this and this.learn_here(spool, train, folder)
-        remembered = replace(past.context.remembered, metadata=layout.choices.metadata)
-        with handle.database.write() as connection:
-            metadata.evolve_schema(connection, stored.settings.bits, changes.reader, names, source.name)
-            if this and coded:
-                # The rows bring their old metadata, which fits whatever the columns were just widened to.
-                this.write(connection, coded, spool, np.concatenate(replaced), remembered, {})
-            else:
-                catalog.count_change(connection)
-            metadata.update(connection, changes.reader, names)
-    report = this.report() if this else Report(source.name)
-    return log_notes(
-        replace(report, updated=changes.rows, replaced=spool.rows, roles=layout.roles(), notes=notes + report.notes)
+    clash = conflicts.find(state, updates)
+    conflicts.refuse_any(updates, source.name, schema.id, clash.repeats, "is repeated. Give each item one row.")
+    unknown = np.setdiff1d(np.arange(updates.rows), clash.stored_rows)
+    conflicts.refuse_any(updates, source.name, schema.id, unknown, "is not in the store. Use ingest to add items.")
+
+    stats, replaced = ChunkStats(), [conflicts.NONE]
+    batches = rebatched(
+        _relabelled(state, updates, clash.stored_arrivals, replaced) if schema.labels else (), BATCH_ROWS
     )
+    spool = Spool(folder / "relabelled", (stats.count(batch, stored.modalities) for batch in batches))
+    report = Report(source.name, updated=updates.rows, roles=schema.roles(), notes=notes)
+    remembered = replace(state.context.remembered, metadata=schema.remembered.metadata)
+    executor = LocalExecutor(spool, folder) if spool.rows else None
+    return Change(report, remembered, executor, stats, spool, replaced=np.concatenate(replaced), updates=updates)
 
 
 def _relabelled(
-    handle: Handle,
-    stored: catalog.Catalog,
-    changes: Spool,
-    arrivals: entries.Arrivals,
-    replaced: list[entries.Arrivals],
+    state: StoreState, updates: Spool, arrivals: Arrivals, replaced: list[Arrivals]
 ) -> Iterator[pa.RecordBatch]:
     """The items whose labels differ from the file's, with the file's labels. Their arrivals are added to `replaced`."""
-    with handle.reading() as connection:
-        for batch in changes.batches(["labels"]):
+    with state.handle.reading() as (db, stored):
+        for batch in updates.batches(["labels"]):
             these, arrivals = arrivals[: len(batch)], arrivals[len(batch) :]
-            old = entries.columns_at(connection, ["labels"], these)["labels"].to_pylist()
+            old = entries.columns_at(db, ["labels"], these)["labels"].to_pylist()
             rows = np.flatnonzero([set(a) != set(b) for a, b in zip(old, batch["labels"].to_pylist(), strict=True)])
-            if not len(rows):
-                continue
-            if not stored.settings.keep_features:
-                raise InputError(
-                    "New labels need kept features, and this store was made with --no-keep-features. "
-                    "Ingest the items again with --on-conflict replace."
-                )
-            rows = rows[np.argsort(these[rows])]
-            replaced.append(these[rows])
-            found = items.read(connection, stored, these[rows], [])
-            yield found.set_column(1, "labels", batch["labels"].take(rows))
+            if len(rows):
+                stored.require_features("Changing labels", " ", _TO_CHANGE_VECTORS)
+                rows = rows[np.argsort(these[rows])]
+                replaced.append(these[rows])
+                yield items.read(db, stored, these[rows], []).set_column(1, "labels", batch["labels"].take(rows))

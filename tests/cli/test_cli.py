@@ -56,6 +56,14 @@ def test_a_mistake_is_one_line_on_stderr(cli, files, path):
     assert not path.exists()
 
 
+def test_errors_and_notes_name_options_as_flags(cli, files, tmp_path):
+    saved(chunk(200, label=None), tmp_path / "unlabelled.parquet")
+    assert "Name one with --label-column." in cli("ingest", "unlabelled.parquet", "--no-keep-features").stderr
+    assert "Pass --on-conflict skip or --on-conflict replace," in cli("ingest", "unlabelled.parquet", ok=False).stderr
+    assert "made with --no-keep-features." in cli("query", "--id", 200, "--rerank", 5, ok=False).stderr
+    assert "with --modality text=COLUMN." in cli("ingest", "a.parquet", "--encoder", "text=a/b", ok=False).stderr
+
+
 def test_image_reaches_a_lone_modality_of_another_name(store, cli, files):
     store.ingest(chunk().rename_columns({"image": "embedding"}))
     result = cli("query", "--image", "q.npy", "--format", "csv")

@@ -198,7 +198,7 @@ def test_an_empty_chunk_is_no_round_and_repeated_ids_are_noted(caplog):
         (chunk(0), {"method": []}, "at least one method"),
         (chunk(0), {"bits": [16, 4]}, "bits must be"),
         (chunk(0), {"method": "cph", "detail_bits": 8}, "no setting 'detail_bits'"),
-        (chunk(0, text=chunk(0)["image"]), {"method": ["oh-els", "cph"]}, "--modality"),
+        (chunk(0, text=chunk(0)["image"]), {"method": ["oh-els", "cph"]}, "Pick it with modality="),
         (chunk(0), {"last_k": 0}, "last_k must be"),
         (chunk(0), {"rank": "cosine"}, "rank must be"),
         (chunk(0), {"plot": "curves.txt"}, "must end in"),

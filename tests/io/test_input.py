@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-from samples import FAST, bare, chunk, contents, matrix, saved
+from samples import bare, chunk, contents, matrix, saved
 
 import hashdb
 from hashdb.io import source
@@ -133,7 +133,7 @@ FORMS = {
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
-    hashdb.connect(folder / "clean.duckdb", **FAST).ingest(saved(CLEAN, folder / "clean.parquet"))
+    hashdb.connect(folder / "clean.duckdb").ingest(saved(CLEAN, folder / "clean.parquet"))
     found = contents(folder / "clean.duckdb")
     assert found["items"] == [(row, 1, year) for row, year in enumerate(YEARS)]
     assert found["labels"] == list(enumerate(LABELS))
@@ -260,7 +260,7 @@ def test_doubtful_labels_are_pointed_out(store):
 def test_a_multi_hot_matrix_needs_its_flag_once(store, path, spread):
     hot = np.array([[1, 0, 1], [0, 1, 0], [0, 0, 0]])
     labels = {f"label_{place}": hot[:, place] for place in range(3)} if spread else {"labels": hot}
-    with pytest.raises(hashdb.InputError, match="--multi-hot"):
+    with pytest.raises(hashdb.InputError, match="multi_hot=True"):
         store.ingest({"image": VECTORS[:3]} | labels)
     store.ingest({"image": VECTORS[:3]} | labels, multi_hot=True)
     store.ingest({"image": VECTORS[:1], "labels": hot[1:2].astype(bool)})
@@ -311,7 +311,7 @@ def test_a_row_may_lack_a_modality_without_shifting_the_others(store, path):
 def test_cph_takes_one_modality_and_says_how_to_choose(path):
     table = chunk(sound=chunk()["image"])
     with hashdb.connect(path, method="cph") as store:
-        with pytest.raises(hashdb.InputError, match=r"one modality.*--modality"):
+        with pytest.raises(hashdb.InputError, match=r"one modality.*modality"):
             store.ingest(table)
         store.ingest(table, modality={"image": "sound"})
         assert list(store.info()["modalities"]) == ["image"]

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from samples import FAST, WIDTH, chunk, matrix, saved
+from samples import WIDTH, chunk, matrix, saved
 
 import hashdb
 from hashdb import limits
@@ -19,7 +19,7 @@ ROWS = matrix(chunk(rows=8)).tolist()
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("original") / "store.duckdb"
-    hashdb.connect(path, **FAST).ingest(chunk(big=[2**53 + 1] * 40))
+    hashdb.connect(path).ingest(chunk(big=[2**53 + 1] * 40))
     return path
 
 
@@ -61,8 +61,8 @@ def id_five(value, kind=None):
         ({"image": [[row] for row in ROWS]}, "'image', row 0 .*expected a list of numbers"),
         ({"sound": [[0.0] * (limits.MAX_WIDTH + 1)] * 8}, "'sound', row 0 .*limit is 1 to 8192"),
         ({f"sound{name}": ROWS for name in "abcdefghijklmnop"}, "up to 16 modalities"),
-        (id_five(101), "'id', row 5 .*101 is repeated in the chunk.*--on-conflict"),
-        (id_five(39), "'id', row 5 .*39 is already stored.*--on-conflict"),
+        (id_five(101), "'id', row 5 .*101 is repeated in the chunk.*on_conflict"),
+        (id_five(39), "'id', row 5 .*39 is already stored.*on_conflict"),
         (id_five(None), "'id', row 5 .*missing"),
         (id_five(2**63, pa.uint64()), "'id', row 5 .*9223372036854775808 is past the signed 64-bit range"),
         (id_five(0.5), "'id', row 5 .*not a whole number"),
@@ -120,7 +120,7 @@ def test_a_truncated_missing_or_pickled_file_is_refused(refused, tmp_path):
 
 
 def test_bad_options_and_objects_are_refused(refused):
-    refused(chunk(id=None), "no id column, so --on-conflict skip", on_conflict="skip")
+    refused(chunk(id=None), "no id column, so on_conflict=.skip", on_conflict="skip")
     refused(chunk(100), "no column 'sku'", id_column="sku")
     refused(chunk(100), "train must be one of", train="often")
     refused(chunk(100), "nothing to encode", encoder={"image": "some/model"})

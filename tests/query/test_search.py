@@ -209,7 +209,7 @@ def test_rerank_without_kept_features_says_so(path):
     with hashdb.connect(path, method="cph", keep_features=False) as store:
         store.ingest(chunk())
         assert store.sql("FROM hashdb_features").num_rows == 0
-        with pytest.raises(hashdb.InputError, match="no-keep-features"):
+        with pytest.raises(hashdb.InputError, match="keep_features=False"):
             store.search("image", QUERY, rerank=5)
 
 

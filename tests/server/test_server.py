@@ -19,7 +19,7 @@ import duckdb
 import httpx
 import numpy as np
 import pytest
-from samples import FAST, WIDTH, bare, chunk, contents, matrix, saved
+from samples import WIDTH, bare, chunk, contents, matrix, saved
 
 import hashdb
 
@@ -78,7 +78,7 @@ def original(tmp_path_factory):
     """Two rounds of 40 items. The second brings two classes."""
     path = tmp_path_factory.mktemp("served") / "shop.duckdb"
     days = [datetime.date(2020, 1, 1 + row % 20) for row in range(40)]
-    with hashdb.connect(path, **FAST) as store:
+    with hashdb.connect(path) as store:
         store.ingest(chunk(FIRST, title=TITLES * 5, day=days, tags=[["a"], ["a", "b"]] * 20, **{ODD_NAME: range(40)}))
         store.ingest(chunk(100, classes=5, price=[Decimal("1.50")] * 40, size=[np.nan] * 40, raw=[b"\xff\0"] * 40))
     return path
@@ -109,7 +109,7 @@ def writer(copy):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"k": 1000}, {"as_of": 1}, {"last_k": 1}, {"rank": "soft"}, {"rerank": 30}, {"radius": 8, "k": 80}],
+    [{}, {"k": 1000}, {"as_of": 1}, {"last_k": 1}, {"rank": "soft"}, {"rerank": 30}, {"radius": 30, "k": 80}],
     ids=str,
 )
 def test_a_search_gives_the_rows_that_the_library_does(client, library, options):
@@ -236,7 +236,7 @@ def test_a_body_is_limited_whether_or_not_it_states_its_length(client, chunked):
 
 def test_info_rounds_and_labels_describe_the_store(client, original):
     info = answer(client.get("/info"))
-    assert [info[name] for name in ("store", "items", "writable", "method")] == ["shop.duckdb", 80, False, "oh-els"]
+    assert [info[name] for name in ("store", "items", "writable", "method")] == ["shop.duckdb", 80, False, "codebook"]
     assert (info["modalities"]["image"]["width"], info["metadata"]["day"]) == (WIDTH, "DATE")
     rounds = answer(client.get("/rounds"))
     assert [(row["round"], row["rows"], row["new_classes"]) for row in rounds] == [(1, 40, 3), (2, 40, 2)]
@@ -385,6 +385,13 @@ def test_a_wrong_ingest_is_told_its_cause_and_writes_nothing(writer, copy, items
     before = copy.read_bytes()
     assert cause in refusal(writer.post("/ingest", json={"items": items}))
     assert copy.read_bytes() == before
+
+
+def test_an_error_or_a_note_names_an_option_as_a_request_spells_it(writer):
+    taken = refusal(writer.post("/ingest", json={"items": [item(id=100)]}))
+    assert taken.endswith('Pass "on_conflict": "skip" or "on_conflict": "replace", or change the ids.')
+    pointless = refusal(writer.post("/ingest", json={"items": [item()], "on_conflict": "skip"}))
+    assert pointless.endswith('so "on_conflict": "skip" cannot match its rows.')
 
 
 def test_metadata_cannot_take_another_role(store, path):

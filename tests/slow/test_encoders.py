@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from PIL import Image, ImageDraw
-from samples import FAST, bare, chunk, contents, saved
+from samples import bare, chunk, contents, saved
 
 import hashdb
 from hashdb import embeddings
@@ -68,7 +68,7 @@ def test_a_corrupt_picture_is_named_and_stops_the_round_unless_skipped(store, pa
     store.ingest(photos)
     before = contents(path)
     (photos / "box" / "0.png").write_bytes(encoded(drawn("box"))[:90])
-    with pytest.raises(hashdb.InputError, match=r"box/0\.png.*--skip-unreadable"):
+    with pytest.raises(hashdb.InputError, match=r"box/0\.png.*skip_unreadable=True"):
         store.ingest(photos, on_conflict="replace")
     assert contents(path) == before
     report = store.ingest(photos, on_conflict="replace", skip_unreadable=True)
@@ -114,9 +114,7 @@ def test_bytes_paths_and_structs_give_the_same_vectors(tmp_path, photos):
     ]
     found = []
     for number, form in enumerate(forms):
-        hashdb.connect(tmp_path / f"{number}.duckdb", **FAST).ingest(
-            saved(pa.table({"image": form}), tmp_path / "c.parquet")
-        )
+        hashdb.connect(tmp_path / f"{number}.duckdb").ingest(saved(pa.table({"image": form}), tmp_path / "c.parquet"))
         found.append(contents(tmp_path / f"{number}.duckdb")["features"])
     assert found[0] == found[1] == found[2]
     assert len(found[0][0][2]) == 384

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect, sync_playwright
-from samples import FAST, chunk, matrix
+from samples import chunk, matrix
 from test_server import FIRST, TOKEN, answer, refusal, search, serving
 
 import hashdb
@@ -67,7 +67,7 @@ def writer(picture_store):
 @pytest.fixture(scope="module")
 def vector_store(tmp_path_factory):
     path = tmp_path_factory.mktemp("vectors") / "rows.duckdb"
-    with hashdb.connect(path, **FAST) as store:
+    with hashdb.connect(path) as store:
         store.ingest(chunk(FIRST, label=[MARKUP, "bee"] * 20, serial=[2**60 + 1] * 40, **{MARKUP: [MARKUP] * 40}))
     return path
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from samples import FAST, WIDTH, bare, chunk, contents, matrix, saved
+from samples import WIDTH, bare, chunk, contents, matrix, saved
 
 import hashdb
 
@@ -27,9 +27,10 @@ from pyspark.sql import functions as F
 
 import hashdb.spark
 from hashdb.spark import jobs, searching
+from hashdb.write import pipeline
 
 #: A small function, and a code that ends in the middle of a byte.
-QUICK = FAST | {"hidden": 16, "bits": 20}
+QUICK = {"method": "oh-els", "hidden": 16, "bits": 20}
 
 
 def start(master, folder):
@@ -250,16 +251,16 @@ def test_a_dataframe_that_changes_between_passes_is_refused(spark, store, path, 
     store.ingest(chunk())
     before, table, flag = contents(path), chunk(100), tmp_path / "changed"
     changed = with_value(table, column, 5, {"label": "yak", "image": [0.5] * WIDTH}[column]).to_batches()[0]
-    learn = hashdb.write.pipeline.Round.learn
+    learn = pipeline.fit
 
     def change_and_learn(*arguments):
         if when == "learning":
             flag.touch()
-        coder = learn(*arguments)
+        fitted = learn(*arguments)
         flag.touch()
-        return coder
+        return fitted
 
-    monkeypatch.setattr(hashdb.write.pipeline.Round, "learn", change_and_learn)
+    monkeypatch.setattr(pipeline, "fit", change_and_learn)
     rows = through(spark.createDataFrame(table).coalesce(1), lambda batch, _: changed if flag.exists() else batch)
     with pytest.raises(hashdb.InputError, match="different rows on two passes"):
         hashdb.spark.ingest(store, rows, train="never")
@@ -364,7 +365,7 @@ def test_search_names_its_mistakes(spark, exported, path, tmp_path):
         hashdb.spark.search(store, folder, "text", QUERIES)
     with pytest.raises(hashdb.Error, match="does not exist"):
         hashdb.spark.search(store, tmp_path / "nowhere", "image", QUERIES)
-    with hashdb.connect(path, **FAST) as other:
+    with hashdb.connect(path, bits=64) as other:
         other.ingest(chunk())
         with pytest.raises(hashdb.InputError, match="must have 8 values"):
             hashdb.spark.search(other, folder, "image", QUERIES)

@@ -3,8 +3,11 @@
 import gzip
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 from samples import bare, chunk, contents, pairs
 
@@ -48,40 +51,87 @@ def test_a_new_store_is_in_the_oldest_supported_duckdb_format(store, path):
     assert bare(path, "SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL") == [("v1.4.0+",)]
 
 
-@pytest.fixture
-def later_release(store, tmp_path, monkeypatch):
-    """Makes a store in today's format, then gives this release one more migration."""
+@pytest.fixture(params=METHODS)
+def old(request, path):
+    """What a real format-1 store at `path` holds."""
+    path.write_bytes(gzip.decompress((FIXTURES / "format-1" / f"{request.param}.duckdb.gz").read_bytes()))
+    return contents(path)
+
+
+def schema(path):
+    """Each table's and view's columns, in no order, and the text of each macro."""
+    columns = "SELECT table_name, column_name, data_type, is_nullable FROM duckdb_columns() WHERE NOT internal"
+    macros = "SELECT function_name, macro_definition FROM duckdb_functions() WHERE NOT internal"
+    return {*bare(path, columns), *bare(path, macros)}
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old, path, tmp_path):
+    info = hashdb.connect(path).info()
+    assert (info["format"], list(info["metadata"])) == (2, ["year", "colour"])
+    assert contents(path) == old
+    hashdb.connect(new := tmp_path / "new.duckdb", bits=info["bits"]).ingest(chunk(colour=["red"] * 40))
+    assert schema(path) == schema(new)
+    assert bare(path, "FROM hashdb_migrations") == bare(new, "FROM hashdb_migrations")
+
+
+def test_a_read_only_open_does_not_upgrade(old, path):
+    before = path.read_bytes()
+    with hashdb.connect(path, read_only=True) as store:
+        assert (store.info()["format"], len(store.search(id=1, where="year > 0", columns="*", rerank=20))) == (1, 10)
+        store.verify()
+    assert path.read_bytes() == before
+
+
+def test_a_store_that_was_busy_on_opening_is_upgraded_by_its_first_write(old, path):
+    with duckdb.connect(path, read_only=True):
+        store = hashdb.connect(path)
+    assert store.info()["format"] == 1
+    store.delete(1)
+    assert (store.info()["format"], store.info()["items"]) == (2, len(old["items"]) - 1)
+    store.verify()
+
+
+def test_a_kill_in_the_middle_of_an_upgrade_leaves_the_old_format(old, path):
+    before = schema(path)
+    script = """import hashdb, os, sys
+from hashdb.storage import interface
+interface.install = lambda *_: os.kill(os.getpid(), 9)
+hashdb.connect(sys.argv[1])"""
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
+    assert (schema(path), contents(path)) == (before, old)
+    assert hashdb.connect(path).info()["format"] == 2
+    assert contents(path) == old
+
+
+def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, tmp_path, monkeypatch):
     store.ingest(chunk())
-
-    def add(script):
-        (folder / f"{today + 1:04}_extra.sql").write_text(script)
-        monkeypatch.setattr(migrate, "FOLDER", folder)
-
-    today, folder = len(migrate.scripts()), shutil.copytree(migrate.FOLDER, tmp_path / "migrations")
-    return add
-
-
-EXTRA = "CREATE TABLE hashdb_extra AS SELECT count(*) AS n FROM hashdb_entries;"
-
-
-@pytest.mark.parametrize("read_only", [False, True])
-def test_an_older_store_is_migrated_once_on_opening(later_release, path, read_only):
-    before = contents(path)
-    later_release(EXTRA)
-    for _ in range(2):
-        assert hashdb.connect(path, read_only=read_only).info()["format"] == len(migrate.scripts())
-    assert bare(path, "FROM hashdb_extra") == [(40,)]
-    assert contents(path) == before
+    folder = shutil.copytree(migrate.scripts()[0].parent, tmp_path / "later_migrations")
+    tables = [name for (name,) in bare(path, "SELECT table_name FROM duckdb_tables()")]
+    (folder / "0003_extra.sql").write_text("".join(f"ALTER TABLE ${{db}}.{name} ADD hashdb_x INT;" for name in tables))
+    step = 'db.run(f"CREATE TABLE {db}.seen AS SELECT count(hashdb_word1) FROM {db}.hashdb_entries")'
+    (folder / "0003_extra.py").write_text(f"def upgrade(db, settings, id_type): {step}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(migrate, "PACKAGE", folder.name)
+    for file, rows in ((path, 40), (tmp_path / "new.duckdb", 0)):
+        with hashdb.connect(file) as later:
+            later.ingest(chunk(100))
+            later.update({"id": [100], "label": ["fox"]})
+            later.verify()
+            assert (later.info()["format"], list(later.info()["metadata"])) == (3, ["year"])
+            assert later.search(id=101, columns="*").column_names[3:] == ["labels", "round", "year"]
+        assert bare(file, "FROM seen") == [(rows,)]
 
 
-def test_a_migration_that_fails_half_way_leaves_the_old_format(later_release, path):
-    before = contents(path), bare(path, "FROM hashdb_migrations")
-    later_release(f"{EXTRA} DELETE FROM hashdb_entries; SELECT error('half way');")
-    with pytest.raises(hashdb.StoreError, match=r"Upgrading .* failed.*half way"):
-        hashdb.connect(path)
-    assert (contents(path), bare(path, "FROM hashdb_migrations")) == before
-    later_release(EXTRA)
-    assert hashdb.connect(path).info()["items"] == 40
+def test_a_store_has_its_own_uuid_and_every_commit_its_own_token(store, path, tmp_path):
+    store.ingest(chunk())
+    copy = shutil.copy(path, tmp_path / "copy.duckdb")
+    store.rebuild(new := tmp_path / "new.duckdb")
+    for file in (path, copy):
+        hashdb.connect(file).delete(1)
+    ours, copied, other = (bare(file, "SELECT uuid FROM hashdb_store") for file in (path, copy, new))
+    assert ours == copied != other
+    ours, copied = (dict(bare(file, "SELECT change, token FROM hashdb_commits")) for file in (path, copy))
+    assert [ours[change] == copied[change] for change in sorted(ours)] == [True, True, False]
 
 
 def test_a_newer_format_is_refused_by_name_and_untouched(store, path, cli):

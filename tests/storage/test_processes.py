@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import CENTRES, FAST, chunk, contents, pairs, saved
+from samples import CENTRES, chunk, contents, pairs, saved
 
 import hashdb
-from hashdb.write.pipeline import Round
+from hashdb.io.spool import Spool
+from hashdb.write import pipeline
 
 HASHDB = [sys.executable, "-m", "hashdb.cli"]
 
@@ -52,7 +53,7 @@ from hashdb.storage import catalog
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 add_round = catalog.add_round
 catalog.add_round = lambda *given: (add_round(*given), print(flush=True), sys.stdin.read())
-hashdb.connect(path, **samples.FAST).ingest(samples.chunk(500))
+hashdb.connect(path).ingest(samples.chunk(500))
 """
 
 
@@ -82,6 +83,22 @@ def test_a_reader_notices_that_its_file_was_replaced(store, path, tmp_path):
         other.ingest(chunk(rows=3, id=list("def")))
     (tmp_path / "other.duckdb").replace(path)
     assert sorted(reader.search("image", CENTRES[0])["id"].to_pylist()) == list("abcdef")
+
+
+def test_a_round_is_not_committed_to_a_file_that_replaced_the_one_it_read(store, path, tmp_path):
+    store.ingest(chunk())
+    hashdb.connect(other := tmp_path / "other.duckdb").ingest(chunk(500))
+    before = contents(other)
+
+    def fit_and_replace(*arguments):
+        other.replace(path)
+        return fit(*arguments)
+
+    fit = pipeline.fit
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(hashdb.StoreError, match="was replaced"):
+        patch.setattr(pipeline, "fit", fit_and_replace)
+        store.ingest(chunk(20), on_conflict="replace")
+    assert contents(path) == before
 
 
 def test_everything_can_be_read_while_a_round_is_staged(store, path):
@@ -120,7 +137,7 @@ def test_a_command_says_who_it_waits_for_and_gives_up_or_goes_on(store, path, cl
 
 def test_ingests_at_once_all_land_as_rounds(store, path, tmp_path):
     files = [saved(chunk(100 * number), tmp_path / f"{number}.parquet") for number in range(3)]
-    writers = [subprocess.Popen([*HASHDB, "ingest", file, "--db", path, "--method", "oh-els"]) for file in files]
+    writers = [subprocess.Popen([*HASHDB, "ingest", file, "--db", path]) for file in files]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert store.rounds()["rows"].to_pylist() == [40, 40, 40]
     store.verify()
@@ -196,7 +213,7 @@ def test_a_full_disk_is_named_and_leaves_the_previous_round(store, path, tmp_pat
 
 
 def test_a_read_only_folder_can_be_searched_but_not_written(path, tmp_path):
-    hashdb.connect(path, **FAST).ingest(chunk())
+    hashdb.connect(path).ingest(chunk())
     file = saved(chunk(100), tmp_path / "c.parquet")
     # Root ignores permissions until it gives up the right to.
     plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
@@ -232,11 +249,12 @@ except KeyboardInterrupt: sys.exit(7)
 
 
 def test_ctrl_c_while_duckdb_reads_a_chunk_is_a_keyboard_interrupt(store, monkeypatch):
-    def interrupted(self, spool, columns):
-        yield from entries(self, spool, columns)
-        raise KeyboardInterrupt
+    def interrupted(self, columns=None):
+        yield from batches(self, columns)
+        if "hashdb_word0" in (columns or ()):  # only the commit reads the codes
+            raise KeyboardInterrupt
 
-    entries = Round._entries
-    monkeypatch.setattr(Round, "_entries", interrupted)
+    batches = Spool.batches
+    monkeypatch.setattr(Spool, "batches", interrupted)
     with pytest.raises(KeyboardInterrupt):
         store.ingest(chunk())

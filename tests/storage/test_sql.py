@@ -3,7 +3,7 @@
 import duckdb
 import numpy as np
 import pytest
-from samples import CENTRES, FAST, bare, chunk, pairs
+from samples import CENTRES, bare, chunk, pairs
 
 import hashdb
 
@@ -13,7 +13,7 @@ QUERY = CENTRES[0].tolist()
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     path = tmp_path_factory.mktemp("sql") / "hashdb.duckdb"
-    with hashdb.connect(path, bits=256, **FAST) as store:
+    with hashdb.connect(path, bits=256) as store:
         store.ingest(chunk(0))
         store.ingest(chunk(100, rows=2, label=[["ant", "bee"], []], **{'it"s': ["a", "b'; --"]}))
     return path
@@ -113,8 +113,11 @@ def test_a_projection_of_zero_gives_a_zero_bit_everywhere(store, path):
     store.sql(
         "UPDATE hashdb_weights SET bias = 0, weights = list_transform(weights, lambda w: 0) WHERE layer = 'projection'"
     )
-    assert bare(path, "SELECT code FROM hashdb_encode('image', ?)", QUERY) == [([0],)]
-    ones = {item: (code % 2**64).bit_count() for item, [code] in bare(path, "SELECT id, code FROM hashdb_codes")}
+    assert bare(path, "SELECT code FROM hashdb_encode('image', ?)", QUERY) == [([0, 0],)]
+    ones = {
+        item: sum((word % 2**64).bit_count() for word in code)
+        for item, code in bare(path, "SELECT id, code FROM hashdb_codes")
+    }
     assert dict(pairs(store.search("image", QUERY, k=40))) == ones
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import CENTRES, FAST, bare, chunk, contents, pairs
+from samples import CENTRES, bare, chunk, contents, pairs
 
 import hashdb
 
@@ -39,7 +39,7 @@ def test_a_store_with_everything_deleted_still_works(store):
 
 
 def test_retrying_with_skip_gives_the_store_one_clean_ingest_would(store, path, tmp_path):
-    with hashdb.connect(tmp_path / "clean.duckdb", **FAST) as clean:
+    with hashdb.connect(tmp_path / "clean.duckdb") as clean:
         clean.ingest(chunk())
         clean.ingest(chunk(100))
     store.ingest(chunk())
@@ -76,6 +76,12 @@ def test_updating_metadata_makes_no_round_and_is_seen_by_filters(store, path):
     store.verify()
 
 
+def test_an_update_of_metadata_alone_is_remembered_as_metadata(store):
+    store.ingest(chunk())
+    store.update({"id": [0], "history": [list(range(9))]}, metadata="history")
+    assert store.ingest(chunk(100, history=[list(range(9))] * 40)).roles["history"] == "metadata"
+
+
 def test_new_labels_replace_an_item_from_its_kept_features(store, path):
     store.ingest(chunk(colour=["red"] * 40))
     features = contents(path)["features"]
@@ -107,7 +113,7 @@ def test_a_bad_update_changes_nothing(store, path, changes, message):
 
 
 def test_new_labels_and_rebuild_need_kept_features(path, tmp_path):
-    with hashdb.connect(path, keep_features=False, **FAST) as store:
+    with hashdb.connect(path, keep_features=False) as store:
         store.ingest(chunk())
         for call in (
             lambda: store.update({"id": [0], "label": ["fox"]}),
@@ -145,7 +151,7 @@ def test_ingest_takes_an_export_back_whole(store, path, tmp_path):
         chunk(kind=chunk()["label"], **odd), label_column="kind", metadata="history", modality={"year": "short"}
     )
     store.ingest(chunk(100, classes=5, label=None, kind=[["ant", "bee"], []] * 20))
-    with hashdb.connect(tmp_path / "back.duckdb", **FAST) as back:
+    with hashdb.connect(tmp_path / "back.duckdb") as back:
         for file in store.export(tmp_path / "out"):
             back.ingest(file)
     assert contents(tmp_path / "back.duckdb") == contents(path)
@@ -155,7 +161,7 @@ def test_ingest_takes_an_export_back_whole(store, path, tmp_path):
 
 def test_exported_codes_work_in_faiss_as_they_are(path, tmp_path):
     faiss = pytest.importorskip("faiss")
-    with hashdb.connect(path, bits=72, **FAST) as store:
+    with hashdb.connect(path, bits=72) as store:
         store.ingest(chunk())
         store.delete(7)
         table = pq.read_table(store.export(tmp_path / "out"))

@@ -1,5 +1,7 @@
 """A file ingested with train="never" and no kept features is coded as it is read. The store must not show it."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,7 +10,7 @@ from samples import CLASSES, bare, chunk, contents, saved
 import hashdb
 from hashdb.io.batches import BATCH_ROWS
 from hashdb.settings import METHODS
-from hashdb.write.pipeline import Round
+from hashdb.write.change import LocalExecutor
 
 ROWS = BATCH_ROWS + 500
 
@@ -37,10 +39,12 @@ def test_one_pass_gives_the_usual_store(tmp_path, monkeypatch, method, several):
     first, rows = labelled(chunk(rows=300), several), labelled(bulk(), several)
     usual = loaded(tmp_path / "usual.duckdb", first, rows, method)
 
-    learn_here, rounds = Round.learn_here, []
-    monkeypatch.setattr(Round, "learn_here", lambda this, *rest: rounds.append(this.number) or learn_here(this, *rest))
+    encode, spooled = LocalExecutor.encode, []
+    monkeypatch.setattr(
+        LocalExecutor, "encode", lambda this, coder: spooled.append(this.spool.rows) or encode(this, coder)
+    )
     assert loaded(tmp_path / "once.duckdb", first, saved(rows, tmp_path / "bulk.parquet"), method) == usual
-    assert rounds == [1]
+    assert spooled == [len(first)]
 
 
 @pytest.mark.parametrize("late", ["class", "modality"])
@@ -63,3 +67,16 @@ def test_a_bad_last_row_leaves_the_store_as_it_was(path, tmp_path, fault, messag
         with pytest.raises(hashdb.InputError, match=f"row {ROWS - 1}.*{message}"):
             store.ingest(saved(pa.Table.from_pylist(rows), tmp_path / "bulk.parquet"), train="never")
     assert contents(path) == before
+
+
+def test_the_thumbnails_of_an_export_are_kept(path, tmp_path):
+    def exported(first_id):
+        role = {"hashdb": json.dumps({"role": "thumbnail", "modality": "image"})}
+        column = pa.field("hashdb_thumbnail_image", pa.binary(), metadata=role)
+        rows = chunk(first_id).append_column(column, [[b"jpeg %d" % (first_id + row) for row in range(40)]])
+        return saved(rows, tmp_path / f"{first_id}.parquet")
+
+    with hashdb.connect(path, keep_features=False) as store:
+        store.ingest(exported(0))
+        store.ingest(exported(40), train="never")
+    assert bare(path, "SELECT jpeg FROM hashdb_thumbnails ORDER BY arrival") == [(b"jpeg %d" % n,) for n in range(80)]

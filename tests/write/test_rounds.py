@@ -1,6 +1,6 @@
 import duckdb
 import pytest
-from samples import CENTRES, FAST, bare, chunk, contents, saved
+from samples import CENTRES, bare, chunk, contents, saved
 
 import hashdb
 from hashdb.settings import METHODS
@@ -68,7 +68,7 @@ def test_a_failure_at_the_last_step_of_a_round_leaves_no_trace(store, path, tmp_
     assert contents(path) == before
 
     store.ingest(chunk(100, classes=5))
-    with hashdb.connect(tmp_path / "clean.duckdb", **FAST) as clean:
+    with hashdb.connect(tmp_path / "clean.duckdb") as clean:
         clean.ingest(chunk())
         clean.ingest(chunk(100, classes=5))
     assert contents(path) == contents(tmp_path / "clean.duckdb")
@@ -80,7 +80,7 @@ def test_a_store_lives_beside_the_users_own_tables(path):
     with pytest.raises(hashdb.InputError, match="NaN"):
         hashdb.connect(path, bits=16).ingest(sql="SELECT id, list_append(image, 'nan'::FLOAT) AS image FROM products")
     assert bare(path, "SHOW TABLES") == [("products",)]
-    with hashdb.connect(path, bits=32, **FAST) as store:
+    with hashdb.connect(path, bits=32) as store:
         assert store.ingest(sql="FROM products WHERE id < 30").rows == 30
         found = store.sql(
             "SELECT DISTINCT label FROM hashdb_search('image', ?) JOIN products USING (id)", [CENTRES[1].tolist()]
@@ -92,7 +92,7 @@ def test_an_open_connection_is_used_and_left_open(path):
     connection = duckdb.connect()
     connection.execute(f"ATTACH '{path}' AS shop; USE shop")
     connection.register("scratch", chunk())
-    with hashdb.connect(connection, **FAST) as store:
+    with hashdb.connect(connection) as store:
         store.ingest(sql="FROM scratch WHERE id < 20")
         assert len(store.search("image", CENTRES[0], k=99)) == 20
         hashdb.connect(connection).ingest(connection.sql("FROM scratch WHERE id >= 20"))

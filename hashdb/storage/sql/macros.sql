@@ -3,7 +3,7 @@
 -- bit_count gives a TINYINT, so each count is cast before it is summed.
 
 -- It fails by a cast, since with error() in it a caller could not use its alias in WHERE.
-CREATE OR REPLACE MACRO hashdb_hamming(a, b) AS
+CREATE OR REPLACE MACRO ${db}.hashdb_hamming(a, b) AS
 CASE WHEN len(a) <> len(b) THEN ('hashdb_hamming: the codes differ in length, ' || len(a) || ' and ' || len(b))::INTEGER
 ELSE list_sum(list_transform(
     list_zip(a::BIGINT[], b::BIGINT[]),
@@ -11,7 +11,7 @@ ELSE list_sum(list_transform(
 ))::INTEGER END;
 
 -- Each bit of a query under each of the last versions. `mask` is the bit's place in its word.
-CREATE OR REPLACE MACRO hashdb_internal_bits(modality, vector, last_k, every) AS TABLE
+CREATE OR REPLACE MACRO ${db}.hashdb_internal_bits(modality, vector, last_k, every) AS TABLE
 WITH hashdb_given AS MATERIALIZED (
     SELECT modality::VARCHAR AS name, vector::DOUBLE[] AS x, last_k::BIGINT AS versions
 ), hashdb_checked AS MATERIALIZED (
@@ -25,10 +25,10 @@ WITH hashdb_given AS MATERIALIZED (
         WHEN g.versions NOT BETWEEN 1 AND ${max_last_k}
             THEN error('hashdb: last_k must be from 1 to ${max_last_k}')
         ELSE g.name END AS name
-    FROM hashdb_given g LEFT JOIN hashdb_modalities m ON m.modality = g.name
+    FROM hashdb_given g LEFT JOIN ${in}hashdb_modalities m ON m.modality = g.name
 ), hashdb_chosen AS MATERIALIZED (
     SELECT c.name, v.round, v.lift_round
-    FROM hashdb_checked c JOIN hashdb_versions v ON v.modality = c.name
+    FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name
     QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
         <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
 ), hashdb_centred AS MATERIALIZED (
@@ -36,7 +36,7 @@ WITH hashdb_given AS MATERIALIZED (
         list_zip(c.x::FLOAT[]::DOUBLE[], l.center::DOUBLE[]),
         lambda pair: CASE WHEN l.root THEN sign(pair[1]) * sqrt(abs(pair[1])) ELSE pair[1] END - pair[2]
     ) AS x
-    FROM hashdb_checked c JOIN hashdb_lifts l ON l.modality = c.name
+    FROM hashdb_checked c JOIN ${in}hashdb_lifts l ON l.modality = c.name
     WHERE l.round IN (SELECT s.lift_round FROM hashdb_chosen s)
 ), hashdb_scaled AS MATERIALIZED (
     SELECT c.name, c.round,
@@ -44,7 +44,7 @@ WITH hashdb_given AS MATERIALIZED (
     FROM (SELECT c.*, sqrt(list_dot_product(c.x, c.x)) AS length FROM hashdb_centred c) c
 ), hashdb_hidden AS (
     SELECT s.round, list(greatest(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE, 0) ORDER BY w.output) AS x
-    FROM hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name
+    FROM ${in}hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name
     WHERE w.layer = 'hidden' GROUP BY s.round
 ), hashdb_lifted AS MATERIALIZED (
     SELECT c.name, c.round, list_concat(s.x, h.x) AS x
@@ -53,20 +53,20 @@ WITH hashdb_given AS MATERIALIZED (
 SELECT w.round, w.output // 64 AS word,
        CASE WHEN w.output % 64 = 63 THEN -9223372036854775807 - 1 ELSE 1::BIGINT << (w.output % 64) END AS mask,
        list_dot_product(w.weights::DOUBLE[], f.x) + w.bias::DOUBLE > 0 AS is_set
-FROM hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name
+FROM ${in}hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name
 WHERE w.layer = 'projection';
 
-CREATE OR REPLACE MACRO hashdb_encode(modality, vector) AS TABLE
+CREATE OR REPLACE MACRO ${db}.hashdb_encode(modality, vector) AS TABLE
 SELECT w.round, list(w.bits ORDER BY w.word) AS code
 FROM (
     SELECT b.round, b.word, bit_or(CASE WHEN b.is_set THEN b.mask ELSE 0 END) AS bits
-    FROM hashdb_internal_bits(modality, vector, NULL, true) b GROUP BY b.round, b.word
+    FROM ${in}hashdb_internal_bits(modality, vector, NULL, true) b GROUP BY b.round, b.word
 ) w
 GROUP BY w.round ORDER BY w.round;
 
 -- The sum of K distances as one weighted distance: one row, with the weights split into bit planes. When K is even so is
 -- every weight, and halving them saves a plane.
-CREATE OR REPLACE MACRO hashdb_internal_weights(modality, vector, last_k) AS TABLE
+CREATE OR REPLACE MACRO ${db}.hashdb_internal_weights(modality, vector, last_k) AS TABLE
 SELECT sum(least(v.ones, v.zeros))::INTEGER AS base, max(v.step)::INTEGER AS step, max(v.weight) AS heaviest, ${planes}
 FROM (
     SELECT c.*, c.weight = max(c.weight) OVER () AS is_heaviest
@@ -74,43 +74,43 @@ FROM (
         SELECT b.word, b.mask, count(*) FILTER (b.is_set) AS ones, count(*) FILTER (NOT b.is_set) AS zeros,
                2 - count(*) % 2 AS step,
                abs(sum(CASE WHEN b.is_set THEN 1 ELSE -1 END))::BIGINT // (2 - count(*) % 2) AS weight
-        FROM hashdb_internal_bits(modality, vector, last_k, false) b GROUP BY b.word, b.mask
+        FROM ${in}hashdb_internal_bits(modality, vector, last_k, false) b GROUP BY b.word, b.mask
     ) c
 ) v;
 
-CREATE OR REPLACE MACRO hashdb_distances(modality, vector, last_k := NULL) AS TABLE
-WITH hashdb_query AS MATERIALIZED (FROM hashdb_internal_weights(modality, vector, last_k))
+CREATE OR REPLACE MACRO ${db}.hashdb_distances(modality, vector, last_k := NULL) AS TABLE
+WITH hashdb_query AS MATERIALIZED (FROM ${in}hashdb_internal_weights(modality, vector, last_k))
 SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance, e.arrival
-FROM hashdb_entries e, hashdb_query q;
+FROM ${in}hashdb_entries e, hashdb_query q;
 
 -- The k-th distance among the first items bounds the answer. That limits how many of the heaviest bits a hit can get
 -- wrong, which takes one popcount a word to test, and few items pass on to the whole sum.
-CREATE OR REPLACE MACRO hashdb_search(modality, vector, k := 10, last_k := NULL) AS TABLE
+CREATE OR REPLACE MACRO ${db}.hashdb_search(modality, vector, k := 10, last_k := NULL) AS TABLE
 WITH hashdb_query AS MATERIALIZED (
-    FROM hashdb_internal_weights(modality, vector, last_k)
+    FROM ${in}hashdb_internal_weights(modality, vector, last_k)
 ), hashdb_sample AS (
     SELECT (${weighted_distance}) // nullif(q.heaviest, 0) AS wrong
-    FROM hashdb_entries e, hashdb_query q WHERE e.arrival < 100000 ORDER BY 1 LIMIT k
+    FROM ${in}hashdb_entries e, hashdb_query q WHERE e.arrival < 100000 ORDER BY 1 LIMIT k
 ), hashdb_bounded AS MATERIALIZED (
     SELECT q.*, coalesce((SELECT max(s.wrong) FROM hashdb_sample s HAVING count(*) = k), 512)::INTEGER AS most_wrong
     FROM hashdb_query q
 )
 SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance
-FROM hashdb_entries e JOIN hashdb_bounded q ON ${heaviest_wrong} <= q.most_wrong
+FROM ${in}hashdb_entries e JOIN hashdb_bounded q ON ${heaviest_wrong} <= q.most_wrong
 ORDER BY 2, e.arrival LIMIT k;
 
-CREATE OR REPLACE MACRO hashdb_similar(id, k := 10) AS TABLE
+CREATE OR REPLACE MACRO ${db}.hashdb_similar(id, k := 10) AS TABLE
 WITH hashdb_given AS MATERIALIZED (
     SELECT id::VARCHAR AS wanted
 ), hashdb_query AS MATERIALIZED (
     SELECT CASE WHEN e.arrival IS NULL THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
            ELSE e.arrival END AS arrival, ${words}
-    FROM hashdb_given g LEFT JOIN hashdb_entries e
+    FROM hashdb_given g LEFT JOIN ${in}hashdb_entries e
         ON e.id = TRY_CAST(g.wanted AS ${id_type}) AND e.id::VARCHAR = g.wanted
 )
 SELECT d.id, d.distance
 FROM (
     SELECT e.id, ${plain_distance} AS distance, e.arrival
-    FROM hashdb_entries e, hashdb_query q WHERE e.arrival <> q.arrival
+    FROM ${in}hashdb_entries e, hashdb_query q WHERE e.arrival <> q.arrival
 ) d
 ORDER BY d.distance, d.arrival LIMIT k;

@@ -1,16 +1,18 @@
-CREATE OR REPLACE VIEW hashdb_items AS
+-- A view finds bare names in its own schema, whatever the file is called or attached as.
+
+CREATE OR REPLACE VIEW ${db}.hashdb_items AS
 SELECT id, round${metadata} FROM hashdb_entries;
 
-CREATE OR REPLACE VIEW hashdb_labels AS
+CREATE OR REPLACE VIEW ${db}.hashdb_labels AS
 SELECT id, unnest(labels) AS label FROM hashdb_entries;
 
-CREATE OR REPLACE VIEW hashdb_codes AS
+CREATE OR REPLACE VIEW ${db}.hashdb_codes AS
 SELECT e.id, e.round, ${code} AS code FROM hashdb_entries e;
 
-CREATE OR REPLACE VIEW hashdb_features AS
+CREATE OR REPLACE VIEW ${db}.hashdb_features AS
 SELECT e.id, v.modality, v.vector FROM hashdb_vectors v JOIN hashdb_entries e ON e.arrival = v.arrival;
 
-CREATE OR REPLACE VIEW hashdb_functions AS
+CREATE OR REPLACE VIEW ${db}.hashdb_functions AS
 SELECT v.round, v.modality, p.weights, p.bias, l.center, l.root, l.unit,
        h.weights AS hidden_weights, h.bias AS hidden_bias, v.last_k
 FROM hashdb_versions v
@@ -24,5 +26,5 @@ LEFT JOIN (
     FROM hashdb_weights WHERE layer = 'hidden' GROUP BY round, modality
 ) h ON h.round = v.lift_round AND h.modality = v.modality;
 
-CREATE OR REPLACE VIEW hashdb_rounds AS
+CREATE OR REPLACE VIEW ${db}.hashdb_rounds AS
 SELECT round, ingested_at, source, rows, new_classes, trained, train_seconds, score FROM hashdb_round_log;

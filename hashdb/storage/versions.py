@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists, to_matrix, to_numpy
 from hashdb.hash_function import FeatureMap, HashFunction, Layer, Version
-from hashdb.storage.sqltext import Connection, append, literal, table
+from hashdb.storage.session import Session, literal
 
 
 class Functions:
@@ -23,11 +23,12 @@ class Functions:
         #: modality -> round -> the round of its lift, and its default K
         self._versions: dict[str, dict[int, tuple[int, int]]] = {}
 
-    def refreshed(self, connection: Connection) -> "Functions":
-        """Knows the versions that `connection` sees, and shares what has been read so far."""
+    def refreshed(self, db: Session) -> "Functions":
+        """Knows the versions that `db` sees, and shares what has been read so far."""
         new = Functions()
         new._lifts, new._loaded = self._lifts, self._loaded
-        for number, modality, *facts in connection.execute("FROM hashdb_versions ORDER BY round").fetchall():
+        query = f"SELECT round, modality, lift_round, last_k FROM {db}.hashdb_versions ORDER BY round"
+        for number, modality, *facts in db.run(query):
             new._versions.setdefault(modality, {})[number] = tuple(facts)
         return new
 
@@ -40,56 +41,54 @@ class Functions:
     def held(self, modality: str, number: int, soft: bool) -> HashFunction | None:
         return self._loaded.get((modality, number, soft))
 
-    def get(self, connection: Connection, modality: str, number: int, soft: bool) -> HashFunction:
+    def get(self, db: Session, modality: str, number: int, soft: bool) -> HashFunction:
         """The layers for soft ranking are read only on request: they grow with the number of classes."""
         if function := self.held(modality, number, soft):
             return function
         lift_round, last_k = self._versions[modality][number]
         if (modality, lift_round) not in self._lifts:
-            [(center, root, unit)] = connection.execute(
-                f"SELECT center, root, unit FROM hashdb_lifts WHERE modality = {literal(modality)} "
+            [(center, root, unit)] = db.run(
+                f"SELECT center, root, unit FROM {db}.hashdb_lifts WHERE modality = {literal(modality)} "
                 f"AND round = {lift_round}"
-            ).fetchall()
-            hidden = _layer(connection, modality, lift_round, "hidden")
+            )
+            hidden = _layer(db, modality, lift_round, "hidden")
             self._lifts[modality, lift_round] = FeatureMap(np.array(center), root, unit, hidden)
         names = ("projection", "scores", "decoder") if soft else ("projection",)
-        layers: dict[str, Any] = {name: _layer(connection, modality, number, name) for name in names}
+        layers: dict[str, Any] = {name: _layer(db, modality, number, name) for name in names}
         function = HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
         self._loaded[modality, number, soft] = function
         return function
 
-    def newest(self, connection: Connection) -> Version:
-        return {name: self.get(connection, name, max(rounds), True) for name, rounds in self._versions.items()}
+    def newest(self, db: Session) -> Version:
+        return {name: self.get(db, name, max(rounds), True) for name, rounds in self._versions.items()}
 
-    def version(self, connection: Connection, number: int) -> Version:
+    def version(self, db: Session, number: int) -> Version:
         names = [name for name, rounds in self._versions.items() if number in rounds]
-        return {name: self.get(connection, name, number, True) for name in names}
+        return {name: self.get(db, name, number, True) for name in names}
 
-    def hold_only(self, connection: Connection, wanted: set[tuple[str, int, bool]]) -> None:
+    def hold_only(self, db: Session, wanted: set[tuple[str, int, bool]]) -> None:
         """So that a process that lives for a thousand rounds does not hold a thousand versions."""
-        self._loaded = {key: self.get(connection, *key) for key in wanted}
+        self._loaded = {key: self.get(db, *key) for key in wanted}
 
-    def save(self, connection: Connection, number: int, version: Version) -> None:
+    def save(self, db: Session, number: int, version: Version) -> None:
         for modality, function in version.items():
             lift, layers = function.lift, _layers(function)
             lift_round = next(
                 (at for (name, at), held in self._lifts.items() if held is lift and name == modality), number
             )
             if lift_round == number:
-                connection.execute(
-                    "INSERT INTO hashdb_lifts VALUES (?, ?, ?, ?, ?)",
-                    [number, modality, lift.center.tolist(), lift.root, lift.unit],
+                center = lift.center.tolist()
+                db.insert(
+                    "hashdb_lifts", round=number, modality=modality, center=center, root=lift.root, unit=lift.unit
                 )
             else:
                 layers.pop("hidden", None)
-            connection.execute(
-                "INSERT INTO hashdb_versions VALUES (?, ?, ?, ?)", [number, modality, lift_round, function.last_k]
-            )
+            db.insert("hashdb_versions", round=number, modality=modality, lift_round=lift_round, last_k=function.last_k)
             for name, layer in layers.items():
                 outputs = len(layer.bias)
                 rows = {"round": [number] * outputs, "modality": [modality] * outputs, "layer": [name] * outputs}
                 values = {"bias": layer.bias, "weights": to_lists(layer.weights.astype(np.float32))}
-                append(connection, "hashdb_weights", pa.table(rows | {"output": np.arange(outputs)} | values))
+                db.append("hashdb_weights", pa.table(rows | {"output": np.arange(outputs)} | values))
 
 
 def checksum(version: Version) -> str:
@@ -118,10 +117,9 @@ def _layers(function: HashFunction) -> dict[str, Layer]:
     return {name: layer for name, layer in layers.items() if layer is not None and len(layer.bias)}
 
 
-def _layer(connection: Connection, modality: str, number: int, name: str) -> Layer | None:
-    rows = table(
-        connection,
-        "SELECT output, bias, weights FROM hashdb_weights "
+def _layer(db: Session, modality: str, number: int, name: str) -> Layer | None:
+    rows = db.table(
+        f"SELECT output, bias, weights FROM {db}.hashdb_weights "
         f"WHERE round = {number} AND modality = {literal(modality)} AND layer = '{name}'",
     )
     if not len(rows):
@@ -131,19 +129,19 @@ def _layer(connection: Connection, modality: str, number: int, name: str) -> Lay
     return Layer(weights[order], to_numpy(rows["bias"], np.float32)[order])
 
 
-def load_state(connection: Connection) -> dict[str, NDArray[Any]]:
-    rows = connection.execute("SELECT name, npy FROM hashdb_state").fetchall()
+def load_state(db: Session) -> dict[str, NDArray[Any]]:
+    rows = db.run(f"SELECT name, npy FROM {db}.hashdb_state")
     return {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in rows}
 
 
-def save_state(connection: Connection, old: Mapping[str, NDArray[Any]], new: Mapping[str, NDArray[Any]]) -> None:
+def save_state(db: Session, old: Mapping[str, NDArray[Any]], new: Mapping[str, NDArray[Any]]) -> None:
     """The table is made anew if anything changed: DuckDB frees a dropped table's blocks, but not a deleted row's."""
     if old.keys() == new.keys() and all(old[name] is new[name] for name in new):
         return
-    connection.execute(
-        "CREATE OR REPLACE TABLE hashdb_state (name VARCHAR NOT NULL, npy BLOB USING COMPRESSION uncompressed)"
+    db.run(
+        f"CREATE OR REPLACE TABLE {db}.hashdb_state (name VARCHAR NOT NULL, npy BLOB USING COMPRESSION uncompressed)"
     )
     for name, array in new.items():
         npy = io.BytesIO()
         np.save(npy, array, allow_pickle=False)
-        connection.execute("INSERT INTO hashdb_state VALUES (?, ?)", [name, npy.getvalue()])
+        db.insert("hashdb_state", name=name, npy=npy.getvalue())

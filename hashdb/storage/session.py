@@ -1,0 +1,98 @@
+"""A connection to one collection, and the small pieces of SQL that the other storage modules share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from hashdb.bits import words_for
+
+Connection = duckdb.DuckDBPyConnection
+
+
+@dataclass(frozen=True)
+class Session:
+    """Write every name as f"{db}.hashdb_name". DuckDB would look for a bare one in `main` too."""
+
+    connection: Connection
+    catalog: str
+    schema: str
+
+    def __str__(self) -> str:
+        return f"{quoted(self.catalog)}.{quoted(self.schema)}"
+
+    def is_schema(self, name: str) -> bool:
+        """DuckDB ignores the case of ASCII letters alone."""
+        return name.encode().lower() == self.schema.encode().lower()
+
+    def run(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Never by `fetchone`, after which DuckDB counts the connection as busy."""
+        return self.connection.execute(query, parameters).fetchall()
+
+    def one(self, query: str, *parameters: object) -> Any:
+        """The value of a query that gives one."""
+        [(value,)] = self.run(query, *parameters)
+        return value
+
+    def table(self, query: str) -> pa.Table:
+        return self.connection.sql(query).to_arrow_table()
+
+    def stream(self, query: str, rows: int) -> pa.RecordBatchReader:
+        return self.connection.sql(query).arrow(rows)
+
+    def types(self, source: str) -> dict[str, str]:
+        """Column -> its SQL type."""
+        relation = self.connection.sql(f"FROM {source}")
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    @contextmanager
+    def incoming(self, rows: pa.Table | pa.RecordBatchReader) -> Iterator[None]:
+        """Makes Arrow data readable as `hashdb_incoming`. A reader can be read only once."""
+        self.connection.register("hashdb_incoming", rows)
+        yield
+        self.connection.unregister("hashdb_incoming")
+
+    def append(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
+        with self.incoming(rows):
+            self.run(f"INSERT INTO {self}.{name} BY NAME SELECT * FROM hashdb_incoming")
+
+    def insert(self, table: str, **values: object) -> None:
+        names, places = ", ".join(values), ", ".join("?" * len(values))
+        self.run(f"INSERT INTO {self}.{table} ({names}) VALUES ({places})", *values.values())
+
+    @contextmanager
+    def in_use(self) -> Iterator[Connection]:
+        """For a user's SQL, whose bare names then mean this collection's, if it exists yet, or else those of `main`."""
+        before = self.one("SELECT current_setting('search_path')")
+        schemas = self.run("SELECT database_name, schema_name FROM duckdb_schemas()")
+        if any(database == self.catalog and self.is_schema(name) for database, name in schemas):
+            self.run(f"USE {self}")
+        try:
+            yield self.connection
+        finally:
+            with suppress(duckdb.Error):  # nothing can be run once the user's transaction has failed
+                self.run(f"SET search_path = {literal(before)}")
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """Written into an IN list rather than bound, because only then does DuckDB skip the rows between them."""
+    return ", ".join(str(int(number)) for number in numbers) or "NULL"
+
+
+def word_columns(bits: int) -> list[str]:
+    return [f"hashdb_word{word}" for word in range(words_for(bits))]
+
+
+def code_list(bits: int) -> str:
+    return f"[{', '.join(word_columns(bits))}]"
