@@ -16,9 +16,11 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from hashdb.hashing import oh_els, oh_els_steps
-from hashdb.hashing.label_sets import set_names
+from hashdb.hashing import oh_els
+from hashdb.hashing.common import likelihood as b_steps
+from hashdb.hashing.common.label_sets import set_names
 from hashdb.hashing.methods import resolve_settings
+from hashdb.hashing.oh_els import steps
 from hashdb.hashing.rows import Chunk, Rows
 from hashdb.hashing.training import run_round
 
@@ -68,7 +70,7 @@ def best_of_three(past: StoreState, rows: Rows) -> float:
 
 def literal_sweep(codes, labels, anchors, likelihood, classifier):
     """Eq. 7-13 as printed: F is worked out afresh for every bit."""
-    codes, similar = codes.copy(), oh_els_steps.similarity(labels, anchors.labels)
+    codes, similar = codes.copy(), b_steps.similarity(labels, anchors.labels)
     dense = labels.toarray()
     for bit in range(codes.shape[1]):
         theta = likelihood.slope * (codes @ anchors.codes.T) + likelihood.offset
@@ -89,8 +91,9 @@ def literal_round(past: StoreState, rows: Rows) -> tuple[float, np.ndarray, Stor
         return labels[order], np.argsort(order)
 
     with (
-        patch.object(oh_els_steps, "_sweep", literal_sweep),
-        patch.object(oh_els_steps, "distinct", every_row),
+        patch.object(b_steps, "sweep", literal_sweep),
+        patch.object(steps, "sweep", literal_sweep),
+        patch.object(b_steps, "distinct", every_row),
         patch.object(oh_els, "distinct", every_row),
     ):
         return one_round(past, rows)

@@ -1,13 +1,15 @@
 """What a learner is: arrays in, codes, a version and a state out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hashdb.bits import Bits
-from hashdb.hash_function import HashFunction, Version
+from hashdb.errors import InputError
+from hashdb.hash_function import Floats, HashFunction, Version
+from hashdb.hashing.common.saved_state import restore
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
 
@@ -18,21 +20,28 @@ class Learner(ABC):
     #: A frozen dataclass of the method's own settings. Each field has a default of the type it takes, and
     #: `__post_init__` raises `InputError` for a value out of range.
     Options: ClassVar[type[Any]]
+    #: A dataclass of what is saved after each round (`common.saved_state`). It must not grow with the number of items.
+    State: ClassVar[type[Any]]
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
     one_modality: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, state: Arrays, functions: Mapping[str, HashFunction]) -> None:
         self.settings = settings
-        #: Numeric arrays, saved after each round. Their size must not grow with the number of items.
-        self.state = dict(state)
+        self.options = self.Options(**settings.own)
+        self.state = restore(self.State, state)
         #: Each modality's newest function.
         self.functions = dict(functions)
         #: What the user should hear about this round.
         self.notes: list[str] = []
 
+    @classmethod
+    def class_bits(cls, settings: Settings) -> range:
+        """The bits that items of one class share, which the index sorts by."""
+        return range(settings.bits)
+
     @abstractmethod
-    def advance(self, chunk: Chunk, train: bool) -> Version:
+    def partial_fit(self, chunk: Chunk, train: bool) -> Version:
         """Take in a round, update `state`, and return the new functions.
 
         A modality that has no function yet always gets one. Apart from that, `train=False` returns none and leaves
@@ -42,12 +51,24 @@ class Learner(ABC):
 
     def encode(self, rows: Rows) -> Bits:
         """The codes to store, (n, bits). A row's code must not depend on the rest of its batch."""
-        total = np.zeros((len(rows), self.settings.bits))
-        for name, present in rows.present.items():
-            function = self.functions[name]
-            total[present] += function.projection(function.lift(rows.vectors[name][present]))
-        return total > 0
+        return summed_margins(self.functions, rows.present, rows, self.settings.bits) > 0
 
     def random(self, *purpose: int) -> np.random.Generator:
         """A generator fixed by the store's seed and `purpose`, such as the round."""
         return np.random.default_rng([self.settings.seed, *purpose])
+
+
+def summed_margins(functions: Version, modalities: Iterable[str], rows: Rows, bits: int) -> Floats:
+    """(n, bits): each row's projections, added over those of `modalities` that it has."""
+    total = np.zeros((len(rows), bits))
+    for name in modalities:
+        function, present = functions[name], rows.present[name]
+        total[present] += function.projection(function.lift(rows.vectors[name][present]))
+    return total
+
+
+def check_ranges(options: object, **ranges: tuple[int | str, int | str]) -> None:
+    """A bound may be text, such as "1e6", for the message to spell it so."""
+    for name, (least, most) in ranges.items():
+        if not float(least) <= getattr(options, name) <= float(most):
+            raise InputError(f"{name} must be from {least} to {most}, not {getattr(options, name)}.")

@@ -1,11 +1,15 @@
-"""One round of learning, whatever the method: score the old version, decide whether to train, advance."""
+"""One round of learning, whatever the method: score the old version, decide whether to train, and fit."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from hashdb.bits import Bits
 from hashdb.hash_function import HashFunction, Version
-from hashdb.hashing import drift
+from hashdb.hashing.common.saved_state import flatten
+from hashdb.hashing.drift import DriftMonitor
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings, Train
@@ -26,13 +30,18 @@ def run_round(
     settings: Settings, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, train: Train
 ) -> Outcome:
     """`state` and `functions` (each modality's newest) are what earlier rounds left. Neither is changed."""
-    monitor = drift.Monitor(state, functions, chunk, settings.bits)
+    monitor = DriftMonitor(state, functions, chunk, settings.bits)
     novel = len(chunk.class_rows) > chunk.known or not chunk.widths.keys() <= functions.keys()
     wanted = train == "always" or (train == "auto" and (novel or monitor.dropped()))
 
-    own_state = {name: array for name, array in state.items() if not name.startswith(drift.PREFIX)}
-    learner = learner_for(settings.method)(settings, own_state, functions)
-    version = learner.advance(chunk, wanted)
+    learner = learner_for(settings.method)(settings, state, functions)
+    version = learner.partial_fit(chunk, wanted)
     learner.functions |= version
-    new_state = learner.state | monitor.state_after(version, learner.encode, novel, train == "auto")
+    new_state = flatten(learner.state) | monitor.state_after(version, learner.encode, novel, train == "auto")
+    # Storage tells an unchanged array by its identity.
+    new_state |= {name: old for name, old in state.items() if name in new_state and _same(old, new_state[name])}
     return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)
+
+
+def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return a is b or (a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())

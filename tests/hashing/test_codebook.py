@@ -10,9 +10,9 @@ from sklearn.datasets import load_digits
 
 from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.hashing import codebook_sums
-from hashdb.hashing.codebook_coder import within_reach
-from hashdb.hashing.itq import itq
+from hashdb.hashing.codebook import class_sums
+from hashdb.hashing.codebook.row_coder import within_reach
+from hashdb.hashing.common.itq import itq
 from hashdb.hashing.methods import resolve_settings
 
 TEN = range(10)
@@ -56,7 +56,7 @@ def at_ten(feed: Feed, queries: Items, **options) -> float:
     return share_right(nearest(feed, queries, **options), queries, feed.truth)
 
 
-def test_a_class_shares_its_concept_bits_and_differs_in_the_detail_bits():
+def test_a_class_shares_its_class_bits_and_differs_in_the_detail_bits():
     codes = fed(World().draw(range(4))).codes[0].reshape(30, 4, 128)
     assert (codes[:, :, :64] == codes[0, :, :64]).all()
     assert (codes[0, :, None, :64] != codes[0, None, :, :64]).sum(2).tolist() == (32 * (1 - np.eye(4))).tolist()
@@ -71,7 +71,7 @@ def test_look_alikes_within_a_class_come_first():
     assert at_ten(fed(broad, detail_bits=0), queries) < 0.3
 
 
-def test_the_detail_bits_and_the_lift_stay_as_the_first_round_left_them():
+def test_the_detail_bits_and_the_feature_map_stay_as_the_first_round_left_them():
     world = World()
     first, second = (version["image"] for version in fed(world.draw(range(5), 60), world.draw(TEN, 100)).versions)
     assert second.lift is first.lift
@@ -174,7 +174,7 @@ def test_a_first_chunk_of_twenty_rows_of_one_class_does_not_cripple_the_store():
     assert at_ten(feed, queries) > 0.97 * at_ten(fed(*rounds), queries)
 
 
-def test_the_class_of_a_tiny_first_chunk_survives_the_new_lift():
+def test_the_class_of_a_tiny_first_chunk_survives_the_new_feature_map():
     world = World()
     feed = fed(world.draw([0], 20), world.draw(range(1, 10), 50))
     assert feed.versions[1]["image"].lift is not feed.versions[0]["image"].lift
@@ -310,7 +310,7 @@ def test_never_leaves_the_sums_alone_and_still_gives_codewords():
 
 
 def test_a_large_round_is_thinned_by_class_and_weighted_back(monkeypatch):
-    monkeypatch.setattr(codebook_sums, "MOST_ROWS", 400)
+    monkeypatch.setattr(class_sums, "MOST_ROWS", 400)
     rows = fed(World().draw([0] * 200 + [1], 10)).state["classes.totals.image"][:, -1]
     assert rows[1] == 10
     assert rows[0] == pytest.approx(2000, rel=0.15) and rows[0] != 2000

@@ -5,8 +5,8 @@ from scipy import linalg
 
 from hashdb.errors import InputError
 from hashdb.hash_function import Layer
-from hashdb.hashing import cph_steps
-from hashdb.hashing.cph_steps import (
+from hashdb.hashing.cph import projections as equations
+from hashdb.hashing.cph.projections import (
     Moments,
     blended_targets,
     preserving_projection,
@@ -44,7 +44,7 @@ def similarity(labels, others):
 
 @pytest.fixture
 def no_ridge(monkeypatch):
-    monkeypatch.setattr(cph_steps, "RIDGE", 0.0)
+    monkeypatch.setattr(equations, "RIDGE", 0.0)
 
 
 @pytest.mark.parametrize("classes", [(0, 1, 2), (0, 1, 2, (0, 1))], ids=["one label", "several"])
@@ -162,7 +162,7 @@ def test_a_chunk_of_one_class_says_what_cph_needs():
 
 
 def test_two_modalities_are_refused_with_the_cure():
-    with pytest.raises(InputError, match=r"one modality.*image, text.*--modality image=COLUMN"):
+    with pytest.raises(InputError, match=r'one modality.*image, text.*modality=\{"image": "COLUMN"\}'):
         Feed(CPH).ingest(World({"image": 8, "text": 8}).draw(range(2)))
 
 
@@ -170,7 +170,7 @@ def test_two_modalities_are_refused_with_the_cure():
 def test_another_modality_in_a_later_round_is_refused(train):
     world, feed = World({"image": 8, "text": 8}), Feed(CPH)
     feed.ingest(world.draw(range(2)).only("text"))
-    with pytest.raises(InputError, match=r"text, image.*--modality text=COLUMN"):
+    with pytest.raises(InputError, match=r'text, image.*modality=\{"text": "COLUMN"\}'):
         feed.ingest(world.draw(range(2)).only("image"), train)
 
 

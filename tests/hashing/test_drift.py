@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from feeding import Feed, World, hot
 
-from hashdb.hashing.drift import SAMPLE_ROWS, Panel
+from hashdb.hashing.drift import SAMPLE_ROWS, ReferenceSet
 from hashdb.settings import METHODS
 
 FOUR = range(4)
@@ -23,8 +23,8 @@ def shuffle_classes(world: World) -> None:
 
 def test_a_score_is_average_precision_against_stored_codes():
     codes = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
-    panel = Panel(np.arange(4, dtype=np.uint64), codes, hot([(0,), (1,), (0,), (1,)], 4))
-    scores = panel.scores(np.zeros((4, 3), bool), hot([(0,), (1,), (2,), (3,)], 4), known=3)
+    references = ReferenceSet.of(np.arange(4, dtype=np.uint64), codes, hot([(0,), (1,), (0,), (1,)], 4))
+    scores = references.scores(np.zeros((4, 3), bool), hot([(0,), (1,), (2,), (3,)], 4), known=3)
     np.testing.assert_allclose(scores, [(1 + 2 / 3) / 2, (1 / 2 + 2 / 4) / 2, np.nan, 0])
 
 
@@ -94,7 +94,7 @@ def test_rounds_too_small_to_show_a_drop_add_up():
     assert not trained[0] and any(trained)
 
 
-def test_the_panel_is_bounded_and_seats_a_rare_class():
+def test_the_reference_set_is_bounded_and_seats_a_rare_class():
     world, feed = World(), Feed(CHEAP)
     feed.ingest(world.draw(FOUR, 300))
     feed.ingest(world.draw([4], 3), "never")

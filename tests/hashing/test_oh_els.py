@@ -5,25 +5,23 @@ import pytest
 from feeding import Feed, World, hot
 
 from hashdb.errors import InputError
-from hashdb.hashing import oh_els, oh_els_steps
-from hashdb.hashing.label_sets import covering, distinct
-from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.oh_els import OhElsOptions
-from hashdb.hashing.oh_els_steps import (
+from hashdb.hashing import oh_els
+from hashdb.hashing.common import likelihood
+from hashdb.hashing.common.label_sets import covering, distinct
+from hashdb.hashing.common.likelihood import (
     Anchors,
-    Coder,
+    LabelSetCoder,
     Likelihood,
     agreement,
     b_step,
-    batch_sums,
     classifier_error,
-    hash_projection,
+    default_lambda,
     pair_gradient,
     similarity,
-    start_codes,
-    v_step,
-    w_step,
 )
+from hashdb.hashing.methods import resolve_settings
+from hashdb.hashing.oh_els import steps as equations
+from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, v_step, w_step
 
 OH_ELS = {"method": "oh-els", "hidden": 0}
 BOTH = {"image": 32, "text": 20}
@@ -78,7 +76,7 @@ def literal_step(with_classifier):
 
 @pytest.fixture
 def full_bound(monkeypatch):
-    monkeypatch.setattr(oh_els_steps, "CURVATURE_SHARE", 1.0)
+    monkeypatch.setattr(likelihood, "CURVATURE_SHARE", 1.0)
 
 
 def test_eq_2_rows_are_similar_when_they_share_a_label():
@@ -108,7 +106,7 @@ def test_eq_11_to_13_equal_the_literal_b_step_and_raise_the_likelihood(full_boun
 
 
 def test_eq_15_and_16_minimise_eq_14(monkeypatch):
-    monkeypatch.setattr(oh_els_steps, "CLASSIFIER_RIDGE", 0.0)
+    monkeypatch.setattr(equations, "CLASSIFIER_RIDGE", 0.0)
     rows, previous, alpha = np.arange(1.0, len(SETS) + 1), CLASSIFIER[:2], 3.0
 
     def eq_14(classifier):
@@ -118,8 +116,8 @@ def test_eq_15_and_16_minimise_eq_14(monkeypatch):
 
 
 def test_eq_18_is_least_squares_with_a_bias(monkeypatch):
-    monkeypatch.setattr(oh_els_steps, "FUNCTION_RIDGE", 0.0)
-    monkeypatch.setattr(oh_els_steps, "ROUNDING", 0.0)
+    monkeypatch.setattr(equations, "FUNCTION_RIDGE", 0.0)
+    monkeypatch.setattr(equations, "ROUNDING", 0.0)
     x = np.random.default_rng(1).standard_normal((len(CODES), 3)) + 2
     expected = np.linalg.lstsq(np.c_[x, np.ones(len(x))], CODES)[0]
     projection = hash_projection(batch_sums(x, CODES))
@@ -148,7 +146,7 @@ def test_a_label_set_gets_the_same_code_whether_or_not_it_was_worked_out_before(
 
     expected = b_step(b_step(start(LABELS), LABELS, ANCHORS, LIKELIHOOD), LABELS, ANCHORS, LIKELIHOOD)
     for common in (LABELS, LABELS[[4]]):
-        assert np.array_equal(Coder(start, ANCHORS, LIKELIHOOD, common)(LABELS), expected)
+        assert np.array_equal(LabelSetCoder(start, ANCHORS, LIKELIHOOD, common)(LABELS), expected)
 
 
 def test_distinct_label_sets_give_back_every_row():
@@ -164,8 +162,13 @@ def test_a_covering_sample_adds_the_lowest_key_of_each_class_it_would_miss():
 
 @pytest.mark.parametrize(("bits", "expected"), [(8, 4), (16, 4), (32, 8), (64, 10), (512, 10)])
 def test_lambda_defaults_to_the_papers(bits, expected):
-    assert OhElsOptions().lambda_for(bits) == expected
-    assert OhElsOptions(lam=3).lambda_for(bits) == 3
+    assert default_lambda(bits) == expected
+
+
+def test_lam_replaces_the_papers_lambda():
+    items = World().draw([(0, 1), (1, 2), (2, 3, 4), 0, 3, (4, 5)])
+    default, papers, other = (Feed(OH_ELS | {"lam": lam}).ingest(items).state["classifier"] for lam in (0, 10, 3))
+    assert np.array_equal(default, papers) and not np.array_equal(default, other)
 
 
 def test_the_state_stops_growing(monkeypatch):

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from hashdb.hash_function import Floats, Layer
-from hashdb.hashing.ridge import ridge_factor
+from hashdb.hashing.common.ridge import ridge_factor
 from hashdb.hashing.rows import Arrays
 
-#: A share of the mean eigenvalue of X'X, not counting those that too few rows leave at zero.
+#: A share of the mean eigenvalue of X'X, not counting those that too few rows leave at zero. More fits less noise.
 RIDGE = 0.05
 #: Round 1 looks for each bit among this many of the best directions, or among `bits` if that is more.
-DIRECTIONS = 128
+DIRECTIONS = 128  # more leave each bit a wider choice, and a larger eigenproblem
 
 
 @dataclass(frozen=True)

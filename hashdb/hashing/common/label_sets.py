@@ -1,6 +1,6 @@
-"""Rows seen by their labels alone, which is all that decides a code under `oh-els`."""
+"""Rows seen by their labels alone."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,11 @@ from scipy import sparse
 from hashdb.hashing.rows import Chunk, Rows
 
 Labels = sparse.csr_array
+
+
+def labels_from(indices: NDArray[Any], indptr: NDArray[Any], classes: int) -> Labels:
+    """From the CSR arrays that a state keeps. They are copied, since SciPy may sort them in place."""
+    return sparse.csr_array((np.ones(len(indices)), indices, indptr), (len(indptr) - 1, classes), copy=True)
 
 
 def set_names(labels: Labels) -> NDArray[np.uint64]:
@@ -31,23 +36,11 @@ def covering(keys: NDArray[np.uint64], labels: Labels, size: int) -> NDArray[np.
     return order[np.union1d(np.arange(min(size, len(order))), firsts)]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Labelled rows of a chunk: a fair draw, and one more for each class the draw missed."""
+def covering_sample(chunk: Chunk, size: int) -> Rows:
+    """Labelled rows of a chunk, without their vectors: a fair draw, and one more for each class the draw missed."""
 
-    keys: NDArray[np.uint64]
-    labels: Labels
+    def thinned(rows: Rows) -> Rows:
+        labelled = Rows(rows.keys, rows.labels, {}, {}).take(rows.labelled)
+        return labelled.take(covering(labelled.keys, labelled.labels, size))
 
-    @classmethod
-    def of(cls, chunk: Chunk, size: int) -> "Sample":
-        def thinned(keys: NDArray[np.uint64], labels: Labels) -> Sample:
-            kept = covering(keys, labels, size)
-            return cls(keys[kept], labels[kept])
-
-        def summarise(rows: Rows) -> Sample:
-            return thinned(rows.keys[rows.labelled], rows.labels[rows.labelled])
-
-        def combine(a: Sample, b: Sample) -> Sample:
-            return thinned(np.concatenate([a.keys, b.keys]), sparse.vstack([a.labels, b.labels], format="csr"))
-
-        return chunk.reduce(summarise, combine)
+    return chunk.reduce(thinned, lambda a, b: thinned(a.joined(b)))

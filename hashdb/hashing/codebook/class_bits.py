@@ -1,34 +1,34 @@
-"""From class sums to the concept bits of a hash function, and to the layers that soft ranking reads."""
-
-from dataclasses import dataclass
+"""From class sums to the class bits of a hash function, and to the layers that soft ranking reads."""
 
 import numpy as np
 from scipy import linalg
 
-from hashdb.hash_function import Floats
-from hashdb.hashing.codebook_sums import ClassSums
-from hashdb.hashing.codewords import Codewords
-from hashdb.hashing.ridge import ridge_solve
+from hashdb.hash_function import Floats, HashFunction, Layer
+from hashdb.hashing.codebook.class_sums import ClassSums
+from hashdb.hashing.codebook.codewords import Codewords
+from hashdb.hashing.codebook.hidden_units import Features
+from hashdb.hashing.common.ridge import ridge_solve
 
-#: StoreState this many classes a version carries no class scores, which would dwarf the rest of it.
+#: Past this many classes a version carries no class scores, which would dwarf the rest of it.
 MOST_SCORED = 256
-#: Where there are class scores they settle a concept bit's soft weight, and its margin only breaks ties.
+#: Where there are class scores they settle a class bit's soft weight, and its margin only breaks ties.
 TIE_BREAK = 1e-3
-#: The soft weight that one unit of evidence for a class puts on each concept bit. A detail bit's is at most 1.
-EVIDENCE = 0.6
+#: The soft weight that one unit of evidence for a class puts on each class bit. A detail bit's is at most 1.
+EVIDENCE = 0.6  # more ranks by class, and less by likeness
 #: A multi-label query adds the code that its labels are predicted to have, weighing as this many sure classes.
-OWN_CODE = 2.0
+OWN_CODE = 2.0  # more favours the whole label set over any one shared label
+#: The share of the codewords' mean taken off. Scores sum to about one, and at 1 a bit they all share would be noise.
+CENTRING = 0.9
+#: How far thresholds are staggered, in typical margins. More lets an unsure query land between codewords, where its
+#: second guess still counts, and costs a sure one more bits.
+STAGGER = 0.2
+DECODER_RIDGE = 0.1  # more spreads a class's weight over the bits, and fits the stored codes less closely
 
 
-@dataclass(frozen=True)
-class Concepts:
-    margins: Floats  # (features, concept bits)
-    logits: Floats | None = None  # (features, classes)
-    decoder: Floats | None = None  # (classes, concept bits)
-
-
-def fit_concepts(sums: ClassSums, codewords: Codewords, ridge: float, random: np.random.Generator) -> Concepts:
-    """A query's margins are its class scores, carried onto the bits by a decoder."""
+def with_class_bits(
+    function: HashFunction, sums: ClassSums, codewords: Codewords, ridge: float, random: np.random.Generator
+) -> HashFunction:
+    """`function`, with a query's class scores carried onto its class bits by a decoder."""
     seen = sums.rows > 0
     if codewords.several_labels:
         decoder = _label_decoder(sums)
@@ -43,16 +43,20 @@ def fit_concepts(sums: ClassSums, codewords: Codewords, ridge: float, random: np
 
     common = decoder[seen].mean(axis=0)
     if not codewords.several_labels:
-        # Scores sum to about one. Taking off a little less leaves a bit that every codeword shares on their side.
-        margins[-1] -= 0.9 * common
+        margins[-1] -= CENTRING * common
     margins /= np.sqrt(np.mean(np.sum(margins * (sums.gram @ margins), axis=0)) / sums.gram[-1, -1]) + 1e-12
     if not codewords.several_labels:
-        # Staggered thresholds let an unsure query land between codewords, where its second guess still counts.
-        margins[-1] += 0.2 * (1 - np.abs(common)) * random.uniform(-1, 1, bits)
+        margins[-1] += STAGGER * (1 - np.abs(common)) * random.uniform(-1, 1, bits)
+
+    features, weights = Features(function.lift), function.projection.weights[bits:]
+    layer = features.layer(TIE_BREAK * margins if scored else margins)
+    projection = Layer(np.vstack([layer.weights, weights]), np.pad(layer.bias, (0, len(weights))))
     if not scored:
-        return Concepts(margins)
-    decoder = decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)
-    return Concepts(TIE_BREAK * margins, _logits(scores, sums, codewords.several_labels), EVIDENCE * decoder)
+        return HashFunction(function.lift, projection)
+    decoder = EVIDENCE * (decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12))
+    to_bits = Layer(np.pad(decoder.T, ((0, len(weights)), (0, 0))), np.zeros(bits + len(weights)))
+    logits = features.layer(_logits(scores, sums, codewords.several_labels))
+    return HashFunction(function.lift, projection, scores=logits, decoder=to_bits)
 
 
 def _regress(gram: Floats, cross: Floats, ridge: float) -> Floats:
@@ -76,14 +80,14 @@ def _label_decoder(sums: ClassSums) -> Floats:
     mean = sums.code_gram[-1, :-1] / sums.code_gram[-1, -1]
     scatter = sums.code_gram[:-1, :-1] - np.outer(sums.code_gram[-1, :-1], mean)
     cross = sums.code_totals[:, :-1] - np.outer(sums.code_totals[:, -1], mean)
-    decoder = ridge_solve(scatter, cross.T, 0.1).T
+    decoder = ridge_solve(scatter, cross.T, DECODER_RIDGE).T
     # Least squares shrinks a rare class's weights, which would leave its queries to the common classes.
     even: Floats = decoder / (np.sqrt(np.mean(decoder**2, axis=1, keepdims=True)) + 1e-12)
     return even
 
 
 def _logits(scores: Floats, sums: ClassSums, several_labels: bool) -> Floats:
-    """Least-squares class scores, stretched into rough log-odds."""
+    """Class scores as rough log-odds. A steeper `slope` trusts the best class more; a lower `even` admits more."""
     seen = sums.rows > 0
     if several_labels:
         slope, even = 7.0, 0.5
@@ -91,5 +95,5 @@ def _logits(scores: Floats, sums: ClassSums, several_labels: bool) -> Floats:
         own = np.sum(sums.totals.T * scores) / sums.rows.sum()  # a row's mean score for its own class
         slope, even = (2 + np.log(seen.sum())) / own, 0.35 * own
     logits = slope * scores
-    logits[-1] = np.where(seen, logits[-1] - slope * even, -50)
+    logits[-1] = np.where(seen, logits[-1] - slope * even, -50)  # a class with no rows gets no chance
     return logits

@@ -1,4 +1,4 @@
-"""Iterative quantisation (Gong and Lazebnik, 2011): bits that describe looks, learned without labels."""
+"""Iterative quantisation (Gong and Lazebnik, 2011): bits that keep near vectors near, learned without labels."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy import linalg
 
 from hashdb.hash_function import Floats
 
-ITERATIONS = 50
+ITERATIONS = 50  # more settle the rotation further, for a pass over the sample each
 
 
 @dataclass(frozen=True)

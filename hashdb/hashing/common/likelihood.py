@@ -1,4 +1,4 @@
-"""The equations of OH-ELS. Codes are -1 or 1, and arrays hold one item a row: the paper's, transposed."""
+"""OH-ELS's likelihood of shared labels, and the B step that raises it. Codes are -1 or 1, and one item is a row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,29 +6,34 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.special import expit
 
-from hashdb.hash_function import Floats, Layer
-from hashdb.hashing.label_sets import Labels, distinct, set_names
-from hashdb.hashing.ridge import ridge_solve
-from hashdb.hashing.rows import Arrays
+from hashdb.hash_function import Floats
+from hashdb.hashing.common.label_sets import Labels, distinct, set_names
 
-#: Eq. 16's matrix is singular whenever a chunk has fewer distinct codes than bits.
-CLASSIFIER_RIDGE = 0.01
-FUNCTION_RIDGE = 0.3
-ROUNDING = 1e-6
 #: Eq. 13 takes every pair to be at the sigmoid's steepest point. Few are, and the full bound freezes short codes early.
 CURVATURE_SHARE = 0.3
 SHORT_CODE = 32
-#: B steps that take a row from its starting code to its stored one.
+#: B steps that take a row from its starting code to its stored one. Each costs a sweep of every label set.
 FINAL_STEPS = 2
+
+
+def default_lambda(bits: int) -> float:
+    """The paper's lambda for a code of this length."""
+    return float(np.interp(np.log2(bits), [4, 5, 6], [4, 8, 10]))
 
 
 @dataclass(frozen=True)
 class Anchors:
+    """The labelled items that codes are placed against."""
+
     codes: Floats  # (anchors, bits)
     labels: Labels  # (anchors, classes)
+
+    @classmethod
+    def empty(cls, bits: int, classes: int) -> "Anchors":
+        return cls(np.zeros((0, bits)), sparse.csr_array((0, classes)))
 
     def take(self, which: NDArray[np.integer[Any]]) -> "Anchors":
         return Anchors(self.codes[which], self.labels[which])
@@ -43,6 +48,7 @@ class Likelihood:
 
     slope: float  # lambda / r
     offset: float
+    cap: float = 1  # the largest share of Eq. 13's bound to take
 
     @classmethod
     def fitted(cls, slope: float, labels: Labels, rows: Floats, anchors: Anchors) -> "Likelihood":
@@ -61,10 +67,10 @@ class Likelihood:
 
     def curvature(self, anchors: int, bits: int) -> float:
         """Eq. 13, negated, or for a short code a share of it: the gradient that a bit must exceed to flip."""
-        return (CURVATURE_SHARE if bits <= SHORT_CODE else 1) * self.slope**2 * anchors / 4
+        return min(CURVATURE_SHARE if bits <= SHORT_CODE else 1, self.cap) * self.slope**2 * anchors / 4
 
 
-class Coder:
+class LabelSetCoder:
     """Labels -> codes, by B steps against a round's last anchors. Each row's steps are its own.
 
     Every pass over the chunk asks again, so the codes of the `common` label sets are worked out once.
@@ -97,11 +103,6 @@ def signs(values: NDArray[Any]) -> Floats:
     return np.where(values > 0, 1.0, -1.0)
 
 
-def start_codes(class_codes: Floats, tilt: Floats, labels: Labels) -> Floats:
-    """The vote of each row's classes. The small `tilt` breaks ties."""
-    return signs(labels @ class_codes + tilt)
-
-
 def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
     """Eq. 2: which pairs share a label."""
     shared: Floats = (labels @ others.T).toarray()
@@ -110,8 +111,7 @@ def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
 
 def agreement(codes: Floats, anchors: Floats) -> NDArray[np.int16]:
     """The number of bits in which each code agrees with each anchor."""
-    agreeing: NDArray[np.int16] = (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
-    return agreeing
+    return (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
 
 
 def pair_gradient(wanted: Floats, predicted: Floats, anchors: Floats, slope: float) -> Floats:
@@ -124,19 +124,12 @@ def classifier_error(codes: Floats, inner: Floats, pull: Floats) -> Floats:
     return codes @ inner - pull
 
 
-def v_step(v: Floats, labels: Labels, anchors: Anchors, classifier: Floats, likelihood: Likelihood) -> Floats:
-    """Eq. 7-10, against this round's anchors and the replayed ones together."""
-    return _sweep(v, labels, anchors, likelihood, classifier)
-
-
 def b_step(b: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood) -> Floats:
     """Eq. 11-13."""
-    return _sweep(b, labels, anchors, likelihood, None)
+    return sweep(b, labels, anchors, likelihood, None)
 
 
-def _sweep(
-    codes: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood, classifier: Floats | None
-) -> Floats:
+def sweep(codes: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood, classifier: Floats | None) -> Floats:
     """Each bit in turn becomes sign(gradient - Hessian * bit). F changes only in the rows whose bit flips."""
     codes, table = codes.copy(), likelihood.table(codes.shape[1])
     wanted = similarity(labels, anchors.labels) @ anchors.codes
@@ -155,32 +148,3 @@ def _sweep(
         agreeing[flipped] += np.outer(codes[flipped, bit].astype(np.int16), column.astype(np.int16))
         predicted[flipped] = table.take(agreeing[flipped])
     return codes
-
-
-def w_step(v: Floats, labels: Labels, rows: Floats, previous: Floats, alpha: float) -> Floats:
-    """Eq. 15 for the classes that `previous` has, and Eq. 16 for the rest. Each code stands for `rows` items."""
-    weighted = v * rows[:, None]
-    gram, cross = v.T @ weighted, labels.T @ weighted
-    old = len(previous)
-    kept = linalg.solve(gram + alpha * np.eye(len(gram)), (cross[:old] + alpha * previous).T, assume_a="pos")
-    return np.vstack([kept.T, ridge_solve(gram, cross[old:].T, CLASSIFIER_RIDGE).T])
-
-
-def batch_sums(x: Floats, codes: Floats) -> Arrays:
-    """One batch's share of G and K in Eq. 18, and of the means that give the bias.
-
-    G is most of a round's time and of the state, so it is float32.
-    """
-    single = x.astype(np.float32)
-    return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": single.T @ single, "xb": x.T @ codes}
-
-
-def hash_projection(sums: Arrays) -> Layer:
-    """Eq. 18, about the means."""
-    mean = sums["x"] / sums["rows"]
-    gram = np.outer(-sums["x"], mean)
-    gram += sums["xx"]
-    # Features that hardly vary leave little but float32's rounding here, which need not be positive definite.
-    gram[np.diag_indices_from(gram)] += ROUNDING * np.trace(sums["xx"])
-    weights = ridge_solve(gram, sums["xb"] - np.outer(mean, sums["b"]), FUNCTION_RIDGE).T
-    return Layer(weights, sums["b"] / sums["rows"] - weights @ mean)

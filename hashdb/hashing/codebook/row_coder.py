@@ -7,26 +7,26 @@ from scipy import special
 
 from hashdb.bits import Bits
 from hashdb.hash_function import Floats, HashFunction, Layer
-from hashdb.hashing.codebook_concepts import TIE_BREAK
-from hashdb.hashing.codebook_lift import Features
-from hashdb.hashing.codewords import Codewords
+from hashdb.hashing.codebook.class_bits import TIE_BREAK
+from hashdb.hashing.codebook.codewords import Codewords
+from hashdb.hashing.codebook.hidden_units import Features
 from hashdb.hashing.rows import Rows
 
-#: Rows lifted at a time, which bounds the memory that their features take.
+#: Rows mapped at a time, which bounds the memory that their features take.
 BLOCK = 1024
 #: The share of its detail bits in which an item typically differs from its nearest neighbours, or a little less.
-SLACK = 1 / 8
-#: An unlabelled row takes this share of its concept bits from its second class, if that is this likely beside the
-#: first.
+SLACK = 1 / 8  # more moves fewer class bits, and fewer items find themselves
+#: An unlabelled row takes this share of its class bits from its second class, if that is this likely beside the
+#: first. More hedging finds it under the second class sooner, and under the first later.
 HEDGED, CLOSE_SECOND = 3 / 8, 1 / 3
 #: Few items share a label set's code, so the nearest of them differs in more.
 SET_SLACK = 1 / 4
-#: How wide the thresholds are spread for a guess at several labels, in typical margins.
+#: How wide the thresholds are spread for a guess at several labels, in typical margins. More ranks guesses lower.
 CAUTION = 6.0
 
 
 @dataclass(frozen=True)
-class Coder:
+class RowCoder:
     bits: int
     #: A row's detail bits come from the first of these modalities that it has.
     functions: dict[str, HashFunction]
@@ -35,34 +35,34 @@ class Coder:
     rivals: Floats
 
     def __call__(self, rows: Rows) -> Bits:
-        concept = self.codewords.words.shape[1]
-        readers = {name: _Reader(function, concept) for name, function in self.functions.items()}
+        class_bits = self.codewords.words.shape[1]
+        readers = {name: _Reader(function, class_bits) for name, function in self.functions.items()}
         codes = np.empty((len(rows), self.bits), np.bool_)
         for start in range(0, len(rows), BLOCK):
             block = slice(start, start + BLOCK)
-            codes[block] = self._encode(rows.take(block), readers, concept)
+            codes[block] = self._encode(rows.take(block), readers, class_bits)
         return codes
 
-    def _encode(self, rows: Rows, readers: "dict[str, _Reader]", concept: int) -> Bits:
+    def _encode(self, rows: Rows, readers: "dict[str, _Reader]", class_bits: int) -> Bits:
         codes = np.empty((len(rows), self.bits), np.bool_)
-        as_query = np.zeros((len(rows), concept), np.bool_)
-        votes = np.zeros((len(rows), concept))
+        as_query = np.zeros((len(rows), class_bits), np.bool_)
+        votes = np.zeros((len(rows), class_bits))
         votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
         for name, reader in reversed(readers.items()):
             present = np.flatnonzero(rows.present[name])
             vectors = rows.vectors[name]
-            shifted = reader.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
-            codes[present, concept:] = shifted @ reader.detail > 0  # a vector's length changes no sign
+            shifted = reader.feature_map.shifted(vectors if len(present) == len(rows) else vectors[present])
+            codes[present, class_bits:] = shifted @ reader.detail > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
             wanted = unlabelled | (len(self.rivals) > 0)
             margins, logits = reader(shifted[wanted], unlabelled[wanted])
             as_query[present[wanted]] = margins > 0
             votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
-        codes[:, :concept] = votes > 0
+        codes[:, :class_bits] = votes > 0
         if len(self.rivals):
-            slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - concept))
-            codes[:, :concept] = within_reach(codes[:, :concept], as_query, self.rivals, slack)
+            slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - class_bits))
+            codes[:, :class_bits] = within_reach(codes[:, :class_bits], as_query, self.rivals, slack)
         return codes
 
     def _guess(self, margins: Floats, logits: Floats | None) -> Floats:
@@ -86,19 +86,19 @@ class Coder:
 class _Reader:
     """One function, split so that a row pays only for the outputs it needs."""
 
-    def __init__(self, function: HashFunction, concept: int) -> None:
-        self.lift, self._features = function.lift, Features(function.lift)
+    def __init__(self, function: HashFunction, class_bits: int) -> None:
+        self.feature_map, self._features = function.lift, Features(function.lift)
         projection = function.projection
-        self.detail = projection.weights[concept:, : len(function.lift.center)].T
-        self._margins = self._single(Layer(projection.weights[:concept], projection.bias[:concept]))
+        self.detail = projection.weights[class_bits:, : len(function.lift.center)].T
+        self._margins = self._single(Layer(projection.weights[:class_bits], projection.bias[:class_bits]))
         self._logits = None if function.scores is None else self._single(function.scores)
 
     def __call__(self, shifted: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
-        """Every row's concept margins, and the class logits of the `scored` rows if the function has any."""
-        centred = self.lift.scaled(shifted).astype(np.float32)
-        lifted = np.hstack([centred, self._features.units(centred)])
-        margins = lifted @ self._margins[0] + self._margins[1]
-        return margins, None if self._logits is None else lifted[scored] @ self._logits[0] + self._logits[1]
+        """Every row's class-bit margins, and the class logits of the `scored` rows if the function has any."""
+        centred = self.feature_map.scaled(shifted).astype(np.float32)
+        features = np.hstack([centred, self._features.units(centred)])
+        margins = features @ self._margins[0] + self._margins[1]
+        return margins, None if self._logits is None else features[scored] @ self._logits[0] + self._logits[1]
 
     @staticmethod
     def _single(layer: Layer) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Least squares with a ridge that follows the data's scale, so one default suits any features."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
 from hashdb.hash_function import Floats
@@ -23,3 +24,15 @@ def ridge_solve(gram: Floats, cross: Floats, share: float) -> Floats:
     """(gram + ridge)^-1 cross: (d, d) and (d, outputs) -> (d, outputs)."""
     solution: Floats = linalg.cho_solve((ridge_factor(gram, share), True), cross, check_finite=False)
     return solution
+
+
+def triangle(gram: Floats) -> Floats:
+    """A symmetric matrix as the state keeps it."""
+    return np.asarray(gram[np.tri(len(gram), dtype=bool)], np.float32)
+
+
+def square(triangle: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    lower = np.tri(int(np.sqrt(2 * len(triangle))), dtype=bool)
+    gram = np.empty(lower.shape, dtype)
+    gram[lower] = gram.T[lower] = triangle
+    return gram

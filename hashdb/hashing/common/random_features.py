@@ -1,22 +1,16 @@
-"""The lift that `cph` and `oh-els` fix in a modality's first round."""
+"""The feature map that `cph` and `oh-els` fix in a modality's first round."""
 
 from functools import partial
 
 import numpy as np
 
-from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, Layer
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
-MAX_HIDDEN = 4096
+MAX_HIDDEN = 4096  # the sums grow as its square
 
 
-def check_hidden(hidden: int) -> None:
-    if not 0 <= hidden <= MAX_HIDDEN:
-        raise InputError(f"hidden must be from 0 to {MAX_HIDDEN}, not {hidden}.")
-
-
-def first_lift(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> FeatureMap:
+def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> FeatureMap:
     """Centre on this chunk's mean, scale to length one, and append `hidden` random ReLU units.
 
     Features that are never negative are counts or energies, whose few large values would drown the rest, so they
@@ -32,10 +26,10 @@ def first_lift(chunk: Chunk, modality: str, hidden: int, random: np.random.Gener
     return FeatureMap(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
 
 
-def random_projection(lift: FeatureMap, bits: int, random: np.random.Generator) -> Layer:
+def random_projection(feature_map: FeatureMap, bits: int, random: np.random.Generator) -> Layer:
     """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
-    weights = np.zeros((bits, lift(lift.center[None]).shape[1]))
-    weights[:, : len(lift.center)] = random.standard_normal((bits, len(lift.center)))
+    weights = np.zeros((bits, feature_map(feature_map.center[None]).shape[1]))
+    weights[:, : len(feature_map.center)] = random.standard_normal((bits, len(feature_map.center)))
     return Layer(weights, np.zeros(bits))
 
 

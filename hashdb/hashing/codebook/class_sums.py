@@ -7,29 +7,20 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.codebook_lift import Features
-from hashdb.hashing.codewords import Codewords
+from hashdb.hashing.codebook.codewords import Codewords
+from hashdb.hashing.codebook.hidden_units import Features
+from hashdb.hashing.common.label_sets import Labels
+from hashdb.hashing.common.ridge import square, triangle
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
-#: About this many of a round's rows feed the sums. The largest classes are thinned, and their rows weigh more.
+#: About this many of a round's rows feed the sums, which bounds its time. The largest classes are thinned and weighted.
 MOST_ROWS = 100_000
 #: A class is checked for drift each time this many of its rows have arrived, on its last so many features.
+#: Fewer rows notice drift sooner, from a noisier mean. Fewer features cost less, and see less of a shift.
 CHECK_ROWS = 25
 CHECK_FEATURES = 256
-#: How many standard deviations past chance a class's mean must move before any of its rows are forgotten.
+#: Standard deviations past chance that a class's mean must move for rows to fade. Fewer also fade steady classes.
 SIGNIFICANT = 2.5
-
-
-def triangle(gram: Floats) -> Floats:
-    """A symmetric matrix as the state keeps it."""
-    return np.asarray(gram[np.tri(len(gram), dtype=bool)], np.float32)
-
-
-def square(triangle: Floats) -> Floats:
-    lower = np.tri(int(np.sqrt(2 * len(triangle))), dtype=bool)
-    gram = np.empty(lower.shape)
-    gram[lower] = gram.T[lower] = triangle
-    return gram
 
 
 def drawn(keys: NDArray[np.uint64], rates: Floats | float) -> NDArray[np.bool_]:
@@ -37,7 +28,7 @@ def drawn(keys: NDArray[np.uint64], rates: Floats | float) -> NDArray[np.bool_]:
     return keys / 2.0**64 <= rates
 
 
-def tally(features: Floats, labels: "sparse.csr_array[np.float64]", weights: Floats, codewords: Codewords) -> Arrays:
+def tally(features: Floats, labels: Labels, weights: Floats, codewords: Codewords) -> Arrays:
     """The sums of some labelled rows, each standing for `weights` rows."""
     codes = np.column_stack([codewords.codes(labels), np.ones(len(weights))])
     # Where one label is the rule, a row with several is shared out among them, so the classes' rows add up.
@@ -58,7 +49,7 @@ def tally(features: Floats, labels: "sparse.csr_array[np.float64]", weights: Flo
 def tally_round(chunk: Chunk, modality: str, features: Features, codewords: Codewords) -> Arrays:
     class_rows = chunk.class_rows
     if class_rows.sum() > MOST_ROWS and len(chunk.widths) > 1:
-        class_rows = chunk.total(lambda rows: {"rows": rows.labels[rows.present[modality]].sum(axis=0)})["rows"]
+        class_rows = chunk.reduce(lambda rows: rows.labels[rows.present[modality]].sum(axis=0), np.add)
     class_rates = np.minimum(1, _quota(class_rows) / np.maximum(class_rows, 1))
 
     def summarise(rows: Rows) -> Arrays:
@@ -82,24 +73,24 @@ def _quota(class_rows: NDArray[np.int64]) -> float:
 class ClassSums:
     """Features and codes end in a 1, so each last column counts rows."""
 
-    gram: Floats  # (features, features)
+    gram: Floats  # (features, features), or its `triangle` when packed
     totals: Floats  # (classes, features)
-    code_gram: Floats  # (concept bits + 1, concept bits + 1), of the rows' codes
-    code_totals: Floats  # (classes, concept bits + 1)
+    code_gram: Floats  # (class bits + 1, class bits + 1), of the rows' codes
+    code_totals: Floats  # (classes, class bits + 1)
     unchecked: Floats  # the last columns of `totals`, over the rows since each class's last check
-    code_cross: Floats | None = None  # (concept bits, features), kept only where rows have several labels
+    code_cross: Floats | None = None  # (class bits, features), kept only where rows have several labels
 
     @classmethod
     def first(cls, tallied: Arrays) -> "ClassSums":
         return cls(**tallied, unchecked=np.zeros((len(tallied["totals"]), CHECK_FEATURES)))
 
-    @classmethod
-    def unpacked(cls, arrays: Arrays) -> "ClassSums":
-        return cls(**arrays | {"gram": square(arrays["gram"])})
-
-    def packed(self) -> Arrays:
+    def packed(self) -> "ClassSums":
+        """As the state keeps them."""
         arrays = vars(self) | {"gram": triangle(self.gram)}
-        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items() if array is not None}
+        return replace(self, **{name: np.asarray(a, np.float32) for name, a in arrays.items() if a is not None})
+
+    def unpacked(self) -> "ClassSums":
+        return replace(self, gram=square(self.gram))
 
     @property
     def rows(self) -> Floats:
@@ -110,8 +101,7 @@ class ClassSums:
         if self.code_cross is not None:
             return self.code_cross
         means = self.code_totals[:, :-1] / np.maximum(self.code_totals[:, -1:], 1e-9)
-        cross: Floats = means.T @ self.totals
-        return cross
+        return means.T @ self.totals
 
     def widened(self, classes: int) -> "ClassSums":
         extra = (0, classes - len(self.totals)), (0, 0)
@@ -120,11 +110,9 @@ class ClassSums:
 
     def plus(self, tallied: Arrays, forget: bool) -> "ClassSums":
         """With a round's sums added. With `forget`, a class whose mean has moved first loses weight."""
-        old = self.widened(len(tallied["totals"]))
-        recent = old.unchecked + tallied["totals"][:, -CHECK_FEATURES:]
+        recent = self.unchecked + tallied["totals"][:, -CHECK_FEATURES:]
         due = recent[:, -1] >= CHECK_ROWS
-        if forget:
-            old = old._reweighted(old._still_true(recent, due))
+        old = self._reweighted(self._still_true(recent, due)) if forget else self
         if "code_cross" in tallied:
             old = replace(old, code_cross=old.codes_by_features())
         sums = {name: vars(old)[name] + array for name, array in tallied.items()}
@@ -146,7 +134,7 @@ class ClassSums:
         checked = due & (earlier[:, -1] >= CHECK_ROWS)
         means = totals / np.maximum(totals[:, -1:], 1e-9)
         scatter = self.gram[-CHECK_FEATURES:, -CHECK_FEATURES:] - totals.T @ means
-        if np.trace(scatter) <= 1e-6 * self.rows.sum():
+        if np.trace(scatter) <= 1e-6 * self.rows.sum():  # only rounding: no scale to judge a shift by
             return shares
         before, now = earlier[checked], recent[checked]
         moved = before / before[:, -1:] - now / now[:, -1:]
@@ -154,7 +142,7 @@ class ClassSums:
         deviation = np.sqrt(2) * np.linalg.norm(scatter) / np.trace(scatter)
         by_chance = (1 / before[:, -1] + 1 / now[:, -1]) * (1 + SIGNIFICANT * deviation)
         filtered = 1 / (1 + np.maximum(shift - by_chance, 0) * before[:, -1])
-        # A few odd rows must not erase a long history.
+        # A few odd rows must not erase a long history: each `CHECK_ROWS` of them halve it at most.
         shares[checked] = np.maximum(filtered, 0.5 ** (now[:, -1] / CHECK_ROWS))
         return shares
 

@@ -6,12 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from hashdb.hash_function import FeatureMap, Floats, Layer
-from hashdb.hashing.itq import Spectrum, spectrum
+from hashdb.hashing.common.itq import Spectrum, spectrum
 
-HIDDEN = 1024
+HIDDEN = 1024  # more units tell classes apart better, and the sums grow as their square
 #: A wider vector is folded to this width for the regressions, which bounds their sums.
 WIDEST = 1536
-ROWS_A_CLUSTER = 4
+ROWS_A_CLUSTER = 4  # fewer give a small sample more clusters, each with a noisier centre
+CLUSTER_STEPS = 4  # more tighten the clusters, for a pass over the sample each
+AXES = 256  # principal axes that shape the units: more follow the data further, and take longer to find
+#: Powers of an axis's variance. Clusters are partly whitened, so that the largest axes do not decide them alone.
+#: Random units lean toward those axes, where the rows are. At 0, both would treat all directions alike.
+WHITEN, LEAN = -0.25, 0.4
+ONSET = 0.75  # standard deviations at which a cluster's unit starts: higher is more local, and fires for fewer rows
 #: A unit's output has a variance near 1/4 before this gain, so together they carry a little more than the vector's.
 GAIN = 2.5 / np.sqrt(HIDDEN)
 
@@ -22,17 +28,16 @@ def hidden_units(centred: Floats, random: np.random.Generator) -> Layer:
     The clusters need no labels, so unlabelled rows shape them too. The random units serve what the sample lacks.
     """
     count, width = centred.shape
-    leading = spectrum(centred, 256, random)
-    # The variance granted to every direction. It is higher for a small sample, which misses most of them.
+    leading = spectrum(centred, AXES, random)
+    # Variance granted to every direction. More trusts the sample less, and a small one misses most directions.
     floor = (0.1 + 10 / count) / width
     clusters = min(HIDDEN // 2, count // ROWS_A_CLUSTER)
-    centres = _cluster(_stretched(centred, leading, -0.25, 1 / width), clusters)
+    centres = _cluster(_stretched(centred, leading, WHITEN, 1 / width), clusters)
     scattered = random.standard_normal((HIDDEN - clusters, width), np.float32)
-    weights = np.vstack([_stretched(centres, leading, -0.25, 1 / width), _stretched(scattered, leading, 0.4, floor)])
+    weights = np.vstack([_stretched(centres, leading, WHITEN, 1 / width), _stretched(scattered, leading, LEAN, floor)])
     spread = np.mean((centred @ weights.T) ** 2, axis=0) + floor * np.sum(weights**2, axis=1)
     weights /= np.sqrt(np.maximum(spread, 1e-12))[:, None]
-    onsets = 0.75 * (np.arange(HIDDEN) < clusters)  # in standard deviations; it keeps a cluster's unit local
-    return Layer(GAIN * weights, -GAIN * onsets)
+    return Layer(GAIN * weights, -GAIN * ONSET * (np.arange(HIDDEN) < clusters))
 
 
 def _stretched(rows: Floats, leading: Spectrum, power: float, floor: float) -> Floats:
@@ -45,7 +50,7 @@ def _stretched(rows: Floats, leading: Spectrum, power: float, floor: float) -> F
 def _cluster(rows: Floats, count: int) -> Floats:
     """A few steps of spherical k-means, from the first rows."""
     centres = _unit(rows[:count])
-    for _ in range(4 if count else 0):
+    for _ in range(CLUSTER_STEPS if count else 0):
         sums = 0.01 * centres  # an empty cluster stays where it is
         np.add.at(sums, np.argmax(rows @ centres.T, axis=1), rows)
         centres = _unit(sums)
@@ -58,12 +63,12 @@ def _unit(rows: Floats) -> Floats:
 
 
 class Features:
-    """A lift in float32, which halves the cost of a round: the folded vector, the hidden units, then a 1."""
+    """A feature map in float32, which halves the cost of a round: the folded vector, the hidden units, then a 1."""
 
-    def __init__(self, lift: FeatureMap) -> None:
-        width = len(lift.center)
-        hidden = lift.hidden or Layer(np.zeros((0, width)), np.zeros(0))
-        self.centred = replace(lift, hidden=None)
+    def __init__(self, feature_map: FeatureMap) -> None:
+        width = len(feature_map.center)
+        hidden = feature_map.hidden or Layer(np.zeros((0, width)), np.zeros(0))
+        self.centred = replace(feature_map, hidden=None)
         self.linear = min(width, WIDEST)
         self.size = self.linear + len(hidden.bias) + 1
         self._weights = hidden.weights.T.astype(np.float32)
@@ -92,6 +97,6 @@ class Features:
         return (coefficients if self._fold is None else self._fold @ coefficients).T
 
     def layer(self, coefficients: Floats) -> Layer:
-        """(size, outputs) -> the same map on the lift's own features."""
+        """(size, outputs) -> the same map on the feature map's own features."""
         weights = np.hstack([self.unfolded(coefficients[: self.linear]), coefficients[self.linear : -1].T])
         return Layer(weights, coefficients[-1])

@@ -1,0 +1,285 @@
+"""The default learner: class bits from a codeword for each class, then detail bits from ITQ (`docs/codebook.md`)."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashdb.bits import Bits
+from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
+from hashdb.hashing.base import Learner, check_ranges
+from hashdb.hashing.codebook.class_bits import with_class_bits
+from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
+from hashdb.hashing.codebook.codewords import (
+    LANDMARKS,
+    Codewords,
+    Landmarks,
+    aligned_words,
+    hadamard_words,
+    renewed_landmarks,
+)
+from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, imitated_projection, own_projection, tally_pairs
+from hashdb.hashing.codebook.hidden_units import Features, hidden_units
+from hashdb.hashing.codebook.row_coder import RowCoder
+from hashdb.hashing.common.saved_state import accumulated
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.settings import Settings
+
+#: A feature map and its ITQ are fitted on at most this many rows and numbers. More fit better, in more time and memory.
+SAMPLE_ROWS, SAMPLE_VALUES = 8192, 2**24
+#: A feature map fitted on fewer rows is refitted once a round brings this many times as many. Refitting more readily
+#: gives later items better codes, and leaves more stored ones under an old map.
+FEW_ROWS, OUTGROWN = 256, 3
+#: A store is multi-label from this many labels a labelled row. It then neither forgets nor balances its classes.
+SEVERAL_LABELS = 1.25
+MOST_RIVALS = 1024  # the largest classes that an item is kept within reach of: each costs time for every row
+FEWEST_DETAIL_BITS = 32  # with fewer, an item moved toward its own query would still be lost among the rest
+#: Purposes of random numbers.
+HADAMARD, WORDS, DETAIL, UNITS, THRESHOLDS = range(5)
+
+
+@dataclass(frozen=True)
+class CodebookOptions:
+    #: The regression's penalty, in rows' worth of the features' variance. More suits noisy labels.
+    ridge: float = 0.5
+    #: Let a class's old rows fade once its new ones look different.
+    forget: bool = True
+
+    def __post_init__(self) -> None:
+        check_ranges(self, ridge=(0, 1_000_000))
+
+
+@dataclass
+class RowCounts:
+    fitted: int  # the rows that the modality's feature map was fitted on
+    arrived: int
+    primary: Annotated[bool, "anchor"]  # whether the detail bits describe this modality
+
+
+@dataclass(frozen=True)
+class RawSums:
+    """Each class's vectors, summed, for as long as the feature map may still be replaced."""
+
+    vectors: Floats  # (classes, width)
+    rows: Floats  # (classes,)
+
+
+@dataclass
+class CodebookState:
+    """Each dict is by modality."""
+
+    codewords: NDArray[np.int8] | None  # (classes, class bits)
+    several_labels: bool
+    labels: int  # how many have arrived
+    landmarks: Annotated[Landmarks | None, ""]
+    rows: dict[str, RowCounts]
+    detail_projection: Annotated[dict[str, Floats], "looks.directions"]  # each modality's own ITQ, (bits, width)
+    pairs: dict[str, PairSums]  # for imitating the primary modality's ITQ
+    classes: dict[str, ClassSums]  # packed
+    raw: dict[str, RawSums]
+
+
+class Codebook(Learner):
+    Options, State = CodebookOptions, CodebookState
+    options: CodebookOptions
+    state: CodebookState
+    default_bits = 128
+    has_detail_bits = True
+
+    @classmethod
+    def class_bits(cls, settings: Settings) -> range:
+        return range(settings.bits - settings.detail_bits)
+
+    def partial_fit(self, chunk: Chunk, train: bool) -> Version:
+        codewords = self._fit_codewords(chunk, train)
+        primary = self._primary(chunk)
+        names = sorted(chunk.widths, key=lambda name: (name != primary, name))
+        version: Version = {}
+        for name in names:
+            if train or name not in self.functions:
+                version[name] = self._fit_function(chunk, name, primary, codewords, self.functions | version)
+            else:
+                self._count(name, chunk.size)
+        if (new := len(chunk.class_rows) - chunk.known) and codewords.words.size and len(version) < len(names):
+            self.notes.append(
+                f"{new} new {'class has its codeword' if new == 1 else 'classes have their codewords'}, "
+                "but queries cannot find a class until a round has trained on rows of it."
+            )
+        functions = self.functions | version
+        rivals = self._rivals(chunk, codewords) if len(version) == len(names) else codewords.words[:0]
+        self._coder = RowCoder(self.settings.bits, {name: functions[name] for name in names}, codewords, rivals)
+        return version
+
+    def encode(self, rows: Rows) -> Bits:
+        return self._coder(rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled `encode` travels without the sums."""
+        return {"_coder": self._coder}
+
+    def _primary(self, chunk: Chunk) -> str:
+        """The modality that the detail bits describe."""
+        chosen = [name for name, rows in self.state.rows.items() if rows.primary]
+        return chosen[0] if chosen else "image" if "image" in chunk.widths else next(iter(chunk.widths))
+
+    def _fit_codewords(self, chunk: Chunk, train: bool) -> Codewords:
+        state, bits, arriving = self.state, len(self.class_bits(self.settings)), int(chunk.class_rows.sum())
+        words: Floats = (np.zeros((0, bits)) if state.codewords is None else state.codewords).astype(np.float32)
+        if bits and arriving and (not state.labels or (train and _outgrown(state.labels, arriving))):
+            sample = chunk.sample(_sample_size(chunk), lambda rows: rows.labelled)
+            state.several_labels = sample.labels.nnz >= SEVERAL_LABELS * len(sample)
+            if not state.labels and self.functions:
+                words = self._words_for_late_labels(sample, bits)
+        codewords = Codewords(words, state.several_labels)
+        if len(words) < len(chunk.class_rows):
+            preferred = hadamard_words(bits, self.random(HADAMARD))
+            codewords = codewords.extended(len(chunk.class_rows), preferred, self.random(WORDS, chunk.round))
+        state.codewords = codewords.words.astype(np.int8)
+        state.labels += arriving
+        if not state.several_labels:
+            return codewords
+        # A round that does not train keeps the landmarks, and so gives each label set the code it last had.
+        if arriving and (train or not state.landmarks):
+            sample = chunk.sample(LANDMARKS, lambda rows: rows.labelled)
+            state.landmarks = renewed_landmarks(state.landmarks, sample, codewords)
+        return replace(codewords, set_codes=state.landmarks.coder(codewords)) if state.landmarks else codewords
+
+    def _words_for_late_labels(self, sample: Rows, bits: int) -> Floats:
+        """Items stored before any label have ITQ for class bits. Codewords near those keep them within reach."""
+        self.notes.append(
+            "These are the store's first labels. The items already stored were coded by looks alone, "
+            "and would be found more often after a rebuild."
+        )
+        means = np.zeros((sample.labels.shape[1], bits))
+        for name in sorted(sample.present.keys() & self.functions.keys()):
+            rows = sample.take(sample.present[name])
+            means += rows.labels.T @ (2.0 * self.functions[name].encode(rows.vectors[name])[:, :bits] - 1)
+        return aligned_words(means) if len(means) <= bits and means.any() else means[:0]
+
+    def _rivals(self, chunk: Chunk, codewords: Codewords) -> Floats:
+        """The codes whose items may crowd an item with other labels out of its own results.
+
+        Nothing helps if the detail bits are too few to tell items apart.
+        """
+        bits = codewords.words.shape[1]
+        if not bits or self.settings.detail_bits < max(FEWEST_DETAIL_BITS, bits / 2):
+            return codewords.words[:0]
+        if codewords.set_codes is not None:
+            return codewords.set_codes.anchors.codes.astype(np.float32)
+        return codewords.words[np.argsort(-chunk.class_rows, kind="stable")[:MOST_RIVALS]]
+
+    def _fit_function(self, chunk: Chunk, name: str, primary: str, words: Codewords, newest: Version) -> HashFunction:
+        """ITQ for every bit, and once the modality has had labelled rows, a regression for the class bits."""
+        feature_map = self._fit_feature_map(chunk, name, primary, words)
+        features = Features(feature_map)
+        weights = self._fit_detail_projection(chunk, name, features, primary, newest)
+        weights = np.pad(weights, ((0, 0), (0, 0 if feature_map.hidden is None else len(feature_map.hidden.bias))))
+        function = HashFunction(feature_map, Layer(weights, np.zeros(len(weights))))
+        if feature_map.hidden is None or (sums := self._add_class_sums(chunk, name, features, words)) is None:
+            return function
+        return with_class_bits(function, sums, words, self.options.ridge, self.random(THRESHOLDS, chunk.round))
+
+    def _fit_feature_map(self, chunk: Chunk, name: str, primary: str, codewords: Codewords) -> FeatureMap:
+        """The one that the modality has, unless that is outgrown or lacks the units that labels now need."""
+        feature_map = self.functions[name].lift if name in self.functions else None
+        earlier = self.state.rows[name].arrived if feature_map else 0
+        if feature_map and (feature_map.hidden or not codewords.words.size) and not _outgrown(earlier, chunk.size):
+            self._count(name, chunk.size)
+            return feature_map
+
+        sample = chunk.sample(_sample_size(chunk), lambda rows: rows.present[name]).vectors[name]
+        if feature_map is None or _outgrown(earlier, len(sample)):
+            feature_map = self._start(name, primary, sample, earlier)
+        else:
+            self._count(name, chunk.size)
+        if feature_map.hidden is None and codewords.words.size:
+            hidden = hidden_units(feature_map(sample).astype(np.float32), self.random(UNITS))
+            feature_map = replace(feature_map, hidden=hidden)
+            self._restart_class_sums(name, Features(feature_map), codewords)
+        return feature_map
+
+    def _start(self, name: str, primary: str, sample: Floats, earlier: int) -> FeatureMap:
+        """Fix the modality's centre and ITQ, in its first round or in place of those from a few `earlier` rows."""
+        state, feature_map = self.state, FeatureMap(sample.mean(axis=0, dtype=np.float64), unit=True)
+        centred, before = feature_map(sample).astype(np.float32), state.detail_projection.get(name)
+        state.detail_projection[name] = own_projection(centred, self.settings, self.random(DETAIL), before)
+        state.rows[name] = RowCounts(len(sample), earlier + len(sample), name == primary)
+        for stale in self.functions if name == primary else [name]:
+            state.pairs.pop(stale, None)
+        if earlier:
+            self.notes.append(
+                f"The {name} function was fitted afresh, since the first rounds had only {earlier} rows. "
+                "Those items keep coarser codes until a rebuild."
+            )
+        return feature_map
+
+    def _count(self, name: str, arriving: int) -> None:
+        """Warn at each tenfold growth of a store whose feature map is fixed for good on a few rows."""
+        rows = self.state.rows[name]
+        earlier, rows.arrived = rows.arrived, rows.arrived + arriving
+        if rows.fitted < FEW_ROWS and any(earlier < FEW_ROWS * 4 * 10**step <= rows.arrived for step in range(7)):
+            self.notes.append(
+                f"The {name} function was fitted on only {rows.fitted} rows, and about {rows.arrived:,} have "
+                "arrived. A rebuild would give better codes."
+            )
+
+    def _fit_detail_projection(self, chunk: Chunk, name: str, own: Features, primary: str, newest: Version) -> Floats:
+        """(bits, width): the modality's own ITQ, or its imitation of the primary's once they share enough rows."""
+        state = self.state
+        needed = self.settings.detail_bits > 0 or name not in state.classes
+        if needed and name != primary and primary in chunk.widths:
+            target = state.detail_projection[primary]
+            tallied = tally_pairs(chunk, name, own, primary, Features(newest[primary].lift), target)
+            state.pairs[name] = accumulated(PairSums, state.pairs.get(name), tallied)
+        if needed and name in state.pairs and state.pairs[name].rows >= FEWEST_PAIRS:
+            return imitated_projection(state.pairs[name], own)
+        return state.detail_projection[name]
+
+    def _add_class_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ClassSums | None:
+        """The modality's sums with this round in them. None until it has had a labelled row."""
+        self._add_raw_sums(chunk, name)
+        kept = self.state.classes.get(name)
+        sums = kept.unpacked().widened(len(chunk.class_rows)) if kept else None
+        if chunk.class_rows.any():
+            tallied = tally_round(chunk, name, features, codewords)
+            # With several labels a row, a class's mean also moves when its company does, which is no reason to forget.
+            forget = self.options.forget and not codewords.several_labels
+            sums = ClassSums.first(tallied) if sums is None else sums.plus(tallied, forget)
+        if sums is None or not sums.rows.any():
+            return None
+        self.state.classes[name] = sums.packed()
+        return sums
+
+    def _add_raw_sums(self, chunk: Chunk, name: str) -> None:
+        def summarise(rows: Rows) -> Arrays:
+            labels = rows.labels[rows.present[name]]
+            return {"vectors": labels.T @ rows.vectors[name][rows.present[name]], "rows": labels.sum(axis=0)}
+
+        earlier = self.state.raw.pop(name, None)
+        if self.state.rows[name].arrived < FEW_ROWS:
+            raw = self.state.raw[name] = RawSums(**chunk.total(summarise))
+            if earlier:
+                raw.vectors[: len(earlier.rows)] += earlier.vectors
+                raw.rows[: len(earlier.rows)] += earlier.rows
+
+    def _restart_class_sums(self, name: str, features: Features, codewords: Codewords) -> None:
+        """Sums under an old feature map mean nothing under a new one, so each class starts from its mean vector."""
+        self.state.classes.pop(name, None)
+        if raw := self.state.raw.get(name):
+            present = np.flatnonzero(raw.rows)
+            labels = sparse.eye_array(len(raw.rows), format="csr")[present]
+            means = features(raw.vectors[present] / raw.rows[present, None])
+            self.state.classes[name] = ClassSums.first(tally(means, labels, raw.rows[present], codewords)).packed()
+
+
+def _outgrown(earlier: int, arriving: int) -> bool:
+    return earlier < FEW_ROWS and arriving >= OUTGROWN * earlier
+
+
+def _sample_size(chunk: Chunk) -> int:
+    return max(FEW_ROWS * OUTGROWN, min(SAMPLE_ROWS, SAMPLE_VALUES // sum(chunk.widths.values())))
+
+
+LEARNER = Codebook

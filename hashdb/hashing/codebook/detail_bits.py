@@ -1,0 +1,64 @@
+"""Detail bits tell a class's items apart: ITQ on the primary modality, which the others learn to imitate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.hash_function import Floats
+from hashdb.hashing.codebook.class_sums import MOST_ROWS, drawn
+from hashdb.hashing.codebook.hidden_units import Features
+from hashdb.hashing.common.itq import itq
+from hashdb.hashing.common.ridge import ridge_solve, square, triangle
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.settings import Settings
+
+#: A modality keeps its own ITQ until this many rows have had both it and the primary. Fewer imitate sooner, and worse.
+FEWEST_PAIRS = 16
+#: The imitation's ridge, by features a pair. More fits less noise from few pairs, and shrinks the margins.
+PAIR_RIDGE = 2
+
+
+@dataclass(frozen=True)
+class PairSums:
+    """The running total of `tally_pairs`."""
+
+    gram: Floats  # a `triangle`
+    cross: Floats  # (features, bits)
+    rows: NDArray[np.int64]
+
+
+def own_projection(centred: Floats, settings: Settings, random: np.random.Generator, before: Floats | None) -> Floats:
+    """(bits, width) directions, with margins near 1. Those of the class bits serve until there are labels.
+
+    Starting from the directions used `before` keeps the bits stored under them partly right.
+    """
+    class_bits = settings.bits - settings.detail_bits
+    starts = (None, None) if before is None else (before[:class_bits], before[class_bits:])
+    parts = (
+        itq(centred, class_bits, random, start=starts[0]),
+        itq(centred, settings.detail_bits, random, whiten=class_bits > 0, start=starts[1]),
+    )
+    scaled = [part / (np.sqrt(np.mean((centred @ part.T) ** 2)) or 1) for part in parts if len(part)]
+    return np.vstack(scaled).astype(np.float32)
+
+
+def tally_pairs(
+    chunk: Chunk, modality: str, features: Features, primary: str, primary_features: Features, target: Floats
+) -> Arrays:
+    """Sums for a regression from `modality` onto the primary's `target` projection, over the rows that have both."""
+    rate = min(1, MOST_ROWS / chunk.size)
+
+    def summarise(rows: Rows) -> Arrays:
+        both = rows.present[modality] & rows.present[primary] & drawn(rows.keys, rate)
+        inputs = features.folded(features.centred(rows.vectors[modality][both]).astype(np.float32))
+        targets = primary_features.centred(rows.vectors[primary][both]) @ target.T
+        return {"gram": triangle(inputs.T @ inputs), "cross": inputs.T @ targets, "rows": np.array(len(inputs))}
+
+    return chunk.total(summarise)
+
+
+def imitated_projection(pairs: PairSums, features: Features) -> Floats:
+    """(bits, width) directions. Their margins shrink as they explain less, so soft ranking trusts them less."""
+    share = PAIR_RIDGE * features.linear / int(pairs.rows)
+    return features.unfolded(ridge_solve(square(pairs.gram), pairs.cross, share))

@@ -1,0 +1,1 @@
+"""What more than one learner uses. No learner imports from another."""

@@ -1,0 +1,214 @@
+"""Online Hashing with Expanding Label Space: codes come from the labels, and the functions are fitted to them.
+
+`docs/oh-els.md` lists the departures from the paper.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.bits import Bits
+from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
+from hashdb.hashing.base import Learner, check_ranges, summed_margins
+from hashdb.hashing.common.label_sets import covering, covering_sample, distinct, labels_from
+from hashdb.hashing.common.likelihood import Anchors, LabelSetCoder, Likelihood, b_step, default_lambda, signs
+from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_projection
+from hashdb.hashing.common.ridge import square, triangle
+from hashdb.hashing.common.saved_state import accumulated
+from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, v_step, w_step
+from hashdb.hashing.rows import Arrays, Chunk, Rows
+
+#: The V, B and W steps alternate on this many of a chunk's labelled rows. More cost time in every iteration.
+SAMPLE = 4000
+#: Replayed anchors are drawn from this many past items, and one more for each class they miss. More enlarge the state.
+POOL = 2000
+MAX_ANCHORS = 2000
+
+
+@dataclass(frozen=True)
+class OhElsOptions:
+    #: The weight of the consistency regulariser in Eq. 6.
+    alpha: float = 100.0
+    #: The paper's lambda. 0 takes its value for the code's length.
+    lam: float = 0.0
+    iterations: int = 4
+    #: Anchors drawn from the chunk, and from past rounds, in each iteration.
+    new_anchors: int = 150
+    old_anchors: int = 250
+    #: Random ReLU units that the functions read beside the vector. 0 gives the paper's linear functions.
+    hidden: int = 1024
+    replay: bool = True
+    regularise: bool = True
+
+    def __post_init__(self) -> None:
+        anchors = 1, MAX_ANCHORS
+        check_ranges(self, alpha=("1e-06", "1e+09"), lam=(0, 1000), iterations=(1, 1000))
+        check_ranges(self, new_anchors=anchors, old_anchors=anchors, hidden=(0, MAX_HIDDEN))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The past items that anchors are replayed from."""
+
+    keys: NDArray[np.uint64]
+    codes: NDArray[np.uint8]  # packed
+    classes: NDArray[np.int32]  # with `starts`, the labels as CSR
+    starts: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class FunctionSums:
+    """The running total of `batch_sums`."""
+
+    rows: NDArray[np.int64]
+    x: Floats
+    b: Floats
+    xx: Floats  # G is symmetric, so one triangle is kept
+    xb: Floats
+
+
+@dataclass
+class OhElsState:
+    classifier: Floats | None  # W, (classes, bits)
+    pool: Pool | None
+    sums: dict[str, FunctionSums]
+
+
+class ExpandingLabelSpace(Learner):
+    Options, State = OhElsOptions, OhElsState
+    options: OhElsOptions
+    state: OhElsState
+    #: Set in a round that learns codes. In any other, labelled rows take the functions' output too.
+    coder: LabelSetCoder | None = None
+
+    def partial_fit(self, chunk: Chunk, train: bool) -> Version:
+        names = sorted(name for name in chunk.widths if train or name not in self.functions)
+        feature_maps = {name: self._feature_map(chunk, name) for name in names}
+        version = {}
+        if names and chunk.class_rows.any():
+            self.coder = self._learn_codes(chunk)
+            if len(chunk.class_rows) == 1:
+                self.notes.append("oh-els has seen only one class, so every row of this round gets the same code.")
+            for name in names:
+                sums = chunk.total(partial(_labelled_sums, name, feature_maps[name], self.coder))
+                if sums["rows"]:
+                    version[name] = HashFunction(feature_maps[name], self._fit_projection(name, sums))
+        for name in names:
+            if name in self.functions and name not in version:
+                self.notes.append(f"No row with {name} has a label, so its function stays as it was.")
+            elif name not in version:
+                version[name] = self._without_labels(chunk, name, feature_maps[name], self.functions | version)
+        return version
+
+    def encode(self, rows: Rows) -> Bits:
+        if self.coder is None:
+            return super().encode(rows)
+        labelled = rows.labelled
+        codes = np.empty((len(rows), self.settings.bits), np.bool_)
+        codes[labelled] = self.coder(rows.labels[labelled]) > 0
+        codes[~labelled] = super().encode(rows.take(~labelled))
+        return codes
+
+    def _feature_map(self, chunk: Chunk, name: str) -> FeatureMap:
+        if name in self.functions:
+            return self.functions[name].lift
+        return first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
+
+    def _learn_codes(self, chunk: Chunk) -> LabelSetCoder:
+        """Alternate the three steps of Eq. 6. Rows with the same labels take the same steps, so each set goes once."""
+        options, bits, random = self.options, self.settings.bits, self.random(1, chunk.round)
+        sample, pool = covering_sample(chunk, SAMPLE), self._pool(len(chunk.class_rows))
+        labels, numbers = distinct(sample.labels)
+        rows = np.bincount(numbers).astype(np.float64)
+        previous = self.state.classifier
+        if previous is None or not options.regularise:
+            previous = np.zeros((0, bits))
+
+        def draw(size: int, most: int) -> NDArray[np.int64]:
+            return random.choice(size, min(size, most), replace=False)
+
+        start = partial(start_codes, self._class_codes(chunk, pool), 1e-3 * self.random(2).standard_normal(bits))
+        v = b = start(labels)
+        classifier = w_step(v, labels, rows, previous, options.alpha)
+        for iteration in range(options.iterations):
+            new = numbers[draw(len(numbers), options.new_anchors)]
+            old = pool.take(draw(len(pool.codes), options.old_anchors if options.replay else 0))
+            anchors = Anchors(b[new], labels[new]).joined(old)
+            if not iteration:
+                likelihood = Likelihood.fitted((options.lam or default_lambda(bits)) / bits, labels, rows, anchors)
+            v = v_step(v, labels, anchors, classifier, likelihood)
+            anchors = Anchors(v[new], labels[new]).joined(old)
+            b = b_step(b, labels, anchors, likelihood)
+            classifier = w_step(v, labels, rows, previous, options.alpha)
+
+        coder = LabelSetCoder(start, anchors, likelihood, labels)
+        self.state.classifier = classifier.astype(np.float32)
+        self._keep_pool(pool.joined(Anchors(coder(sample.labels), sample.labels)), sample)
+        return coder
+
+    def _class_codes(self, chunk: Chunk, pool: Anchors) -> Floats:
+        """Where each class starts: at its past mean code, or else at a random one."""
+        codes = signs(self.random(3, chunk.round).standard_normal((len(chunk.class_rows), self.settings.bits)))
+        if not len(pool.codes) and self.functions:
+            # All that is stored came without labels, and stays findable only if the classes start among it.
+            votes = chunk.reduce(partial(_class_votes, self.functions, self.settings.bits), np.add)
+            codes = signs(votes + codes / 2)
+        counts = pool.labels.sum(0)[:, None]
+        return np.where(counts > 0, pool.labels.T @ pool.codes / np.maximum(counts, 1), codes)
+
+    def _pool(self, classes: int) -> Anchors:
+        pool, bits = self.state.pool, self.settings.bits
+        if pool is None:
+            return Anchors.empty(bits, classes)
+        codes = signs(np.unpackbits(pool.codes, axis=1, count=bits))
+        return Anchors(codes, labels_from(pool.classes, pool.starts, classes))
+
+    def _keep_pool(self, items: Anchors, sample: Rows) -> None:
+        """`items` is the old pool and then the sample. Keeping the lowest keys keeps a fair draw of every round."""
+        keys = np.concatenate([self.state.pool.keys, sample.keys]) if self.state.pool else sample.keys
+        kept = covering(keys, items.labels, POOL)
+        pool = items.take(kept)
+        classes, starts = pool.labels.indices.astype(np.int32), pool.labels.indptr.astype(np.int32)
+        self.state.pool = Pool(keys[kept], np.packbits(pool.codes > 0, axis=1), classes, starts)
+
+    def _fit_projection(self, name: str, sums: Arrays) -> Layer:
+        """Add this round to the running sums, and solve Eq. 18 on them."""
+        total = accumulated(FunctionSums, self.state.sums.get(name), sums | {"xx": triangle(sums["xx"])})
+        self.state.sums[name] = total
+        return hash_projection(vars(total) | {"xx": square(total.xx, np.float32)})
+
+    def _without_labels(self, chunk: Chunk, name: str, feature_map: FeatureMap, others: Version) -> HashFunction:
+        """A first function for a modality that no labelled row has. It enters no running sum."""
+        sums = chunk.total(partial(_paired_sums, name, feature_map, others, self.settings.bits))
+        if sums["rows"]:
+            self.notes.append(f"No row with {name} has a label, so it learns from the other modalities of its rows.")
+            return HashFunction(feature_map, hash_projection(sums))
+        self.notes.append(f"No row with {name} has a label, so it starts with random projections.")
+        return HashFunction(
+            feature_map, random_projection(feature_map, self.settings.bits, self.random(4, *name.encode()))
+        )
+
+
+def _labelled_sums(name: str, feature_map: FeatureMap, coder: LabelSetCoder, rows: Rows) -> Arrays:
+    wanted = rows.labelled & rows.present[name]
+    return batch_sums(feature_map(rows.vectors[name][wanted]), coder(rows.labels[wanted]))
+
+
+def _paired_sums(name: str, feature_map: FeatureMap, others: Version, bits: int, rows: Rows) -> Arrays:
+    outputs = _outputs(others, bits, rows)
+    wanted = rows.present[name] & outputs.any(1)
+    return batch_sums(feature_map(rows.vectors[name][wanted]), outputs[wanted])
+
+
+def _class_votes(functions: Version, bits: int, rows: Rows) -> Floats:
+    return rows.labels.T @ _outputs(functions, bits, rows)
+
+
+def _outputs(functions: Version, bits: int, rows: Rows) -> Floats:
+    """Each row's code by those of its modalities that have a function, or zeros if none has."""
+    return np.sign(summed_margins(functions, sorted(functions.keys() & rows.present.keys()), rows, bits))
+
+
+LEARNER = ExpandingLabelSpace
