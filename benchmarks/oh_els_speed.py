@@ -20,7 +20,6 @@ from hashdb.hashing import oh_els
 from hashdb.hashing.common import likelihood as b_steps
 from hashdb.hashing.common.label_sets import set_names
 from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.oh_els import steps
 from hashdb.hashing.rows import Chunk, Rows
 from hashdb.hashing.training import run_round
 
@@ -68,7 +67,7 @@ def best_of_three(past: StoreState, rows: Rows) -> float:
     return min(one_round(past, rows)[0] for _ in range(3))
 
 
-def literal_sweep(codes, labels, anchors, likelihood, classifier):
+def literal_sweep(codes, labels, anchors, likelihood, classifier=None):
     """Eq. 7-13 as printed: F is worked out afresh for every bit."""
     codes, similar = codes.copy(), b_steps.similarity(labels, anchors.labels)
     dense = labels.toarray()
@@ -91,8 +90,8 @@ def literal_round(past: StoreState, rows: Rows) -> tuple[float, np.ndarray, Stor
         return labels[order], np.argsort(order)
 
     with (
-        patch.object(b_steps, "sweep", literal_sweep),
-        patch.object(steps, "sweep", literal_sweep),
+        patch.object(b_steps, "b_step", literal_sweep),
+        patch.object(oh_els, "b_step", literal_sweep),
         patch.object(b_steps, "distinct", every_row),
         patch.object(oh_els, "distinct", every_row),
     ):

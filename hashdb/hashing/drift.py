@@ -5,57 +5,40 @@ from dataclasses import astuple, dataclass, replace
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from hashdb.bits import Bits
 from hashdb.hash_function import Floats, HashFunction, Layer, Version
-from hashdb.hashing.common.label_sets import Labels, labels_from
+from hashdb.hashing.common.label_sets import Labels
+from hashdb.hashing.common.likelihood import Anchors, PackedItems, agreement, signs, similarity
 from hashdb.hashing.common.saved_state import flatten, restore
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
 #: The most arriving rows that are scored, and the most stored items that they are ranked against.
 SAMPLE_ROWS = 1000  # more steady the score, at a cost that grows as the square
-#: About the standard deviation of one query's average precision, on data hard enough for it to matter.
-DEVIATION = 0.35
-SIGNIFICANT = 2.5  # standard errors that make a drop: fewer train sooner, and more often for nothing
+#: 2.5 standard deviations of one query's average precision, which is about 0.35 on data hard enough to matter.
+CHANCE = 2.5 * 0.35  # less trains sooner after a drop, and more often for nothing
 #: A shortfall this small is no reason to train, however sure.
 TOLERANCE = 0.01
 
 
-@dataclass(frozen=True)
-class ReferenceSet:
+class ReferenceSet(PackedItems):
     """The codes and labels of some stored items, shared evenly among the classes. It holds no features."""
-
-    keys: NDArray[np.uint64]
-    codes: NDArray[np.uint8]  # packed
-    indices: NDArray[np.int32]  # with `indptr`, the labels as CSR
-    indptr: NDArray[np.int32]
-
-    @classmethod
-    def of(cls, keys: NDArray[np.uint64], codes: Bits, labels: Labels) -> "ReferenceSet":
-        return cls(keys, np.packbits(codes, axis=1), labels.indices, labels.indptr)
 
     def joined(self, rows: Rows, codes: Bits) -> "ReferenceSet":
         """Each class's lowest key gets a seat, then each one's second lowest, and so on."""
         keys = np.concatenate([self.keys, rows.keys])
-        codes = np.concatenate([np.unpackbits(self.codes, axis=1, count=codes.shape[1]).view(np.bool_), codes])
-        labels = sparse.vstack(
-            [labels_from(self.indices, self.indptr, rows.labels.shape[1]), rows.labels], format="csr"
-        )
-        classes = np.maximum.reduceat(labels.indices, labels.indptr[:-1])  # a row sits for its newest class
+        items = self.unpacked(codes.shape[1], rows.labels.shape[1]).joined(Anchors(signs(codes), rows.labels))
+        classes = np.maximum.reduceat(items.labels.indices, items.labels.indptr[:-1])  # a row sits for its newest class
         by_class = np.lexsort((keys, classes))
         turn = np.arange(len(keys)) - np.searchsorted(classes[by_class], classes[by_class])
         seated = by_class[np.lexsort((keys[by_class], turn))[:SAMPLE_ROWS]]
-        return self.of(keys[seated], codes[seated], labels[seated])
+        return self.of(keys[seated], items.take(seated))
 
     def scores(self, queries: Bits, labels: Labels, known: int) -> Floats:
         """Each query's average precision. It is 0 with none of the `known` classes, or NaN if they have no seat."""
-        codes = np.unpackbits(self.codes, axis=1, count=queries.shape[1])
-        seated = labels_from(self.indices, self.indptr, labels.shape[1])
-        agreement = (2 * queries.astype(np.float32) - 1) @ (2 * codes.astype(np.float32) - 1).T
-        order = np.argsort(-agreement.astype(np.int16), axis=1, kind="stable")
-        relevant = np.take_along_axis((labels @ seated.T).toarray() > 0, order, axis=1)
+        items = self.unpacked(queries.shape[1], labels.shape[1])
+        order = np.argsort(-agreement(signs(queries), items.codes), axis=1, kind="stable")
+        relevant = np.take_along_axis(similarity(labels, items.labels), order, axis=1)
         precision = np.cumsum(relevant, axis=1) / np.arange(1, len(self.keys) + 1)
         average = np.sum(precision, axis=1, where=relevant) / np.maximum(relevant.sum(axis=1), 1)
         return np.where(relevant.any(axis=1) | (labels[:, :known].sum(axis=1) == 0), average, np.nan)
@@ -71,9 +54,7 @@ class DriftDetector:
 
     @property
     def dropped(self) -> bool:
-        if not self.rows:
-            return False
-        return self.level - self.total / self.rows > TOLERANCE + SIGNIFICANT * DEVIATION / self.rows**0.5
+        return self.rows > 0 and self.level - self.total / self.rows > TOLERANCE + CHANCE / float(self.rows**0.5)
 
     def seeing(self, scores: Floats) -> "DriftDetector":
         return replace(self, total=self.total + float(scores.sum()), rows=self.rows + len(scores))
@@ -102,8 +83,7 @@ class DriftMonitor:
     def __init__(self, state: Arrays, functions: Mapping[str, HashFunction], chunk: Chunk, bits: int) -> None:
         saved: DriftState = restore(DriftState, state, "drift")
         self._functions, self._known, self._before = functions, chunk.known, saved.before
-        empty = ReferenceSet.of(np.zeros(0, np.uint64), np.zeros((0, bits), np.bool_), sparse.csr_array((0, 0)))
-        self._references = saved.references or empty
+        self._references = saved.references or ReferenceSet.of(np.zeros(0, np.uint64), Anchors.empty(bits, 0))
         self._sample = chunk.sample(SAMPLE_ROWS, lambda rows: rows.labelled) if chunk.class_rows.any() else None
         self._current = self._scores(functions)
         self._detector = DriftDetector(*() if saved.detector is None else saved.detector.tolist()).seeing(self._current)
@@ -120,7 +100,10 @@ class DriftMonitor:
             return False
         if self._detector.dropped or not self._before:
             return self._detector.dropped
-        lost = self._current - self._scores({name: self._replaced(name) for name in self._functions})
+        replaced = dict(self._functions)
+        for name, layer in self._before.items():
+            replaced[name] = HashFunction(replaced[name].lift, Layer(layer[:, :-1], layer[:, -1]))
+        lost = self._current - self._scores(replaced)
         return bool(lost.mean() > TOLERANCE + lost.std() / np.sqrt(len(lost)))
 
     def state_after(self, version: Version, encode: Callable[[Rows], Bits], novel: bool, auto: bool) -> Arrays:
@@ -133,13 +116,9 @@ class DriftMonitor:
         before: dict[str, Floats] = {}
         for name, function in self._functions.items():
             if auto and not novel and name in version and version[name].lift is function.lift:
-                before[name] = np.column_stack([function.projection.weights, function.projection.bias]).astype("f4")
+                old = function.projection
+                before[name] = np.column_stack([old.weights, old.bias]).astype(np.float32)
         return flatten(DriftState(self._references, np.array(astuple(detector), np.float64), before), "drift")
-
-    def _replaced(self, modality: str) -> HashFunction:
-        """The function that the last round replaced, if it was kept, or else the current one."""
-        function, layer = self._functions[modality], self._before.get(modality)
-        return function if layer is None else HashFunction(function.lift, Layer(layer[:, :-1], layer[:, -1]))
 
     def _scores(self, functions: Mapping[str, HashFunction]) -> Floats:
         """A score for each sampled row in each of its modalities."""

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from importlib import import_module
 from numbers import Integral, Real
 
 from hashdb.errors import InputError
 from hashdb.hashing.base import Learner
+from hashdb.hashing.codebook import Codebook
+from hashdb.hashing.cph import ConceptPreserving
+from hashdb.hashing.oh_els import ExpandingLabelSpace
 from hashdb.limits import MAX_BITS, MIN_BITS
 from hashdb.settings import METHODS, Scalar, Settings
+
+LEARNERS: dict[str, type[Learner]] = {"codebook": Codebook, "cph": ConceptPreserving, "oh-els": ExpandingLabelSpace}
 
 
 def learner_for(method: str) -> type[Learner]:
     if method not in METHODS:
         raise InputError(f"There is no method {method!r}. Choose one of {', '.join(METHODS)}.")
-    learner: type[Learner] = import_module(f"hashdb.hashing.{method.replace('-', '_')}").LEARNER
-    return learner
+    return LEARNERS[method]
 
 
 def resolve_settings(asked: Mapping[str, object], saved: Settings | None = None) -> Settings:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.hash_function import HashFunction, Version
@@ -38,10 +37,7 @@ def run_round(
     version = learner.partial_fit(chunk, wanted)
     learner.functions |= version
     new_state = flatten(learner.state) | monitor.state_after(version, learner.encode, novel, train == "auto")
-    # Storage tells an unchanged array by its identity.
-    new_state |= {name: old for name, old in state.items() if name in new_state and _same(old, new_state[name])}
+    for name, old in state.items():
+        if name in new_state and np.array_equal(old, new_state[name]):
+            new_state[name] = old  # storage tells an unchanged array by its identity
     return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)
-
-
-def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return a is b or (a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())

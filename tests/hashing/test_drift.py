@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from feeding import Feed, World, hot
 
+from hashdb.hashing.common.likelihood import Anchors
 from hashdb.hashing.drift import SAMPLE_ROWS, ReferenceSet
 from hashdb.settings import METHODS
 
@@ -23,7 +24,9 @@ def shuffle_classes(world: World) -> None:
 
 def test_a_score_is_average_precision_against_stored_codes():
     codes = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
-    references = ReferenceSet.of(np.arange(4, dtype=np.uint64), codes, hot([(0,), (1,), (0,), (1,)], 4))
+    references = ReferenceSet.of(
+        np.arange(4, dtype=np.uint64), Anchors(2.0 * codes - 1, hot([(0,), (1,), (0,), (1,)], 4))
+    )
     scores = references.scores(np.zeros((4, 3), bool), hot([(0,), (1,), (2,), (3,)], 4), known=3)
     np.testing.assert_allclose(scores, [(1 + 2 / 3) / 2, (1 / 2 + 2 / 4) / 2, np.nan, 0])
 

@@ -21,7 +21,7 @@ from hashdb.hashing.common.likelihood import (
 )
 from hashdb.hashing.methods import resolve_settings
 from hashdb.hashing.oh_els import steps as equations
-from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, v_step, w_step
+from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, w_step
 
 OH_ELS = {"method": "oh-els", "hidden": 0}
 BOTH = {"image": 32, "text": 20}
@@ -96,7 +96,7 @@ def test_eq_7_and_12_are_the_gradients_of_the_objective():
 def test_eq_8_to_10_equal_the_literal_v_step(full_bound):
     expected = literal_step(with_classifier=True)
     assert (expected != CODES).any() and (expected != literal_step(with_classifier=False)).any()
-    assert np.array_equal(v_step(CODES, LABELS, ANCHORS, CLASSIFIER, LIKELIHOOD), expected)
+    assert np.array_equal(b_step(CODES, LABELS, ANCHORS, LIKELIHOOD, CLASSIFIER), expected)
 
 
 def test_eq_11_to_13_equal_the_literal_b_step_and_raise_the_likelihood(full_bound):

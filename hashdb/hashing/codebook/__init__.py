@@ -1,6 +1,7 @@
 """The default learner: class bits from a codeword for each class, then detail bits from ITQ (`docs/codebook.md`)."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -185,17 +186,13 @@ class Codebook(Learner):
         """The one that the modality has, unless that is outgrown or lacks the units that labels now need."""
         feature_map = self.functions[name].lift if name in self.functions else None
         earlier = self.state.rows[name].arrived if feature_map else 0
-        if feature_map and (feature_map.hidden or not codewords.words.size) and not _outgrown(earlier, chunk.size):
-            self._count(name, chunk.size)
-            return feature_map
-
-        sample = chunk.sample(_sample_size(chunk), lambda rows: rows.present[name]).vectors[name]
-        if feature_map is None or _outgrown(earlier, len(sample)):
-            feature_map = self._start(name, primary, sample, earlier)
+        sample = cache(lambda: chunk.sample(_sample_size(chunk), lambda rows: rows.present[name]).vectors[name])
+        if feature_map is None or (_outgrown(earlier, chunk.size) and _outgrown(earlier, len(sample()))):
+            feature_map = self._start(name, primary, sample(), earlier)
         else:
             self._count(name, chunk.size)
         if feature_map.hidden is None and codewords.words.size:
-            hidden = hidden_units(feature_map(sample).astype(np.float32), self.random(UNITS))
+            hidden = hidden_units(feature_map(sample()).astype(np.float32), self.random(UNITS))
             feature_map = replace(feature_map, hidden=hidden)
             self._restart_class_sums(name, Features(feature_map), codewords)
         return feature_map
@@ -280,6 +277,3 @@ def _outgrown(earlier: int, arriving: int) -> bool:
 
 def _sample_size(chunk: Chunk) -> int:
     return max(FEW_ROWS * OUTGROWN, min(SAMPLE_ROWS, SAMPLE_VALUES // sum(chunk.widths.values())))
-
-
-LEARNER = Codebook

@@ -38,7 +38,7 @@ class Codewords:
     @property
     def thresholds(self) -> Floats:
         """One for each bit. They only break ties, so one label's vote is its codeword exactly."""
-        bits = self.words.shape[1]
+        bits: int = self.words.shape[1]
         return (np.arange(bits) + 0.51) / bits - 0.5  # off centre, so that no threshold equals a whole vote
 
     def codes(self, labels: Labels) -> Floats:

@@ -35,28 +35,28 @@ class RowCoder:
     rivals: Floats
 
     def __call__(self, rows: Rows) -> Bits:
-        class_bits = self.codewords.words.shape[1]
-        readers = {name: _Reader(function, class_bits) for name, function in self.functions.items()}
-        codes = np.empty((len(rows), self.bits), np.bool_)
-        for start in range(0, len(rows), BLOCK):
-            block = slice(start, start + BLOCK)
-            codes[block] = self._encode(rows.take(block), readers, class_bits)
-        return codes
+        blocks = [self._encode(rows.take(slice(start, start + BLOCK))) for start in range(0, len(rows), BLOCK)]
+        return np.vstack([np.zeros((0, self.bits), np.bool_), *blocks])
 
-    def _encode(self, rows: Rows, readers: "dict[str, _Reader]", class_bits: int) -> Bits:
+    def _encode(self, rows: Rows) -> Bits:
+        class_bits = self.codewords.words.shape[1]
         codes = np.empty((len(rows), self.bits), np.bool_)
         as_query = np.zeros((len(rows), class_bits), np.bool_)
         votes = np.zeros((len(rows), class_bits))
         votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
-        for name, reader in reversed(readers.items()):
+        for name, function in reversed(self.functions.items()):
             present = np.flatnonzero(rows.present[name])
             vectors = rows.vectors[name]
-            shifted = reader.feature_map.shifted(vectors if len(present) == len(rows) else vectors[present])
-            codes[present, class_bits:] = shifted @ reader.detail > 0  # a vector's length changes no sign
+            shifted = function.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
+            detail = function.projection.weights[class_bits:, : vectors.shape[1]]
+            codes[present, class_bits:] = shifted @ detail.T > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
             wanted = unlabelled | (len(self.rivals) > 0)
-            margins, logits = reader(shifted[wanted], unlabelled[wanted])
+            centred = function.lift.scaled(shifted[wanted]).astype(np.float32)
+            features = np.hstack([centred, Features(function.lift).units(centred)])
+            margins = _in_float32(function.projection, features, class_bits)
+            logits = None if function.scores is None else _in_float32(function.scores, features[unlabelled[wanted]])
             as_query[present[wanted]] = margins > 0
             votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
         codes[:, :class_bits] = votes > 0
@@ -83,26 +83,9 @@ class RowCoder:
         return votes
 
 
-class _Reader:
-    """One function, split so that a row pays only for the outputs it needs."""
-
-    def __init__(self, function: HashFunction, class_bits: int) -> None:
-        self.feature_map, self._features = function.lift, Features(function.lift)
-        projection = function.projection
-        self.detail = projection.weights[class_bits:, : len(function.lift.center)].T
-        self._margins = self._single(Layer(projection.weights[:class_bits], projection.bias[:class_bits]))
-        self._logits = None if function.scores is None else self._single(function.scores)
-
-    def __call__(self, shifted: Floats, scored: Bits) -> tuple[Floats, Floats | None]:
-        """Every row's class-bit margins, and the class logits of the `scored` rows if the function has any."""
-        centred = self.feature_map.scaled(shifted).astype(np.float32)
-        features = np.hstack([centred, self._features.units(centred)])
-        margins = features @ self._margins[0] + self._margins[1]
-        return margins, None if self._logits is None else features[scored] @ self._logits[0] + self._logits[1]
-
-    @staticmethod
-    def _single(layer: Layer) -> tuple[Floats, Floats]:
-        return layer.weights.T.astype(np.float32), layer.bias.astype(np.float32)
+def _in_float32(layer: Layer, features: Floats, outputs: int | None = None) -> Floats:
+    """The layer's first `outputs`, so that a row pays only for those it needs."""
+    return features @ layer.weights[:outputs].T.astype(np.float32) + layer.bias[:outputs].astype(np.float32)
 
 
 def within_reach(codes: Bits, as_query: Bits, rivals: Floats, slack: int) -> Bits:

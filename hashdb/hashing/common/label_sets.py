@@ -1,7 +1,5 @@
 """Rows seen by their labels alone."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -9,11 +7,6 @@ from scipy import sparse
 from hashdb.hashing.rows import Chunk, Rows
 
 Labels = sparse.csr_array
-
-
-def labels_from(indices: NDArray[Any], indptr: NDArray[Any], classes: int) -> Labels:
-    """From the CSR arrays that a state keeps. They are copied, since SciPy may sort them in place."""
-    return sparse.csr_array((np.ones(len(indices)), indices, indptr), (len(indptr) - 1, classes), copy=True)
 
 
 def set_names(labels: Labels) -> NDArray[np.uint64]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,25 @@ class Anchors:
 
     def joined(self, other: "Anchors") -> "Anchors":
         return Anchors(np.vstack([self.codes, other.codes]), sparse.vstack([self.labels, other.labels], format="csr"))
+
+
+@dataclass(frozen=True)
+class PackedItems:
+    """Items' keys, codes and labels, as a state keeps them."""
+
+    keys: NDArray[np.uint64]
+    codes: NDArray[np.uint8]
+    indices: NDArray[np.int32]  # with `indptr`, the labels as CSR
+    indptr: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.uint64], items: Anchors) -> Self:
+        return cls(keys, np.packbits(items.codes > 0, axis=1), items.labels.indices, items.labels.indptr)
+
+    def unpacked(self, bits: int, classes: int) -> Anchors:
+        csr = np.ones(len(self.indices)), self.indices, self.indptr
+        labels = sparse.csr_array(csr, (len(self.keys), classes), copy=True)
+        return Anchors(signs(np.unpackbits(self.codes, axis=1, count=bits)), labels)
 
 
 @dataclass(frozen=True)
@@ -111,7 +130,7 @@ def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
 
 def agreement(codes: Floats, anchors: Floats) -> NDArray[np.int16]:
     """The number of bits in which each code agrees with each anchor."""
-    return (codes @ anchors.T + codes.shape[1]).astype(np.int16) >> 1
+    return np.asarray(codes @ anchors.T + codes.shape[1], np.int16) >> 1
 
 
 def pair_gradient(wanted: Floats, predicted: Floats, anchors: Floats, slope: float) -> Floats:
@@ -124,13 +143,13 @@ def classifier_error(codes: Floats, inner: Floats, pull: Floats) -> Floats:
     return codes @ inner - pull
 
 
-def b_step(b: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood) -> Floats:
-    """Eq. 11-13."""
-    return sweep(b, labels, anchors, likelihood, None)
+def b_step(
+    codes: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood, classifier: Floats | None = None
+) -> Floats:
+    """Eq. 11-13: each bit in turn becomes sign(gradient - Hessian * bit). F changes only in the rows whose bit flips.
 
-
-def sweep(codes: Floats, labels: Labels, anchors: Anchors, likelihood: Likelihood, classifier: Floats | None) -> Floats:
-    """Each bit in turn becomes sign(gradient - Hessian * bit). F changes only in the rows whose bit flips."""
+    With a `classifier`, its error joins the gradient, and this is the V step of Eq. 7-10.
+    """
     codes, table = codes.copy(), likelihood.table(codes.shape[1])
     wanted = similarity(labels, anchors.labels) @ anchors.codes
     agreeing = agreement(codes, anchors.codes)

@@ -1,10 +1,8 @@
 """The feature map that `cph` and `oh-els` fix in a modality's first round."""
 
-from functools import partial
-
 import numpy as np
 
-from hashdb.hash_function import FeatureMap, Layer
+from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
 MAX_HIDDEN = 4096  # the sums grow as its square
@@ -16,7 +14,17 @@ def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.rando
     Features that are never negative are counts or energies, whose few large values would drown the rest, so they
     take a square root first.
     """
-    sums = chunk.total(partial(_sums, modality))
+
+    def summarise(rows: Rows) -> Arrays:
+        vectors = rows.vectors[modality]
+        return {
+            "rows": np.array(rows.present[modality].sum()),
+            "negative": np.array((vectors < 0).sum()),
+            "values": vectors.sum(0, dtype=np.float64),
+            "roots": np.sqrt(np.abs(vectors), dtype=np.float64).sum(0),
+        }
+
+    sums = chunk.total(summarise)
     root = not sums["negative"]
     center = sums["roots" if root else "values"] / sums["rows"]
     if not hidden:
@@ -26,18 +34,8 @@ def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.rando
     return FeatureMap(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
 
 
-def random_projection(feature_map: FeatureMap, bits: int, random: np.random.Generator) -> Layer:
+def random_function(feature_map: FeatureMap, bits: int, random: np.random.Generator, last_k: int = 1) -> HashFunction:
     """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
     weights = np.zeros((bits, feature_map(feature_map.center[None]).shape[1]))
     weights[:, : len(feature_map.center)] = random.standard_normal((bits, len(feature_map.center)))
-    return Layer(weights, np.zeros(bits))
-
-
-def _sums(modality: str, rows: Rows) -> Arrays:
-    vectors = rows.vectors[modality]
-    return {
-        "rows": np.array(rows.present[modality].sum()),
-        "negative": np.array((vectors < 0).sum()),
-        "values": vectors.sum(0, dtype=np.float64),
-        "roots": np.sqrt(np.abs(vectors), dtype=np.float64).sum(0),
-    }
+    return HashFunction(feature_map, Layer(weights, np.zeros(bits)), last_k)

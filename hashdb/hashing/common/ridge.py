@@ -7,15 +7,11 @@ from scipy import linalg
 from hashdb.hash_function import Floats
 
 
-def ridge_for(gram: Floats, share: float) -> float:
-    """`share` of the mean eigenvalue, and never zero: constant features have a Gram matrix of rounding error."""
-    return max(share * float(np.trace(gram)) / len(gram), 1e-6)
-
-
 def ridge_factor(gram: Floats, share: float) -> Floats:
-    """The lower Cholesky factor of `gram` plus its ridge."""
+    """The lower Cholesky factor of `gram` plus a ridge of `share` of its mean eigenvalue."""
     ridged = np.array(gram, np.float64, order="C").T  # symmetric, so this is the column order LAPACK wants
-    ridged[np.diag_indices_from(ridged)] += ridge_for(gram, share)
+    # Never zero: constant features have a Gram matrix of rounding error.
+    ridged[np.diag_indices_from(ridged)] += max(share * float(np.trace(gram)) / len(gram), 1e-6)
     factor: Floats = linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False)
     return factor
 

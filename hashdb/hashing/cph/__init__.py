@@ -5,6 +5,7 @@ Arrays hold one item a row, so they are the transposes of the paper's. `docs/cph
 
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError, Option
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Version
 from hashdb.hashing.base import Learner, check_ranges
-from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_projection
+from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_function
 from hashdb.hashing.cph.projections import Moments, blended_targets, preserving_projection, sequential_projection
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
@@ -75,8 +76,7 @@ class ConceptPreserving(Learner):
             self.notes.append(f"cph needs a chunk with two or more classes that look different, so {outcome}.")
             if previous:
                 return {}
-            projection = random_projection(feature_map, self.settings.bits, self.random(1))
-            return {modality: HashFunction(feature_map, projection, options.last_k)}
+            return {modality: random_function(feature_map, self.settings.bits, self.random(1), options.last_k)}
 
         references = self.state.references = self._references_for(len(chunk.class_rows))
         if previous:
@@ -115,7 +115,7 @@ class ConceptPreserving(Learner):
         corners = self.random(2, chunk.round).choice([-1.0, 1.0], targets.shape)
         size = np.sqrt(np.mean(targets**2, axis=1, keepdims=True))
         targets = np.divide(targets, size, out=corners, where=size > 0)
-        blended = chunk.reduce(lambda rows: blended_targets(rows.labels[:, classes], targets), np.add)
+        blended: Floats = chunk.reduce(lambda rows: blended_targets(rows.labels[:, classes], targets), add)
         return blended / moments.class_rows[:, None]
 
     def _top_up(self, references: References, chunk: Chunk, modality: str, function: HashFunction) -> None:
@@ -126,7 +126,7 @@ class ConceptPreserving(Learner):
         classes, keys = chunk.reduce(partial(_picks, wanted), partial(_merge, wanted))
         highest = np.zeros(len(wanted), np.uint64)
         np.maximum.at(highest, classes, keys)
-        references.sum += chunk.reduce(partial(_projected, modality, function, wanted > 0, highest), np.add)
+        references.sum += chunk.reduce(partial(_projected, modality, function, wanted > 0, highest), add)
         references.count += wanted
 
 
@@ -137,12 +137,12 @@ def _coverage(chunk: Chunk, references: References) -> float:
 
 
 def _moments(chunk: Chunk, modality: str, feature_map: FeatureMap) -> Moments | None:
-    """None if the chunk has nothing to tell apart."""
+    """None if the chunk has nothing to tell apart: a single class, or features that are the same in every class."""
     classes = np.flatnonzero(chunk.class_rows)
     if len(classes) < 2:
         return None
     moments = Moments.centred(chunk.total(partial(_sums, modality, feature_map, classes)), chunk.class_rows[classes])
-    return moments if moments.classes_differ else None
+    return moments if np.abs(moments.class_means - moments.mean).max() > 1e-6 else None
 
 
 def _sums(modality: str, feature_map: FeatureMap, classes: NDArray[np.intp], rows: Rows) -> Arrays:
@@ -175,6 +175,3 @@ def _projected(
     total = np.zeros((len(short), projections.shape[1]))
     np.add.at(total, classes[picked], projections[repeats])
     return total
-
-
-LEARNER = ConceptPreserving

@@ -40,11 +40,6 @@ class Moments:
     def class_means(self) -> Floats:
         return self.mean + self.class_sums / self.class_rows[:, None]
 
-    @property
-    def classes_differ(self) -> bool:
-        """False for a single class, and for features that are the same in every class."""
-        return bool(np.abs(self.class_means - self.mean).max() > 1e-6)
-
 
 def similarity_directions(moments: Moments, beta: float) -> tuple[Floats, Floats]:
     """Eq. 9's matrix X'SX + beta X'X, as its eigenvectors (d, k) and falling eigenvalues against X'X plus a ridge.

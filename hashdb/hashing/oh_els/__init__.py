@@ -3,8 +3,10 @@
 `docs/oh-els.md` lists the departures from the paper.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +14,20 @@ from numpy.typing import NDArray
 from hashdb.bits import Bits
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.base import Learner, check_ranges, summed_margins
-from hashdb.hashing.common.label_sets import covering, covering_sample, distinct, labels_from
-from hashdb.hashing.common.likelihood import Anchors, LabelSetCoder, Likelihood, b_step, default_lambda, signs
-from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_projection
+from hashdb.hashing.common.label_sets import covering, covering_sample, distinct
+from hashdb.hashing.common.likelihood import (
+    Anchors,
+    LabelSetCoder,
+    Likelihood,
+    PackedItems,
+    b_step,
+    default_lambda,
+    signs,
+)
+from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_function
 from hashdb.hashing.common.ridge import square, triangle
 from hashdb.hashing.common.saved_state import accumulated
-from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, v_step, w_step
+from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, w_step
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
 #: The V, B and W steps alternate on this many of a chunk's labelled rows. More cost time in every iteration.
@@ -49,13 +59,11 @@ class OhElsOptions:
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(PackedItems):
     """The past items that anchors are replayed from."""
 
-    keys: NDArray[np.uint64]
-    codes: NDArray[np.uint8]  # packed
-    classes: NDArray[np.int32]  # with `starts`, the labels as CSR
-    starts: NDArray[np.int32]
+    indices: Annotated[NDArray[np.int32], "classes"]
+    indptr: Annotated[NDArray[np.int32], "starts"]
 
 
 @dataclass(frozen=True)
@@ -119,7 +127,8 @@ class ExpandingLabelSpace(Learner):
     def _learn_codes(self, chunk: Chunk) -> LabelSetCoder:
         """Alternate the three steps of Eq. 6. Rows with the same labels take the same steps, so each set goes once."""
         options, bits, random = self.options, self.settings.bits, self.random(1, chunk.round)
-        sample, pool = covering_sample(chunk, SAMPLE), self._pool(len(chunk.class_rows))
+        sample, classes = covering_sample(chunk, SAMPLE), len(chunk.class_rows)
+        pool = self.state.pool.unpacked(bits, classes) if self.state.pool else Anchors.empty(bits, classes)
         labels, numbers = distinct(sample.labels)
         rows = np.bincount(numbers).astype(np.float64)
         previous = self.state.classifier
@@ -138,7 +147,7 @@ class ExpandingLabelSpace(Learner):
             anchors = Anchors(b[new], labels[new]).joined(old)
             if not iteration:
                 likelihood = Likelihood.fitted((options.lam or default_lambda(bits)) / bits, labels, rows, anchors)
-            v = v_step(v, labels, anchors, classifier, likelihood)
+            v = b_step(v, labels, anchors, likelihood, classifier)  # the V step
             anchors = Anchors(v[new], labels[new]).joined(old)
             b = b_step(b, labels, anchors, likelihood)
             classifier = w_step(v, labels, rows, previous, options.alpha)
@@ -153,25 +162,17 @@ class ExpandingLabelSpace(Learner):
         codes = signs(self.random(3, chunk.round).standard_normal((len(chunk.class_rows), self.settings.bits)))
         if not len(pool.codes) and self.functions:
             # All that is stored came without labels, and stays findable only if the classes start among it.
-            votes = chunk.reduce(partial(_class_votes, self.functions, self.settings.bits), np.add)
-            codes = signs(votes + codes / 2)
+            outputs = partial(_outputs, self.functions, self.settings.bits)
+            codes = signs(chunk.reduce(lambda rows: rows.labels.T @ outputs(rows), add) + codes / 2)
         counts = pool.labels.sum(0)[:, None]
         return np.where(counts > 0, pool.labels.T @ pool.codes / np.maximum(counts, 1), codes)
-
-    def _pool(self, classes: int) -> Anchors:
-        pool, bits = self.state.pool, self.settings.bits
-        if pool is None:
-            return Anchors.empty(bits, classes)
-        codes = signs(np.unpackbits(pool.codes, axis=1, count=bits))
-        return Anchors(codes, labels_from(pool.classes, pool.starts, classes))
 
     def _keep_pool(self, items: Anchors, sample: Rows) -> None:
         """`items` is the old pool and then the sample. Keeping the lowest keys keeps a fair draw of every round."""
         keys = np.concatenate([self.state.pool.keys, sample.keys]) if self.state.pool else sample.keys
         kept = covering(keys, items.labels, POOL)
-        pool = items.take(kept)
-        classes, starts = pool.labels.indices.astype(np.int32), pool.labels.indptr.astype(np.int32)
-        self.state.pool = Pool(keys[kept], np.packbits(pool.codes > 0, axis=1), classes, starts)
+        pool = Pool.of(keys[kept], items.take(kept))
+        self.state.pool = replace(pool, indices=pool.indices.astype(np.int32), indptr=pool.indptr.astype(np.int32))
 
     def _fit_projection(self, name: str, sums: Arrays) -> Layer:
         """Add this round to the running sums, and solve Eq. 18 on them."""
@@ -186,9 +187,7 @@ class ExpandingLabelSpace(Learner):
             self.notes.append(f"No row with {name} has a label, so it learns from the other modalities of its rows.")
             return HashFunction(feature_map, hash_projection(sums))
         self.notes.append(f"No row with {name} has a label, so it starts with random projections.")
-        return HashFunction(
-            feature_map, random_projection(feature_map, self.settings.bits, self.random(4, *name.encode()))
-        )
+        return random_function(feature_map, self.settings.bits, self.random(4, *name.encode()))
 
 
 def _labelled_sums(name: str, feature_map: FeatureMap, coder: LabelSetCoder, rows: Rows) -> Arrays:
@@ -202,13 +201,6 @@ def _paired_sums(name: str, feature_map: FeatureMap, others: Version, bits: int,
     return batch_sums(feature_map(rows.vectors[name][wanted]), outputs[wanted])
 
 
-def _class_votes(functions: Version, bits: int, rows: Rows) -> Floats:
-    return rows.labels.T @ _outputs(functions, bits, rows)
-
-
 def _outputs(functions: Version, bits: int, rows: Rows) -> Floats:
     """Each row's code by those of its modalities that have a function, or zeros if none has."""
     return np.sign(summed_margins(functions, sorted(functions.keys() & rows.present.keys()), rows, bits))
-
-
-LEARNER = ExpandingLabelSpace

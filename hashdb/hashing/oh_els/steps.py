@@ -1,11 +1,11 @@
-"""OH-ELS's V and W steps and Eq. 18, on the paper's arrays transposed. The B step is in `common.likelihood`."""
+"""OH-ELS's W step and Eq. 18, on the paper's arrays transposed. The V and B steps are in `common.likelihood`."""
 
 import numpy as np
 from scipy import linalg
 
 from hashdb.hash_function import Floats, Layer
 from hashdb.hashing.common.label_sets import Labels
-from hashdb.hashing.common.likelihood import Anchors, Likelihood, signs, sweep
+from hashdb.hashing.common.likelihood import signs
 from hashdb.hashing.common.ridge import ridge_solve
 from hashdb.hashing.rows import Arrays
 
@@ -18,11 +18,6 @@ ROUNDING = 1e-6  # the share of its trace that covers a float32 Gram matrix's er
 def start_codes(class_codes: Floats, tilt: Floats, labels: Labels) -> Floats:
     """The vote of each row's classes. The small `tilt` breaks ties."""
     return signs(labels @ class_codes + tilt)
-
-
-def v_step(v: Floats, labels: Labels, anchors: Anchors, classifier: Floats, likelihood: Likelihood) -> Floats:
-    """Eq. 7-10, against this round's anchors and the replayed ones together."""
-    return sweep(v, labels, anchors, likelihood, classifier)
 
 
 def w_step(v: Floats, labels: Labels, rows: Floats, previous: Floats, alpha: float) -> Floats:
