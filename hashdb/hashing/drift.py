@@ -1,7 +1,7 @@
 """Drift, for every method: how well the current version finds the arriving rows' classes, and if that has dropped."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Annotated
 
 import numpy as np
@@ -37,7 +37,8 @@ class ReferenceSet(PackedItems):
     def scores(self, queries: Bits, labels: Labels, known: int) -> Floats:
         """Each query's average precision. It is 0 with none of the `known` classes, or NaN if they have no seat."""
         items = self.unpacked(queries.shape[1], labels.shape[1])
-        order = np.argsort(-agreement(signs(queries), items.codes), axis=1, kind="stable")
+        agreeing = agreement(signs(queries).astype(np.float32), items.codes.astype(np.float32))
+        order = np.argsort(-agreeing, axis=1, kind="stable")
         relevant = np.take_along_axis(similarity(labels, items.labels), order, axis=1)
         precision = np.cumsum(relevant, axis=1) / np.arange(1, len(self.keys) + 1)
         average = np.sum(precision, axis=1, where=relevant) / np.maximum(relevant.sum(axis=1), 1)
@@ -55,9 +56,6 @@ class DriftDetector:
     @property
     def dropped(self) -> bool:
         return self.rows > 0 and self.level - self.total / self.rows > TOLERANCE + CHANCE / float(self.rows**0.5)
-
-    def seeing(self, scores: Floats) -> "DriftDetector":
-        return replace(self, total=self.total + float(scores.sum()), rows=self.rows + len(scores))
 
     def after(self, trained: bool) -> "DriftDetector":
         """The detector for the next round. Small rounds pool their scores until there are enough for a verdict."""
@@ -86,7 +84,8 @@ class DriftMonitor:
         self._references = saved.references or ReferenceSet.of(np.zeros(0, np.uint64), Anchors.empty(bits, 0))
         self._sample = chunk.sample(SAMPLE_ROWS, lambda rows: rows.labelled) if chunk.class_rows.any() else None
         self._current = self._scores(functions)
-        self._detector = DriftDetector(*() if saved.detector is None else saved.detector.tolist()).seeing(self._current)
+        old = DriftDetector() if saved.detector is None else DriftDetector(*saved.detector.tolist())
+        self._detector = DriftDetector(old.level, old.total + float(self._current.sum()), old.rows + len(self._current))
         #: Mean average precision under the version that was current when the round began.
         self.score = float(self._current.mean()) if len(self._current) else None
 

@@ -13,17 +13,12 @@ from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Versio
 from hashdb.hashing.base import Learner, check_ranges
 from hashdb.hashing.codebook.class_bits import with_class_bits
 from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
-from hashdb.hashing.codebook.codewords import (
-    LANDMARKS,
-    Codewords,
-    Landmarks,
-    aligned_words,
-    hadamard_words,
-    renewed_landmarks,
-)
+from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
 from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, imitated_projection, own_projection, tally_pairs
 from hashdb.hashing.codebook.hidden_units import Features, hidden_units
 from hashdb.hashing.codebook.row_coder import RowCoder
+from hashdb.hashing.common.itq import nearest_orthonormal
+from hashdb.hashing.common.likelihood import signs
 from hashdb.hashing.common.saved_state import accumulated
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
@@ -132,7 +127,7 @@ class Codebook(Learner):
             sample = chunk.sample(_sample_size(chunk), lambda rows: rows.labelled)
             state.several_labels = sample.labels.nnz >= SEVERAL_LABELS * len(sample)
             if not state.labels and self.functions:
-                words = self._words_for_late_labels(sample, bits)
+                words = self._words_for_late_labels(sample, bits).astype(np.float32)
         codewords = Codewords(words, state.several_labels)
         if len(words) < len(chunk.class_rows):
             preferred = hadamard_words(bits, self.random(HADAMARD))
@@ -157,7 +152,8 @@ class Codebook(Learner):
         for name in sorted(sample.present.keys() & self.functions.keys()):
             rows = sample.take(sample.present[name])
             means += rows.labels.T @ (2.0 * self.functions[name].encode(rows.vectors[name])[:, :bits] - 1)
-        return aligned_words(means) if len(means) <= bits and means.any() else means[:0]
+        # Words far from each other, each as near its class's mean code as that allows.
+        return signs(nearest_orthonormal(means)) if len(means) <= bits and means.any() else means[:0]
 
     def _rivals(self, chunk: Chunk, codewords: Codewords) -> Floats:
         """The codes whose items may crowd an item with other labels out of its own results.
@@ -238,7 +234,7 @@ class Codebook(Learner):
         """The modality's sums with this round in them. None until it has had a labelled row."""
         self._add_raw_sums(chunk, name)
         kept = self.state.classes.get(name)
-        sums = kept.unpacked().widened(len(chunk.class_rows)) if kept else None
+        sums = kept.unpacked(len(chunk.class_rows)) if kept else None
         if chunk.class_rows.any():
             tallied = tally_round(chunk, name, features, codewords)
             # With several labels a row, a class's mean also moves when its company does, which is no reason to forget.

@@ -71,8 +71,7 @@ def _regress(gram: Floats, cross: Floats, ridge: float) -> Floats:
     ridged = gram.copy()
     ridged[np.diag_indices(len(gram) - 1)] += ridge * variance + 1e-5 * rows * power + 1e-6
     factor = linalg.cho_factor(ridged.T, overwrite_a=True, check_finite=False)
-    coefficients: Floats = linalg.cho_solve(factor, cross, check_finite=False)
-    return coefficients
+    return np.asarray(linalg.cho_solve(factor, cross, check_finite=False))
 
 
 def _label_decoder(sums: ClassSums) -> Floats:
@@ -82,8 +81,7 @@ def _label_decoder(sums: ClassSums) -> Floats:
     cross = sums.code_totals[:, :-1] - np.outer(sums.code_totals[:, -1], mean)
     decoder = ridge_solve(scatter, cross.T, DECODER_RIDGE).T
     # Least squares shrinks a rare class's weights, which would leave its queries to the common classes.
-    even: Floats = decoder / (np.sqrt(np.mean(decoder**2, axis=1, keepdims=True)) + 1e-12)
-    return even
+    return np.asarray(decoder / (np.sqrt(np.mean(decoder**2, axis=1, keepdims=True)) + 1e-12))
 
 
 def _logits(scores: Floats, sums: ClassSums, several_labels: bool) -> Floats:

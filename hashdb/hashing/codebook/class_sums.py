@@ -89,8 +89,11 @@ class ClassSums:
         arrays = vars(self) | {"gram": triangle(self.gram)}
         return replace(self, **{name: np.asarray(a, np.float32) for name, a in arrays.items() if a is not None})
 
-    def unpacked(self) -> "ClassSums":
-        return replace(self, gram=square(self.gram))
+    def unpacked(self, classes: int) -> "ClassSums":
+        """With empty sums for the classes that are new since they were packed."""
+        extra = (0, classes - len(self.totals)), (0, 0)
+        by_class = {name: np.pad(vars(self)[name], extra) for name in ("totals", "code_totals", "unchecked")}
+        return replace(self, gram=square(self.gram), **by_class)
 
     @property
     def rows(self) -> Floats:
@@ -102,11 +105,6 @@ class ClassSums:
             return self.code_cross
         means = self.code_totals[:, :-1] / np.maximum(self.code_totals[:, -1:], 1e-9)
         return means.T @ self.totals
-
-    def widened(self, classes: int) -> "ClassSums":
-        extra = (0, classes - len(self.totals)), (0, 0)
-        by_class = {name: np.pad(vars(self)[name], extra) for name in ("totals", "code_totals", "unchecked")}
-        return replace(self, **by_class)
 
     def plus(self, tallied: Arrays, forget: bool) -> "ClassSums":
         """With a round's sums added. With `forget`, a class whose mean has moved first loses weight."""

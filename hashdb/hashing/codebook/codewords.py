@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.common.itq import nearest_orthonormal
 from hashdb.hashing.common.label_sets import Labels
 from hashdb.hashing.common.likelihood import Anchors, LabelSetCoder, Likelihood, b_step, default_lambda, signs
 from hashdb.hashing.rows import Rows
@@ -102,8 +101,3 @@ def hadamard_words(bits: int, random: np.random.Generator) -> Floats:
     rows = linalg.hadamard(order)[random.permutation(order)][:, random.permutation(order)[:bits]]
     rows = rows * random.choice([-1, 1], bits)
     return np.vstack([rows, -rows]).astype(np.float32)
-
-
-def aligned_words(means: Floats) -> Floats:
-    """(classes, bits) mean codes -> words far from each other, each as near its class's mean as that allows."""
-    return np.where(nearest_orthonormal(means) > 0, 1, -1).astype(np.float32)

@@ -58,8 +58,7 @@ def _cluster(rows: Floats, count: int) -> Floats:
 
 
 def _unit(rows: Floats) -> Floats:
-    unit: Floats = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-    return unit
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12))
 
 
 class Features:
@@ -70,7 +69,6 @@ class Features:
         hidden = feature_map.hidden or Layer(np.zeros((0, width)), np.zeros(0))
         self.centred = replace(feature_map, hidden=None)
         self.linear = min(width, WIDEST)
-        self.size = self.linear + len(hidden.bias) + 1
         self._weights = hidden.weights.T.astype(np.float32)
         self._bias = hidden.bias.astype(np.float32)
         # The hashing trick: each input joins one column, with a fixed sign.
@@ -79,7 +77,7 @@ class Features:
         self._fold = sparse.csr_array((signs, places)) if width > WIDEST else None
 
     def __call__(self, vectors: Floats) -> Floats:
-        """(n, width) -> (n, size)."""
+        """(n, width) -> (n, features)."""
         centred = self.centred(vectors).astype(np.float32)
         return np.hstack([self.folded(centred), self.units(centred), np.ones((len(vectors), 1), np.float32)])
 
@@ -97,6 +95,6 @@ class Features:
         return (coefficients if self._fold is None else self._fold @ coefficients).T
 
     def layer(self, coefficients: Floats) -> Layer:
-        """(size, outputs) -> the same map on the feature map's own features."""
+        """(features, outputs) -> the same map on the `FeatureMap`'s unfolded features."""
         weights = np.hstack([self.unfolded(coefficients[: self.linear]), coefficients[self.linear : -1].T])
         return Layer(weights, coefficients[-1])

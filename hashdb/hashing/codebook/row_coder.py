@@ -79,8 +79,7 @@ class RowCoder:
         surety, chances[rows, first] = chances[rows, first], 0
         second = np.where(chances.max(axis=1) >= CLOSE_SECOND * surety, chances.argmax(axis=1), first)
         words, hedged = self.codewords.words, int(HEDGED * self.codewords.words.shape[1])
-        votes: Floats = np.hstack([words[second, :hedged], words[first, hedged:]]) * surety[:, None]
-        return votes
+        return np.asarray(np.hstack([words[second, :hedged], words[first, hedged:]]) * surety[:, None])
 
 
 def _in_float32(layer: Layer, features: Floats, outputs: int | None = None) -> Floats:

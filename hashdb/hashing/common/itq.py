@@ -1,6 +1,6 @@
 """Iterative quantisation (Gong and Lazebnik, 2011): bits that keep near vectors near, learned without labels."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,8 +10,7 @@ from hashdb.hash_function import Floats
 ITERATIONS = 50  # more settle the rotation further, for a pass over the sample each
 
 
-@dataclass(frozen=True)
-class Spectrum:
+class Spectrum(NamedTuple):
     """A sample's leading principal axes, largest first."""
 
     axes: Floats  # (count, width)
@@ -34,8 +33,7 @@ def spectrum(centred: Floats, count: int, random: np.random.Generator) -> Spectr
 
 def nearest_orthonormal(matrix: Floats) -> Floats:
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    nearest: Floats = left @ right
-    return nearest
+    return np.asarray(left @ right)
 
 
 def itq(
@@ -48,15 +46,13 @@ def itq(
     """
     if bits == 0:
         return np.zeros((0, centred.shape[1]))
-    leading = spectrum(centred, bits, random)
-    axes = leading.axes
-    if whiten and leading.variances.any():
-        axes = axes / np.sqrt(1 + 2 * leading.variances / leading.variances.mean())[:, None]
+    axes, variances = spectrum(centred, bits, random)
+    if whiten and variances.any():
+        axes = axes / np.sqrt(1 + 2 * variances / variances.mean())[:, None]
     components = centred @ axes.T.astype(centred.dtype)
     rotation = nearest_orthonormal(random.standard_normal((len(axes), bits)) if start is None else axes @ start.T)
     for _ in range(ITERATIONS):
         signs = np.sign(components @ rotation.astype(centred.dtype))
         # The old rotation settles the directions that a small sample leaves free.
         rotation = nearest_orthonormal(components.T @ signs + 1e-3 * rotation)
-    directions: Floats = rotation.T @ axes
-    return directions
+    return np.asarray(rotation.T @ axes)

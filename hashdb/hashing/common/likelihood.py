@@ -81,8 +81,7 @@ class Likelihood:
 
     def table(self, bits: int) -> Floats:
         """F of Eq. 7 by the number of bits in which two codes agree."""
-        table: Floats = expit(self.slope * (2 * np.arange(bits + 1) - bits) + self.offset)
-        return table
+        return np.asarray(expit(self.slope * (2 * np.arange(bits + 1) - bits) + self.offset))
 
     def curvature(self, anchors: int, bits: int) -> float:
         """Eq. 13, negated, or for a short code a share of it: the gradient that a bit must exceed to flip."""
@@ -124,8 +123,7 @@ def signs(values: NDArray[Any]) -> Floats:
 
 def similarity(labels: Labels, others: Labels) -> NDArray[np.bool_]:
     """Eq. 2: which pairs share a label."""
-    shared: Floats = (labels @ others.T).toarray()
-    return shared > 0
+    return np.asarray((labels @ others.T).toarray() > 0)
 
 
 def agreement(codes: Floats, anchors: Floats) -> NDArray[np.int16]:

@@ -12,14 +12,12 @@ def ridge_factor(gram: Floats, share: float) -> Floats:
     ridged = np.array(gram, np.float64, order="C").T  # symmetric, so this is the column order LAPACK wants
     # Never zero: constant features have a Gram matrix of rounding error.
     ridged[np.diag_indices_from(ridged)] += max(share * float(np.trace(gram)) / len(gram), 1e-6)
-    factor: Floats = linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False)
-    return factor
+    return np.asarray(linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False))
 
 
 def ridge_solve(gram: Floats, cross: Floats, share: float) -> Floats:
     """(gram + ridge)^-1 cross: (d, d) and (d, outputs) -> (d, outputs)."""
-    solution: Floats = linalg.cho_solve((ridge_factor(gram, share), True), cross, check_finite=False)
-    return solution
+    return np.asarray(linalg.cho_solve((ridge_factor(gram, share), True), cross, check_finite=False))
 
 
 def triangle(gram: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Concept Preserving Hashing: each round's function sends every class back to where its references lie.
 
-Arrays hold one item a row, so they are the transposes of the paper's. `docs/cph.md` lists the departures.
+`docs/cph.md` lists the departures from the paper.
 """
 
 from dataclasses import dataclass
@@ -126,7 +126,17 @@ class ConceptPreserving(Learner):
         classes, keys = chunk.reduce(partial(_picks, wanted), partial(_merge, wanted))
         highest = np.zeros(len(wanted), np.uint64)
         np.maximum.at(highest, classes, keys)
-        references.sum += chunk.reduce(partial(_projected, modality, function, wanted > 0, highest), add)
+
+        def summarise(rows: Rows) -> Floats:
+            positions, classes = rows.labels.nonzero()
+            picked = (wanted[classes] > 0) & (rows.keys[positions] <= highest[classes])
+            positions, repeats = np.unique(positions[picked], return_inverse=True)
+            projections = function.projection(function.lift(rows.vectors[modality][positions]))
+            total = np.zeros((len(wanted), projections.shape[1]))
+            np.add.at(total, classes[picked], projections[repeats])
+            return total
+
+        references.sum += chunk.reduce(summarise, add)
         references.count += wanted
 
 
@@ -163,15 +173,3 @@ def _merge(wanted: NDArray[np.int64], *parts: Picks) -> Picks:
     classes, keys = classes[order], keys[order]
     keep = np.arange(len(classes)) - np.searchsorted(classes, classes) < wanted[classes]
     return classes[keep], keys[keep]
-
-
-def _projected(
-    modality: str, function: HashFunction, short: NDArray[np.bool_], highest: NDArray[np.uint64], rows: Rows
-) -> Floats:
-    positions, classes = rows.labels.nonzero()
-    picked = short[classes] & (rows.keys[positions] <= highest[classes])
-    positions, repeats = np.unique(positions[picked], return_inverse=True)
-    projections = function.projection(function.lift(rows.vectors[modality][positions]))
-    total = np.zeros((len(short), projections.shape[1]))
-    np.add.at(total, classes[picked], projections[repeats])
-    return total

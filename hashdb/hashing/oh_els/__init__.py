@@ -34,7 +34,7 @@ from hashdb.hashing.rows import Arrays, Chunk, Rows
 SAMPLE = 4000
 #: Replayed anchors are drawn from this many past items, and one more for each class they miss. More enlarge the state.
 POOL = 2000
-MAX_ANCHORS = 2000
+MAX_ANCHORS = 2000  # a step holds a number for each pair of a label set and an anchor
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,8 @@ class OhElsOptions:
     regularise: bool = True
 
     def __post_init__(self) -> None:
-        anchors = 1, MAX_ANCHORS
         check_ranges(self, alpha=("1e-06", "1e+09"), lam=(0, 1000), iterations=(1, 1000))
-        check_ranges(self, new_anchors=anchors, old_anchors=anchors, hidden=(0, MAX_HIDDEN))
+        check_ranges(self, new_anchors=(1, MAX_ANCHORS), old_anchors=(1, MAX_ANCHORS), hidden=(0, MAX_HIDDEN))
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,9 @@ class ExpandingLabelSpace(Learner):
 
     def partial_fit(self, chunk: Chunk, train: bool) -> Version:
         names = sorted(name for name in chunk.widths if train or name not in self.functions)
-        feature_maps = {name: self._feature_map(chunk, name) for name in names}
+        feature_maps = {name: function.lift for name, function in self.functions.items()}
+        for name in sorted(names - feature_maps.keys()):
+            feature_maps[name] = first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
         version = {}
         if names and chunk.class_rows.any():
             self.coder = self._learn_codes(chunk)
@@ -118,11 +119,6 @@ class ExpandingLabelSpace(Learner):
         codes[labelled] = self.coder(rows.labels[labelled]) > 0
         codes[~labelled] = super().encode(rows.take(~labelled))
         return codes
-
-    def _feature_map(self, chunk: Chunk, name: str) -> FeatureMap:
-        if name in self.functions:
-            return self.functions[name].lift
-        return first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
 
     def _learn_codes(self, chunk: Chunk) -> LabelSetCoder:
         """Alternate the three steps of Eq. 6. Rows with the same labels take the same steps, so each set goes once."""
