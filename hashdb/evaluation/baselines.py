@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats
-from hashdb.hashing.itq import itq
+from hashdb.hashing.common.itq import itq
 from hashdb.hashing.rows import Rows
 
 #: A baseline is fitted on at most this many numbers of a modality's first round.

@@ -11,7 +11,7 @@ from scipy import sparse
 from hashdb.evaluation.metrics import METRICS, figures
 from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats
-from hashdb.hashing.label_sets import Labels
+from hashdb.hashing.common.label_sets import Labels
 from hashdb.hashing.rows import Rows
 
 #: Queries are taken in blocks, so that at most this many distances are held at once.

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hashdb.hashing.label_sets import Labels
+from hashdb.hashing.common.label_sets import Labels
 from hashdb.hashing.rows import Chunk, Rows
 
 T = TypeVar("T")
