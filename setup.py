@@ -11,7 +11,7 @@ setup(
         Extension(
             "hashdb.index._kernel",
             sources=sorted(map(str, KERNEL.glob("*.c"))),
-            depends=[str(KERNEL / "kernel.h")],
+            depends=sorted(map(str, KERNEL.glob("*.h"))),
             extra_compile_args=["-O3"],
             py_limited_api=True,
             # Without a compiler the install goes on, and searches use the NumPy twin.

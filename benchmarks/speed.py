@@ -146,7 +146,7 @@ class Table:
         codes = numbers.integers(0, 2**64, (self.items + 10, 2), np.uint64)
         queries = [summed(unpack(code, 128)[None, None]) for code in codes[self.items :]]
         plain = Index().extended(codes[: self.items], np.arange(self.items, dtype=np.uint32))
-        indexes = plain.arranged(), plain
+        indexes = plain.sorted(), plain
         assert all(np.array_equal(*(index.nearest(query, 10) for index in indexes)) for query in queries)
         measures = (lambda index=index: mean_each(lambda query: index.nearest(query, 10), queries) for index in indexes)
         yield slower("Random codes, beside our plain scan", side_by_side(*measures, turns=15), 1.15, 1.0)

@@ -22,7 +22,7 @@ ROWS = st.lists(st.tuples(IDS, LABELS, YEARS), min_size=1, max_size=6)
 
 @pytest.fixture(autouse=True)
 def arrange_every_addition(monkeypatch):
-    monkeypatch.setattr(snapshot, "LOOSE_ITEMS", 1)
+    monkeypatch.setattr(snapshot, "UNSORTED_ITEMS", 1)
 
 
 class History(RuleBasedStateMachine):

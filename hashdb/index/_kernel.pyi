@@ -23,3 +23,13 @@ def project(
     outputs: NDArray[np.float64],
     /,
 ) -> None: ...
+def assign(
+    values: NDArray[np.uint64], centres: NDArray[np.uint64], bands: NDArray[np.uint64], cells: NDArray[np.uint16], /
+) -> None: ...
+def split(
+    codes: NDArray[np.uint64],
+    fill: int,
+    order: NDArray[np.uint32],
+    sizes: NDArray[np.uint32],
+    /,
+) -> int: ...

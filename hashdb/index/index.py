@@ -10,8 +10,8 @@ from hashdb.index import scan, segment
 from hashdb.index.segment import BLOCK, Arrivals, Segment
 from hashdb.index.weights import Weights
 
-#: Fewer loose items than this take microseconds to scan, so they are not worth arranging.
-LOOSE_ITEMS = 32_768
+#: A scan of fewer unsorted items than this takes microseconds, and sorting them would save next to none.
+UNSORTED_ITEMS = 32_768
 
 
 class Index:
@@ -21,7 +21,7 @@ class Index:
         self.segments = tuple(segments)
         #: How many blocks a query of the last search read.
         self.blocks_read = sum(len(part.allowed) for part in segments)
-        self.loose_items = BLOCK * sum(len(part.allowed) for part in segments if not part.arranged)
+        self.unsorted_items = BLOCK * sum(len(part.allowed) for part in segments if not part.sorted)
 
     def extended(self, codes: Codes, arrivals: Arrivals) -> "Index":
         return Index([*self.segments, segment.plain(codes, arrivals)]) if len(codes) else self
@@ -30,17 +30,17 @@ class Index:
         """Only the items for which `keep[arrival]` holds."""
         return Index([part.restricted(keep) for part in self.segments])
 
-    def arranged(self, class_bits: int = 64) -> "Index":
-        """With the loose items arranged for pruning.
+    def sorted(self, class_bits: range = range(64)) -> "Index":
+        """With the unsorted items sorted for pruning.
 
         They are merged with each earlier segment that is no larger, so there are O(log n) segments and an item is
-        arranged O(log n) times in a process's life.
+        sorted O(log n) times in a process's life.
         """
-        kept = [part for part in self.segments if part.arranged]
-        merged = [part for part in self.segments if not part.arranged]
+        kept = [part for part in self.segments if part.sorted]
+        merged = [part for part in self.segments if not part.sorted]
         while kept and len(kept[-1].allowed) <= sum(len(part.allowed) for part in merged):
             merged.append(kept.pop())
-        new = segment.arranged(merged, class_bits)
+        new = segment.sort(merged, class_bits)
         return Index([*kept, new] if new else kept)
 
     def nearest(self, weights: Weights, k: int, radius: int | None = None, threads: int = 1) -> scan.Hits:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.index.id_table import Integers, Parts, Strings
-from hashdb.index.index import LOOSE_ITEMS, Index
+from hashdb.index.index import UNSORTED_ITEMS, Index
 from hashdb.query.request import Filter
 from hashdb.storage import catalog, entries
 from hashdb.storage.session import Session
@@ -33,10 +33,10 @@ class Snapshot:
 
     def arrange(self) -> None:
         """Prepares for pruning, unless another thread already is. Until then searches scan."""
-        if self.index.loose_items >= LOOSE_ITEMS and self._arranging.acquire(blocking=False):
+        if self.index.unsorted_items >= UNSORTED_ITEMS and self._arranging.acquire(blocking=False):
             try:
                 settings = self.catalog.settings
-                index = self.index.arranged(settings.bits - settings.detail_bits)
+                index = self.index.sorted(range(settings.bits - settings.detail_bits))
                 with self._lock:
                     self.index, self._restricted = index, {}
             finally:

@@ -84,8 +84,8 @@ def test_pruned_search_equals_the_plain_sum(seed, bits, sizes, fill, noise, k, s
     else:
         weights, expected = summed(queries), (queries[:, :, None, :] != codes).sum(axis=(0, 3))
     parts = np.split(random.permutation(count).astype(np.uint32), np.cumsum(sizes)[:-1])
-    loose = [segment.plain(pack(codes[part]), part) for part in parts]
-    index = Index([segment.arranged([part], bits // 2, fill) for part in loose[:2]] + loose[2:])
+    unsorted = [segment.plain(pack(codes[part]), part) for part in parts]
+    index = Index([segment.sort([part], range(bits // 2), fill) for part in unsorted[:2]] + unsorted[2:])
     alive = random.random(count) < 0.9
     passing = (random.random(count) < share) & (np.arange(count) < as_of * count)
     radius = None if near is None else int(np.quantile(expected, near))
@@ -99,8 +99,8 @@ def test_threads_change_nothing(monkeypatch, queries, pruned):
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(1)
     codes = clustered(random, 4500 + queries, 64, 5, 0.05)
-    loose = segment.plain(pack(codes[queries:]), np.arange(4500, dtype=np.uint32))
-    index = Index([segment.arranged([loose], 64, 1) if pruned else loose])
+    unsorted = segment.plain(pack(codes[queries:]), np.arange(4500, dtype=np.uint32))
+    index = Index([segment.sort([unsorted], range(64), 1) if pruned else unsorted])
     expected = (codes[:queries, None] != codes[queries:]).sum(axis=2)
     assert as_rows(index.nearest(summed(codes[None, :queries]), 7, threads=3)) == literal(expected, 7)
 
@@ -109,7 +109,7 @@ def test_pruning_skips_most_blocks_even_when_all_of_a_class_ties(kernel):
     if kernel == "numpy":
         pytest.skip("the twin prunes nothing")
     codes = clustered(np.random.default_rng(2), 100_000, 64, 10, 0)
-    index = Index().extended(pack(codes), np.arange(len(codes), dtype=np.uint32)).arranged()
+    index = Index().extended(pack(codes), np.arange(len(codes), dtype=np.uint32)).sorted()
     hits = index.nearest(summed(codes[None, :1]), 10)
     assert hits.arrivals.tolist() == np.flatnonzero((codes == codes[0]).all(axis=1))[:10].tolist()
     assert index.blocks_read < len(codes) / segment.BLOCK / 20
@@ -118,8 +118,8 @@ def test_pruning_skips_most_blocks_even_when_all_of_a_class_ties(kernel):
 def test_a_small_addition_leaves_the_large_segment_in_place():
     codes = pack(np.random.default_rng(3).random((3000, 64)) < 0.5)
     arrivals = np.arange(3000, dtype=np.uint32)
-    large = Index().extended(codes[:2500], arrivals[:2500]).arranged()
-    grown = large.extended(codes[2500:], arrivals[2500:]).arranged()
+    large = Index().extended(codes[:2500], arrivals[:2500]).sorted()
+    grown = large.extended(codes[2500:], arrivals[2500:]).sorted()
     assert grown.segments[0] is large.segments[0]
     everything = grown.nearest(Weights(np.zeros((1, 64), np.int16), np.zeros(1, np.int64)), 10**6)
     assert everything.arrivals.tolist() == arrivals.tolist()
@@ -130,10 +130,82 @@ def test_a_search_that_gives_up_pruning_misses_nothing_and_repeats_nothing(monke
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(4)
     codes = random.integers(0, 2**64, (170_001, 2), np.uint64)
-    index = Index([segment.arranged([segment.plain(codes[1:], np.arange(170_000, dtype=np.uint32))], 64, 4)])
+    index = Index([segment.sort([segment.plain(codes[1:], np.arange(170_000, dtype=np.uint32))], range(64), 4)])
     expected = np.bitwise_count(codes[1:] ^ codes[0]).sum(axis=1)
     hits = index.nearest(summed(unpack(codes[:1], 128)[None]), 2000, threads=threads)
     assert hits.arrivals.tolist() == np.argsort(expected, kind="stable")[:2000].tolist()
+
+
+def classed(random, count, classes, bits=128):
+    """Half class bits and half detail bits. Every fifth item has some of its first class bits from another class."""
+    words, half = random.random((classes, bits // 2)) < 0.5, bits // 2
+    own, other = words[random.integers(0, classes, (2, count))]
+    taken = np.arange(half) < random.integers(0, half // 2, (count, 1)) * (random.random((count, 1)) < 0.2)
+    return np.hstack([np.where(taken, other, own), clustered(random, count, bits - half, 50, 0.1)])
+
+
+def sorted_segment(codes, class_bits, fill=segment.BLOCK):
+    return segment.sort([segment.plain(pack(codes), np.arange(len(codes), dtype=np.uint32))], class_bits, fill)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    ("bits", "class_bits"),
+    [(8, range(4)), (64, range(32)), (128, range(64)), (128, range(64, 128)), (128, range(0)), (512, range(256))],
+)
+def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bits, class_bits, compiled):
+    monkeypatch.setattr(segment, "COMPILED", compiled)
+    monkeypatch.setattr(segment, "BAND_ITEMS", 20)
+    monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
+    random = np.random.default_rng(bits)
+    every = classed(random, 6004, 7, bits)
+    codes, asked = every[4:], np.where(every[:4] ^ (random.random((4, bits)) < 0.2), 1, -1)
+    index = Index([sorted_segment(codes, class_bits, 1)])
+    # Plain; no weight on word 0; none on the others; every plane.
+    sizes = [np.ones(bits), np.arange(bits) >= 64, np.arange(bits) < 64, random.integers(0, 2**15, bits)]
+    signed = (asked * sizes).astype(np.int16)
+    expected = (((signed[:, None] > 0) != codes) * np.abs(signed[:, None])).sum(axis=2)
+    for threads in (1, 5):
+        assert as_rows(index.nearest(Weights(signed, np.zeros(4, np.int64)), 10, threads=threads)) == literal(
+            expected, 10
+        )
+
+
+def test_sorting_keeps_each_allowed_item_once_with_its_code():
+    random = np.random.default_rng(5)
+    codes, keep = pack(classed(random, 90_000, 20)), random.random(90_000) < 0.9
+    whole = segment.sort([segment.plain(codes, np.arange(90_000, dtype=np.uint32)).restricted(keep)], range(64))
+    assert np.array_equal(np.sort(whole.arrivals[whole.is_allowed()]), np.flatnonzero(keep))
+    assert np.array_equal(whole.codes, codes.T[:, whole.arrivals])
+    assert sum(array.nbytes for array in whole) < 24 * keep.sum()
+
+
+@pytest.mark.parametrize("strays_differ_in", ["low bits", "any bits"])
+def test_a_query_of_one_class_skips_most_strays_of_the_others(kernel, strays_differ_in):
+    if kernel == "numpy":
+        pytest.skip("the twin prunes nothing")
+    random = np.random.default_rng(6)
+    codes = classed(random, 60_020, 20)
+    if strays_differ_in == "any bits":
+        codes[:, :64] = codes[:, random.permutation(64)]
+    index = Index([sorted_segment(codes[20:], range(64))])
+    index.nearest(summed(codes[None, :20]), 10)
+    assert index.blocks_read < 60_000 * (1 / 20 + 1 / 5 / 2) / segment.BLOCK
+
+
+@pytest.mark.parametrize("name", segment.Segment._fields)
+@pytest.mark.parametrize("bits", [64, 128])
+def test_garbage_in_an_array_is_never_followed_out_of_the_segment(name, bits):
+    """Each array is copied to memory of its exact size, so that under `make sanitize` a stray read fails."""
+    random = np.random.default_rng(7)
+    codes = classed(random, 3000, 30, bits)
+    whole = sorted_segment(codes, range(bits // 2), 1)
+    sound = getattr(whole, name)
+    for most in (1, len(whole.allowed) + 70, np.iinfo(sound.dtype).max):
+        garbage = random.integers(0, most, sound.shape, sound.dtype, endpoint=True)
+        index = Index([segment.Segment(*(array.copy() for array in whole._replace(**{name: garbage})))])
+        for k in (1, 5000):
+            assert len(index.nearest(summed(codes[None, :1]), k).arrivals) <= k
 
 
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 100])

@@ -5,11 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Codes lie word by word, so one vector load takes the same word of several codes. A block is the fewest codes that a
- * search can skip, and distances are taken a few blocks at a time, one code a lane. A group is LANES blocks. */
+/* Codes lie word by word, so one vector load takes the same word of several codes, one code a lane. A block is the
+ * fewest codes that a search can skip. A group is up to GROUP blocks of like codes. */
 #define BLOCK 16
-#define AT_ONCE 4
-#define LANES (BLOCK * AT_ONCE)
+#define GROUP 64
 #define MAX_WORDS 8
 #define MAX_PLANES 16
 
@@ -31,8 +30,22 @@ typedef struct {
 typedef struct {
     Term terms[MAX_WORDS * MAX_PLANES];
     size_t count;
-    size_t leading; /* the terms are in word order, and this many are of word 0 */
+    size_t leading;    /* the terms are in word order, and this many are of word 0; none if no other word has any */
+    uint64_t farthest; /* the sum of the weights */
 } Query;
+
+/* A segment that is not sorted has no groups, and the last four arrays are not read. The scan trusts the arrays' sizes,
+ * but nothing in them. */
+typedef struct {
+    size_t words, blocks, groups;
+    const uint64_t *codes;        /* [word][block][BLOCK] */
+    const uint32_t *arrivals;     /* [block][BLOCK] */
+    const uint16_t *allowed;      /* [block], a bit a code */
+    const uint64_t *block_masks;  /* [all, any][word][blocks + BLOCK]: the spare entries let a Measure overrun */
+    const uint32_t *block_firsts; /* [block], its lowest arrival */
+    const uint64_t *group_masks;  /* [all, any][word][groups + BLOCK] */
+    const uint32_t *group_starts; /* [groups + 1], in blocks */
+} Segment;
 
 /* Sets of codes, each given by the bits that all of them set and the bits that any sets. With all == any each is one
  * code. An entry's words are `stride` apart. */
@@ -41,15 +54,37 @@ typedef struct {
     size_t stride;
 } Sets;
 
-/* Takes the BLOCK entries from each of `starts` as its lanes. Writes each lane's least possible distance, which for one
- * code is exact, and returns the lanes at or below `limit`. `distances` is undefined for the other lanes. */
-typedef uint64_t Measure(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
-                         uint64_t limit, uint64_t distances[LANES]);
+INLINED Sets codes_of(const Segment *segment) {
+    return (Sets){segment->codes, segment->codes, segment->blocks * BLOCK};
+}
 
-/* Passes over runs of LANES codes from `at`, and returns where the first with a distance at or below `limit` starts, or
- * else where fewer than LANES are left before `end`. */
-typedef size_t PassOver(const uint64_t *codes, size_t stride, size_t words, size_t at, size_t end, const Query *query,
-                        uint64_t limit);
+/* Least possible distances, which for one code are exact: over the leading terms, and over all terms. */
+typedef struct {
+    uint64_t leading[GROUP], total[GROUP];
+} Bounds;
+
+/* Bounds `count` entries from `first`, at most GROUP, and returns those at or below `limit`, a bit each. It leaves out
+ * the terms before `skipped`, which is 0 or `query->leading`. It reads at least BLOCK entries. */
+typedef uint64_t Measure(const Sets *sets, size_t first, size_t count, const Query *query, size_t skipped,
+                         uint64_t limit, Bounds *bounds);
+
+/* A block that may hold a hit, and the least that the leading terms add to the distance of any of its codes. */
+typedef struct {
+    uint32_t block, leading;
+} Candidate;
+
+/* How many blocks before its use memory is asked for: more hide its latency better, but the first so many of
+ * a search get no warning. */
+#define BLOCKS_AHEAD 32
+
+/* Copies to `kept` the candidates with an allowed code that may still reach `limit` given their other terms, and
+ * returns their number. Word 0 is not read if it leads. BLOCKS_AHEAD more candidates must follow the `count`, and are
+ * only prefetched. */
+typedef size_t Sift(const Segment *segment, const Candidate *candidates, size_t count, const Query *query,
+                    uint64_t limit, Candidate *kept);
+
+/* Returns the first block from `block` with an allowed code at or below `limit`, or else `end`. */
+typedef size_t PassOver(const Segment *segment, size_t block, size_t end, const Query *query, uint64_t limit);
 
 /* The dot product of float32 weights and float64 inputs, in float64. */
 typedef double Dot(const float *weights, const double *inputs, size_t count);
@@ -57,6 +92,7 @@ typedef double Dot(const float *weights, const double *inputs, size_t count);
 typedef struct {
     const char *name;
     Measure *measure;
+    Sift *sift;
     PassOver *pass_over;
     Dot *dot;
 } Path;
@@ -64,17 +100,6 @@ typedef struct {
 #define MAX_PATHS 3
 /* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
 size_t usable_paths(Path paths[MAX_PATHS]);
-
-/* The last three arrays are NULL unless the codes are arranged for pruning. */
-typedef struct {
-    size_t words, blocks;
-    const uint64_t *codes;        /* [word][block][BLOCK] */
-    const uint32_t *arrivals;     /* [block][BLOCK] */
-    const uint16_t *allowed;      /* [block], a bit a code */
-    const uint64_t *block_masks;  /* [all, any][word][block], padded to a multiple of LANES */
-    const uint32_t *block_firsts; /* [block], its lowest arrival */
-    const uint64_t *group_masks;  /* [all, any][word][group], padded likewise */
-} Segment;
 
 /* The k lowest keys so far. A key is distance << 32 | arrival, so its order is the order of results. */
 typedef struct {
@@ -90,5 +115,16 @@ void prepare_query(Query *query, const int16_t *weights, size_t bits);
 
 /* Offers `best` the codes of one of `parts` shares of the segment. */
 void scan(const Segment *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best);
+
+/* A value's cell is BANDS times the number of its nearest centre, plus the number of the first of `bands` that holds
+ * every bit in which they differ. The first band is 0, the last is taken to hold all, and the centres ascend. */
+#define BANDS 8
+void assign_cells(const uint64_t *values, size_t count, const uint64_t *centres, size_t centre_count,
+                  const uint64_t bands[BANDS], uint16_t *cells);
+
+/* Orders `count` codes, laid out as [word][count], for blocks of `fill`. Writes their numbers to `order` and the size
+ * of each group to `sizes`, both with room for `count`. Returns the number of groups, or 0 if memory ran out. */
+size_t split_into_groups(const uint64_t *codes, size_t words, size_t count, size_t fill, uint32_t *order,
+                         uint32_t *sizes);
 
 #endif

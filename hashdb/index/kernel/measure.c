@@ -16,45 +16,38 @@ INLINED double dot(const float *weights, const double *inputs, size_t count) {
     return total;
 }
 
-#define CODES_AHEAD 1536
-
-/* A loop around an inlined Measure, in which the compiler knows that the lanes are single codes, side by side. */
-#define PASS_OVER(name, measure)                                                                                      \
-    static size_t name(const uint64_t *codes, size_t stride, size_t words, size_t at, size_t end, const Query *query, \
-                       uint64_t limit) {                                                                              \
-        const size_t starts[AT_ONCE] = {0, BLOCK, 2 * BLOCK, 3 * BLOCK};                                              \
-        uint64_t distances[LANES];                                                                                    \
-        for (; at + LANES <= end; at += LANES) {                                                                      \
-            if (at + CODES_AHEAD + LANES <= stride) prefetch(codes + at + CODES_AHEAD, LANES, stride, words);         \
-            const Sets run = {codes + at, codes + at, stride};                                                        \
-            if (measure(&run, starts, query->terms, query->count, limit, distances)) break;                           \
-        }                                                                                                             \
-        return at;                                                                                                    \
-    }
-
 static double dot_portable(const float *weights, const double *inputs, size_t count) {
     return dot(weights, inputs, count);
 }
 
-INLINED uint64_t measure_portable(const Sets *sets, const size_t starts[AT_ONCE], const Term *terms, size_t count,
-                                  uint64_t limit, uint64_t distances[LANES]) {
-    uint64_t near = 0;
-    for (size_t lane = 0; lane < LANES; lane++) distances[lane] = 0;
-    for (size_t t = 0; t < count; t++)
-        for (size_t block = 0; block < AT_ONCE; block++) {
-            const Term term = terms[t];
-            size_t at = term.word * sets->stride + starts[block];
-            const uint64_t *all = sets->all + at, *any = sets->any + at;
-            for (size_t i = 0; i < BLOCK; i++) {
-                uint64_t differ = (all[i] & ~term.bits) | (~any[i] & term.bits);
-                distances[block * BLOCK + i] += (uint64_t)__builtin_popcountll(differ & term.mask) << term.shift;
-            }
-        }
-    for (size_t lane = 0; lane < LANES; lane++) near |= (uint64_t)(distances[lane] <= limit) << lane;
-    return near;
+/* How many blocks ahead a plain scan asks for memory. It uses blocks up faster than a sift does. */
+#define STREAM_AHEAD 96
+
+/* Plain Hamming distance on one or two words gets its own copies of the loops, with no shifts and with the terms in
+ * registers. PLAIN_n gives such a loop its terms and their number, in a form that the compiler can see through. */
+INLINED int is_plain(const Term *terms, size_t count, size_t n) {
+    return count == n && !terms[0].shift && !terms[n - 1].shift;
+}
+#define UNSHIFTED(term) \
+    { (term).bits, (term).mask, 0, (term).word }
+#define PLAIN_1(terms) (const Term[]){UNSHIFTED(terms[0])}, 1
+#define PLAIN_2(terms) (const Term[]){UNSHIFTED(terms[0]), UNSHIFTED(terms[1])}, 2
+
+/* Each path gives loops.h a vector of 64-bit lanes, a count of the bits under a mask, a comparison that returns a bit a
+ * lane, and a minimum. Distances are under 2^31. */
+typedef uint64_t Vector_portable __attribute__((vector_size(8), aligned(8), may_alias));
+
+INLINED Vector_portable count_portable(Vector_portable bits, uint64_t mask) {
+    return (Vector_portable){(uint64_t)__builtin_popcountll(bits[0] & mask)};
 }
 
-PASS_OVER(pass_over_portable, measure_portable)
+INLINED uint64_t below_portable(Vector_portable values, int64_t bound) { return (int64_t)values[0] < bound; }
+
+INLINED Vector_portable min_portable(Vector_portable a, Vector_portable b) { return a[0] < b[0] ? a : b; }
+
+#define PATH(name) name##_portable
+#define TARGET
+#include "loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -63,92 +56,58 @@ __attribute__((target("avx2"))) static double dot_avx2(const float *weights, con
     return dot(weights, inputs, count);
 }
 
-__attribute__((target("avx2"))) INLINED uint64_t measure_avx2(const Sets *sets, const size_t starts[AT_ONCE],
-                                                              const Term *terms, size_t count, uint64_t limit,
-                                                              uint64_t distances[LANES]) {
-    const __m256i counts = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
-    const __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
-    const __m256i above = _mm256_set1_epi64x((long long)limit + 1);
-    uint64_t near = 0;
-    /* Two blocks at a time: their eight sums stay in registers. */
-    for (size_t block = 0; block < AT_ONCE; block += 2) {
-        __m256i sums[8] = {zero, zero, zero, zero, zero, zero, zero, zero};
-        for (const Term *term = terms; term < terms + count; term++) {
-            const uint64_t *all = sets->all + term->word * sets->stride, *any = sets->any + term->word * sets->stride;
-            const __m256i wants_0 = _mm256_set1_epi64x((long long)(~term->bits & term->mask));
-            const __m256i wants_1 = _mm256_set1_epi64x((long long)(term->bits & term->mask));
-            const __m256i shift = _mm256_set1_epi64x((long long)term->shift);
-#pragma GCC unroll 8
-            for (size_t i = 0; i < 8; i++) {
-                size_t at = starts[block + i / 4] + 4 * (i % 4);
-                __m256i differ =
-                    _mm256_or_si256(_mm256_and_si256(_mm256_loadu_si256((const __m256i *)(all + at)), wants_0),
-                                    _mm256_andnot_si256(_mm256_loadu_si256((const __m256i *)(any + at)), wants_1));
-                __m256i low = _mm256_shuffle_epi8(counts, _mm256_and_si256(differ, nibble));
-                __m256i high = _mm256_shuffle_epi8(counts, _mm256_and_si256(_mm256_srli_epi16(differ, 4), nibble));
-                __m256i differing = _mm256_sad_epu8(_mm256_add_epi8(low, high), zero);
-                sums[i] = _mm256_add_epi64(sums[i], _mm256_sllv_epi64(differing, shift));
-            }
-        }
-        __m256i least = sums[0];
-#pragma GCC unroll 8
-        for (size_t i = 1; i < 8; i++) least = _mm256_min_epu32(least, sums[i]);
-        if (!_mm256_movemask_epi8(_mm256_cmpgt_epi64(above, least))) continue;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < 8; i++) {
-            size_t lane = block * BLOCK + 4 * i;
-            _mm256_storeu_si256((__m256i *)(distances + lane), sums[i]);
-            near |= (uint64_t)_mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpgt_epi64(above, sums[i]))) << lane;
-        }
-    }
-    return near;
+#define PATH(name) name##_avx2
+#define TARGET __attribute__((target("avx2")))
+typedef uint64_t Vector_avx2 __attribute__((vector_size(32), aligned(8), may_alias));
+
+/* A table look-up for each half of a byte. One table counts up from 4 and the other down, so that the sum of their
+ * absolute differences adds the halves as well as the bytes. */
+TARGET INLINED Vector_avx2 count_avx2(Vector_avx2 bits, uint64_t mask) {
+    const __m256i up = _mm256_broadcastsi128_si256(_mm_setr_epi8(4, 5, 5, 6, 5, 6, 6, 7, 5, 6, 6, 7, 6, 7, 7, 8));
+    const __m256i down = _mm256_broadcastsi128_si256(_mm_setr_epi8(4, 3, 3, 2, 3, 2, 2, 1, 3, 2, 2, 1, 2, 1, 1, 0));
+    const Vector_avx2 masks = {mask, mask, mask, mask};
+    const uint64_t halves = 0x0F0F0F0F0F0F0F0F;
+    return (Vector_avx2)_mm256_sad_epu8(_mm256_shuffle_epi8(up, (__m256i)(bits & (masks & halves))),
+                                        _mm256_shuffle_epi8(down, (__m256i)(bits >> 4 & (masks >> 4 & halves))));
 }
 
-__attribute__((target("avx512f,avx512vpopcntdq"))) INLINED uint64_t measure_avx512(const Sets *sets,
-                                                                                   const size_t starts[AT_ONCE],
-                                                                                   const Term *terms, size_t count,
-                                                                                   uint64_t limit,
-                                                                                   uint64_t distances[LANES]) {
-    const __m512i zero = _mm512_setzero_si512(), most = _mm512_set1_epi64((long long)limit);
-    __m512i sums[8] = {zero, zero, zero, zero, zero, zero, zero, zero};
-    for (const Term *term = terms; term < terms + count; term++) {
-        const uint64_t *all = sets->all + term->word * sets->stride, *any = sets->any + term->word * sets->stride;
-        const __m512i bits = _mm512_set1_epi64((long long)term->bits), mask = _mm512_set1_epi64((long long)term->mask);
-        const __m512i shift = _mm512_set1_epi64((long long)term->shift);
-#pragma GCC unroll 8
-        for (size_t i = 0; i < 8; i++) {
-            size_t at = starts[i / 2] + 8 * (i % 2);
-            __m512i nearest = _mm512_loadu_si512(all + at);
-            /* 0xD8 is bits ? any : all, the closest code the masks allow; 0x28 is (nearest ^ bits) & mask. */
-            if (all != any) nearest = _mm512_ternarylogic_epi64(nearest, _mm512_loadu_si512(any + at), bits, 0xD8);
-            __m512i differing = _mm512_popcnt_epi64(_mm512_ternarylogic_epi64(nearest, bits, mask, 0x28));
-            sums[i] = _mm512_add_epi64(sums[i], _mm512_sllv_epi64(differing, shift));
-        }
-    }
-    __m512i least = sums[0];
-#pragma GCC unroll 8
-    for (size_t i = 1; i < 8; i++) least = _mm512_min_epu64(least, sums[i]);
-    if (!_mm512_cmple_epu64_mask(least, most)) return 0;
-    uint64_t near = 0;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < 8; i++) {
-        _mm512_storeu_si512(distances + 8 * i, sums[i]);
-        near |= (uint64_t)_mm512_cmple_epu64_mask(sums[i], most) << 8 * i;
-    }
-    return near;
+TARGET INLINED uint64_t below_avx2(Vector_avx2 values, int64_t bound) {
+    return (uint64_t)_mm256_movemask_pd((__m256d)_mm256_cmpgt_epi64(_mm256_set1_epi64x(bound), (__m256i)values));
 }
 
-__attribute__((target("avx2"))) PASS_OVER(pass_over_avx2, measure_avx2)
-__attribute__((target("avx512f,avx512vpopcntdq"))) PASS_OVER(pass_over_avx512, measure_avx512)
+TARGET INLINED Vector_avx2 min_avx2(Vector_avx2 a, Vector_avx2 b) {
+    return (Vector_avx2)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
+
+#include "loops.h"
+
+#define PATH(name) name##_avx512
+#define TARGET __attribute__((target("avx512f,avx512vpopcntdq")))
+typedef uint64_t Vector_avx512 __attribute__((vector_size(64), aligned(8), may_alias));
+
+TARGET INLINED Vector_avx512 count_avx512(Vector_avx512 bits, uint64_t mask) {
+    return (Vector_avx512)_mm512_popcnt_epi64((__m512i)(bits & mask));
+}
+
+TARGET INLINED uint64_t below_avx512(Vector_avx512 values, int64_t bound) {
+    return _mm512_cmpgt_epi64_mask(_mm512_set1_epi64(bound), (__m512i)values);
+}
+
+TARGET INLINED Vector_avx512 min_avx512(Vector_avx512 a, Vector_avx512 b) {
+    return (Vector_avx512)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+
+#include "loops.h"
 #endif
 
 size_t usable_paths(Path paths[MAX_PATHS]) {
     size_t count = 0;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vpopcntdq"))
-        paths[count++] = (Path){"avx512", measure_avx512, pass_over_avx512, dot_avx2};
-    if (__builtin_cpu_supports("avx2")) paths[count++] = (Path){"avx2", measure_avx2, pass_over_avx2, dot_avx2};
+        paths[count++] = (Path){"avx512", measure_avx512, sift_avx512, pass_over_avx512, dot_avx2};
+    if (__builtin_cpu_supports("avx2"))
+        paths[count++] = (Path){"avx2", measure_avx2, sift_avx2, pass_over_avx2, dot_avx2};
 #endif
-    paths[count++] = (Path){"portable", measure_portable, pass_over_portable, dot_portable};
+    paths[count++] = (Path){"portable", measure_portable, sift_portable, pass_over_portable, dot_portable};
     return count;
 }

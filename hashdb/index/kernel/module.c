@@ -6,19 +6,25 @@
 
 #include "kernel.h"
 
-enum { CODES, ARRIVALS, ALLOWED, BLOCK_MASKS, BLOCK_FIRSTS, GROUP_MASKS, ARRAYS };
+enum { CODES, ARRIVALS, ALLOWED, BLOCK_MASKS, BLOCK_FIRSTS, GROUP_MASKS, GROUP_STARTS, ARRAYS };
 
 static Path paths[MAX_PATHS];
 static size_t path_count;
 
 static int read_segment(PyObject *arrays, size_t words, Py_buffer views[ARRAYS], Segment *segment) {
-    if (!PyArg_ParseTuple(arrays, "y*y*y*y*y*y*", views, views + 1, views + 2, views + 3, views + 4, views + 5))
+    if (!PyArg_ParseTuple(arrays, "y*y*y*y*y*y*y*", views, views + 1, views + 2, views + 3, views + 4, views + 5,
+                          views + 6))
         return 0;
-    size_t blocks = (size_t)views[ALLOWED].len / 2, groups = (blocks + LANES - 1) / LANES;
-    size_t mask_bytes = 2 * words * LANES * 8, arranged = views[BLOCK_MASKS].len > 0;
+    size_t blocks = (size_t)views[ALLOWED].len / 2, starts = (size_t)views[GROUP_STARTS].len / 4;
+    size_t sorted = starts > 1, groups = sorted ? starts - 1 : 0;
     const size_t sizes[ARRAYS] = {
-        blocks * BLOCK * words * 8,     blocks * BLOCK * 4,    blocks * 2,
-        arranged * groups * mask_bytes, arranged * blocks * 4, arranged * ((groups + LANES - 1) / LANES) * mask_bytes,
+        [CODES] = words * blocks * BLOCK * 8,
+        [ARRIVALS] = blocks * BLOCK * 4,
+        [ALLOWED] = blocks * 2,
+        [BLOCK_MASKS] = sorted * 2 * words * (blocks + BLOCK) * 8,
+        [BLOCK_FIRSTS] = sorted * blocks * 4,
+        [GROUP_MASKS] = sorted * 2 * words * (groups + BLOCK) * 8,
+        [GROUP_STARTS] = sorted * (groups + 1) * 4,
     };
     for (int i = 0; i < ARRAYS; i++)
         if ((size_t)views[i].len != sizes[i]) {
@@ -27,12 +33,14 @@ static int read_segment(PyObject *arrays, size_t words, Py_buffer views[ARRAYS],
         }
     *segment = (Segment){words,
                          blocks,
+                         groups,
                          views[CODES].buf,
                          views[ARRIVALS].buf,
                          views[ALLOWED].buf,
-                         arranged ? views[BLOCK_MASKS].buf : NULL,
+                         views[BLOCK_MASKS].buf,
                          views[BLOCK_FIRSTS].buf,
-                         views[GROUP_MASKS].buf};
+                         views[GROUP_MASKS].buf,
+                         views[GROUP_STARTS].buf};
     return 1;
 }
 
@@ -120,6 +128,45 @@ static PyObject *project(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *assign(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer values, centres, bands, cells;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &values, &centres, &bands, &cells)) return NULL;
+    size_t count = (size_t)values.len / 8, centre_count = (size_t)centres.len / 8;
+    int fits = (size_t)cells.len == count * 2 && centre_count > 0 && centre_count <= UINT16_MAX / BANDS &&
+               bands.len == BANDS * 8;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        assign_cells(values.buf, count, centres.buf, centre_count, bands.buf, cells.buf);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&values);
+    PyBuffer_Release(&centres);
+    PyBuffer_Release(&bands);
+    PyBuffer_Release(&cells);
+    if (!fits) return PyErr_Format(PyExc_ValueError, "the cells do not fit the values and centres");
+    Py_RETURN_NONE;
+}
+
+static PyObject *split(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer codes, order, sizes;
+    Py_ssize_t fill;
+    if (!PyArg_ParseTuple(args, "y*nw*w*", &codes, &fill, &order, &sizes)) return NULL;
+    size_t count = (size_t)order.len / 4, words = count ? (size_t)codes.len / 8 / count : 0, groups = 0;
+    int fits = words > 0 && words <= MAX_WORDS && fill > 0 && fill <= BLOCK && sizes.len >= order.len;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        groups = split_into_groups(codes.buf, words, count, (size_t)fill, order.buf, sizes.buf);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&codes);
+    PyBuffer_Release(&order);
+    PyBuffer_Release(&sizes);
+    if (!fits) return PyErr_Format(PyExc_ValueError, "an argument is out of range");
+    return groups ? PyLong_FromSize_t(groups) : PyErr_NoMemory();
+}
+
 static PyObject *path_names(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *names = PyList_New((Py_ssize_t)path_count);
@@ -129,10 +176,9 @@ static PyObject *path_names(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef methods[] = {
-    {"nearest", nearest, METH_VARARGS, NULL},
-    {"project", project, METH_VARARGS, NULL},
-    {"paths", path_names, METH_NOARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"nearest", nearest, METH_VARARGS, NULL}, {"project", project, METH_VARARGS, NULL},
+    {"assign", assign, METH_VARARGS, NULL},   {"split", split, METH_VARARGS, NULL},
+    {"paths", path_names, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = methods};

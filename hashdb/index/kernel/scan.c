@@ -1,35 +1,57 @@
 /* Which blocks to read, and what to keep from them. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernel.h"
 
+/* Groups are visited by their bounds, rounded to this many levels. More cost time to clear and walk. */
 #define BUCKETS 256
+#define NONE UINT32_MAX
 /* How many groups before its use memory is asked for. */
 #define GROUPS_AHEAD 4
-/* If the masks skip next to nothing in this many groups, reading them is waste, and the rest is scanned in order. */
-#define TRIAL_GROUPS 64
+/* Blocks are sifted once this many wait. More make fewer calls, but the limit that lets them in is staler. */
+#define BATCH 192
+/* The limit falls fastest in the first groups, so the blocks of this many do not wait. */
+#define EAGER_GROUPS 2
+/* After this many full groups' worth of blocks, pruning is given up if it saved nothing. Fewer judge less surely. */
+#define TRIAL_GROUPS 32
 
-/* One query on one segment. */
+/* A group's bounds, and the next group in its bucket. */
+typedef struct {
+    uint32_t leading, total, next;
+} Entry;
+
+/* The groups to visit, in lists by bound. A group of mixed classes has a low bound because its masks are loose, not
+ * because it is near, so those have buckets of their own, after the rest. */
+typedef struct {
+    Entry *groups;
+    uint32_t heads[2 * BUCKETS];
+    int coarse;       /* a bound's bucket is bound >> coarse */
+    uint64_t highest; /* of the bounds */
+} Queue;
+
+/* One query on one share of a segment. */
 typedef struct {
     const Segment *segment;
     const Query *query;
     const Path *path;
     Best *best;
-    Sets blocks, groups; /* their masks, if the segment is arranged */
+    size_t part, parts;
+    Sets codes, blocks, groups; /* the last two are masks, if the segment is sorted */
+    Candidate waiting[BATCH + GROUP + 2 * BLOCKS_AHEAD];
+    size_t waiting_count;
+    size_t opened; /* groups */
+    /* Since pruning was last judged: the blocks bounded, and how many a plain scan reads in the time spent on them. */
+    size_t bounded, spent;
 } Search;
 
-/* Blocks to read. The terms before `skipped` are known to add up to `known` for all of their codes. */
-typedef struct {
-    size_t starts[LANES], count, skipped;
-    uint64_t known;
-} Blocks;
-
 void prepare_query(Query *query, const int16_t *weights, size_t bits) {
-    query->count = 0;
+    query->count = query->farthest = 0;
     for (size_t word = 0; word * 64 < bits; word++) {
         uint64_t wanted = 0, planes[MAX_PLANES] = {0};
         for (size_t b = 0; b < 64 && word * 64 + b < bits; b++) {
             int weight = weights[word * 64 + b];
+            query->farthest += (uint64_t)abs(weight);
             wanted |= (uint64_t)(weight > 0) << b;
             for (unsigned size = (unsigned)abs(weight), plane = 0; size; size >>= 1, plane++)
                 planes[plane] |= (uint64_t)(size & 1) << b;
@@ -38,6 +60,7 @@ void prepare_query(Query *query, const int16_t *weights, size_t bits) {
             if (planes[plane]) query->terms[query->count++] = (Term){wanted, planes[plane], plane, word};
         if (word == 0) query->leading = query->count;
     }
+    if (query->leading == query->count) query->leading = 0;
 }
 
 static void sift_down(uint64_t *heap, size_t count, size_t at) {
@@ -57,7 +80,7 @@ static void keep(Best *best, uint64_t key) {
         sift_down(best->keys, best->count, 0);
     } else {
         if (best->count == best->room) {
-            size_t room = 2 * best->room + LANES;
+            size_t room = 2 * best->room + 64;
             uint64_t *keys = realloc(best->keys, room * sizeof *keys);
             if (!keys) {
                 best->out_of_memory = 1;
@@ -73,164 +96,195 @@ static void keep(Best *best, uint64_t key) {
     best->worst = best->keys[0];
 }
 
-static size_t in_lanes(size_t count) { return (count + LANES - 1) / LANES; }
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
-    size_t stride = in_lanes(count) * LANES;
-    return (Sets){masks, masks + words * stride, stride};
-}
+static uint64_t limit_of(const Search *search) { return search->best->worst >> 32; }
 
-/* The LANES entries from `first`. */
-static inline uint64_t measure_run(const Search *search, const Sets *sets, size_t first, size_t skipped, uint64_t limit,
-                                   uint64_t distances[LANES]) {
-    const size_t starts[AT_ONCE] = {first, first + BLOCK, first + 2 * BLOCK, first + 3 * BLOCK};
-    return search->path->measure(sets, starts, search->query->terms + skipped, search->query->count - skipped, limit,
-                                 distances);
-}
-
-/* Up to AT_ONCE blocks. */
-static inline void scan_blocks(const Search *search, const size_t *given, size_t count, size_t skipped,
-                               uint64_t known) {
+static void read_block(const Search *search, size_t block) {
     const Segment *segment = search->segment;
-    const Sets codes = {segment->codes, segment->codes, segment->blocks * BLOCK};
-    Best *best = search->best;
-    if (known > best->worst >> 32) return;
-    size_t starts[AT_ONCE];
-    for (size_t i = 0; i < AT_ONCE; i++) starts[i] = given[i < count ? i : 0];
-    uint64_t distances[LANES],
-        near = search->path->measure(&codes, starts, search->query->terms + skipped, search->query->count - skipped,
-                                     (best->worst >> 32) - known, distances);
-    if (!near) return;
-    uint64_t allowed = 0;
-    for (size_t i = 0; i < count; i++) allowed |= (uint64_t)segment->allowed[starts[i] / BLOCK] << i * BLOCK;
-    for (near &= allowed; near; near &= near - 1) {
+    Bounds distances;
+    uint64_t near =
+        search->path->measure(&search->codes, block * BLOCK, BLOCK, search->query, 0, limit_of(search), &distances);
+    for (near &= segment->allowed[block]; near; near &= near - 1) {
         size_t lane = (size_t)__builtin_ctzll(near);
-        uint64_t key = (known + distances[lane]) << 32 | segment->arrivals[starts[lane / BLOCK] + lane % BLOCK];
-        if (key < best->worst) keep(best, key);
+        uint64_t key = distances.total[lane] << 32 | segment->arrivals[block * BLOCK + lane];
+        if (key < search->best->worst) keep(search->best, key);
     }
 }
 
-static void scan_in_order(const Search *search, size_t first_block, size_t end_block) {
+static void scan_in_order(const Search *search, size_t first, size_t end) {
+    for (size_t block = first; block < end; block++) {
+        block = search->path->pass_over(search->segment, block, end, search->query, limit_of(search));
+        if (block < end) read_block(search, block);
+    }
+    search->best->blocks_read += end - first;
+}
+
+/* Reads all but the last `left` waiting blocks. Few get past the sift, so word 0 of most is never loaded. */
+static void read_waiting(Search *search, size_t left) {
     const Segment *segment = search->segment;
-    for (size_t at = first_block * BLOCK, end = end_block * BLOCK; at < end; at += LANES) {
-        at = search->path->pass_over(segment->codes, segment->blocks * BLOCK, segment->words, at, end, search->query,
-                                     search->best->worst >> 32);
-        const size_t starts[AT_ONCE] = {at, at + BLOCK, at + 2 * BLOCK, at + 3 * BLOCK};
-        if (at < end) scan_blocks(search, starts, end - at < LANES ? (end - at) / BLOCK : AT_ONCE, 0, 0);
+    Candidate *waiting = search->waiting, kept[BATCH + GROUP + BLOCKS_AHEAD];
+    size_t count = search->waiting_count - left;
+    for (size_t i = left; i < BLOCKS_AHEAD; i++) waiting[count + i] = (Candidate){0, 0};
+    size_t found = search->path->sift(segment, waiting, count, search->query, limit_of(search), kept);
+    for (size_t i = 0; i < found; i++) {
+        prefetch(segment->codes + (size_t)kept[i].block * BLOCK, BLOCK, 0, 1);
+        __builtin_prefetch(segment->arrivals + (size_t)kept[i].block * BLOCK);
     }
-    search->best->blocks_read += end_block - first_block;
+    for (size_t i = 0; i < found; i++) read_block(search, kept[i].block);
+    for (size_t i = 0; i < left; i++) waiting[i] = waiting[count + i];
+    search->waiting_count = left;
+    search->spent += 2 * found; /* such a block is read again, and breaks the stream */
+    search->best->blocks_read += count;
 }
 
-/* Items of one class share word 0, so in most groups neither it nor its masks need be read. */
-static inline size_t shared_words(const Search *search, size_t group) {
+/* Returns how many blocks a group has, from `first`. They lie in the segment, whatever `group_starts` holds. */
+static inline size_t blocks_of(const Segment *segment, size_t group, size_t *first) {
+    size_t end = smaller(segment->group_starts[group + 1], segment->blocks);
+    *first = smaller(segment->group_starts[group], end);
+    return smaller(end - *first, GROUP);
+}
+
+/* Items of one class share word 0, so in most groups its masks need not be read. */
+static inline int shares_word_0(const Search *search, size_t group) {
     return search->groups.all[group] == search->groups.any[group];
 }
 
 INLINED void prefetch_group(const Search *search, size_t group) {
-    size_t shared = shared_words(search, group), words = search->segment->words - shared, first = group * LANES;
     const Sets *masks = &search->blocks;
-    prefetch(masks->all + shared * masks->stride + first, LANES, masks->stride, words);
-    prefetch(masks->any + shared * masks->stride + first, LANES, masks->stride, words);
+    size_t first, count = blocks_of(search->segment, group, &first);
+    size_t shared = search->query->leading && shares_word_0(search, group), words = search->segment->words - shared;
+    /* A group starts anywhere in a cache line, so it may reach into one more. */
+    prefetch(masks->all + shared * masks->stride + first, count + 7, masks->stride, words);
+    prefetch(masks->any + shared * masks->stride + first, count + 7, masks->stride, words);
     __builtin_prefetch(search->segment->allowed + first);
-    if (first + LANES <= search->segment->blocks) __builtin_prefetch(search->segment->allowed + first + LANES - 1);
+    __builtin_prefetch(search->segment->allowed + first + count);
 }
 
-/* Lists a group's blocks that may hold a hit, and asks memory for them. */
-static void open_group(const Search *search, size_t group, Blocks *open) {
+/* Adds a group's blocks that may hold a hit to those waiting. */
+static void open_group(Search *search, Entry *groups, size_t group) {
     const Segment *segment = search->segment;
-    const Query *query = search->query;
-    size_t shared = shared_words(search, group), stride = segment->blocks * BLOCK;
-    open->count = open->skipped = open->known = 0;
-    for (const Term *term = query->terms; shared && open->skipped < query->leading; term++, open->skipped++)
-        open->known += (uint64_t)__builtin_popcountll((search->groups.all[group] ^ term->bits) & term->mask)
-                       << term->shift;
-
-    uint64_t worst = search->best->worst, limit = (worst >> 32) - open->known, bounds[LANES];
-    uint64_t near = measure_run(search, &search->blocks, group * LANES, open->skipped, limit, bounds);
+    Entry *entry = groups + group;
+    uint64_t limit = limit_of(search);
+    if (entry->total > limit) return;
+    size_t first, count = blocks_of(segment, group, &first), waiting = search->waiting_count;
+    int shared = shares_word_0(search, group);
+    uint64_t known = shared ? entry->leading : 0;
+    Bounds bounds;
+    uint64_t near = search->path->measure(&search->blocks, first, count, search->query,
+                                          shared ? search->query->leading : 0, limit - known, &bounds);
     /* A block that can only tie is skipped unless it has an earlier arrival. Looking pays only where ties abound. */
-    int many_ties = near == UINT64_MAX || open->known == worst >> 32;
+    if (shared && (entry->total == limit || (count && near == UINT64_MAX >> (GROUP - count))))
+        for (uint64_t lanes = near; lanes; lanes &= lanes - 1) {
+            size_t lane = (size_t)__builtin_ctzll(lanes);
+            if (known + bounds.total[lane] == limit &&
+                segment->block_firsts[first + lane] >= (uint32_t)search->best->worst)
+                near ^= (uint64_t)1 << lane;
+        }
     for (; near; near &= near - 1) {
-        size_t lane = (size_t)__builtin_ctzll(near), block = group * LANES + lane;
-        if (block >= segment->blocks) break;
-        if (!segment->allowed[block]) continue;
-        if (many_ties && bounds[lane] == limit && segment->block_firsts[block] >= (uint32_t)worst) continue;
-        open->starts[open->count++] = block * BLOCK;
-        prefetch(segment->codes + shared * stride + block * BLOCK, BLOCK, stride, segment->words - shared);
+        size_t lane = (size_t)__builtin_ctzll(near);
+        search->waiting[waiting] = (Candidate){(uint32_t)(first + lane), (uint32_t)(known + bounds.leading[lane])};
+        waiting += segment->allowed[first + lane] != 0;
     }
+    entry->total = UINT32_MAX; /* so that it is not read again if pruning is given up */
+    search->bounded += count;
+    search->spent += waiting - search->waiting_count;
+    search->waiting_count = waiting;
+    if (search->opened++ < EAGER_GROUPS)
+        read_waiting(search, 0);
+    else if (waiting >= BATCH + BLOCKS_AHEAD)
+        read_waiting(search, BLOCKS_AHEAD);
 }
 
-static void scan_open(const Search *search, Blocks *open) {
-    for (size_t i = 0; i < open->count; i += AT_ONCE)
-        scan_blocks(search, open->starts + i, open->count - i < AT_ONCE ? open->count - i : AT_ONCE, open->skipped,
-                    open->known);
-    search->best->blocks_read += open->count;
-    open->count = 0;
-}
-
-/* A group of mixed classes has a low bound because its masks are loose, not because it is near, so those go last. */
-static inline size_t bucket_of(const Search *search, size_t group, const uint64_t *bounds, int coarse) {
-    return (bounds[group] >> coarse) + BUCKETS * (1 - shared_words(search, group));
-}
-
-/* Fills in each group's bound, and lists this part's groups roughly from the nearest up. */
-static size_t order_groups(const Search *search, size_t part, size_t parts, uint64_t *bounds, uint32_t *order) {
-    size_t groups = in_lanes(search->segment->blocks);
-    uint64_t highest = 0;
-    for (size_t first = 0; first < groups; first += LANES)
-        measure_run(search, &search->groups, first, 0, UINT32_MAX, bounds + first);
-    for (size_t group = 0; group < groups; group++) highest |= bounds[group];
+/* Goes backwards, so that the lists run forwards: of equal codes, the earliest arrivals are then met first. */
+static void fill_queue(const Search *search, Queue *queue) {
     int coarse = 0;
-    while (highest >> coarse >= BUCKETS) coarse++;
-
-    uint32_t starts[2 * BUCKETS + 1] = {0};
-    for (size_t group = part; group < groups; group += parts) starts[bucket_of(search, group, bounds, coarse) + 1]++;
-    for (size_t bucket = 0; bucket < 2 * BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
-    for (size_t group = part; group < groups; group += parts)
-        order[starts[bucket_of(search, group, bounds, coarse)]++] = (uint32_t)group;
-    return starts[2 * BUCKETS];
+    while (search->query->farthest >> coarse >= BUCKETS) coarse++;
+    memset(queue->heads, 0xFF, sizeof queue->heads);
+    uint64_t highest = 0;
+    for (size_t end = search->segment->groups, first; end > 0; end = first) {
+        Bounds bounds;
+        first = end - smaller(end, GROUP);
+        search->path->measure(&search->groups, first, end - first, search->query, 0, 0, &bounds);
+        for (size_t group = end; group-- > first;) {
+            if (search->parts > 1 && group % search->parts != search->part) continue;
+            uint64_t total = bounds.total[group - first];
+            uint32_t *head = queue->heads + (total >> coarse) + BUCKETS * !shares_word_0(search, group);
+            queue->groups[group] = (Entry){(uint32_t)bounds.leading[group - first], (uint32_t)total, *head};
+            *head = (uint32_t)group;
+            if (total > highest) highest = total;
+        }
+    }
+    queue->coarse = coarse;
+    queue->highest = highest;
 }
 
-/* Near groups go first, so that the limit has fallen before the far ones are reached. Each group's blocks are read
- * only after the next few groups have been opened, which gives memory time to answer. */
-static void scan_pruned(const Search *search, size_t part, size_t parts) {
-    const Segment *segment = search->segment;
-    Best *best = search->best;
-    size_t groups = in_lanes(segment->blocks), padded = in_lanes(groups) * LANES;
-    uint64_t *bounds = malloc(padded * (sizeof *bounds + sizeof(uint32_t)));
-    if (!bounds) {
-        best->out_of_memory = 1;
+/* The nearest groups always cost most, so the masks are kept for as long as they rule out the farthest. */
+static inline int pruning_pays(Search *search, const Queue *queue) {
+    if (search->bounded < TRIAL_GROUPS * GROUP) return 1;
+    int pays = search->spent <= search->bounded * 9 / 10 || queue->highest >= limit_of(search);
+    search->spent = search->bounded = 0;
+    return pays;
+}
+
+/* Near groups go first, so that the limit has fallen before the far ones are reached. Returns 0 if it gave up. */
+static int visit_groups(Search *search, Queue *queue) {
+    uint32_t coming[GROUPS_AHEAD];
+    size_t listed = 0, done = 0;
+    for (size_t bucket = 0; bucket < 2 * BUCKETS; bucket++) {
+        if ((bucket % BUCKETS) << queue->coarse > limit_of(search)) {
+            bucket |= BUCKETS - 1;
+            continue;
+        }
+        for (uint32_t group = queue->heads[bucket]; group != NONE; group = queue->groups[group].next) {
+            prefetch_group(search, group);
+            coming[listed++ % GROUPS_AHEAD] = group;
+            if (listed - done < GROUPS_AHEAD) continue;
+            open_group(search, queue->groups, coming[done++ % GROUPS_AHEAD]);
+            if (!pruning_pays(search, queue)) return 0;
+        }
+    }
+    while (done < listed) open_group(search, queue->groups, coming[done++ % GROUPS_AHEAD]);
+    return 1;
+}
+
+/* Scans the groups that have not been opened, neighbours in one go. */
+static void scan_rest(const Search *search, const Queue *queue) {
+    size_t start = 0, end = 0;
+    for (size_t group = search->part; group < search->segment->groups; group += search->parts) {
+        if (queue->groups[group].total > limit_of(search)) continue;
+        size_t first, count = blocks_of(search->segment, group, &first);
+        if (first != end) scan_in_order(search, start, end), start = first;
+        end = first + count;
+    }
+    scan_in_order(search, start, end);
+}
+
+static void scan_pruned(Search *search) {
+    Queue queue = {.groups = malloc(search->segment->groups * sizeof(Entry))};
+    if (!queue.groups) {
+        search->best->out_of_memory = 1;
         return;
     }
-    uint32_t *order = (uint32_t *)(bounds + padded);
-    size_t count = order_groups(search, part, parts, bounds, order), opened = 0, offered = 0, i = 0;
-    Blocks open[GROUPS_AHEAD];
-    for (size_t at = 0; at < GROUPS_AHEAD; at++) open[at].count = 0;
-    for (; i < count; i++) {
-        if (i + GROUPS_AHEAD < count && bounds[order[i + GROUPS_AHEAD]] <= best->worst >> 32)
-            prefetch_group(search, order[i + GROUPS_AHEAD]);
-        if (bounds[order[i]] > best->worst >> 32) continue;
-        if (opened == TRIAL_GROUPS && offered > TRIAL_GROUPS * LANES * 9 / 10 &&
-            bounds[order[count - 1]] < best->worst >> 32)
-            break;
-        open_group(search, order[i], &open[opened % GROUPS_AHEAD]);
-        bounds[order[i]] = UINT64_MAX;
-        offered += open[opened % GROUPS_AHEAD].count;
-        scan_open(search, &open[++opened % GROUPS_AHEAD]);
-    }
-    for (size_t at = 0; at < GROUPS_AHEAD; at++) scan_open(search, &open[at]);
-    for (size_t group = part; i < count && group < groups; group += parts)
-        if (bounds[group] <= best->worst >> 32)
-            scan_in_order(search, group * LANES, group + 1 < groups ? (group + 1) * LANES : segment->blocks);
-    free(bounds);
+    fill_queue(search, &queue);
+    int finished = visit_groups(search, &queue);
+    read_waiting(search, 0);
+    if (!finished) scan_rest(search, &queue);
+    free(queue.groups);
+}
+
+static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
+    return (Sets){masks, masks + words * (count + BLOCK), count + BLOCK};
 }
 
 void scan(const Segment *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best) {
-    Search search = {.segment = segment, .query = query, .path = path, .best = best};
-    if (!segment->block_masks) {
+    Search search = {.segment = segment, .query = query, .path = path, .best = best, .part = part, .parts = parts};
+    search.codes = codes_of(segment);
+    if (!segment->groups) {
         scan_in_order(&search, segment->blocks * part / parts, segment->blocks * (part + 1) / parts);
         return;
     }
     search.blocks = masks_of(segment->block_masks, segment->words, segment->blocks);
-    search.groups = masks_of(segment->group_masks, segment->words, in_lanes(segment->blocks));
-    scan_pruned(&search, part, parts);
+    search.groups = masks_of(segment->group_masks, segment->words, segment->groups);
+    scan_pruned(&search);
 }
