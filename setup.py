@@ -4,15 +4,16 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-KERNEL = Path("hashdb/index/kernel")
+INDEX = Path("hashdb/index")
 
 setup(
     ext_modules=[
         Extension(
             "hashdb.index._kernel",
-            sources=sorted(map(str, KERNEL.glob("*.c"))),
-            depends=sorted(map(str, KERNEL.glob("*.h"))),
-            extra_compile_args=["-O3"],
+            sources=sorted(map(str, INDEX.glob("*/*.c"))),
+            depends=sorted(map(str, INDEX.glob("*/*.h"))),
+            extra_compile_args=["-O3", "-fvisibility=hidden"],
+            libraries=["m"],
             py_limited_api=True,
             # Without a compiler the install goes on, and searches use the NumPy twin.
             optional=True,

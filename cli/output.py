@@ -21,18 +21,10 @@ UNCUT = ("id", "value", "code")
 
 
 def show(table: "pa.Table", form: str) -> None:
+    from hashdb.arrays import to_python
+
     if table.num_columns:
-        show_rows(table.column_names, list(zip(*map(_values, table.columns), strict=True)), form)
-
-
-def _values(column: "pa.ChunkedArray") -> list[Any]:
-    try:
-        return list(column.to_pylist())
-    except (ValueError, OverflowError):  # nanoseconds, or a year that Python's dates do not have
-        import duckdb
-        import pyarrow as pa
-
-        return [text for (text,) in duckdb.from_arrow(pa.table({"v": column})).select("v::VARCHAR").fetchall()]
+        show_rows(table.column_names, list(zip(*map(to_python, table.columns), strict=True)), form)
 
 
 def show_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], form: str) -> None:

@@ -3,16 +3,20 @@
 pyarrow's own conversions import pandas when it is installed, which takes longer than a whole `hashdb query`.
 """
 
+from functools import cache
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+_arrow_type = cache(pa.from_numpy_dtype)
+
 
 def to_arrow(numbers: NDArray[Any]) -> pa.Array:
     numbers = np.ascontiguousarray(numbers)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, [None, pa.py_buffer(numbers)])
+    return pa.Array.from_buffers(_arrow_type(numbers.dtype), numbers.size, [None, pa.py_buffer(numbers)])
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -29,6 +33,25 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type[np.generic]) -> NDA
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
+
+
+def to_flags(column: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
+    """A boolean column, in which null is false."""
+    array, flags = whole(column), np.ones(len(column), np.bool_)
+    for buffer in array.buffers() if len(array) else ():
+        if buffer is not None:
+            bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=array.offset + len(array), bitorder="little")
+            flags &= bits[array.offset :].view(np.bool_)
+    return flags
+
+
+def to_python(column: pa.ChunkedArray) -> list[Any]:
+    """A column with nanoseconds, or a year that Python's dates do not have, is given as DuckDB's text."""
+    try:
+        return list(column.to_pylist())
+    except (ValueError, OverflowError):
+        with duckdb.connect() as connection:
+            return [text for (text,) in connection.from_arrow(pa.table({"v": column})).select("v::VARCHAR").fetchall()]
 
 
 def to_matrix(column: pa.Array | pa.ChunkedArray, width: int) -> NDArray[np.float32]:

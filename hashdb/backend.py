@@ -1,16 +1,17 @@
 """What the server and Spark may ask of a store beyond its public methods. It is internal, and may change."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hashdb.index.weights import Weights
+from hashdb.query.answering import query_matrix
+from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
-from hashdb.query.searcher import Searcher, query_weights
+from hashdb.query.searcher import Searcher
+from hashdb.query.snapshot import Versions
 from hashdb.report import Report
 from hashdb.settings import Train
-from hashdb.storage import entries
+from hashdb.storage import changes, entries
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.filters import Condition
 from hashdb.storage.handle import Handle
 
 if TYPE_CHECKING:
@@ -20,15 +21,13 @@ if TYPE_CHECKING:
 
 class Backend:
     def __init__(self, handle: Handle) -> None:
-        self.handle, self.searcher = handle, Searcher(handle)
+        self.handle, self.indexer = handle, Indexer(handle)
+        self.searcher = Searcher(handle, self.indexer)
+        handle.around_commit = self.indexer.around_commit
 
-    def catalog(self) -> Catalog:
+    def catalog(self, wait: bool = True) -> Catalog:
         """The one that a search would go by, so the file is read only if it has changed."""
-        return self.searcher.catalog()
-
-    def where(self, conditions: Sequence[Condition]) -> str | None:
-        columns = ["id", "round", *self.catalog().metadata] if conditions else []
-        return " AND ".join(condition.sql(columns) for condition in conditions) or None
+        return self.searcher.catalog(wait)
 
     def label_counts(self) -> list[tuple[str, int, str]]:
         with self.handle.reading() as (db, _):
@@ -36,7 +35,10 @@ class Backend:
 
     def weights(self, request: Request) -> Weights:
         """For codes that are kept elsewhere. It reads the hash functions alone."""
-        return query_weights(self.handle, request)
+        with self.handle.reading() as (db, stored):
+            stored.modality(name := str(request.modality))
+            functions = Versions(changes.versions(db)).functions(db, name, request.last_k, None)
+        return functions.weigh(query_matrix(request, stored), request.rank == "soft")
 
     def state(self) -> "StoreState":
         from hashdb.write.state import load

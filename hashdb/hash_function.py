@@ -1,8 +1,6 @@
 """The one shape every learner's hash functions have, so storage, SQL and search never ask who made them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,12 +32,6 @@ class Layer:
         outputs += self.bias
         return outputs
 
-    @cached_property
-    def compact(self) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
-        """The weights as float32, which loses nothing, and the length of each row without its trailing zeros."""
-        lengths = self.weights.shape[1] - np.argmax(self.weights[:, ::-1] != 0, axis=1)
-        return self.weights.astype(np.float32), lengths.astype(np.uint32)
-
 
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
@@ -59,14 +51,14 @@ class FeatureMap:
     def __post_init__(self) -> None:
         object.__setattr__(self, "center", as_stored(self.center))
 
-    def __call__(self, vectors: Floats, apply: Callable[[Layer, Floats], Floats] = Layer.__call__) -> Floats:
+    def __call__(self, vectors: Floats) -> Floats:
         """(n, width) -> (n, width + hidden units), in float64."""
         x = self.scaled(self.shifted(vectors))
         if self.hidden is None:
             return x
         features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
         features[:, : x.shape[1]] = x
-        np.maximum(apply(self.hidden, x), 0, out=features[:, x.shape[1] :])
+        np.maximum(self.hidden(x), 0, out=features[:, x.shape[1] :])
         return features
 
     def shifted(self, vectors: Floats) -> Floats:

@@ -60,19 +60,21 @@ def connect(
         opened = File(database, collection, threads, timeout)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    handle = Handle(opened, read_only, threads, given_only(settings))
-    _check_existing(handle)
-    return Store(handle, timeout)
+    handle = Handle(opened, read_only, threads, given_only(settings), timeout)
+    _check_existing(internals := Backend(handle))
+    return Store(internals)
 
 
 def _is_schema_name(name: str) -> bool:
     return name.isprintable() and name.strip().lower() not in ("", "information_schema", "pg_catalog")
 
 
-def _check_existing(handle: Handle) -> None:
+def _check_existing(opened: Backend) -> None:
     """Refuses a newer format and other settings than the store's, and upgrades an older format."""
-    stored = None
-    if handle.read_only or handle.database.exists():
+    handle, saved, stored = opened.handle, opened.indexer.manifest(), None
+    if saved and saved.is_of(handle.database.stamp()):
+        stored = saved.catalog
+    elif handle.read_only or handle.database.exists():
         with handle.connected() as db:
             stored = handle.catalog(db) if handle.read_only or handle.format(db) else None
     if handle.asked:
@@ -93,9 +95,8 @@ def backend(store: "Store") -> Backend:
 class Store:
     """Made by `connect`. It is safe to share between threads, and holds its file only during a call."""
 
-    def __init__(self, handle: Handle, timeout: float) -> None:
-        self._backend: Backend | None = Backend(handle)
-        self._timeout = timeout
+    def __init__(self, opened: Backend) -> None:
+        self._backend: Backend | None = opened
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +105,7 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        """Frees the codes held in memory. A connection that was passed to `connect` stays open."""
+        """Lets go of the index. A connection that was passed to `connect` stays open."""
         self._backend = None
 
     def ingest(
@@ -169,16 +170,16 @@ class Store:
         return user_sql.run(self._handle, query, parameters)
 
     def info(self) -> dict[str, Any]:
-        """Counts, modalities, settings, and the scan kernel in use."""
-        return info.info(self._handle)
+        """Counts, modalities, settings, the index's state, and the scan kernel in use."""
+        return info.info(self._handle, backend(self).indexer)
 
     def rounds(self) -> pa.Table:
         """The view `hashdb_rounds`, in order."""
         return info.rounds(self._handle)
 
     def verify(self) -> None:
-        """Raises `StoreError`, naming the round, unless the checksums hold and the tables agree."""
-        info.check(self._handle)
+        """Raises `StoreError`, naming the round, unless the checksums hold, and the tables and the index agree."""
+        info.check(self._handle, backend(self).indexer)
 
     def thumbnails(self, ids: Id | Iterable[Id]) -> list[bytes | None]:
         """A small JPEG for each id, or None where no picture was ingested under it."""
@@ -211,8 +212,10 @@ class Store:
         from hashdb.admin.rebuild import rebuild
 
         handle = self._handle
-        file = File(path, handle.database.collection, handle.threads, self._timeout)
-        return rebuild(handle, Handle(file, False, handle.threads, given_only(settings)))
+        file = File(path, handle.database.collection, handle.threads, handle.timeout)
+        return rebuild(
+            handle, Backend(Handle(file, False, handle.threads, given_only(settings), handle.timeout)).handle
+        )
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""

@@ -12,7 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from samples import CENTRES, CLASSES, bare, pairs
 
 import hashdb
-from hashdb.query import snapshot
+from hashdb.index import segment
+from hashdb.query import indexer
 
 IDS = st.integers(0, 14)
 LABELS = st.lists(st.sampled_from(CLASSES[:4]), max_size=2, unique=True)
@@ -21,8 +22,9 @@ ROWS = st.lists(st.tuples(IDS, LABELS, YEARS), min_size=1, max_size=6)
 
 
 @pytest.fixture(autouse=True)
-def arrange_every_addition(monkeypatch):
-    monkeypatch.setattr(snapshot, "UNSORTED_ITEMS", 1)
+def keep_a_folder_of_sorted_segments(monkeypatch):
+    monkeypatch.setattr(indexer, "FOLDER_ITEMS", 6)
+    monkeypatch.setattr(segment, "SORTED_ROWS", 2)
 
 
 class History(RuleBasedStateMachine):

@@ -4,13 +4,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from hashdb.admin import index_checks
 from hashdb.errors import StoreError
-from hashdb.index.scan import kernel
+from hashdb.index.native import kernel
+from hashdb.query.indexer import Indexer
 from hashdb.storage import catalog, entries, migrate, verify
 from hashdb.storage.handle import Handle
 
 
-def info(handle: Handle) -> dict[str, Any]:
+def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
     with handle.reading() as (db, stored):
         live = entries.count(db)
         modalities = {
@@ -30,6 +32,7 @@ def info(handle: Handle) -> dict[str, Any]:
             "modalities": modalities,
             "metadata": stored.metadata,
             **stored.settings.flat(),
+            "index": index_checks.describe(indexer, db, stored),
             "kernel": kernel(),
         }
 
@@ -39,9 +42,11 @@ def rounds(handle: Handle) -> pa.Table:
         return db.table(f"FROM {db}.hashdb_rounds ORDER BY round")
 
 
-def check(handle: Handle) -> None:
+def check(handle: Handle, indexer: Indexer) -> None:
     with handle.reading() as (db, stored):
         problems = list(verify.problems(db, stored))
+        if not problems:
+            index_checks.check(indexer, db, stored)
     if problems:
         more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
         raise StoreError(

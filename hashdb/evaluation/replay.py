@@ -11,7 +11,7 @@ from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats, Version
 from hashdb.hashing.rows import Arrays
 from hashdb.hashing.training import run_round
-from hashdb.index.projection import weigh
+from hashdb.index.weights import weigh_in_numpy
 from hashdb.settings import Rank, Settings, Train
 
 
@@ -47,7 +47,7 @@ class Replay:
     def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
         """A search's distances, less a constant for each query. They are whole numbers that float32 holds exactly."""
         functions = [version[modality] for version in self.versions if modality in version]
-        weights = weigh(functions[-(self.last_k or functions[-1].last_k) :], queries, self.rank)
+        weights = weigh_in_numpy(functions[-(self.last_k or functions[-1].last_k) :], queries, self.rank == "soft")
         costs = -weights.signed.astype(np.float32)
         for codes in self.codes:
             yield costs @ unpack(codes, self.settings.bits).T.astype(np.float32)

@@ -1,35 +1,34 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.index.segment import Segment
+_Int64s = NDArray[np.int64]
+_Words = NDArray[np.uint64]
 
 def paths() -> list[str]: ...
+def read(kind: str, file: memoryview, /) -> object: ...
+def weigh(
+    path: int,
+    versions: tuple[tuple[object, object], ...],
+    vectors: NDArray[np.float32],
+    soft: bool,
+    signed: NDArray[np.int16],
+    base: _Int64s,
+    /,
+) -> None: ...
 def nearest(
     path: int,
-    segments: tuple[Segment, ...],
-    weights: NDArray[np.int16],
-    bits: int,
-    limits: NDArray[np.int32],
+    segments: tuple[tuple[Any, ...], ...],
+    signed: NDArray[np.int16],
+    base: _Int64s,
     k: int,
+    radius: int,
+    first_query: int,
     part: int,
     parts: int,
     /,
-) -> tuple[list[bytes], int]: ...
-def project(
-    path: int,
-    weights: NDArray[np.float32],
-    lengths: NDArray[np.uint32],
-    inputs: NDArray[np.float64],
-    outputs: NDArray[np.float64],
-    /,
-) -> None: ...
-def assign(
-    values: NDArray[np.uint64], centres: NDArray[np.uint64], bands: NDArray[np.uint64], cells: NDArray[np.uint16], /
-) -> None: ...
-def split(
-    codes: NDArray[np.uint64],
-    fill: int,
-    order: NDArray[np.uint32],
-    sizes: NDArray[np.uint32],
-    /,
-) -> int: ...
+) -> tuple[bytes, bytes, bytes, int]: ...
+def locate(keys: tuple[object, ...], arrivals: _Int64s, rows: _Int64s, ids: _Int64s, /) -> bool: ...
+def assign(values: _Words, centres: _Words, bands: _Words, cells: NDArray[np.uint16], /) -> None: ...
+def split(codes: _Words, fill: int, order: NDArray[np.uint32], sizes: NDArray[np.uint32], /) -> int: ...

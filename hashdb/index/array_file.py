@@ -5,11 +5,9 @@ checksum covers the table, and the table has a checksum of each array. `kernel/a
 """
 
 import mmap
-import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -50,43 +48,45 @@ def write(file: BinaryIO, arrays: Arrays) -> None:
 
 
 class ArrayFile(dict[str, NDArray[Any]]):
-    """Read-only views of a buffer's arrays. Opening checks the header and the table, and `verify` the arrays."""
+    """Read-only views of a buffer's arrays. Opening checks the header and the table, and `verified` the arrays."""
 
-    def __init__(self, buffer: mmap.mmap) -> None:
-        self.buffer = memoryview(buffer).toreadonly()
+    def __init__(self, buffer: memoryview) -> None:
+        self.buffer = buffer.toreadonly()
         try:
-            magic, self.checksum, count, size = np.frombuffer(self.buffer, _HEADER, 1)[0].item()
+            magic, checksum, count, size = np.frombuffer(self.buffer, _HEADER, 1)[0].item()
             self._table = np.frombuffer(self.buffer, _ENTRY, count, _HEADER.itemsize).tolist()
             checked = self.buffer[_CHECKED_FROM : _HEADER.itemsize + count * _ENTRY.itemsize]
-            if (magic, size, self.checksum) != (MAGIC, len(buffer), zlib.crc32(checked)):
+            if (magic, size, checksum) != (MAGIC, len(buffer), zlib.crc32(checked)):
                 raise ValueError("its header does not fit it")
             for name, offset, size, _, kind in self._table:
                 self[name.decode()] = np.frombuffer(self.buffer[offset : offset + size], kind.decode())
         except (ValueError, TypeError) as error:
             raise Damaged(str(error)) from error
+        #: Its file's, which it holds so that one file cannot pass for another. Empty in memory.
+        self.name = self.verified("name")["name"].tobytes().decode() if "name" in self else ""
 
     def __missing__(self, name: str) -> NDArray[Any]:
         raise Damaged(f"it has no array {name!r}")
 
     @classmethod
-    def mapped(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                raise Damaged("it is empty")
-            return cls(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-
-    @classmethod
     def in_memory(cls, arrays: Arrays) -> Self:
         """In pages straight from the system, which are really given back when a merge frees them."""
         pieces = list(_pieces(arrays))
-        memory = mmap.mmap(-1, sum(map(len, pieces)), mmap.MAP_PRIVATE)
-        with suppress(AttributeError, OSError):  # only Linux has huge pages, and only if they are switched on
-            memory.madvise(mmap.MADV_HUGEPAGE)
+        buffer = in_huge_pages(memory := mmap.mmap(-1, sum(map(len, pieces)), mmap.MAP_PRIVATE))
         for piece in pieces:
             memory.write(piece)
-        return cls(memory)
+        return cls(buffer)
 
-    def verify(self) -> None:
+    def verified(self, *names: str) -> Self:
+        """Reads these arrays in full, or all of them."""
         for name, offset, size, checksum, _ in self._table:
-            if zlib.crc32(self.buffer[offset : offset + size]) != checksum:
+            if (not names or name.decode() in names) and zlib.crc32(self.buffer[offset : offset + size]) != checksum:
                 raise Damaged(f"its array {name.decode()!r} does not match its checksum")
+        return self
+
+
+def in_huge_pages(memory: mmap.mmap) -> memoryview:
+    """A scan's reads are scattered, and in small pages most would also miss the TLB."""
+    with suppress(AttributeError, OSError):  # only Linux has them, and only if they are switched on
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)

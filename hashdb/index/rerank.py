@@ -39,14 +39,18 @@ def by_cosine(
 
     Ties go by arrival. Candidates without a vector keep the order they were given in.
     """
-    queries, vectors = _unit(queries - mean), _unit(vectors - mean)
+    centred = _unit(vectors - mean)
     found = []
     for number, (query, given) in enumerate(zip(queries, candidates, strict=True)):
         distinct, rank = np.unique(given, return_index=True)
         has_vector = np.isin(distinct, arrivals, assume_unique=True)
         distances = np.full(len(distinct), NO_VECTOR)
         # Half the squared distance of unit vectors is 1 - cosine, and is exactly zero for a copy.
-        apart = vectors[np.searchsorted(arrivals, distinct[has_vector])] - query
+        rows = np.searchsorted(arrivals, distinct[has_vector])
+        if np.array_equal(query, mean.astype(query.dtype)):  # it has no direction from there, so compare it as given
+            apart = _unit(vectors[rows].astype(np.float64)) - _unit(query[None].astype(np.float64))
+        else:
+            apart = centred[rows] - _unit(query[None] - mean)
         distances[has_vector] = np.square(apart).sum(axis=1) / 2
         order = np.lexsort((np.where(has_vector, distinct, rank), distances))[:k]
         found.append((np.full(len(order), number), distinct[order], distances[order]))

@@ -1,212 +1,147 @@
-"""Codes laid out for the scan, in blocks, with the masks that let a search skip blocks."""
+"""An immutable set of items, with all that a search needs of them. Its rows are in order of arrival."""
 
-import math
-import mmap
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from hashdb.bits import Codes, unpack
+from hashdb.arrays import to_numpy
+from hashdb.bits import Codes, words_for
+from hashdb.index import code_blocks, columns, native
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.code_blocks import CodeBlocks
+from hashdb.index.columns import Columns
+from hashdb.index.parts import Parts
 
-try:
-    from hashdb.index import _kernel
+#: A scan of fewer codes takes microseconds, and sorting them would save next to none.
+SORTED_ROWS = 32_768
 
-    COMPILED = True
-except ImportError:
-    COMPILED = False
-
-#: Codes in a block, and the most blocks in a group.
-BLOCK, GROUP = 16, 64
-#: A value of the class bits is a centre if this many items have it. Fewer would make groups that are mostly overhead.
-CENTRE_ITEMS = 64
-#: Centres are found in about this many items, and must be at least this share of them, so that they are not chance.
-CENTRE_SAMPLE, CENTRE_SHARE = 65_536, 1 / 8000
-#: Each item that has no centre's value is compared with them all. This caps the mean, and so the time of a sort.
-COMPARISONS = 500
-#: The most cells a centre has, as in `kernel.h`.
-BANDS = 8
-#: A centre gets a cell for this many of the items that differ from it. Fewer would leave too few to sort by other bits.
-BAND_ITEMS = 600
-#: Items moved at a time, which keeps temporary arrays in the cache.
-_STEP = 16_384
-
-Arrivals = NDArray[np.uint32]
-Order = NDArray[np.uint32]
-Sizes = NDArray[np.intp]
+Rows = NDArray[np.int64]
+Bitmap = NDArray[np.uint8]  # lowest bit first
 
 
-class Segment(NamedTuple):
-    """The kernel reads these in this order; `kernel.h` gives their shapes. The last four are empty unless sorted."""
+class Items(NamedTuple):
+    """A batch, as the store gives it."""
 
+    arrivals: NDArray[np.int64]
     codes: Codes
-    arrivals: Arrivals
-    allowed: NDArray[np.uint16]
-    block_masks: Codes = np.empty(0, np.uint64)
-    block_firsts: Arrivals = np.empty(0, np.uint32)
-    group_masks: Codes = np.empty(0, np.uint64)
-    group_starts: NDArray[np.uint32] = np.empty(0, np.uint32)
+    columns: pa.RecordBatch
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    #: It holds the rows that commits after this one wrote, up to the next segment's.
+    since: int
+    #: `arrivals`, the rows in order of id, and the ids themselves if they are integers.
+    keys: ArrayFile
+    columns: Columns
+    codes: CodeBlocks
+    #: The rows that have since been deleted or written again, sorted. None if there are none.
+    removed: ArrayFile | None = None
+    #: The rows that pass a filter, if this is the segment as that filter sees it.
+    filter_mask: Bitmap | None = None
+    compiled: object = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "compiled", native.read("keys", self.keys))
+
+    def __len__(self) -> int:
+        return len(self.keys["arrivals"])
 
     @property
-    def sorted(self) -> bool:
-        return len(self.group_starts) > 0
+    def removed_rows(self) -> Rows:
+        return np.empty(0, np.int64) if self.removed is None else self.removed["rows"]
+
+    @property
+    def live(self) -> int:
+        return len(self) - len(self.removed_rows)
+
+    @cached_property
+    def allowed_codes(self) -> Bitmap:
+        return self.allowed(self.codes.arrays["positions"], self.codes.arrays["present"].view(np.uint8))
+
+    def allowed(self, positions: NDArray[np.uint32], present: Bitmap) -> Bitmap:
+        """For a structure that keeps each row at one of the `present` positions: those that a search may return."""
+        if self.filter_mask is not None:
+            flags = np.zeros(8 * len(present), np.bool_)
+            flags[positions.take(np.flatnonzero(self._unpacked(self.filter_mask)))] = True
+            present = np.packbits(flags, bitorder="little")
+        if len(gone := positions[self.removed_rows]):
+            np.bitwise_and.at(present := present.copy(), gone >> 3, ~(1 << (gone & 7)).astype(np.uint8))
+        return present
 
     def is_allowed(self) -> NDArray[np.bool_]:
-        """(blocks, BLOCK)"""
-        return np.unpackbits(self.allowed.view(np.uint8), bitorder="little").view(np.bool_).reshape(-1, BLOCK)
+        """By row."""
+        flags = np.ones(len(self), np.bool_) if self.filter_mask is None else self._unpacked(self.filter_mask)
+        flags[self.removed_rows] = False
+        return flags
 
-    def restricted(self, keep: NDArray[np.bool_]) -> "Segment":
-        """Allows only the items for which `keep[arrival]` holds. The codes are shared, not copied."""
-        return self._replace(allowed=self.allowed & np.packbits(keep[self.arrivals], bitorder="little").view(np.uint16))
+    def rows_of(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Rows]:
+        """Which of these arrivals it has a row for, and those rows."""
+        own = self.keys["arrivals"]
+        rows = np.searchsorted(own, arrivals.astype(np.uint32))
+        found = own.take(rows, mode="clip") == arrivals
+        return found, rows[found]
 
+    def without(self, arrivals: NDArray[np.int64], parts: Parts) -> "Segment":
+        rows = np.union1d(self.removed_rows, self.rows_of(arrivals)[1]) if len(arrivals) else self.removed_rows
+        return (
+            self
+            if len(rows) == len(self.removed_rows)
+            else replace(self, removed=parts.save("removed", {"rows": rows}))
+        )
 
-def plain(codes: Codes, arrivals: Arrivals) -> Segment:
-    """A segment of (n, words) codes, in the order given."""
-    blocks, spare = -(-len(codes) // BLOCK), -len(codes) % BLOCK
-    segment = _empty(codes.shape[1], np.append(np.full(blocks - 1, BLOCK), BLOCK - spare))
-    segment.codes.reshape(codes.shape[1], -1)[:, : len(codes)] = codes.T
-    segment.arrivals.reshape(-1)[: len(codes)] = arrivals
-    return segment
+    def find(self, wanted: int | str) -> int | None:
+        """The live row with this id."""
+        order, id_of = self.keys["id_order"].data, self.keys["ids"].item if "ids" in self.keys else self._string_id
+        place = bisect_left(order, wanted, key=id_of)
+        if place == len(order) or id_of(row := order[place]) != wanted:
+            return None
+        gone = self.removed_rows
+        return None if len(gone) and gone.take(gone.searchsorted(row), mode="clip") == row else row
 
+    def _string_id(self, row: int) -> str:
+        batch = bisect_right(self.columns.first_rows, row) - 1
+        return str(self.columns.column(batch, _STRING_ID)[row - self.columns.first_rows[batch]].as_py())
 
-def sort(parts: Sequence[Segment], class_bits: range, fill: int = BLOCK) -> Segment | None:
-    """The parts' allowed items with like codes side by side, and the AND and the OR of each block and of each group.
-
-    `class_bits` are the bits that items of one class share. Tests put only `fill` items in a block, to get many blocks
-    from few items. Each array is freed once it is copied, so that only one more copy of the codes is ever held.
-    """
-    allowed = [part.is_allowed() for part in parts]
-    if not any(mask.any() for mask in allowed):
-        return None
-
-    def column(word: int) -> Codes:
-        return np.concatenate([part.codes[word][mask] for part, mask in zip(parts, allowed, strict=True)])
-
-    words = len(parts[0].codes)
-    word = min(class_bits.start // 64, words - 1)
-    by_cell, cell_sizes = _by_cell(column(word), sum(1 << bit % 64 for bit in class_bits if bit // 64 == word))
-    arrivals = np.concatenate([part.arrivals[mask] for part, mask in zip(parts, allowed, strict=True)])[by_cell]
-    columns = [_gathered(column(word), by_cell, _pages((len(by_cell),), np.uint64)) for word in range(words)]
-    del by_cell, allowed[:]
-
-    order, group_sizes = _by_group(columns, cell_sizes, fill)
-    starts = np.append(0, np.cumsum(-(-group_sizes // fill)))
-    used = np.full(starts[-1], fill)
-    used[starts[1:] - 1] -= -group_sizes % fill
-    segment, order = _empty(words, used), _in_lanes(order, used)
-    _gathered(arrivals, order, segment.arrivals.reshape(-1))
-    del arrivals
-    for word in range(words):
-        _gathered(columns.pop(0), order, segment.codes[word].reshape(-1))
-    return _with_masks(segment, starts)
+    def _unpacked(self, bitmap: Bitmap) -> NDArray[np.bool_]:
+        return np.unpackbits(bitmap, count=len(self), bitorder="little").view(np.bool_)
 
 
-def _by_cell(values: Codes, mask: int) -> tuple[Order, Sizes]:
-    """Items go to the centre nearest to their bits under `mask`, and there to a cell by how they differ from it."""
-    values &= np.uint64(mask)
-    # Drawn at random, since classes may arrive in turns that a fixed step would fall in with.
-    sample = values if len(values) <= CENTRE_SAMPLE else np.random.default_rng(0).choice(values, CENTRE_SAMPLE)
-    centres = _centres(sample, len(values))
-    cells = np.zeros(len(values), np.uint16)
-    if COMPILED and len(centres):
-        _kernel.assign(values, centres, _bands(sample, centres, len(values)), cells)
-    del values, sample
-    sizes = np.bincount(cells)
-    return np.argsort(cells, kind="stable").astype(np.uint32), sizes[sizes > 0]
+_STRING_ID = pa.field("id", pa.string())
 
 
-def _centres(sample: Codes, count: int) -> Codes:
-    """The commonest values in a sample of `count` items, in ascending order."""
-    distinct, counts = np.unique(sample, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")
-    shares = counts[commonest] / len(sample)
-    affordable = np.arange(len(shares)) * (1 - np.cumsum(shares)) <= COMPARISONS
-    enough = np.flatnonzero(affordable & (shares >= max(CENTRE_ITEMS / count, CENTRE_SHARE)))
-    return np.sort(distinct[commonest[: enough.max(initial=-1) + 1]])
+def build(
+    parts: Parts, since: int, count: int, schema: pa.Schema, items: Iterable[Items], bits: int, class_bits: range | None
+) -> Segment:
+    """From `count` items in order of arrival. Their columns are streamed, so only the codes and ids are held."""
+    arrivals, codes, ids = np.empty(count, np.uint32), np.empty((words_for(bits), count), np.uint64), []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in items:
+            some = slice(done, done := done + len(batch.arrivals))
+            arrivals[some], codes[:, some] = batch.arrivals, batch.codes.T
+            ids.append(batch.columns["id"])
+            yield batch.columns
+
+    stream, contents = columns.write(parts, schema, batches())
+    keys = parts.save("keys", {"arrivals": arrivals, **_id_arrays(pa.chunked_array(ids)), **contents})
+    ids.clear()
+    blocks = CodeBlocks(parts.save("codes", code_blocks.laid_out(codes, arrivals, class_bits)))
+    return Segment(since, keys, Columns(stream, keys), blocks)
 
 
-def _bands(sample: Codes, centres: Codes, count: int) -> Codes:
-    """Ever wider masks, from 0 up, which share out evenly the items that differ from their centres.
+def _id_arrays(ids: pa.ChunkedArray) -> dict[str, NDArray[np.int64] | NDArray[np.uint32]]:
+    if pa.types.is_integer(ids.type):
+        numbers = to_numpy(ids, np.int64)
+        return {"ids": numbers, "id_order": np.argsort(numbers).astype(np.uint32)}
+    import pyarrow.compute as pc
 
-    Such items differ in some bits more often than in others. Those that differ only in the commonest are kept together,
-    so that their groups share the rest.
-    """
-    bands, cells = np.full(BANDS, 2**64 - 1, np.uint64), np.empty(len(sample), np.uint16)
-    bands[0] = 0
-    _kernel.assign(sample, centres, bands, cells)
-    differences = (sample ^ centres[cells // BANDS])[cells % BANDS > 0]
-    wanted = min(count * len(differences) // (len(sample) * len(centres) * BAND_ITEMS), BANDS - 1)
-    if wanted > 1:
-        commonest = np.argsort(-unpack(differences[:, None], 64).sum(axis=0), kind="stable")
-        masks = np.cumsum(np.uint64(1) << commonest.astype(np.uint64))
-        held = [np.mean(differences & ~mask == 0) for mask in masks]
-        bands[1:wanted] = masks[np.searchsorted(held, np.arange(1, wanted) / wanted)]
-    return bands
-
-
-def _by_group(columns: list[Codes], cell_sizes: Sizes, fill: int) -> tuple[Order, Sizes]:
-    """Splits each cell into groups. Without the kernel nothing prunes, so any valid groups will do."""
-    count = len(columns[0])
-    order = np.arange(count, dtype=np.uint32)
-    if not COMPILED:
-        return order, np.diff(np.arange(0, count, GROUP * fill), append=count)
-    sizes, first, groups = np.empty(count, np.uint32), 0, 0
-    for size in cell_sizes.tolist():
-        cell = slice(first, first + size)
-        groups += _kernel.split(np.stack([column[cell] for column in columns]), fill, order[cell], sizes[groups:])
-        order[cell] += first
-        first += size
-    return order, sizes[:groups].astype(np.intp)
-
-
-def _in_lanes(order: Order, used: Sizes) -> Order:
-    """Puts `used` items in each block. Its spare lanes repeat the last, so they loosen no mask."""
-    repeats = np.ones(len(order), np.uint8)
-    repeats[np.cumsum(used) - 1] = 1 + BLOCK - used
-    steps = (slice(first, first + _STEP) for first in range(0, len(order), _STEP))
-    return np.concatenate([order[step].repeat(repeats[step]) for step in steps])
-
-
-def _with_masks(segment: Segment, group_starts: Sizes) -> Segment:
-    lanes, block_starts = segment.codes.reshape(len(segment.codes), -1), np.arange(len(segment.allowed)) * BLOCK
-    block_masks = _masks(np.broadcast_to(lanes, (2, *lanes.shape)), block_starts)
-    return segment._replace(
-        block_masks=block_masks,
-        block_firsts=np.minimum.reduceat(segment.arrivals.reshape(-1), block_starts),
-        group_masks=_masks(block_masks[..., :-BLOCK], group_starts[:-1]),
-        group_starts=group_starts.astype(np.uint32),
-    )
-
-
-def _empty(words: int, used: Sizes) -> Segment:
-    """Blocks of zeros, in each of which the first `used` lanes are allowed."""
-    return Segment(
-        _pages((words, len(used), BLOCK), np.uint64),
-        _pages((len(used), BLOCK), np.uint32),
-        ((1 << used) - 1).astype(np.uint16),
-    )
-
-
-def _masks(below: Codes, starts: Sizes) -> Codes:
-    """(2, words, n) -> (2, words, len(starts) + BLOCK): the AND of the first and the OR of the second, by runs."""
-    masks = _pages((2, below.shape[1], len(starts) + BLOCK), np.uint64)
-    for word, (every, some) in enumerate(below.swapaxes(0, 1)):
-        np.bitwise_and.reduceat(every, starts, out=masks[0, word, :-BLOCK])
-        np.bitwise_or.reduceat(some, starts, out=masks[1, word, :-BLOCK])
-    return masks
-
-
-def _gathered(values: NDArray[Any], order: Order, out: NDArray[Any]) -> NDArray[Any]:
-    for first in range(0, len(order), _STEP):
-        out[first : first + _STEP] = values.take(order[first : first + _STEP])
-    return out
-
-
-def _pages(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
-    """Straight from the system: aligned for vector loads, and really given back when a merge frees it."""
-    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # only Linux has them, and only if they are switched on
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    # UTF-8 sorts as Python's strings do.
+    return {"id_order": to_numpy(pc.sort_indices(ids), np.uint64).astype(np.uint32)}

@@ -1,15 +1,18 @@
 """Every ranking is one weighted Hamming distance. This turns a query's codes, or its confidence, into its weights."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.bits import Bits
-from hashdb.hash_function import Floats
+from hashdb.hash_function import Floats, HashFunction
 
 #: The weight of a query's surest bit under soft ranking: seven bit planes.
 SOFT_SCALE = 127
+#: Queries are projected this many at a time, to bound the memory that their features take.
+PROJECTED_ROWS = 256
 _SIGNS = np.array([-1, 1], np.int16)
 
 
@@ -18,6 +21,22 @@ class Weights(NamedTuple):
 
     signed: NDArray[np.int16]  # (queries, bits)
     base: NDArray[np.int64]  # (queries,)
+
+    def of(self, queries: slice) -> "Weights":
+        return Weights(self.signed[queries], self.base[queries])
+
+
+def weigh_in_numpy(functions: Sequence[HashFunction], vectors: Floats, softly: bool) -> Weights:
+    """The twin of `kernel/encode.c`."""
+    if len(vectors) > PROJECTED_ROWS:
+        batches = np.split(vectors, range(PROJECTED_ROWS, len(vectors), PROJECTED_ROWS))
+        return Weights(
+            *map(np.concatenate, zip(*(weigh_in_numpy(functions, some, softly) for some in batches), strict=True))
+        )
+    features = {lift: lift(vectors) for lift in {function.lift for function in functions}}
+    if softly:
+        return soft(np.sum([function.confidence(features[function.lift]) for function in functions], axis=0))
+    return summed(np.array([function.projection(features[function.lift]) for function in functions]) > 0)
 
 
 def summed(codes: Bits) -> Weights:

@@ -1,6 +1,7 @@
 """A search's options, checked."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,9 +11,8 @@ from hashdb.errors import InputError
 from hashdb.limits import MAX_LAST_K
 from hashdb.schema import normalize_label
 from hashdb.settings import Rank
-
-#: where, labels, as_of
-Filter = tuple[str | None, tuple[str, ...] | None, int | None]
+from hashdb.storage.catalog import Catalog
+from hashdb.storage.filters import Condition, Filter
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Request:
     rank: Rank
     rerank: int | None
     columns: Any
+    #: In place of `where`.
+    conditions: Sequence[Condition] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.modality, str | None):
@@ -50,16 +52,12 @@ class Request:
             self.label = tuple(sorted({normalize_label(label) or "" for label in several(self.label)})) or ("",)
         self.columns = [] if self.columns is None else several(self.columns)
 
-    @property
-    def filter(self) -> Filter | None:
-        parts = self.where, self.label, self.as_of
-        return None if parts == (None, None, None) else parts
+    def filter(self, stored: Catalog) -> Filter | None:
+        where = self.where
+        if self.conditions:
+            where = " AND ".join(condition.sql(["id", "round", *stored.metadata]) for condition in self.conditions)
+        return None if where is self.label is self.as_of is None else Filter(where, self.label, self.as_of)
 
     @property
     def code_radius(self) -> int | None:
         return None if self.radius is None or math.isinf(self.radius) else math.floor(self.radius)
-
-    @property
-    def reads_rows(self) -> bool:
-        """Whether the answer needs more of an item than its code and id."""
-        return bool(self.columns or self.rerank or self.id is not None)

@@ -24,23 +24,19 @@ class Reranking:
     db: Session
     stored: catalog.Catalog
     index: Index
-    passing: NDArray[np.uint8] | None
     request: Request
     itself: int | None
     threads: int
 
     def hits(self, weights: Weights, vectors: NDArray[np.float32] | None) -> Hits:
-        self.stored.require_features("rerank")
         request = self.request
         modality, vectors = (str(request.modality), vectors) if vectors is not None else self._own_vector()
-        mean = catalog.first_mean(self.db, modality)
+        mean = features.rerank_center(self.db, modality)
         wanted = max(request.rerank or 0, request.k)
         step, parts = max(1, CANDIDATES // wanted), []
         for start in range(0, len(vectors), step):
             some = slice(start, start + step)
-            candidates = self._candidates(
-                Weights(weights.signed[some], weights.base[some]), modality, vectors[some], wanted
-            )
+            candidates = self._candidates(weights.of(some), modality, vectors[some], wanted)
             kept = features.vectors(self.db, modality, len(mean), np.unique(np.concatenate(candidates)))
             hits = rerank.by_cosine(vectors[some], candidates, *kept, mean, request.k)
             parts.append(hits._replace(queries=hits.queries + start))
@@ -70,7 +66,6 @@ class Reranking:
 
         prints = rerank.fingerprints(vectors).tolist()
         copies = features.with_fingerprints(self.db, modality, prints)
-        if self.passing is not None:
-            copies = {key: found[self.passing[found // 8] >> (7 - found % 8) & 1 == 1] for key, found in copies.items()}
+        copies = {key: found[self.index.allows(found)] for key, found in copies.items()}
         kinds.append([copies.get(key, np.empty(0, np.int64))[:wanted] for key in prints])
         return [found[found != self.itself] for found in map(np.concatenate, zip(*kinds, strict=True))]

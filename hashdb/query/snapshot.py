@@ -1,106 +1,133 @@
-"""What a searching process holds in memory of one state of the store, and how it catches up with the next."""
+"""One state of a store as a search needs it, and how it catches up with the next."""
 
-import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
-from hashdb.index.id_table import Integers, Parts, Strings
-from hashdb.index.index import UNSORTED_ITEMS, Index
-from hashdb.query.request import Filter
-from hashdb.storage import catalog, entries
+from hashdb.arrays import to_numpy
+from hashdb.errors import InputError
+from hashdb.index import columns, layers, segment
+from hashdb.index.index import Index, merge_from
+from hashdb.index.layers import Functions, Layers
+from hashdb.index.parts import Memory, Parts
+from hashdb.index.segment import Items, Segment
+from hashdb.storage import changes, entries, versions
+from hashdb.storage.catalog import Catalog
+from hashdb.storage.changes import VersionRecord
 from hashdb.storage.session import Session
-from hashdb.storage.versions import Functions
-
-#: How many filters' answers are remembered. Each costs two bits an item.
-FILTERS = 16
 
 
-@dataclass
+class NeedsFile(Exception):
+    """What was asked cannot be answered from the snapshot alone."""
+
+
+@dataclass(frozen=True)
+class Versions:
+    """A store's hash functions, read on demand."""
+
+    records: dict[str, list[VersionRecord]]
+    #: Those that searches with default options use, by key.
+    usual: dict[str, Layers] = field(default_factory=dict)
+    #: Any others that have been read, and those that were in use before this snapshot.
+    others: dict[str, Layers] = field(default_factory=dict)
+    earlier: dict[str, Layers] = field(default_factory=dict)
+    _chosen: dict[tuple[str, int | None, int | None], Functions] = field(default_factory=dict)
+
+    def functions(self, db: Session | None, modality: str, last_k: int | None, as_of: int | None) -> Functions:
+        """The last K versions that have a function for this modality."""
+        if (chosen := self._chosen.get(choice := (modality, last_k, as_of))) is None:
+            chosen = self._chosen[choice] = Functions(self.read(db, Memory(), self.others, *choice))
+        return chosen
+
+    def read(
+        self,
+        db: Session | None,
+        parts: Parts,
+        into: dict[str, Layers],
+        name: str,
+        last_k: int | None,
+        as_of: int | None,
+    ) -> list[tuple[Layers, Layers]]:
+        if not (records := [record for record in self.records[name] if as_of is None or record.round <= as_of]):
+            raise InputError(f"The modality {name!r} had not yet appeared in round {as_of}.")
+        held, stored, pairs = self.earlier | self.usual | into, None, []
+        for record in records[-(last_k or records[-1].last_k) :]:
+            shared, own = f"{record.feature_map_key} features {name}", f"{record.key} {name}"
+            if not held.keys() >= {shared, own}:
+                if db is None:
+                    raise NeedsFile
+                stored = stored or versions.Functions().refreshed(db)
+                function = stored.get(db, name, record.round)
+                held[own] = Layers(parts.save("function", layers.of_function(function)))
+                if shared not in held:
+                    held[shared] = Layers(parts.save("features", layers.of_feature_map(function.lift)))
+            into |= {shared: held[shared], own: held[own]}
+            pairs.append((held[shared], held[own]))
+        return pairs
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """Its items never change. Searches in other threads go on using it while its successor is made."""
 
-    catalog: catalog.Catalog
-    functions: Functions
-    ids: Integers | Strings
+    catalog: Catalog
     index: Index
-    items: int
-    _passing: dict[Filter, NDArray[np.uint8]] = field(default_factory=dict)
-    _restricted: dict[Filter, Index] = field(default_factory=dict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-    _arranging: threading.Lock = field(default_factory=threading.Lock)
-
-    def arrange(self) -> None:
-        """Prepares for pruning, unless another thread already is. Until then searches scan."""
-        if self.index.unsorted_items >= UNSORTED_ITEMS and self._arranging.acquire(blocking=False):
-            try:
-                settings = self.catalog.settings
-                index = self.index.sorted(range(settings.bits - settings.detail_bits))
-                with self._lock:
-                    self.index, self._restricted = index, {}
-            finally:
-                self._arranging.release()
-
-    def recall(self, key: Filter) -> NDArray[np.uint8] | None:
-        """Which items pass a filter, a bit an arrival."""
-        return self._passing.get(key)
-
-    def remember(self, key: Filter, passing: NDArray[np.uint8]) -> None:
-        with self._lock:
-            if len(self._passing) >= FILTERS:
-                oldest = next(iter(self._passing))
-                del self._passing[oldest]
-                self._restricted.pop(oldest, None)
-            self._passing[key] = passing
-
-    def forget_calls(self) -> None:
-        """A filter that calls a function may, through a macro, read one of the user's tables."""
-        with self._lock:
-            for key in [key for key in self._passing if "(" in (key[0] or "")]:
-                del self._passing[key]
-                self._restricted.pop(key, None)
-
-    def restricted(self, key: Filter, passing: NDArray[np.uint8]) -> Index:
-        if index := self._restricted.get(key):
-            return index
-        whole = self.index
-        index = whole.restricted(np.unpackbits(passing).view(np.bool_))
-        with self._lock:
-            if key in self._passing and self.index is whole:
-                self._restricted[key] = index
-        return index
+    versions: Versions
 
 
-def caught_up(db: Session, now: catalog.Catalog, old: Snapshot | None) -> Snapshot:
-    """Reads only what changed since `old`, unless the file has been replaced by another store."""
-    if old and now.commit == old.catalog.commit:
+def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> Snapshot:
+    """Reads only what has changed, unless `old` is not from this store's history. New parts go into `parts`."""
+    if old and old.catalog.commit == now.commit:
         return old
-    live = entries.count(db)
-    if (
-        old
-        and now.commit.change > old.catalog.commit.change
-        and catalog.round_records(db, f"WHERE round = {old.catalog.last.round}") == [old.catalog.last]
-    ):
-        start, index, ids, functions = old.catalog.last.end, old.index, old.ids, old.functions
-        deleted = entries.deleted_since(db, old.catalog.commit.change)
-        deleted = deleted[deleted < start]
-        if len(deleted):
-            keep = np.ones(start, np.bool_)
-            keep[deleted] = False
-            index = index.restricted(keep)
-        held = old.items - len(deleted)
-    else:
-        start, index, functions, held = 0, Index(), Functions(), 0
-        ids = Strings() if now.id_type == "VARCHAR" else Integers()
+    segments: list[Segment] = []
+    since = changes.START
+    if old and changes.follows(db, now, old.catalog):
+        since, removed = old.catalog.commit.change, changes.removed(db, old.catalog)
+        segments = [part.without(removed, parts) for part in old.index.segments]
+    arriving = changes.count(db, since)
+    if sum(part.live for part in segments) + arriving != entries.count(db):  # someone has edited the store's tables
+        return caught_up(db, now, None, parts)
 
-    def loading() -> Parts:
-        nonlocal index, held
-        for batch in entries.load(db, now.settings.bits, start):
-            index, held = index.extended(batch.codes, batch.arrivals.astype(np.uint32)), held + len(batch.arrivals)
-            yield batch.arrivals, batch.ids
+    schema = changes.schema(db, now)
+    if merged := segments[(first := merge_from(segments, arriving)) :]:
+        since, arriving = merged[0].since, changes.count(db, merged[0].since)
+    segments[first:] = [_segment(db, now, since, arriving, schema, parts)] if arriving else []
 
-    ids = ids.extended(now.last.end, loading())
-    if start and held != live:
-        return caught_up(db, now, None)
-    return Snapshot(now, functions.refreshed(db), ids, index, live)
+    functions = Versions(changes.versions(db), earlier=old.versions.usual.copy() if old else {})
+    for name in now.modalities:
+        functions.read(db, parts, functions.usual, name, None, None)
+    functions.earlier.clear()
+    return Snapshot(now, Index(segments, schema), functions)
+
+
+class _Unsorted(Exception):
+    pass
+
+
+def _segment(db: Session, stored: Catalog, since: int, count: int, schema: pa.Schema, parts: Parts) -> Segment:
+    bits = stored.settings.bits
+
+    def items(sort: bool) -> Iterator[Items]:
+        last = np.array([-1])
+        for batch in changes.written(db, stored, since, columns.BATCH_ROWS, sort):
+            arrivals = to_numpy(batch["arrival"], np.int64)
+            if not sort and (np.diff(arrivals, prepend=last) < 0).any():
+                raise _Unsorted
+            last = arrivals[-1:]
+            yield Items(arrivals, entries.codes_of(batch, bits), batch.select(schema.names))
+
+    try:
+        return segment.build(parts, since, count, schema, items(False), bits, _class_bits(stored, count))
+    except _Unsorted:
+        return segment.build(parts, since, count, schema, items(True), bits, _class_bits(stored, count))
+
+
+def _class_bits(stored: Catalog, count: int) -> range | None:
+    """None for so few codes that they are not worth sorting, which also spares importing the learners."""
+    if count < segment.SORTED_ROWS:
+        return None
+    from hashdb.hashing.methods import learner_for
+
+    return learner_for(stored.settings.method).class_bits(stored.settings)

@@ -1,4 +1,4 @@
-"""The routes. Those that call the store are not `async`, so that each runs in a thread of its own."""
+"""The routes. Those that may wait for the store are not `async`, so that each runs in a thread of its own."""
 
 from datetime import UTC
 from importlib.metadata import version
@@ -50,13 +50,12 @@ def create(store: Store, access: Access, writable: bool) -> FastAPI:
 
 
 def _reading(store: Store, writable: bool) -> APIRouter:
-    router = APIRouter()
+    router, searches = APIRouter(), searching.Searches(store)
 
     @router.post("/search", response_model=answers.Hits)
-    def search(asked: bodies.Search) -> Response:
+    async def search(asked: bodies.Search) -> Response:
         """The k nearest items to each query, by distance and then by arrival."""
-        hits = searching.search(store, asked)
-        return Response(hits.model_dump_json(exclude_unset=True), media_type="application/json")
+        return Response(await searches.answer(asked), media_type="application/json")
 
     @router.get("/info")
     def info() -> answers.Info:

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from hashdb.errors import InputError
-from hashdb.index.index import Index
+from hashdb.index import code_blocks, scan
 from hashdb.index.weights import Weights
 from hashdb.io.source import rebatched
 from hashdb.query.request import Request
@@ -83,7 +83,7 @@ def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, tie
     def scanned(rows: pa.RecordBatch) -> pa.Table:
         order = pc.sort_indices(rows, [(name, "ascending") for name in ties]).to_numpy()
         codes = from_column(rows.column(0), weights.signed.shape[1])[order]
-        hits = Index().extended(codes, np.arange(len(codes), dtype=np.uint32)).nearest(weights, k, radius)
+        hits, _ = scan.nearest((code_blocks.in_memory(codes),) if len(codes) else (), weights, k, radius)
         found = pa.table(rows.remove_column(0).take(order[hits.arrivals]))
         return found.append_column("query", [hits.queries]).append_column("distance", [hits.distances])
 

@@ -25,6 +25,7 @@ class Database(ABC):
     name: str
     #: The schema that holds the store, if the caller named one.
     collection: str | None
+    schema: str
     #: None for a database in memory.
     path: Path | None
 
@@ -85,7 +86,7 @@ class File(Database):
     def __init__(
         self, path: str | os.PathLike[str], collection: str | None, threads: int | None, timeout: float
     ) -> None:
-        self.name, self.collection = os.fspath(path), collection
+        self.name, self.collection, self.schema = os.fspath(path), collection, collection or "main"
         self.path = self._path = Path(path).expanduser().resolve()
         self._files = (str(self._path), f"{self._path}.wal")
         self._locks = Locks(self._path)
@@ -155,7 +156,7 @@ class File(Database):
         if self._threads:
             connection.execute(f"SET threads = {self._threads}")
         [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-        return Session(connection, catalog, self.collection or "main")
+        return Session(connection, catalog, self.schema)
 
     def _open_to_read(self) -> Connection:
         self._locks.pass_gate()
@@ -198,7 +199,8 @@ class Borrowed(Database):
             files = dict(connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall())
         self.path = Path(files[catalog]).resolve() if files[catalog] and Path(files[catalog]).is_file() else None
         self.name = f"the database {catalog}"
-        self._own = Session(connection, catalog, collection or schema)
+        self.schema = collection or schema
+        self._own = Session(connection, catalog, self.schema)
         self._writer, self._user = threading.Lock(), threading.RLock()
 
     def exists(self) -> bool:

@@ -43,6 +43,15 @@ def first_thumbnails(db: Session, stored: Catalog, ids: Sequence[Any]) -> list[b
     return found
 
 
+def rerank_center(db: Session, modality: str) -> NDArray[np.float64]:
+    """The mean of the modality's first round. If that had one row, the row would have no direction, so it is zero."""
+    [(mean, rows)] = db.run(
+        f"SELECT m.mean, r.rows FROM {db}.hashdb_modalities m JOIN {db}.hashdb_round_log r USING (round) "
+        f"WHERE m.modality = {literal(modality)}"
+    )
+    return np.array(mean) if rows > 1 else np.zeros(len(mean))
+
+
 def with_fingerprints(db: Session, modality: str, fingerprints: Iterable[int]) -> dict[int, Arrivals]:
     rows = db.run(
         f"SELECT fingerprint, list(arrival ORDER BY arrival) FROM {db}.hashdb_vectors "

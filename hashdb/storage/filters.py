@@ -1,23 +1,27 @@
-"""Which items pass a search's `where` and `label`."""
+"""Which items pass a search's `where`, `label` and `as_of`."""
 
-import re
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from hashdb.arrays import to_numpy
+from hashdb.arrays import to_flags, to_numpy
 from hashdb.errors import InputError, summary
+from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import LOAD_ROWS
-from hashdb.storage.session import Session, literal, quoted
+from hashdb.storage.session import Connection, Session, literal, quoted
 
-#: Words that let an expression's answer change while the store does not: clocks, dice, and other tables or files.
-_UNSTEADY = re.compile(
-    r"\b(select|from|now|today|ag[eo]|random|\w*uuid\w*|\w*current_\w+|localtime\w*|transaction_timestamp|getvariable)\b",
-    re.I,
-)
+
+class Filter(NamedTuple):
+    where: str | None
+    #: Any of these.
+    labels: tuple[str, ...] | None
+    as_of: int | None
 
 
 class Condition(NamedTuple):
@@ -41,41 +45,44 @@ class Condition(NamedTuple):
         return f"{column} IN ({value})" if self.operator == "in" else f"{column} {self.operator} {value}"
 
 
-def is_steady(where: str | None) -> bool:
-    """Whether the items that pass can be remembered until the store changes."""
-    return not _UNSTEADY.search(where or "")
-
-
-def passing(
-    db: Session, end: int, where: str | None, labels: Sequence[str] | None, as_of: int | None
-) -> NDArray[np.bool_]:
-    """By arrival: whether the item meets `where`, has any of `labels`, and had arrived by round `as_of`."""
-    keep = np.zeros(end, np.bool_)
-    items = db.connection.sql(f"FROM {db}.hashdb_entries AS hashdb_items")
-    if as_of is not None:
-        items = items.filter(f"round <= {as_of}")
-    if labels is not None:
-        wanted = duckdb.FunctionExpression("list_value", *map(duckdb.ConstantExpression, labels))
-        items = items.filter(duckdb.FunctionExpression("list_has_any", duckdb.ColumnExpression("labels"), wanted))
+def passing(db: Session, stored: Catalog, wanted: Filter) -> NDArray[np.bool_]:
+    """By arrival, from the store's own table."""
+    keep = np.zeros(stored.last.end, np.bool_)
+    columns = ", ".join(map(quoted, ["id", "round", "labels", *stored.metadata, "arrival"]))
     try:
-        with db.in_use():
-            if where is not None:
-                items = items.filter(_condition(items, where))
-            for rows in items.select("arrival").arrow(LOAD_ROWS):
+        with db.in_use() as connection:
+            items = connection.sql(f"SELECT {columns} FROM {db}.hashdb_entries").set_alias("hashdb_items")
+            for rows in items.filter(_condition(items, wanted)).select("arrival").arrow(LOAD_ROWS):
                 keep[to_numpy(rows[0], np.int64)] = True
     except (duckdb.Error, OSError) as error:
-        raise InputError(f"Cannot filter by {where!r}: {summary(error)}") from error
+        raise InputError(f"Cannot filter by {wanted.where!r}: {summary(error)}") from error
     return keep
 
 
-def _condition(items: duckdb.DuckDBPyRelation, where: str) -> duckdb.Expression:
-    # Alone, the text could carry a clause or a last semicolon; in brackets, it could close them. It must parse
-    # both ways.
+def passing_rows(scratch: Connection, columns: pa.Table, wanted: Filter) -> NDArray[np.bool_] | None:
+    """By row, for a filter that reads only these columns. None if it fails, as it may on a deleted item's values."""
     try:
-        condition = duckdb.SQLExpression(where)
-        duckdb.SQLExpression(f"({where}\n)")
-    except duckdb.Error as error:
-        raise InputError(f"where must be one boolean expression, not {where!r}: {summary(error)}") from error
-    if (kind := [str(kind) for kind in items.select(condition).types]) != ["BOOLEAN"]:
-        raise InputError(f"where must be one boolean expression, but {where!r} gives {', '.join(kind)}.")
-    return condition
+        items = scratch.from_arrow(columns.__arrow_c_stream__())
+        return to_flags(items.select(_condition(items, wanted)).to_arrow_table()[0])
+    except duckdb.Error:
+        return None
+
+
+def _condition(items: duckdb.DuckDBPyRelation, wanted: Filter) -> duckdb.Expression:
+    parts = []
+    if wanted.as_of is not None:
+        parts.append(duckdb.SQLExpression(f"round <= {wanted.as_of}"))
+    if wanted.labels is not None:
+        labels = duckdb.FunctionExpression("list_value", *map(duckdb.ConstantExpression, wanted.labels))
+        parts.append(duckdb.FunctionExpression("list_has_any", duckdb.ColumnExpression("labels"), labels))
+    if (where := wanted.where) is not None:
+        # Alone, the text could carry a clause or a last semicolon; in brackets, it could close them. It must parse
+        # both ways.
+        try:
+            parts.append(duckdb.SQLExpression(where))
+            duckdb.SQLExpression(f"({where}\n)")
+        except duckdb.Error as error:
+            raise InputError(f"where must be one boolean expression, not {where!r}: {summary(error)}") from error
+        if (kind := [str(kind) for kind in items.select(parts[-1]).types]) != ["BOOLEAN"]:
+            raise InputError(f"where must be one boolean expression, but {where!r} gives {', '.join(kind)}.")
+    return reduce(and_, parts)

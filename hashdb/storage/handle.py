@@ -1,13 +1,15 @@
 """A database together with how it was opened. Every call reaches the store through one."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hashdb.errors import Message, NoStoreError, Option, StoreError
+from hashdb.settings import DEFAULT_TIMEOUT
 from hashdb.storage import catalog, migrate
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.database import Database
@@ -21,10 +23,13 @@ class Handle:
     threads: int | None = None
     #: The settings given to `connect`.
     asked: Mapping[str, object] = field(default_factory=dict)
+    timeout: float = DEFAULT_TIMEOUT
+    #: Wraps each commit, and gives a function to call with the store as it is about to be committed.
+    around_commit: Callable[[], AbstractContextManager[Callable[[Catalog], None] | None]] = nullcontext
     #: How many writes this handle has made. A search must never miss one of its own store's.
     writes: int = 0
 
-    @property
+    @cached_property
     def cores(self) -> int:
         return self.threads or (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -56,6 +61,13 @@ class Handle:
         with self.database.read(wait) as db:
             yield db
 
+    @contextmanager
+    def stamped(self, wait: bool = True) -> Iterator[tuple[Session, Hashable]]:
+        """With the stamp of the file that it reads, or None if that changed while it was being opened."""
+        before = self.database.stamp()
+        with self.connected(wait) as db:
+            yield db, before if before == self.database.stamp() else None
+
     def format(self, db: Session) -> int:
         return migrate.stored_format(db, self.database.name)
 
@@ -86,12 +98,14 @@ class Handle:
     @contextmanager
     def commit(self, read: Catalog | None) -> Iterator[Session]:
         """The transaction of every change, in the current format. `read` is what the change was prepared against."""
-        with self.database.write() as db:
+        with self.around_commit() as about_to_commit, self.database.write() as db:
             number = self.format(db)
             if (catalog.last_commit(db, number) if number else None) != (read and read.commit):
                 raise StoreError(f"{self.database.name} was replaced during this call, so nothing was written.")
             self._upgrade(db, number)
             yield db
+            if about_to_commit:
+                about_to_commit(catalog.load(db, len(migrate.scripts())))
 
     def upgrade_if_free(self) -> None:
         """An older store that cannot be written just now is still read as it is, and its next commit upgrades it."""

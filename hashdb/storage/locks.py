@@ -29,7 +29,7 @@ class Held(Exception):
     """A lock is taken. The message says by whom."""
 
 
-def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
+def retry(attempt: Callable[[], T], store: Path | str, timeout: float) -> T:
     """Repeats `attempt` while it raises `Held`."""
     start, noted = time.monotonic(), False
     while True:

@@ -15,36 +15,23 @@ from hashdb.storage.session import Session, literal
 
 
 class Functions:
-    """Reads hash functions on demand and keeps them: a stored version never changes."""
+    """Reads hash functions on demand. Those that share a feature map in the file share one object."""
 
     def __init__(self) -> None:
         self._lifts: dict[tuple[str, int], FeatureMap] = {}
-        self._loaded: dict[tuple[str, int, bool], HashFunction] = {}
         #: modality -> round -> the round of its lift, and its default K
         self._versions: dict[str, dict[int, tuple[int, int]]] = {}
 
     def refreshed(self, db: Session) -> "Functions":
         """Knows the versions that `db` sees, and shares what has been read so far."""
         new = Functions()
-        new._lifts, new._loaded = self._lifts, self._loaded
+        new._lifts = self._lifts
         query = f"SELECT round, modality, lift_round, last_k FROM {db}.hashdb_versions ORDER BY round"
         for number, modality, *facts in db.run(query):
             new._versions.setdefault(modality, {})[number] = tuple(facts)
         return new
 
-    def rounds(self, modality: str, last_k: int | None, as_of: int | None = None) -> list[int]:
-        """The rounds of the last K versions that have a function for this modality."""
-        versions = self._versions[modality]
-        rounds = [number for number in versions if as_of is None or number <= as_of]
-        return rounds and rounds[-(last_k or versions[rounds[-1]][1]) :]
-
-    def held(self, modality: str, number: int, soft: bool) -> HashFunction | None:
-        return self._loaded.get((modality, number, soft))
-
-    def get(self, db: Session, modality: str, number: int, soft: bool) -> HashFunction:
-        """The layers for soft ranking are read only on request: they grow with the number of classes."""
-        if function := self.held(modality, number, soft):
-            return function
+    def get(self, db: Session, modality: str, number: int) -> HashFunction:
         lift_round, last_k = self._versions[modality][number]
         if (modality, lift_round) not in self._lifts:
             [(center, root, unit)] = db.run(
@@ -53,22 +40,16 @@ class Functions:
             )
             hidden = _layer(db, modality, lift_round, "hidden")
             self._lifts[modality, lift_round] = FeatureMap(np.array(center), root, unit, hidden)
-        names = ("projection", "scores", "decoder") if soft else ("projection",)
+        names = ("projection", "scores", "decoder")
         layers: dict[str, Any] = {name: _layer(db, modality, number, name) for name in names}
-        function = HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
-        self._loaded[modality, number, soft] = function
-        return function
+        return HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
 
     def newest(self, db: Session) -> Version:
-        return {name: self.get(db, name, max(rounds), True) for name, rounds in self._versions.items()}
+        return {name: self.get(db, name, max(rounds)) for name, rounds in self._versions.items()}
 
     def version(self, db: Session, number: int) -> Version:
         names = [name for name, rounds in self._versions.items() if number in rounds]
-        return {name: self.get(db, name, number, True) for name in names}
-
-    def hold_only(self, db: Session, wanted: set[tuple[str, int, bool]]) -> None:
-        """So that a process that lives for a thousand rounds does not hold a thousand versions."""
-        self._loaded = {key: self.get(db, *key) for key in wanted}
+        return {name: self.get(db, name, number) for name in names}
 
     def save(self, db: Session, number: int, version: Version) -> None:
         for modality, function in version.items():

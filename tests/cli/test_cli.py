@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hashdb.cli import main
 from samples import CENTRES, chunk, saved
 
-from hashdb.index.scan import KERNELS
+from hashdb.index.native import KERNELS
 
 
 @pytest.fixture

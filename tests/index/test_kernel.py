@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hashdb.bits import pack, unpack
-from hashdb.hash_function import Layer
-from hashdb.index import scan, segment
-from hashdb.index.index import Index
+from hashdb.hash_function import FeatureMap, HashFunction, Layer
+from hashdb.index import code_blocks, code_order, layers, native, scan
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.code_order import BLOCK
 from hashdb.index.weights import Weights, soft, summed
 
 
-@pytest.fixture(params=scan.KERNELS, scope="module", autouse=True)
+@pytest.fixture(params=native.KERNELS, scope="module", autouse=True)
 def kernel(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HASHDB_KERNEL", request.param)
@@ -32,6 +33,18 @@ def as_rows(hits):
     return list(zip(*(column.tolist() for column in hits), strict=True))
 
 
+def nearest(segments, *options, **more):
+    return as_rows(scan.nearest(tuple(segments), *options, blocks=1, **more)[0])
+
+
+def some_of(codes, arrivals, class_bits, fill, keep):
+    """A segment of these arrivals, in which only those that `keep` has may be found."""
+    arrays = code_blocks.laid_out(pack(codes[arrivals]).T, arrivals.astype(np.uint32), class_bits, fill)
+    allowed = np.zeros(len(arrays["arrivals"]), bool)
+    allowed[arrays["positions"]] = keep[arrivals]
+    return code_blocks.CodeBlocks(ArrayFile.in_memory(arrays)).searched(np.packbits(allowed, bitorder="little"))
+
+
 def clustered(random, count, bits, centres, noise):
     return (random.random((centres, bits)) < 0.5)[random.integers(0, centres, count)] ^ (
         random.random((count, bits)) < noise
@@ -39,7 +52,7 @@ def clustered(random, count, bits, centres, noise):
 
 
 def test_the_c_kernel_was_built():
-    assert "portable" in scan.KERNELS
+    assert "portable" in native.KERNELS
 
 
 def test_bit_b_is_bit_b_of_its_word():
@@ -56,8 +69,7 @@ def test_one_weighted_scan_is_the_sum_of_k_hamming_distances(bits, count, versio
     random = np.random.default_rng([bits, count, versions])
     codes, queries = random.random((count, bits)) < 0.5, random.random((versions, 3, bits)) < 0.5
     expected = (queries[:, :, None, :] != codes).sum(axis=(0, 3))
-    index = Index().extended(pack(codes), np.arange(count, dtype=np.uint32))
-    assert as_rows(index.nearest(summed(queries), 20)) == literal(expected, 20)
+    assert nearest([code_blocks.in_memory(pack(codes))], summed(queries), 20) == literal(expected, 20)
 
 
 @settings(max_examples=60)
@@ -84,13 +96,10 @@ def test_pruned_search_equals_the_plain_sum(seed, bits, sizes, fill, noise, k, s
     else:
         weights, expected = summed(queries), (queries[:, :, None, :] != codes).sum(axis=(0, 3))
     parts = np.split(random.permutation(count).astype(np.uint32), np.cumsum(sizes)[:-1])
-    unsorted = [segment.plain(pack(codes[part]), part) for part in parts]
-    index = Index([segment.sort([part], range(bits // 2), fill) for part in unsorted[:2]] + unsorted[2:])
-    alive = random.random(count) < 0.9
-    passing = (random.random(count) < share) & (np.arange(count) < as_of * count)
+    keep = (random.random(count) < 0.9 * share) & (np.arange(count) < as_of * count)
+    segments = [some_of(codes, part, range(bits // 2) if at < 2 else None, fill, keep) for at, part in enumerate(parts)]
     radius = None if near is None else int(np.quantile(expected, near))
-    hits = index.restricted(alive).restricted(passing).nearest(weights, k, radius)
-    assert as_rows(hits) == literal(expected, k, alive & passing, radius)
+    assert nearest(segments, weights, k, radius) == literal(expected, k, keep, radius)
 
 
 @pytest.mark.parametrize("queries", [1, 2, 40])
@@ -99,30 +108,18 @@ def test_threads_change_nothing(monkeypatch, queries, pruned):
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(1)
     codes = clustered(random, 4500 + queries, 64, 5, 0.05)
-    unsorted = segment.plain(pack(codes[queries:]), np.arange(4500, dtype=np.uint32))
-    index = Index([segment.sort([unsorted], range(64), 1) if pruned else unsorted])
+    blocks = code_blocks.in_memory(pack(codes[queries:]), range(64) if pruned else None, 1)
     expected = (codes[:queries, None] != codes[queries:]).sum(axis=2)
-    assert as_rows(index.nearest(summed(codes[None, :queries]), 7, threads=3)) == literal(expected, 7)
+    assert nearest([blocks], summed(codes[None, :queries]), 7, threads=3) == literal(expected, 7)
 
 
 def test_pruning_skips_most_blocks_even_when_all_of_a_class_ties(kernel):
     if kernel == "numpy":
         pytest.skip("the twin prunes nothing")
     codes = clustered(np.random.default_rng(2), 100_000, 64, 10, 0)
-    index = Index().extended(pack(codes), np.arange(len(codes), dtype=np.uint32)).sorted()
-    hits = index.nearest(summed(codes[None, :1]), 10)
+    hits, blocks_read = scan.nearest((code_blocks.in_memory(pack(codes), range(64)),), summed(codes[None, :1]), 10)
     assert hits.arrivals.tolist() == np.flatnonzero((codes == codes[0]).all(axis=1))[:10].tolist()
-    assert index.blocks_read < len(codes) / segment.BLOCK / 20
-
-
-def test_a_small_addition_leaves_the_large_segment_in_place():
-    codes = pack(np.random.default_rng(3).random((3000, 64)) < 0.5)
-    arrivals = np.arange(3000, dtype=np.uint32)
-    large = Index().extended(codes[:2500], arrivals[:2500]).sorted()
-    grown = large.extended(codes[2500:], arrivals[2500:]).sorted()
-    assert grown.segments[0] is large.segments[0]
-    everything = grown.nearest(Weights(np.zeros((1, 64), np.int16), np.zeros(1, np.int64)), 10**6)
-    assert everything.arrivals.tolist() == arrivals.tolist()
+    assert blocks_read < len(codes) / BLOCK / 20
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -130,9 +127,9 @@ def test_a_search_that_gives_up_pruning_misses_nothing_and_repeats_nothing(monke
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(4)
     codes = random.integers(0, 2**64, (170_001, 2), np.uint64)
-    index = Index([segment.sort([segment.plain(codes[1:], np.arange(170_000, dtype=np.uint32))], range(64), 4)])
+    blocks = code_blocks.in_memory(codes[1:], range(64), 4)
     expected = np.bitwise_count(codes[1:] ^ codes[0]).sum(axis=1)
-    hits = index.nearest(summed(unpack(codes[:1], 128)[None]), 2000, threads=threads)
+    hits, _ = scan.nearest((blocks,), summed(unpack(codes[:1], 128)[None]), 2000, threads=threads)
     assert hits.arrivals.tolist() == np.argsort(expected, kind="stable")[:2000].tolist()
 
 
@@ -144,40 +141,33 @@ def classed(random, count, classes, bits=128):
     return np.hstack([np.where(taken, other, own), clustered(random, count, bits - half, 50, 0.1)])
 
 
-def sorted_segment(codes, class_bits, fill=segment.BLOCK):
-    return segment.sort([segment.plain(pack(codes), np.arange(len(codes), dtype=np.uint32))], class_bits, fill)
-
-
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(
     ("bits", "class_bits"),
     [(8, range(4)), (64, range(32)), (128, range(64)), (128, range(64, 128)), (128, range(0)), (512, range(256))],
 )
-def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bits, class_bits, compiled):
-    monkeypatch.setattr(segment, "COMPILED", compiled)
-    monkeypatch.setattr(segment, "BAND_ITEMS", 20)
+def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bits, class_bits):
+    monkeypatch.setattr(code_order, "BAND_ITEMS", 20)
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(bits)
     every = classed(random, 6004, 7, bits)
     codes, asked = every[4:], np.where(every[:4] ^ (random.random((4, bits)) < 0.2), 1, -1)
-    index = Index([sorted_segment(codes, class_bits, 1)])
+    blocks = code_blocks.in_memory(pack(codes), class_bits, 1)
     # Plain; no weight on word 0; none on the others; every plane.
     sizes = [np.ones(bits), np.arange(bits) >= 64, np.arange(bits) < 64, random.integers(0, 2**15, bits)]
     signed = (asked * sizes).astype(np.int16)
     expected = (((signed[:, None] > 0) != codes) * np.abs(signed[:, None])).sum(axis=2)
     for threads in (1, 5):
-        assert as_rows(index.nearest(Weights(signed, np.zeros(4, np.int64)), 10, threads=threads)) == literal(
-            expected, 10
-        )
+        assert nearest([blocks], Weights(signed, np.zeros(4, np.int64)), 10, threads=threads) == literal(expected, 10)
 
 
-def test_sorting_keeps_each_allowed_item_once_with_its_code():
-    random = np.random.default_rng(5)
-    codes, keep = pack(classed(random, 90_000, 20)), random.random(90_000) < 0.9
-    whole = segment.sort([segment.plain(codes, np.arange(90_000, dtype=np.uint32)).restricted(keep)], range(64))
-    assert np.array_equal(np.sort(whole.arrivals[whole.is_allowed()]), np.flatnonzero(keep))
-    assert np.array_equal(whole.codes, codes.T[:, whole.arrivals])
-    assert sum(array.nbytes for array in whole) < 24 * keep.sum()
+def test_sorting_keeps_each_item_once_with_its_code():
+    codes = pack(classed(np.random.default_rng(5), 90_000, 20))
+    _, present, blocks = code_blocks.in_memory(codes, range(64))
+    arrivals = blocks.arrays["arrivals"]
+    assert np.array_equal(np.sort(arrivals[np.unpackbits(present, bitorder="little") == 1]), np.arange(90_000))
+    assert np.array_equal(blocks.words, codes.T[:, arrivals])
+    assert np.array_equal(blocks.of_rows(np.arange(90_000)), codes)
+    assert blocks.arrays.buffer.nbytes < 28 * len(codes)
 
 
 @pytest.mark.parametrize("strays_differ_in", ["low bits", "any bits"])
@@ -188,29 +178,42 @@ def test_a_query_of_one_class_skips_most_strays_of_the_others(kernel, strays_dif
     codes = classed(random, 60_020, 20)
     if strays_differ_in == "any bits":
         codes[:, :64] = codes[:, random.permutation(64)]
-    index = Index([sorted_segment(codes[20:], range(64))])
-    index.nearest(summed(codes[None, :20]), 10)
-    assert index.blocks_read < 60_000 * (1 / 20 + 1 / 5 / 2) / segment.BLOCK
+    blocks = code_blocks.in_memory(pack(codes[20:]), range(64))
+    _, blocks_read = scan.nearest((blocks,), summed(codes[None, :20]), 10)
+    blocks_read /= 20
+    assert blocks_read < 60_000 * (1 / 20 + 1 / 5 / 2) / BLOCK
 
 
-@pytest.mark.parametrize("name", segment.Segment._fields)
-@pytest.mark.parametrize("bits", [64, 128])
-def test_garbage_in_an_array_is_never_followed_out_of_the_segment(name, bits):
-    """Each array is copied to memory of its exact size, so that under `make sanitize` a stray read fails."""
-    random = np.random.default_rng(7)
-    codes = classed(random, 3000, 30, bits)
-    whole = sorted_segment(codes, range(bits // 2), 1)
-    sound = getattr(whole, name)
-    for most in (1, len(whole.allowed) + 70, np.iinfo(sound.dtype).max):
-        garbage = random.integers(0, most, sound.shape, sound.dtype, endpoint=True)
-        index = Index([segment.Segment(*(array.copy() for array in whole._replace(**{name: garbage})))])
-        for k in (1, 5000):
-            assert len(index.nearest(summed(codes[None, :1]), k).arrivals) <= k
+@pytest.mark.parametrize("width", [1, 31, 33, 100])
+@pytest.mark.parametrize(
+    ("root", "unit", "hidden", "classes"), [(False, False, 0, 0), (True, True, 70, 5), (False, True, 32, 40)]
+)
+def test_a_query_is_weighed_as_its_functions_say(width, root, unit, hidden, classes):
+    random, bits = np.random.default_rng(width), 37
 
+    def layer(outputs, inputs):
+        weights = random.normal(size=(outputs, inputs))
+        weights[32:, inputs // 2 :] = 0
+        return Layer(weights, random.normal(size=outputs)) if outputs and inputs else None
 
-@pytest.mark.parametrize("width", [1, 15, 16, 17, 100])
-def test_one_query_is_projected_as_a_batch_is(width):
-    random = np.random.default_rng(width)
-    weights = random.normal(size=(9, width)) * (np.arange(width) < random.integers(0, width + 1, (9, 1)))
-    layer, inputs = Layer(weights, random.normal(size=9)), random.normal(size=(1, width))
-    np.testing.assert_allclose(scan.applied(layer, inputs), inputs @ layer.weights.T + layer.bias, atol=1e-13)
+    maps = [FeatureMap(random.normal(size=width), root, unit, layer(hidden, width)) for _ in range(2)]
+    functions = [
+        HashFunction(lift, layer(bits, width + hidden), 1, layer(classes, width + hidden), layer(bits, classes))
+        for lift in (maps[0], maps[0], maps[1])
+    ]
+    held = {lift: layers.Layers(ArrayFile.in_memory(layers.of_feature_map(lift))) for lift in maps}
+    laid = layers.Functions(
+        [(held[f.lift], layers.Layers(ArrayFile.in_memory(layers.of_function(f)))) for f in functions]
+    )
+    vectors = np.vstack([random.normal(size=(4, width)), maps[0].center, np.zeros(width)]).astype(np.float32)
+
+    ones = sum(function.encode(vectors).astype(int) for function in functions)
+    plain = laid.weigh(vectors, False)
+    assert (plain.signed.tolist(), plain.base.tolist()) == (
+        (2 * ones - 3).tolist(),
+        np.minimum(ones, 3 - ones).sum(1).tolist(),
+    )
+    sure = sum(function.confidence(function.lift(vectors)) for function in functions)
+    assert (
+        laid.weigh(vectors, True).signed.tolist() == np.rint(127 * sure / np.abs(sure).max(1, keepdims=True)).tolist()
+    )

@@ -1,3 +1,4 @@
+import datetime
 import io
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from samples import CENTRES, WIDTH, bare, chunk, matrix, pairs
 
 import hashdb
+from hashdb.index.index import Index
 from hashdb.settings import METHODS
 
 QUERY = CENTRES[0] * 0.6 + CENTRES[1] * 0.4
@@ -144,6 +146,63 @@ def test_a_filter_that_reads_another_table_follows_it(store, where):
     assert store.search("image", QUERY, where=where)["id"].to_pylist() == [4]
 
 
+@pytest.mark.parametrize(
+    "where",
+    ["live(until)", "nested(until)", "until > ago(INTERVAL 0 SECOND)", "until > current_timestamp", "abs(until)"],
+)
+def test_a_filter_that_reads_the_clock_is_never_remembered(store, monkeypatch, where):
+    store.ingest(chunk(rows=2, until=[datetime.datetime(year, 1, 1) for year in (2000, 2200)]))
+    store.sql(
+        "CREATE MACRO live(t) AS t > now(); CREATE MACRO nested(t) AS live(t); CREATE MACRO abs(t) AS t > today()"
+    )
+    assert times_evaluated(store, monkeypatch, where, [1]) == 3
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "age > 30",
+        "lower(note) = 'from now'",
+        "old(age)",
+        "list_filter([age], lambda n: n > 30) <> []",
+        "nullif(age, 20) > 0",
+    ],
+)
+def test_a_filter_that_reads_only_the_row_is_evaluated_once(store, monkeypatch, where):
+    store.ingest(chunk(rows=2, age=[20, 40], note=["then", "From Now"]))
+    store.sql("CREATE MACRO old(years) AS years > 30")
+    assert times_evaluated(store, monkeypatch, where, [1]) == 1
+
+
+def times_evaluated(store, monkeypatch, where, expected):
+    calls, restricted = [], Index.restricted
+    monkeypatch.setattr(Index, "restricted", lambda *given: calls.append(1) or restricted(*given))
+    assert [store.search("image", QUERY, where=where)["id"].to_pylist() for _ in range(3)] == [expected] * 3
+    return len(calls)
+
+
+@pytest.mark.parametrize("name", ["old", "even"])
+def test_a_filter_follows_a_macro_that_is_replaced_or_hides_a_built_in(store, name):
+    store.ingest(chunk(rows=2))
+    store.sql("CREATE MACRO old(i) AS 2 * i")
+    assert store.search("image", QUERY, where=f"{name}(id) = 2")["id"].to_pylist() == [1]
+    store.sql(f"CREATE OR REPLACE MACRO {name}(i) AS i + 2")
+    assert store.search("image", QUERY, where=f"{name}(id) = 2")["id"].to_pylist() == [0]
+
+
+def test_a_deleted_items_values_cannot_fail_a_filter(store):
+    store.ingest(chunk(rows=9, size=["big", *"12345678"]))
+    store.search("image", QUERY)
+    store.delete(0)
+    assert store.search("image", QUERY, where="size::INTEGER = 3")["id"].to_pylist() == [3]
+
+
+def test_a_wrong_column_in_a_filter_is_not_told_to_try_the_stores_own(shop):
+    with pytest.raises(hashdb.InputError, match="labels") as refused:
+        shop[0].search("image", QUERY, where="label = 'x'")
+    assert "hashdb_" not in str(refused.value)
+
+
 def test_extra_columns_belong_to_their_hits(shop):
     store, rows = shop
     facts = {row["id"]: row for row in rows.to_pylist()}
@@ -181,6 +240,22 @@ def test_rerank_orders_by_cosine_about_the_first_rounds_mean(shop):
     assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5])
     assert len(store.search("image", QUERY, k=5, rerank=120, radius=np.sort(cosine)[1] + 1e-6)) == 2
     assert 0 not in store.search(id=0, rerank=120)["id"].to_pylist()
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_rerank_from_an_item_at_the_first_rounds_mean_compares_the_vectors_as_given(store, copies):
+    store.ingest({"id": range(-copies, 0), "image": np.tile(QUERY, (copies, 1))})
+    store.ingest(later := chunk())
+    cosine = 1 - matrix(later) @ QUERY / np.linalg.norm(matrix(later), axis=1) / np.linalg.norm(QUERY)
+    hits = store.search(id=-1, k=5, rerank=100, where="id >= 0")
+    assert hits["id"].to_pylist() == np.argsort(cosine)[:5].tolist()
+    assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5], abs=1e-5)
+
+
+def test_rerank_finds_the_one_row_of_a_first_round_from_near_it(store):
+    store.ingest({"id": [-1], "image": QUERY[None]})
+    store.ingest(chunk())
+    assert store.search("image", QUERY + 0.01, k=1, rerank=100)["id"].to_pylist() == [-1]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -34,9 +34,9 @@ JSON = {"Content-Type": "application/json"}
 
 
 @contextmanager
-def serving(path, *options, **environment):
+def serving(path, *options, python=sys.executable, **environment):
     """A client of a server on the store at `path`, which must then stop cleanly, having logged no traceback."""
-    command = [sys.executable, "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
+    command = [python, "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
         process = subprocess.Popen(command, stderr=file, env=os.environ | environment)
@@ -430,7 +430,30 @@ def test_while_another_process_holds_the_file_only_a_search_that_reads_it_fails(
         with duckdb.connect(path) as holder:
             holder.execute("CREATE TABLE mine AS SELECT 1")
             assert search(client, **filtered("round")) == warm
-            busy = client.post("/search", json=QUERY | {"columns": ["*"]})
+            busy = client.post("/search", json=QUERY | {"thumbnails": True})
         assert "in use" in refusal(busy, 503)
         assert busy.headers["Retry-After"] == "1"
-        assert len(search(client, **QUERY, columns=["*"])) == 10
+        assert len(search(client, **QUERY, thumbnails=True)) == 10
+
+
+def test_searches_that_wait_for_the_file_do_not_hold_up_those_that_need_not(path, original):
+    with serving(shutil.copy(original, path)) as client, ThreadPoolExecutor(48) as pool:
+        warm = search(client, **QUERY, k=200)
+        with duckdb.connect(path) as holder:
+            holder.execute("CREATE TABLE mine AS SELECT 1")
+            waiting = [pool.submit(search, client, **QUERY, thumbnails=True) for _ in range(48)]
+            for _ in range(20):  # long enough for them all to arrive
+                assert search(client, **QUERY, k=200) == warm
+                time.sleep(0.05)
+            assert not any(call.done() for call in waiting)
+        assert [len(call.result()) for call in waiting] == [10] * 48
+
+
+def test_times_that_python_cannot_hold_come_as_text_without_pandas(store, path, tmp_path):
+    store.ingest(chunk(rows=1))
+    times = "'infinity'::DATE AS day, '2020-01-02 03:04:05.123456789'::TIMESTAMP_NS AS at"
+    store.ingest(sql=f"SELECT 1 AS id, vector AS image, {times} FROM hashdb_features")
+    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('pandas')")
+    with serving(path, PYTHONPATH=str(tmp_path)) as client:
+        [hit] = search(client, id=0, columns=["day", "at"])
+    assert hit["metadata"] == {"day": "infinity", "at": "2020-01-02 03:04:05.123456789"}

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from samples import CENTRES, chunk, pairs, saved
+from test_server import search, serving
 
 import hashdb
-from hashdb.index.scan import KERNELS
+from hashdb.index.native import KERNELS
 from hashdb.settings import METHODS
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +104,30 @@ def test_the_oldest_duckdb_gives_the_same_answers_from_the_stored_sql(oldest, pa
     script = "import duckdb, json, sys; c = duckdb.connect(sys.argv[1], read_only=True)\n"
     script += "print(json.dumps([c.execute(query).fetchall() for query in sys.argv[2:]]))"
     assert json.loads(run(oldest / "python", "-c", script, path, *queries)) == expected
+
+
+def test_a_wheel_built_on_a_later_python_keeps_none_alive_on_the_oldest(oldest, built, tmp_path):
+    """From 3.12 on, None is immortal, and C that is compiled there may stop counting references to it."""
+    if not (later := os.environ.get("LATER_PYTHON")):
+        pytest.skip("set LATER_PYTHON to a Python 3.12 or later")
+    run(later, "-m", "venv", tmp_path / "later")
+    run(tmp_path / "later/bin/pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, built["sdist"])
+    install(oldest, next(tmp_path.glob("*-cp311-abi3-*.whl")))
+    script = """import hashdb, numpy, sys
+store, vectors = hashdb.connect("store.duckdb"), numpy.eye(8)
+store.ingest({"image": vectors})
+assert store.info()["kernel"] != "numpy"
+for _ in range(2 * sys.getrefcount(None)):
+    store.search("image", vectors[0])"""
+    run(oldest / "python", "-c", script, cwd=tmp_path)
+
+
+def test_the_server_runs_with_its_own_extra_alone(built, path, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "alone")
+    run(tmp_path / "alone/bin/pip", "install", f"{built['wheel']}[server]")
+    hashdb.connect(path).ingest(chunk(rows=2, at=pa.array([1, 2], pa.timestamp("ns"))))
+    with serving(path, python=tmp_path / "alone/bin/python") as client:
+        assert search(client, id=0, columns=["at"])[0]["metadata"] == {"at": "1970-01-01 00:00:00.000000002"}
 
 
 def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):

@@ -117,8 +117,9 @@ def test_a_warm_search_never_waits_for_a_commit(store, path):
     with holding(COMMITTING, path) as writer:
         path.touch()
         assert count(reader) == 40
+        assert len(reader.search(id=1, where="year > 0", columns="*")) == 10
         with pytest.raises(hashdb.BusyError, match=f"PID {writer.pid}"):
-            reader.search("image", CENTRES[0], where="year > 0")
+            reader.search("image", CENTRES[0], where="id IN (FROM hashdb_items SELECT id)")
     assert count(reader) == 80
 
 

@@ -28,7 +28,8 @@ TARGET INLINED uint64_t PATH(within)(const Vector sums[VECTORS], int64_t limit) 
 }
 
 /* Whether the terms add up to at most `limit` for an allowed code of a block. */
-TARGET INLINED int PATH(reaches)(const Segment *segment, size_t block, const Term *terms, size_t count, int64_t limit) {
+TARGET INLINED int PATH(reaches)(const CodeBlocks *segment, size_t block, const Term *terms, size_t count,
+                                 int64_t limit) {
     Vector sums[VECTORS] = {0};
     PATH(add)(sums, codes_of(segment), 1, block * BLOCK, terms, count);
     Vector least = sums[0];
@@ -65,7 +66,7 @@ TARGET static uint64_t PATH(measure)(const Sets *sets, size_t first, size_t coun
 }
 
 TARGET INLINED size_t PATH(sift_with)(const Term *terms, size_t term_count, size_t first_word, size_t words,
-                                      Segment segment, const Candidate *candidates, size_t count, uint64_t limit,
+                                      CodeBlocks segment, const Candidate *candidates, size_t count, uint64_t limit,
                                       Candidate *kept) {
     size_t found = 0, stride = segment.blocks * BLOCK;
     for (size_t at = 0; at < count; at++) {
@@ -77,8 +78,8 @@ TARGET INLINED size_t PATH(sift_with)(const Term *terms, size_t term_count, size
     return found;
 }
 
-TARGET static size_t PATH(sift)(const Segment *segment, const Candidate *candidates, size_t count, const Query *query,
-                                uint64_t limit, Candidate *kept) {
+TARGET static size_t PATH(sift)(const CodeBlocks *segment, const Candidate *candidates, size_t count,
+                                const Query *query, uint64_t limit, Candidate *kept) {
     const Term *terms = query->terms + query->leading;
     size_t term_count = query->count - query->leading, first_word = query->leading > 0;
     if (is_plain(terms, term_count, 1))
@@ -87,7 +88,7 @@ TARGET static size_t PATH(sift)(const Segment *segment, const Candidate *candida
                            limit, kept);
 }
 
-TARGET INLINED size_t PATH(pass_over_with)(const Term *terms, size_t term_count, size_t words, Segment segment,
+TARGET INLINED size_t PATH(pass_over_with)(const Term *terms, size_t term_count, size_t words, CodeBlocks segment,
                                            size_t block, size_t end, uint64_t limit) {
     for (; block < end; block++) {
         if (block + STREAM_AHEAD < segment.blocks)
@@ -97,7 +98,7 @@ TARGET INLINED size_t PATH(pass_over_with)(const Term *terms, size_t term_count,
     return block;
 }
 
-TARGET static size_t PATH(pass_over)(const Segment *segment, size_t block, size_t end, const Query *query,
+TARGET static size_t PATH(pass_over)(const CodeBlocks *segment, size_t block, size_t end, const Query *query,
                                      uint64_t limit) {
     const Term *terms = query->terms;
     if (is_plain(terms, query->count, 1) && segment->words == 1)

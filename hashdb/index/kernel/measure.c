@@ -1,24 +1,5 @@
 /* The arithmetic, once for each instruction set. */
-#include "kernel.h"
-
-typedef double Doubles __attribute__((vector_size(32), aligned(8), may_alias));
-#define PRODUCTS(at) \
-    ((Doubles){weights[at], weights[at + 1], weights[at + 2], weights[at + 3]} * *(const Doubles *)(inputs + at))
-
-INLINED double dot(const float *weights, const double *inputs, size_t count) {
-    Doubles a = {0}, b = {0}, c = {0}, d = {0};
-    size_t i = 0;
-    for (; i + 16 <= count; i += 16)
-        a += PRODUCTS(i), b += PRODUCTS(i + 4), c += PRODUCTS(i + 8), d += PRODUCTS(i + 12);
-    a = (a + b) + (c + d);
-    double total = (a[0] + a[1]) + (a[2] + a[3]);
-    for (; i < count; i++) total += weights[i] * inputs[i];
-    return total;
-}
-
-static double dot_portable(const float *weights, const double *inputs, size_t count) {
-    return dot(weights, inputs, count);
-}
+#include "scan.h"
 
 /* How many blocks ahead a plain scan asks for memory. It uses blocks up faster than a sift does. */
 #define STREAM_AHEAD 96
@@ -51,10 +32,6 @@ INLINED Vector_portable min_portable(Vector_portable a, Vector_portable b) { ret
 
 #ifdef __x86_64__
 #include <immintrin.h>
-
-__attribute__((target("avx2"))) static double dot_avx2(const float *weights, const double *inputs, size_t count) {
-    return dot(weights, inputs, count);
-}
 
 #define PATH(name) name##_avx2
 #define TARGET __attribute__((target("avx2")))
@@ -104,10 +81,10 @@ size_t usable_paths(Path paths[MAX_PATHS]) {
     size_t count = 0;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vpopcntdq"))
-        paths[count++] = (Path){"avx512", measure_avx512, sift_avx512, pass_over_avx512, dot_avx2};
-    if (__builtin_cpu_supports("avx2"))
-        paths[count++] = (Path){"avx2", measure_avx2, sift_avx2, pass_over_avx2, dot_avx2};
+        paths[count++] = (Path){"avx512", measure_avx512, sift_avx512, pass_over_avx512, true};
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        paths[count++] = (Path){"avx2", measure_avx2, sift_avx2, pass_over_avx2, true};
 #endif
-    paths[count++] = (Path){"portable", measure_portable, sift_portable, pass_over_portable, dot_portable};
+    paths[count++] = (Path){"portable", measure_portable, sift_portable, pass_over_portable, false};
     return count;
 }

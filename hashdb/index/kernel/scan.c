@@ -1,8 +1,8 @@
 /* Which blocks to read, and what to keep from them. */
+#include "scan.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-#include "kernel.h"
 
 /* Groups are visited by their bounds, rounded to this many levels. More cost time to clear and walk. */
 #define BUCKETS 256
@@ -32,7 +32,7 @@ typedef struct {
 
 /* One query on one share of a segment. */
 typedef struct {
-    const Segment *segment;
+    const CodeBlocks *segment;
     const Query *query;
     const Path *path;
     Best *best;
@@ -101,7 +101,7 @@ static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static uint64_t limit_of(const Search *search) { return search->best->worst >> 32; }
 
 static void read_block(const Search *search, size_t block) {
-    const Segment *segment = search->segment;
+    const CodeBlocks *segment = search->segment;
     Bounds distances;
     uint64_t near =
         search->path->measure(&search->codes, block * BLOCK, BLOCK, search->query, 0, limit_of(search), &distances);
@@ -122,7 +122,7 @@ static void scan_in_order(const Search *search, size_t first, size_t end) {
 
 /* Reads all but the last `left` waiting blocks. Few get past the sift, so word 0 of most is never loaded. */
 static void read_waiting(Search *search, size_t left) {
-    const Segment *segment = search->segment;
+    const CodeBlocks *segment = search->segment;
     Candidate *waiting = search->waiting, kept[BATCH + GROUP + BLOCKS_AHEAD];
     size_t count = search->waiting_count - left;
     for (size_t i = left; i < BLOCKS_AHEAD; i++) waiting[count + i] = (Candidate){0, 0};
@@ -139,7 +139,7 @@ static void read_waiting(Search *search, size_t left) {
 }
 
 /* Returns how many blocks a group has, from `first`. They lie in the segment, whatever `group_starts` holds. */
-static inline size_t blocks_of(const Segment *segment, size_t group, size_t *first) {
+static inline size_t blocks_of(const CodeBlocks *segment, size_t group, size_t *first) {
     size_t end = smaller(segment->group_starts[group + 1], segment->blocks);
     *first = smaller(segment->group_starts[group], end);
     return smaller(end - *first, GROUP);
@@ -163,7 +163,7 @@ INLINED void prefetch_group(const Search *search, size_t group) {
 
 /* Adds a group's blocks that may hold a hit to those waiting. */
 static void open_group(Search *search, Entry *groups, size_t group) {
-    const Segment *segment = search->segment;
+    const CodeBlocks *segment = search->segment;
     Entry *entry = groups + group;
     uint64_t limit = limit_of(search);
     if (entry->total > limit) return;
@@ -277,7 +277,7 @@ static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
     return (Sets){masks, masks + words * (count + BLOCK), count + BLOCK};
 }
 
-void scan(const Segment *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best) {
+void scan(const CodeBlocks *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best) {
     Search search = {.segment = segment, .query = query, .path = path, .best = best, .part = part, .parts = parts};
     search.codes = codes_of(segment);
     if (!segment->groups) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernel.h"
+#include "scan.h"
 
 /* A split is chosen from this many codes, so that one word holds a bit of each. */
 #define SAMPLE 64

@@ -1,7 +1,8 @@
-/* Exact top-k search by weighted Hamming distance. Only module.c knows about Python. */
-#ifndef HASHDB_KERNEL_H
-#define HASHDB_KERNEL_H
+/* Exact top-k search by weighted Hamming distance. */
+#ifndef HASHDB_SCAN_H
+#define HASHDB_SCAN_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -45,7 +46,7 @@ typedef struct {
     const uint32_t *block_firsts; /* [block], its lowest arrival */
     const uint64_t *group_masks;  /* [all, any][word][groups + BLOCK] */
     const uint32_t *group_starts; /* [groups + 1], in blocks */
-} Segment;
+} CodeBlocks;
 
 /* Sets of codes, each given by the bits that all of them set and the bits that any sets. With all == any each is one
  * code. An entry's words are `stride` apart. */
@@ -54,7 +55,7 @@ typedef struct {
     size_t stride;
 } Sets;
 
-INLINED Sets codes_of(const Segment *segment) {
+INLINED Sets codes_of(const CodeBlocks *segment) {
     return (Sets){segment->codes, segment->codes, segment->blocks * BLOCK};
 }
 
@@ -80,21 +81,18 @@ typedef struct {
 /* Copies to `kept` the candidates with an allowed code that may still reach `limit` given their other terms, and
  * returns their number. Word 0 is not read if it leads. BLOCKS_AHEAD more candidates must follow the `count`, and are
  * only prefetched. */
-typedef size_t Sift(const Segment *segment, const Candidate *candidates, size_t count, const Query *query,
+typedef size_t Sift(const CodeBlocks *segment, const Candidate *candidates, size_t count, const Query *query,
                     uint64_t limit, Candidate *kept);
 
 /* Returns the first block from `block` with an allowed code at or below `limit`, or else `end`. */
-typedef size_t PassOver(const Segment *segment, size_t block, size_t end, const Query *query, uint64_t limit);
-
-/* The dot product of float32 weights and float64 inputs, in float64. */
-typedef double Dot(const float *weights, const double *inputs, size_t count);
+typedef size_t PassOver(const CodeBlocks *segment, size_t block, size_t end, const Query *query, uint64_t limit);
 
 typedef struct {
     const char *name;
     Measure *measure;
     Sift *sift;
     PassOver *pass_over;
-    Dot *dot;
+    bool vectorised; /* for `weigh` */
 } Path;
 
 #define MAX_PATHS 3
@@ -114,7 +112,7 @@ typedef struct {
 void prepare_query(Query *query, const int16_t *weights, size_t bits);
 
 /* Offers `best` the codes of one of `parts` shares of the segment. */
-void scan(const Segment *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best);
+void scan(const CodeBlocks *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best);
 
 /* A value's cell is BANDS times the number of its nearest centre, plus the number of the first of `bands` that holds
  * every bit in which they differ. The first band is 0, the last is taken to hold all, and the centres ascend. */

@@ -1,0 +1,105 @@
+/* The steps of a search by codes. */
+#include <stdlib.h>
+
+#include "binding.h"
+
+/* Room for a struct for each item of a tuple. */
+static void *room_for(PyObject *tuple, size_t size) {
+    void *room = calloc((size_t)PyTuple_Size(tuple) + 1, size);
+    return room ? room : PyErr_NoMemory();
+}
+
+PyObject *py_weigh(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *pairs, *result = NULL;
+    Py_buffer vectors, weights, bases;
+    Py_ssize_t path;
+    int soft;
+    if (!PyArg_ParseTuple(args, "nO!y*pw*w*", &path, &PyTuple_Type, &pairs, &vectors, &soft, &weights, &bases))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(pairs), queries = (size_t)bases.len / 8;
+    Version *versions = room_for(pairs, sizeof *versions);
+    bool ok = versions && (size_t)path < path_count;
+    for (size_t i = 0; ok && i < count; i++) {
+        PyObject *pair = PyTuple_GetItem(pairs, (Py_ssize_t)i);
+        ok = (versions[i].features = part_of(PyTuple_GetItem(pair, 0), "feature map")) &&
+             (versions[i].function = part_of(PyTuple_GetItem(pair, 1), "function"));
+    }
+    if (ok && !queries) {
+        result = none();
+    } else if (ok &&
+               versions_fit(versions, count, (size_t)vectors.len / 4 / queries, (size_t)weights.len / 2 / queries)) {
+        Py_BEGIN_ALLOW_THREADS
+        ok = weigh(versions, count, vectors.buf, queries, soft, paths[path].vectorised, weights.buf, bases.buf);
+        Py_END_ALLOW_THREADS
+        result = ok ? none() : PyErr_NoMemory();
+    }
+    free(versions);
+    return finish(result, &vectors, &weights, &bases, NULL);
+}
+
+/* From a tuple that starts with the blocks and the positions that are allowed. The tuple keeps both alive. */
+static bool searched_blocks(PyObject *searched, size_t bits, CodeBlocks *blocks) {
+    const CodeBlocks *whole = part_of(PyTuple_GetItem(searched, 0), "codes");
+    PyObject *bitmap = whole ? PyTuple_GetItem(searched, 1) : NULL;
+    Py_buffer allowed;
+    if (!bitmap || PyObject_GetBuffer(bitmap, &allowed, PyBUF_SIMPLE)) return false;
+    *blocks = *whole;
+    blocks->allowed = allowed.buf;
+    bool fits = (size_t)allowed.len == 2 * whole->blocks && whole->words == (bits + 63) / 64;
+    PyBuffer_Release(&allowed);
+    return fits;
+}
+
+static PyObject *as_bytes(const void *items, size_t size) { return PyBytes_FromStringAndSize(items, (Py_ssize_t)size); }
+
+PyObject *py_nearest(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *searched, *result = NULL;
+    Py_buffer weights, bases;
+    Py_ssize_t path, k, first_query, part, parts;
+    int radius;
+    if (!PyArg_ParseTuple(args, "nO!y*y*ninnn", &path, &PyTuple_Type, &searched, &weights, &bases, &k, &radius,
+                          &first_query, &part, &parts))
+        return NULL;
+    size_t queries = (size_t)bases.len / 8, bits = queries ? (size_t)weights.len / 2 / queries : 0;
+    size_t count = queries ? (size_t)PyTuple_Size(searched) : 0;
+    CodeBlocks *segments = room_for(searched, sizeof *segments);
+    bool ok = segments && (size_t)path < path_count && bits <= 64 * MAX_WORDS && k > 0 && 0 <= part && part < parts;
+    for (size_t s = 0; ok && s < count; s++)
+        ok = searched_blocks(PyTuple_GetItem(searched, (Py_ssize_t)s), bits, segments + s);
+    if (ok) {
+        const CodeSearch search = {weights.buf, bases.buf, queries,      bits,
+                                   (size_t)k,   radius,    (size_t)part, (size_t)parts};
+        Hits hits = {0};
+        Py_BEGIN_ALLOW_THREADS
+        ok = nearest_codes(segments, count, &search, first_query, paths + path, &hits);
+        Py_END_ALLOW_THREADS
+        result =
+            !ok ? PyErr_NoMemory()
+                : Py_BuildValue("NNNn", as_bytes(hits.queries, 8 * hits.count), as_bytes(hits.arrivals, 8 * hits.count),
+                                as_bytes(hits.distances, 4 * hits.count), (Py_ssize_t)hits.blocks_read);
+        free_hits(&hits);
+    }
+    free(segments);
+    return finish(result, &weights, &bases, NULL);
+}
+
+PyObject *py_locate(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *parts;
+    Py_buffer arrivals, rows, ids;
+    if (!PyArg_ParseTuple(args, "O!y*w*w*", &PyTuple_Type, &parts, &arrivals, &rows, &ids)) return NULL;
+    size_t count = (size_t)PyTuple_Size(parts);
+    RowKeys *segments = room_for(parts, sizeof *segments);
+    bool ok = segments && rows.len == arrivals.len && ids.len == arrivals.len, found = true;
+    for (size_t s = 0; ok && s < count; s++) {
+        const RowKeys *keys = part_of(PyTuple_GetItem(parts, (Py_ssize_t)s), "keys");
+        if ((ok = keys)) segments[s] = *keys;
+    }
+    for (size_t i = 0; ok && found && i < (size_t)arrivals.len / 8; i++)
+        found = locate(segments, count, ((const int64_t *)arrivals.buf)[i], (int64_t *)rows.buf + i,
+                       (int64_t *)ids.buf + i);
+    free(segments);
+    return finish(ok ? PyBool_FromLong(found) : NULL, &arrivals, &rows, &ids, NULL);
+}

@@ -1,0 +1,168 @@
+#include "encode.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The weight of a query's surest bit under soft ranking, as in weights.py. */
+#define SOFT_SCALE 127
+
+static Layer read_layer(ArrayFile *file, const char *name, size_t inputs) {
+    char weights[24], bias[24], inputs_read[24];
+    snprintf(weights, sizeof weights, "%s.weights", name);
+    snprintf(bias, sizeof bias, "%s.bias", name);
+    snprintf(inputs_read, sizeof inputs_read, "%s.inputs", name);
+    size_t outputs = array_length(file, bias, sizeof(float)), blocks = (outputs + OUTPUTS - 1) / OUTPUTS;
+    if (!outputs) return (Layer){0};
+    if (!inputs) inputs = array_length(file, weights, sizeof(float)) / (blocks * OUTPUTS);
+    return (Layer){inputs, outputs, take_array(file, weights, sizeof(float), blocks * OUTPUTS, inputs),
+                   take_array(file, bias, sizeof(float), outputs, 1),
+                   take_array(file, inputs_read, sizeof(uint32_t), blocks, 1)};
+}
+
+bool read_feature_map(ArrayFile *file, FeatureMap *features) {
+    size_t width = array_length(file, "center", sizeof(float));
+    const uint8_t *flags = take_array(file, "flags", 1, 2, 1);
+    if (!width || !flags) return false;
+    *features = (FeatureMap){width, take_array(file, "center", sizeof(float), width, 1), flags[0], flags[1],
+                             read_layer(file, "hidden", width)};
+    return file->sound;
+}
+
+bool read_function(ArrayFile *file, Function *function) {
+    function->projection = read_layer(file, "projection", 0);
+    if (!function->projection.inputs) return false;
+    function->scores = read_layer(file, "scores", function->projection.inputs);
+    function->decoder = read_layer(file, "decoder", function->scores.outputs);
+    return file->sound && function->decoder.outputs == (function->scores.outputs ? function->projection.outputs : 0);
+}
+
+bool versions_fit(const Version *versions, size_t count, size_t width, size_t bits) {
+    for (const Version *version = versions; version < versions + count; version++)
+        if (version->features->width != width || version->function->projection.outputs != bits ||
+            version->function->projection.inputs != width + version->features->hidden.outputs)
+            return false;
+    return count > 0 && count <= INT16_MAX;
+}
+
+/* A vector without its zeros. */
+typedef struct {
+    size_t count, *places;
+    double *values;
+} Sparse;
+
+static void append(Sparse *sparse, const double *values, size_t count, size_t first_place) {
+    for (size_t i = 0; i < count; i++) {
+        sparse->places[sparse->count] = first_place + i;
+        sparse->values[sparse->count] = values[i];
+        sparse->count += values[i] != 0;
+    }
+}
+
+typedef double Doubles __attribute__((vector_size(32)));
+typedef void Apply(const Layer *layer, const Sparse *inputs, double *outputs);
+
+/* Weights are float32 and sums float64, as in SQL, so that the two agree on a sign. */
+static inline __attribute__((always_inline)) void apply(const Layer *layer, const Sparse *inputs, double *outputs) {
+    for (size_t first = 0; first < layer->outputs; first += OUTPUTS) {
+        const float *block = layer->weights + first * layer->inputs;
+        size_t read = layer->inputs_read[first / OUTPUTS];
+        Doubles sums[OUTPUTS / 4] = {0};
+        for (size_t i = 0; i < inputs->count && inputs->places[i] < read; i++) {
+            const float *row = block + inputs->places[i] * OUTPUTS;
+#pragma GCC unroll 8
+            for (size_t j = 0; j < OUTPUTS; j += 4)
+                sums[j / 4] += (Doubles){row[j], row[j + 1], row[j + 2], row[j + 3]} * inputs->values[i];
+        }
+        for (size_t j = 0; j < OUTPUTS && first + j < layer->outputs; j++)
+            outputs[first + j] = sums[j / 4][j % 4] + layer->bias[first + j];
+    }
+}
+
+static void apply_portable(const Layer *layer, const Sparse *inputs, double *outputs) { apply(layer, inputs, outputs); }
+
+#ifdef __x86_64__
+__attribute__((target("avx2,fma")))
+#endif
+static void
+apply_vectorised(const Layer *layer, const Sparse *inputs, double *outputs) {
+    apply(layer, inputs, outputs);
+}
+
+/* Each array has room for the widest layer. */
+typedef struct {
+    Apply *apply;
+    Sparse features, evidence;
+    double *dense, *margins, *totals;
+} Work;
+
+static void map_features(const FeatureMap *map, const float *vector, Work *work) {
+    double *x = work->dense, squares = 0;
+    for (size_t i = 0; i < map->width; i++) {
+        x[i] = (map->root ? copysign(sqrt(fabs(vector[i])), vector[i]) : vector[i]) - (double)map->center[i];
+        squares += x[i] * x[i];
+    }
+    for (size_t i = 0; map->unit && squares > 0 && i < map->width; i++) x[i] /= sqrt(squares);
+    work->features.count = 0;
+    append(&work->features, x, map->width, 0);
+    work->apply(&map->hidden, &work->features, x);
+    for (size_t i = 0; i < map->hidden.outputs; i++) x[i] = x[i] > 0 ? x[i] : 0;
+    append(&work->features, x, map->hidden.outputs, map->width);
+}
+
+/* Turns the margins into HashFunction.confidence. */
+static void add_evidence(const Function *function, Work *work) {
+    double *x = work->dense;
+    work->apply(&function->scores, &work->features, x);
+    for (size_t i = 0; i < function->scores.outputs; i++) x[i] = fmax(x[i], 0) + log1p(exp(-fabs(x[i])));
+    work->evidence.count = 0;
+    append(&work->evidence, x, function->scores.outputs, 0);
+    work->apply(&function->decoder, &work->evidence, x);
+    for (size_t b = 0; b < function->decoder.outputs; b++) work->margins[b] = tanh(3 * work->margins[b]) + x[b];
+}
+
+static int64_t weigh_one(const Version *versions, size_t count, const float *vector, bool soft, Work *work,
+                         int16_t *weights) {
+    size_t bits = versions->function->projection.outputs;
+    double *totals = work->totals, surest = 0, base = 0;
+    for (size_t b = 0; b < bits; b++) totals[b] = 0;
+    for (const Version *version = versions; version < versions + count; version++) {
+        if (version == versions || version->features != version[-1].features)
+            map_features(version->features, vector, work);
+        work->apply(&version->function->projection, &work->features, work->margins);
+        if (soft && version->function->scores.outputs) add_evidence(version->function, work);
+        for (size_t b = 0; b < bits; b++) totals[b] += soft ? work->margins[b] : 2 * (work->margins[b] > 0) - 1;
+    }
+    for (size_t b = 0; soft && b < bits; b++) surest = fmax(surest, fabs(totals[b]));
+    for (size_t b = 0; b < bits; b++) {
+        double weight = soft ? nearbyint(SOFT_SCALE * totals[b] / surest) : totals[b];
+        weights[b] = isfinite(weight) ? (int16_t)weight : 0;
+        base += soft ? 0 : ((double)count - fabs(weight)) / 2;
+    }
+    return (int64_t)base;
+}
+
+bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, bool vectorised,
+           int16_t *weights, int64_t *bases) {
+    size_t width = versions->features->width, bits = versions->function->projection.outputs, room = bits;
+    for (const Version *version = versions; version < versions + count; version++) {
+        if (version->function->projection.inputs > room) room = version->function->projection.inputs;
+        if (version->function->scores.outputs > room) room = version->function->scores.outputs;
+    }
+    double *numbers = malloc(5 * room * sizeof *numbers);
+    size_t *places = malloc(2 * room * sizeof *places);
+    bool allocated = numbers && places;
+    if (allocated) {
+        Work work = {vectorised ? apply_vectorised : apply_portable,
+                     {0, places, numbers},
+                     {0, places + room, numbers + room},
+                     numbers + 2 * room,
+                     numbers + 3 * room,
+                     numbers + 4 * room};
+        for (size_t q = 0; q < queries; q++)
+            bases[q] = weigh_one(versions, count, vectors + q * width, soft, &work, weights + q * bits);
+    }
+    free(numbers);
+    free(places);
+    return allocated;
+}

@@ -1,0 +1,43 @@
+/* A search of an index's segments, from their files to the hits. Nothing in this folder knows about Python. */
+#ifndef HASHDB_SEARCH_H
+#define HASHDB_SEARCH_H
+
+#include "array_file.h"
+#include "scan.h"
+
+/* A segment's rows, in order of arrival. */
+typedef struct {
+    size_t rows;
+    const uint32_t *arrivals;
+    const int64_t *ids; /* NULL if they are strings */
+} RowKeys;
+
+/* Both check every length. Other contents may be anything: the hits are then wrong, but nothing else. */
+bool read_row_keys(ArrayFile *file, RowKeys *keys);
+bool read_code_blocks(ArrayFile *file, CodeBlocks *blocks);
+
+typedef struct {
+    const int16_t *weights; /* [query][bit], and `bases`, as `weigh` gives them */
+    const int64_t *bases;
+    size_t queries, bits, k;
+    int32_t radius;
+    size_t part, parts; /* each segment is searched in this one of so many shares */
+} CodeSearch;
+
+/* By query, then distance, then arrival. Start it at zero, and end with `free_hits`. */
+typedef struct {
+    int64_t *queries, *arrivals;
+    int32_t *distances;
+    size_t count, room, blocks_read;
+} Hits;
+
+/* The segments must have codes of `bits` bits. Queries are numbered from `first_query`. False if memory ran out. */
+bool nearest_codes(const CodeBlocks *segments, size_t count, const CodeSearch *search, int64_t first_query,
+                   const Path *path, Hits *hits);
+void free_hits(Hits *hits);
+
+/* An item's row, numbered through the segments in turn, and its id if that is an integer. An item that was written
+ * again has its live row in the later segment. False if none has it. */
+bool locate(const RowKeys *segments, size_t count, int64_t arrival, int64_t *row, int64_t *id);
+
+#endif

@@ -1,0 +1,63 @@
+"""The index as each filter sees it."""
+
+from functools import cache
+
+import duckdb
+
+from hashdb.index.index import Index
+from hashdb.query.snapshot import NeedsFile, Snapshot
+from hashdb.storage import expressions, filters
+from hashdb.storage.expressions import Definitions, Depends, Expression
+from hashdb.storage.filters import Filter
+from hashdb.storage.session import Connection, Session
+
+#: How many filters' answers are remembered. Each costs two bits an item.
+REMEMBERED = 16
+
+
+class Filters:
+    """For one snapshot, and for as long as the database's macros are known not to change."""
+
+    def __init__(self, snapshot: Snapshot, watched: bool) -> None:
+        """A file is `watched` for changes. An application's connection is not, and has settings of its own."""
+        self._snapshot, self._watched = snapshot, watched
+        self._definitions: Definitions | None = None
+        self.remembered: dict[Filter, Index] = {}
+
+    def index(self, wanted: Filter, db: Session | None) -> Index:
+        if (index := self.remembered.get(wanted)) is not None:
+            return index
+        whole, keep = self._snapshot.index, None
+        with _scratch().cursor() as scratch:
+            expression = Expression(True, frozenset(), frozenset())
+            if wanted.where is not None:
+                expression = expressions.parsed(scratch, wanted.where)
+            depends = self._depends(scratch, expression, db)
+            if depends == Depends.ON_THE_ROW and self._watched:
+                read = {*expression.names, "labels" * bool(wanted.labels), "round" * bool(wanted.as_of)}
+                columns = whole.table([name for name in whole.schema.names if name.lower() in read] or ["round"])
+                keep = filters.passing_rows(scratch, columns, wanted)
+        if keep is None:
+            if db is None:
+                raise NeedsFile
+            keep = filters.passing(db, self._snapshot.catalog, wanted)[whole.arrivals()]
+        index = whole.restricted(keep)
+        if depends < Depends.ON_MORE:
+            # A new dict each time, so that other threads need no lock.
+            self.remembered = dict([*self.remembered.items(), (wanted, index)][-REMEMBERED:])
+        return index
+
+    def _depends(self, parser: Connection, expression: Expression, db: Session | None) -> Depends:
+        if expression.calls and not self._watched:
+            return Depends.ON_MORE
+        if expression.calls and self._definitions is None:
+            if db is None:
+                raise NeedsFile
+            self._definitions = expressions.definitions(db)
+        return expressions.depends(parser, expression, self._snapshot.index.schema.names, self._definitions or {})
+
+
+@cache
+def _scratch() -> Connection:
+    """An empty database. On one thread it keeps the rows' order, and has no worker for a fork to lose."""
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})

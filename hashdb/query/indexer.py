@@ -1,0 +1,125 @@
+"""Keeps the index folder in step with the store, or else builds the index in memory."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from hashdb.errors import BusyError, StoreError
+from hashdb.index.array_file import Damaged
+from hashdb.index.parts import Folder, Memory
+from hashdb.query import manifest
+from hashdb.query.manifest import Manifest
+from hashdb.query.snapshot import Snapshot, caught_up
+from hashdb.storage import migrate
+from hashdb.storage.catalog import Catalog
+from hashdb.storage.handle import Handle
+from hashdb.storage.locks import Held, retry
+from hashdb.storage.session import Session
+
+#: A store that has had fewer items is indexed in memory in about the time that opening its file takes.
+FOLDER_ITEMS = 10_000
+
+log = logging.getLogger("hashdb")
+
+
+class Indexer:
+    def __init__(self, handle: Handle) -> None:
+        self._handle, database = handle, handle.database
+        self.folder = database.path and Folder(database.path, database.schema)
+        #: Parts that opened, and then turned out to be damaged.
+        self._distrusted: set[str] = set()
+
+    def wants_folder(self, stored: Catalog) -> bool:
+        """Format 1 has no token by which to tell whether a folder is its own."""
+        return self.folder is not None and stored.format > 1 and stored.last.end >= FOLDER_ITEMS
+
+    def manifest(self) -> Manifest | None:
+        with suppress(OSError, Damaged):
+            found = Manifest(self.folder) if self.folder else None
+            if found and found.catalog.format <= len(migrate.scripts()) and not found.parts & self._distrusted:
+                return found
+        return None
+
+    def open(self, found: Manifest | None, held: Snapshot | None) -> Snapshot | None:
+        with suppress(OSError, Damaged):
+            return found.snapshot(held) if found else None
+        return None
+
+    def distrust(self, snapshot: Snapshot) -> None:
+        self._distrusted |= {part.keys.name for part in snapshot.index.segments}
+
+    def caught_up(self, db: Session, stored: Catalog, stamp: Hashable, held: Snapshot | None) -> Snapshot:
+        """`stamp` is the file's while `db` reads it. Raises `Held` if another is updating the folder."""
+        found = self.manifest()
+        if self.wants_folder(stored):
+            saved = self.open(found, held)
+            current = saved is not None and saved.catalog.commit == stored.commit
+            if not (found and current and (stamp is None or found.is_of(stamp))):
+                try:
+                    with self._locked():
+                        return self._update(db, stored, stamp, held)
+                except Held:
+                    if not current:
+                        raise
+                except OSError as error:
+                    log.debug("The index of %s is kept in memory: %s", self._handle.database.name, error)
+            if saved and (current or not held):
+                held = saved
+        elif found:  # it was made for a file that this one has replaced
+            self.remove()
+        return caught_up(db, stored, held, Memory())
+
+    def remove(self) -> None:
+        with suppress(OSError, Held), self._locked() as folder:
+            folder.keep_only(())
+
+    @contextmanager
+    def around_commit(self) -> Iterator[Callable[[Catalog], None]]:
+        """Gives a function to call with the store as it is about to be committed.
+
+        The folder is locked from then on, so that no search takes the work of updating it upon itself.
+        """
+        database, locked = self._handle.database, []
+        with ExitStack() as stack:
+
+            def about_to_commit(stored: Catalog) -> None:
+                if self.wants_folder(stored):
+                    locked.append(False)
+                    with suppress(OSError, Held):  # as when the store's file is not there yet
+                        stack.enter_context(self._locked())
+                        locked[0] = True
+
+            yield about_to_commit
+            try:
+                if locked == [False]:
+                    retry(lambda: stack.enter_context(self._locked()), database.name, self._handle.timeout)
+                if locked:
+                    with self._handle.stamped() as (db, stamp), suppress(PermissionError):
+                        self._update(db, self._handle.catalog(db), stamp, None)
+            except (PermissionError, BusyError):
+                pass  # searches catch up by themselves
+            except (OSError, StoreError, MemoryError) as error:
+                log.warning("The write has landed, but the index beside the store was not updated: %s", error)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Folder]:
+        assert self.folder
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.folder.locked())
+            except BlockingIOError:
+                raise Held("a process that is updating its index") from None
+            yield self.folder
+
+    def _update(self, db: Session, stored: Catalog, stamp: Hashable, held: Snapshot | None) -> Snapshot:
+        """With the folder locked. Whatever a killed or failed attempt left there is removed."""
+        assert self.folder
+        found = self.manifest()
+        try:
+            snapshot = caught_up(db, stored, self.open(found, held), self.folder)
+            manifest.publish(self.folder, snapshot, stamp)
+        except BaseException:
+            found = self.manifest()
+            self.folder.keep_only(found.parts if found else ())
+            raise
+        return snapshot
