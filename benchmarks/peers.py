@@ -8,6 +8,7 @@ Each peer is shown at several settings of its search. Build times are on every c
 
 import argparse
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import duckdb
 import faiss
 import numpy as np
 import pyarrow as pa
-from stores import Stores, query_codes, stored_codes
+from stored_codes import query_codes, stored_codes
+from stores import Stores
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 from timing import machine, mean_each, seconds
@@ -30,9 +32,9 @@ Peer = tuple[str, Callable[[int], np.ndarray], float, int]
 
 
 def by_hashdb(path: Path, queries: np.ndarray) -> Iterator[Peer]:
+    shutil.rmtree(f"{path}.index", ignore_errors=True)
     store = hashdb.connect(path, read_only=True, threads=1)
-    built = sum(seconds(lambda: store.search("image", queries[0])) for _ in range(2))
-    held = sum(array.nbytes for segment in store._parts[1]._snapshot.index.segments for array in segment)
+    built, held = seconds(lambda: store.search("image", queries[0])), store.info()["index"]["bytes"]
     yield "hashdb, with encoding the query", lambda n: store.search("image", queries[n])["distance"], built, held
 
 

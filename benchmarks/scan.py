@@ -12,15 +12,15 @@ from tabulate import tabulate
 from timing import machine, mean_each, side_by_side
 
 from hashdb.bits import pack
-from hashdb.index.index import Index
-from hashdb.index.scan import KERNELS
+from hashdb.index import code_blocks, scan
+from hashdb.index.native import KERNELS
 from hashdb.index.weights import summed
 
 
 def compare(codes: np.ndarray, queries: np.ndarray) -> list[list[object]]:
     """`queries` is (queries, K, 1, bits). Faiss gets the same answer from codes tiled K times."""
     versions = queries.shape[1]
-    ours = Index().extended(codes, np.arange(len(codes), dtype=np.uint32))
+    ours = (code_blocks.in_memory(codes),)
     flat = faiss.IndexBinaryFlat(64 * versions)
     flat.add(np.tile(codes, versions).view(np.uint8))
 
@@ -28,7 +28,7 @@ def compare(codes: np.ndarray, queries: np.ndarray) -> list[list[object]]:
         return flat.search(pack(query).reshape(1, -1).view(np.uint8), 10)[0][0]
 
     def by_hashdb(query: np.ndarray) -> np.ndarray:
-        return ours.nearest(summed(query), 10).distances
+        return scan.nearest(ours, summed(query), 10)[0].distances
 
     rows = []
     for kernel in KERNELS[:-2] or KERNELS[:1]:

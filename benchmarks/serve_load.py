@@ -8,6 +8,7 @@ between. Any error or other answer fails the run. The items are synthetic, and t
 """
 
 import argparse
+import asyncio
 import http.client
 import itertools
 import json
@@ -70,10 +71,11 @@ def in_process(path: Path, queries: list[list[float]]) -> tuple[list[Hits], list
 
 
 @contextmanager
-def server(path: Path) -> Iterator[int]:
+def server(path: Path, python: str | Path = sys.executable) -> Iterator[int]:
     """Gives the port. What the server logs is shown at the end."""
     log = path.with_suffix(".log")
-    with log.open("w") as file, subprocess.Popen([*HASHDB, "serve", "--db", path, "--port", "0"], stderr=file) as child:
+    command = [python, "-P", "-m", "hashdb.cli", "serve", "--db", path, "--port", "0"]
+    with log.open("w") as file, subprocess.Popen(command, stderr=file) as child:
         try:
             while not (port := re.search(r"http://127\.0\.0\.1:(\d+)/", log.read_text())):
                 if child.poll() is not None:
@@ -103,6 +105,30 @@ def searches(port: int, queries: list[list[float]], first: int) -> Iterator[Call
             connection.request("POST", "/search", bodies[query], {"Content-Type": "application/json"})
             text = connection.getresponse().read()
             yield Call(query, start, time.perf_counter(), json.loads(text).get("hits"))
+
+
+def rate(
+    port: int, queries: list[list[float]], distances: list[list[int]], clients: int = 16, each: int = 250
+) -> float:
+    """Searches a second. The clients are bare sockets on one thread, so that they leave the server a core."""
+    bodies = [json.dumps({"modality": "image", "vectors": [query], "k": K}).encode() for query in queries]
+    head = b"POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+
+    async def client(first: int) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for number in (turn % len(queries) for turn in range(first, first + each)):
+            writer.write(head % len(bodies[number]) + bodies[number])
+            length = re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
+            hits = json.loads(await reader.readexactly(int(length[1])))["hits"]
+            assert [hit["distance"] for hit in hits] == distances[number], "the distances differ"
+        writer.close()
+
+    async def together() -> None:
+        await asyncio.wait_for(asyncio.gather(*(client(13 * number) for number in range(clients))), 300)
+
+    start = time.perf_counter()
+    asyncio.run(together())
+    return clients * each / (time.perf_counter() - start)
 
 
 def load(

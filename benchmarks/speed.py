@@ -5,124 +5,50 @@
 DATA holds cifar100.parquet. The stores are built in WORK, and kept there for the next run.
 """
 
-import argparse
 import compileall
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import faiss
 import hashdb.cli
 import numpy as np
 import pyarrow.parquet as pq
-from stores import Stores, query_codes, stored_codes
-from tabulate import tabulate
+from rows import QUERIES, Pair, Row, faster, main, per_kernel, slower
+from stores import Stores, copy_store
 from threadpoolctl import threadpool_limits
-from timing import machine, mean_each, seconds, side_by_side
+from timing import mean_each, seconds, side_by_side
 
 import hashdb
 from hashdb.bits import unpack
-from hashdb.index.index import Index
-from hashdb.index.scan import KERNELS
+from hashdb.index import code_blocks, scan
 from hashdb.index.weights import summed
-
-QUERIES = 200
-#: Faiss takes the same time for every query, so fewer are timed.
-FAISS_QUERIES = 40
-
-
-class Row(NamedTuple):
-    """`ratio` must be at least `must`, or at most that if `lower_is_better`."""
-
-    measure: str
-    ours: str
-    peer: str
-    ratio: float
-    must: float
-    goal: float
-    lower_is_better: bool = False
-
-    def verdict(self) -> str:
-        def reached(target: float) -> bool:
-            return self.ratio <= target if self.lower_is_better else self.ratio >= target
-
-        return "goal met" if reached(self.goal) else "ok" if reached(self.must) else "MISSED"
-
-
-def ms(time: float) -> str:
-    return f"{time * 1e3:,.2f} ms"
-
-
-def faster(measure: str, times: list[float], must: float, goal: float) -> Row:
-    return Row(f"{measure}: times faster", ms(times[0]), ms(times[1]), times[1] / times[0], must, goal)
-
-
-def slower(measure: str, times: list[float], must: float, goal: float) -> Row:
-    return Row(f"{measure}: times as long", ms(times[0]), ms(times[1]), times[0] / times[1], must, goal, True)
-
-
-def per_kernel(rows: Callable[[str], Row]) -> Iterator[Row]:
-    """The targets are for the machine's best kernel. AVX2 is shown beside it."""
-    yield rows("")
-    if "avx2" in KERNELS[1:]:
-        os.environ["HASHDB_KERNEL"] = "avx2"
-        yield rows(", AVX2")._replace(must=float("nan"))
-        del os.environ["HASHDB_KERNEL"]
-
-
-class Pair:
-    """A warm read-only store, and Faiss over the same codes."""
-
-    def __init__(self, path: Path, queries: np.ndarray, versions: int = 1, threads: int = 1) -> None:
-        self.store, self.queries, self.versions = (
-            hashdb.connect(path, read_only=True, threads=threads),
-            queries,
-            versions,
-        )
-        self.ids, codes = stored_codes(path)
-        self.codes = query_codes(path, queries, versions)
-        self.flat = faiss.IndexBinaryFlat(128 * versions)
-        self.flat.add(np.tile(codes, versions).view(np.uint8))
-
-    def one_by_one(self, options: dict[str, Any] | None = None, parameters: Any = None) -> list[float]:
-        def ours(number: int) -> np.ndarray:
-            return self.store.search("image", self.queries[number], last_k=self.versions, **options or {})
-
-        def theirs(number: int) -> np.ndarray:
-            return self.flat.search(self.codes[number : number + 1], 10, params=parameters)[0][0]
-
-        for number in range(FAISS_QUERIES):
-            assert ours(number)["distance"].to_pylist() == theirs(number).tolist(), "the distances differ"
-        return side_by_side(lambda: mean_each(ours, range(QUERIES)), lambda: mean_each(theirs, range(FAISS_QUERIES)))
 
 
 class Table:
-    def __init__(self, stores: Stores, items: int) -> None:
-        self.stores, self.items = stores, items
-        self.queries = stores.mixtures.queries(1000)
+    PARTS = ("filters", "batch", "versions", "random", "sql", "cold", "bulk", "growth", "size")
+
+    def __init__(self, data: Path, work: Path, items: int) -> None:
+        self.stores, self.items = Stores(data, work), items
+        self.queries = self.stores.mixtures.queries(1000)
 
     @cached_property
     def labelled(self) -> Path:
         return self.stores.built(self.items)
 
-    def single(self) -> Iterator[Row]:
+    def filters(self) -> Iterator[Row]:
         pair = Pair(self.labelled, self.queries)
-        yield from per_kernel(lambda kernel: faster(f"One query, labelled, K=1{kernel}", pair.one_by_one(), 20, 50))
         for share in (1, 50):
             allowed = np.packbits(pair.ids % 200 < 2 * share, bitorder="little")
             selector = faiss.IDSelectorBitmap(len(pair.ids), faiss.swig_ptr(allowed))
             times = pair.one_by_one({"where": f"id % 200 < {2 * share}"}, faiss.SearchParameters(sel=selector))
             yield faster(f"A repeated where that keeps {share}%", times, 3, 10)
-
-    def unlabelled(self) -> Iterator[Row]:
-        pair = Pair(self.stores.built(self.items, labelled=0.1), self.queries)
-        yield from per_kernel(lambda kernel: faster(f"One query, 9 in 10 unlabelled{kernel}", pair.one_by_one(), 8, 20))
 
     def batch(self) -> Iterator[Row]:
         pair = Pair(self.labelled, self.queries, threads=2)
@@ -145,10 +71,9 @@ class Table:
         numbers = np.random.default_rng(0)
         codes = numbers.integers(0, 2**64, (self.items + 10, 2), np.uint64)
         queries = [summed(unpack(code, 128)[None, None]) for code in codes[self.items :]]
-        plain = Index().extended(codes[: self.items], np.arange(self.items, dtype=np.uint32))
-        indexes = plain.sorted(), plain
-        assert all(np.array_equal(*(index.nearest(query, 10) for index in indexes)) for query in queries)
-        measures = (lambda index=index: mean_each(lambda query: index.nearest(query, 10), queries) for index in indexes)
+        sides = [(code_blocks.in_memory(codes[: self.items], class_bits),) for class_bits in (range(64), None)]
+        assert all(np.array_equal(*(scan.nearest(side, query, 10)[0] for side in sides)) for query in queries)
+        measures = (lambda side=side: mean_each(lambda query: scan.nearest(side, query, 10), queries) for side in sides)
         yield slower("Random codes, beside our plain scan", side_by_side(*measures, turns=15), 1.15, 1.0)
 
     def sql(self) -> Iterator[Row]:
@@ -215,15 +140,18 @@ class Table:
         times = side_by_side(*(lambda path=path: self.ingest(path, chunk) for path in paths), turns=5)
         yield slower("10,000 rows in, beside the same into 10,000 items", times, 1.5, 1.1)
 
-        scratch = shutil.copy(self.labelled, self.stores.folder / "scratch.duckdb")
+        scratch = copy_store(self.labelled, self.stores.folder / "scratch.duckdb")
+        shutil.rmtree(f"{scratch}.index")
         with hashdb.connect(scratch, read_only=True, threads=1) as reader:
             load = sum(seconds(lambda: reader.search("image", self.queries[0])) for _ in range(2))
             hashdb.connect(scratch).ingest(chunk)
             after = sum(seconds(lambda: reader.search("image", self.queries[0])) for _ in range(2))
-        yield slower("Two searches after that round, beside loading and sorting", [after, load], 0.1, 0.1)
+        yield slower("Two searches after that round, beside making the index", [after, load], 0.1, 0.1)
 
     def size(self) -> Iterator[Row]:
         yield Row("File: bytes an item", "", "", self.labelled.stat().st_size / self.items, 32, 24, True)
+        index = hashdb.connect(self.labelled, read_only=True).info()["index"]["bytes"]
+        yield Row("Index folder: bytes an item", "", "", index / self.items, np.nan, np.nan)
         script = Path(__file__).with_name("memory.py")
         output = subprocess.run([sys.executable, script, self.labelled], check=True, capture_output=True).stdout
         warm, peak = (int(number) / self.items for number in output.split())
@@ -231,28 +159,10 @@ class Table:
         yield Row("Memory, peak: bytes an item", "", "", peak, 96, 64, True)
 
     def ingest(self, original: Path, chunk: Any, **options: Any) -> float:
-        scratch = shutil.copy(original, self.stores.folder / "scratch.duckdb")
+        scratch = copy_store(original, self.stores.folder / "scratch.duckdb")
         os.sync()  # or the commit would wait for the copy to reach the disk
         return seconds(lambda: hashdb.connect(scratch, threads=1).ingest(chunk, **options))
 
 
-PARTS = ("single", "unlabelled", "batch", "versions", "random", "sql", "cold", "bulk", "growth", "size")
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--items", type=int, default=10_000_000)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    arguments = parser.parse_args()
-    table, rows = Table(Stores(arguments.data, arguments.work), arguments.items), []
-    faiss.omp_set_num_threads(1)
-    with threadpool_limits(1):
-        for part in arguments.only:
-            for row in getattr(table, part)():
-                targets = ["", "", ""] if np.isnan(row.must) else [row.must, row.goal, row.verdict()]
-                rows.append([row.measure, row.ours, row.peer, f"{row.ratio:.3g}", *targets])
-                print(*rows[-1], file=sys.stderr, flush=True)
-    print(f"{machine('faiss-cpu', 'duckdb')}; kernel {KERNELS[0]}; {arguments.items:,} items")
-    print(tabulate(rows, ["Measure", "hashdb", "Peer", "Figure", "Must", "Goal", ""], "github", disable_numparse=True))
-    sys.exit(any(row[-1] == "MISSED" for row in rows))
+    main(Table, __doc__, ("faiss-cpu", "duckdb"))

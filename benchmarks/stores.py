@@ -1,20 +1,20 @@
-"""The stores that the speed benchmarks search. Each is built once, and then kept in a work folder."""
+"""The stores that the speed benchmarks search. Each is built once, and then kept in a work folder.
+
+It uses only public names, so that a release can run it too.
+"""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from mixtures import Mixtures
 
 import hashdb
-from hashdb.arrays import to_numpy
-from hashdb.bits import pack
-from hashdb.storage.versions import Functions
 
 
 class Stores:
@@ -32,6 +32,8 @@ class Stores:
             with hashdb.connect(draft, threads=os.cpu_count(), keep_features=False, **settings) as store:
                 for number, ids in enumerate(np.array_split(self.ids(items), rounds)):
                     store.ingest(self.mixtures.chunk(ids, number, labelled))
+            if Path(f"{draft}.index").exists():
+                shutil.move(f"{draft}.index", f"{path}.index")
             draft.rename(path)
         return path
 
@@ -55,16 +57,9 @@ class Stores:
         return file, path
 
 
-def stored_codes(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Ids, and codes as (n, words)."""
-    table = hashdb.connect(path, read_only=True).sql("SELECT id, code FROM hashdb_codes")
-    words = table["code"].combine_chunks().flatten()
-    return to_numpy(table["id"], np.int64), to_numpy(words, np.uint64).reshape(len(table), -1)
-
-
-def query_codes(path: Path, queries: np.ndarray, versions: int) -> np.ndarray:
-    """As Faiss takes them: each query's codes under the last versions, side by side."""
-    with duckdb.connect(path, read_only=True) as connection:
-        stored = Functions().refreshed(connection)
-        functions = [stored.get(connection, "image", number, False) for number in stored.rounds("image", versions)]
-    return np.hstack([pack(function.encode(queries)) for function in functions]).view(np.uint8)
+def copy_store(source: Path, path: Path) -> Path:
+    """With its index."""
+    shutil.rmtree(f"{path}.index", ignore_errors=True)
+    if Path(f"{source}.index").exists():
+        shutil.copytree(f"{source}.index", f"{path}.index")
+    return shutil.copy(source, path)
