@@ -1,20 +1,21 @@
 """Connections and transactions. A file is held only for the length of a call, so other processes get their turn."""
 
 import os
-import re
 import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import duckdb
 
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.storage.interrupts import interrupted, interruptible
-from hashdb.storage.locks import Held, Locks, retry
+from hashdb.storage.locks import Locks, retry
+from hashdb.storage.opening import OpenFile, open_file
 from hashdb.storage.session import Connection, Session
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
@@ -78,10 +79,6 @@ class Database(ABC):
 
 
 class File(Database):
-    #: DuckDB shares one instance of a file within a process. These say which of them are our own writers'.
-    _opening = threading.Lock()
-    _being_written: set[Path] = set()  # noqa: RUF012
-
     def __init__(
         self, path: str | os.PathLike[str], collection: str | None, threads: int | None, timeout: float
     ) -> None:
@@ -112,19 +109,16 @@ class File(Database):
     def connected(self, write: bool, wait: bool = True) -> Iterator[Session]:
         timeout = self._timeout if wait else 0
         if not write:
-            with retry(self._open_to_read, self._path, timeout) as connection:
-                yield self._session(connection)
+            with retry(self._open_to_read, self._path, timeout) as opened:
+                yield self._session(opened.connection, opened.shared)
         elif not self.exists():
             with self._created() as connection:
-                yield self._session(connection)
+                yield self._session(connection, shared=False)
         else:
             with self._locks.gate_closed():
                 before = self._path.stat().st_mtime_ns
-                try:
-                    with retry(self._open_to_write, self._path, timeout) as connection:
-                        yield self._session(connection)
-                finally:
-                    self._being_written.discard(self._path)
+                with retry(partial(open_file, self._path, write=True), self._path, timeout) as opened:
+                    yield self._session(opened.connection, opened.shared)
                 # A file system with a coarse clock could otherwise hide this write from `stamp`.
                 if self._path.stat().st_mtime_ns <= before:
                     with suppress(OSError):
@@ -150,42 +144,16 @@ class File(Database):
         Path(self._files[1]).unlink(missing_ok=True)
         draft.replace(self._path)
 
-    def _session(self, connection: Connection) -> Session:
+    def _session(self, connection: Connection, shared: bool) -> Session:
         connection.execute("SET enable_progress_bar = false")
-        if self._threads:
+        if self._threads and not shared:
             connection.execute(f"SET threads = {self._threads}")
         [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
         return Session(connection, catalog, self.collection or "main")
 
-    def _open_to_read(self) -> Connection:
+    def _open_to_read(self) -> OpenFile:
         self._locks.pass_gate()
-        with self._opening:
-            if self._path in self._being_written:
-                raise Held("another thread")
-            try:
-                return self._open(read_only=True)
-            except Held as held:
-                if not isinstance(held.__cause__, duckdb.ConnectionException):
-                    raise
-                # The application has the file open for writing, and the only way in is to share its instance.
-                return self._open(read_only=False)
-
-    def _open_to_write(self) -> Connection:
-        with self._opening:
-            connection = self._open(read_only=False)
-            self._being_written.add(self._path)
-            return connection
-
-    def _open(self, read_only: bool) -> Connection:
-        try:
-            return duckdb.connect(self._path, read_only=read_only)
-        except duckdb.ConnectionException as error:
-            raise Held("another connection in this process") from error
-        except duckdb.IOException as error:
-            if "Could not set lock" not in str(error):
-                raise
-            holder = re.search(r"held in (.*?\(PID \d+\))|held in (PID \d+)", str(error))
-            raise Held(holder[1] or holder[2] if holder else "another process") from error
+        return open_file(self._path, write=False)
 
 
 class Borrowed(Database):
