@@ -13,6 +13,7 @@ from pathlib import Path
 import duckdb
 
 from hashdb.errors import InputError, StoreError, summary
+from hashdb.storage import defaults
 from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Locks, retry
 from hashdb.storage.opening import OpenFile, open_file
@@ -145,7 +146,7 @@ class File(Database):
         draft.replace(self._path)
 
     def _session(self, connection: Connection, shared: bool) -> Session:
-        connection.execute("SET enable_progress_bar = false")
+        defaults.restore(connection)
         if self._threads and not shared:
             connection.execute(f"SET threads = {self._threads}")
         [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
@@ -185,6 +186,7 @@ class Borrowed(Database):
         with self._user:
             cursor = self._own.connection.cursor()
         with cursor:
+            defaults.restore(cursor)
             yield replace(self._own, connection=cursor)
 
     @contextmanager

@@ -15,7 +15,10 @@ Connection = duckdb.DuckDBPyConnection
 
 @dataclass(frozen=True)
 class Session:
-    """Write every name as f"{db}.hashdb_name". DuckDB would look for a bare one in `main` too."""
+    """Write every name as f"{db}.hashdb_name". DuckDB would look for a bare one in `main` too.
+
+    The connection has DuckDB's default order, collation and Arrow types: see `defaults.py`.
+    """
 
     connection: Connection
     catalog: str

@@ -1,5 +1,6 @@
 -- Macros are not hygienic: a caller's column would be captured by one of the same name in here. So each binds its
 -- arguments first, in a materialised CTE that has no FROM, and every column after that is qualified.
+-- They run under the caller's settings, so each order is stated, and COLLATE C compares text byte for byte.
 -- bit_count gives a TINYINT, so each count is cast before it is summed.
 
 -- It fails by a cast, since with error() in it a caller could not use its alias in WHERE.
@@ -25,10 +26,10 @@ WITH hashdb_given AS MATERIALIZED (
         WHEN g.versions NOT BETWEEN 1 AND ${max_last_k}
             THEN error('hashdb: last_k must be from 1 to ${max_last_k}')
         ELSE g.name END AS name
-    FROM hashdb_given g LEFT JOIN ${in}hashdb_modalities m ON m.modality = g.name
+    FROM hashdb_given g LEFT JOIN ${in}hashdb_modalities m ON m.modality = g.name COLLATE C
 ), hashdb_chosen AS MATERIALIZED (
     SELECT c.name, v.round, v.lift_round
-    FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name
+    FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name COLLATE C
     QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
         <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
 ), hashdb_centred AS MATERIALIZED (
@@ -36,15 +37,15 @@ WITH hashdb_given AS MATERIALIZED (
         list_zip(c.x::FLOAT[]::DOUBLE[], l.center::DOUBLE[]),
         lambda pair: CASE WHEN l.root THEN sign(pair[1]) * sqrt(abs(pair[1])) ELSE pair[1] END - pair[2]
     ) AS x
-    FROM hashdb_checked c JOIN ${in}hashdb_lifts l ON l.modality = c.name
+    FROM hashdb_checked c JOIN ${in}hashdb_lifts l ON l.modality = c.name COLLATE C
     WHERE l.round IN (SELECT s.lift_round FROM hashdb_chosen s)
 ), hashdb_scaled AS MATERIALIZED (
     SELECT c.name, c.round,
            list_transform(c.x, lambda value: CASE WHEN c.unit AND c.length > 0 THEN value / c.length ELSE value END) AS x
     FROM (SELECT c.*, sqrt(list_dot_product(c.x, c.x)) AS length FROM hashdb_centred c) c
 ), hashdb_hidden AS (
-    SELECT s.round, list(greatest(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE, 0) ORDER BY w.output) AS x
-    FROM ${in}hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name
+    SELECT s.round, list(greatest(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE, 0) ORDER BY w.output ASC) AS x
+    FROM ${in}hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name COLLATE C
     WHERE w.layer = 'hidden' GROUP BY s.round
 ), hashdb_lifted AS MATERIALIZED (
     SELECT c.name, c.round, list_concat(s.x, h.x) AS x
@@ -53,16 +54,16 @@ WITH hashdb_given AS MATERIALIZED (
 SELECT w.round, w.output // 64 AS word,
        CASE WHEN w.output % 64 = 63 THEN -9223372036854775807 - 1 ELSE 1::BIGINT << (w.output % 64) END AS mask,
        list_dot_product(w.weights::DOUBLE[], f.x) + w.bias::DOUBLE > 0 AS is_set
-FROM ${in}hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name
+FROM ${in}hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name COLLATE C
 WHERE w.layer = 'projection';
 
 CREATE OR REPLACE MACRO ${db}.hashdb_encode(modality, vector) AS TABLE
-SELECT w.round, list(w.bits ORDER BY w.word) AS code
+SELECT w.round, list(w.bits ORDER BY w.word ASC) AS code
 FROM (
     SELECT b.round, b.word, bit_or(CASE WHEN b.is_set THEN b.mask ELSE 0 END) AS bits
     FROM ${in}hashdb_internal_bits(modality, vector, NULL, true) b GROUP BY b.round, b.word
 ) w
-GROUP BY w.round ORDER BY w.round;
+GROUP BY w.round ORDER BY w.round ASC;
 
 -- The sum of K distances as one weighted distance: one row, with the weights split into bit planes. When K is even so is
 -- every weight, and halving them saves a plane.
@@ -90,14 +91,14 @@ WITH hashdb_query AS MATERIALIZED (
     FROM ${in}hashdb_internal_weights(modality, vector, last_k)
 ), hashdb_sample AS (
     SELECT (${weighted_distance}) // nullif(q.heaviest, 0) AS wrong
-    FROM ${in}hashdb_entries e, hashdb_query q WHERE e.arrival < 100000 ORDER BY 1 LIMIT k
+    FROM ${in}hashdb_entries e, hashdb_query q WHERE e.arrival < 100000 ORDER BY 1 ASC NULLS LAST LIMIT k
 ), hashdb_bounded AS MATERIALIZED (
     SELECT q.*, coalesce((SELECT max(s.wrong) FROM hashdb_sample s HAVING count(*) = k), 512)::INTEGER AS most_wrong
     FROM hashdb_query q
 )
 SELECT e.id, q.base + q.step * (${weighted_distance}) AS distance
 FROM ${in}hashdb_entries e JOIN hashdb_bounded q ON ${heaviest_wrong} <= q.most_wrong
-ORDER BY 2, e.arrival LIMIT k;
+ORDER BY 2 ASC, e.arrival ASC LIMIT k;
 
 CREATE OR REPLACE MACRO ${db}.hashdb_similar(id, k := 10) AS TABLE
 WITH hashdb_given AS MATERIALIZED (
@@ -106,11 +107,11 @@ WITH hashdb_given AS MATERIALIZED (
     SELECT CASE WHEN e.arrival IS NULL THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
            ELSE e.arrival END AS arrival, ${words}
     FROM hashdb_given g LEFT JOIN ${in}hashdb_entries e
-        ON e.id = TRY_CAST(g.wanted AS ${id_type}) AND e.id::VARCHAR = g.wanted
+        ON e.id = TRY_CAST(g.wanted AS ${id_type}) AND e.id::VARCHAR = g.wanted COLLATE C
 )
 SELECT d.id, d.distance
 FROM (
     SELECT e.id, ${plain_distance} AS distance, e.arrival
     FROM ${in}hashdb_entries e, hashdb_query q WHERE e.arrival <> q.arrival
 ) d
-ORDER BY d.distance, d.arrival LIMIT k;
+ORDER BY d.distance ASC, d.arrival ASC LIMIT k;
