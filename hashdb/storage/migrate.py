@@ -1,5 +1,6 @@
 """Brings a store to the current format. A store's format is the number of the last migration applied to it."""
 
+import re
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +16,12 @@ PACKAGE = "hashdb.migrations"
 
 def scripts() -> list[Path]:
     return sorted(Path(str(files(PACKAGE))).glob("[0-9][0-9][0-9][0-9]_*.sql"))
+
+
+def tables(format: int) -> list[str]:
+    """Those that a store of this format has."""
+    made = "".join(script.read_text() for script in scripts()[:format])
+    return ["hashdb_migrations", *re.findall(r"CREATE TABLE \$\{db\}\.(\w+)", made)]
 
 
 def stored_format(db: Session, name: str) -> int:

@@ -1,14 +1,16 @@
-"""Checks a store against the checksums its rounds recorded, and its tables against each other."""
+"""Reads all of a store, and checks it against the checksums its rounds recorded, and its tables against each other."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from string import Template
 
+import duckdb
 import numpy as np
 
 from hashdb.bits import Codes, words_for
-from hashdb.storage import versions
+from hashdb.errors import summary
+from hashdb.storage import migrate, versions
 from hashdb.storage.catalog import Catalog, RoundRecord, round_records
 from hashdb.storage.entries import LOAD_ROWS, codes_of
 from hashdb.storage.session import Session, word_columns
@@ -23,6 +25,19 @@ def codes_checksum(batches: Iterable[Codes]) -> str:
 
 
 def problems(db: Session, catalog: Catalog) -> Iterator[str]:
+    for table in migrate.tables(catalog.format):
+        try:
+            # DuckDB checks a block as it reads it. A hash needs every value, and a count or a length does not.
+            db.run(f"SELECT bit_xor(hash(COLUMNS(*))) FROM {db}.{table}")
+        except (duckdb.InterruptException, duckdb.OutOfMemoryException):
+            raise
+        except duckdb.Error as error:
+            yield f"{table} cannot be read ({summary(error)})"
+            return  # the error has ended the transaction
+    try:
+        versions.load_state(db)
+    except (ValueError, EOFError):
+        yield "the learner's state cannot be loaded"
     for record in round_records(db):
         if _stored_codes_checksum(db, catalog.settings.bits, record) != record.codes_checksum:
             yield f"round {record.round}: its codes do not match their checksum"

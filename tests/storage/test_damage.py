@@ -1,0 +1,54 @@
+"""Files that are damaged, mismatched or oddly named."""
+
+import shutil
+
+import duckdb
+import numpy as np
+import pytest
+from samples import chunk
+
+import hashdb
+
+MARK = b"a run of bytes to find in the file"
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    file = tmp_path_factory.mktemp("damage") / "store.duckdb"
+    hashdb.connect(file, method="cph", bits=16).ingest(chunk())
+    return file
+
+
+@pytest.fixture
+def file(made, path):
+    return shutil.copy(made, path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "INSERT INTO hashdb_state VALUES ('more', $1)",
+        "INSERT INTO hashdb_thumbnails VALUES (0, 'image', $1)",
+        "UPDATE hashdb_entries SET note = decode($1) WHERE id = 0",
+    ],
+    ids=["state", "thumbnails", "metadata"],
+)
+def test_verify_finds_a_damaged_block(file, tmp_path, change):
+    np.save(tmp_path / "value.npy", np.frombuffer(MARK * 20_000, np.uint8))
+    with duckdb.connect(file) as connection:
+        connection.execute("SET force_compression = 'uncompressed'; ALTER TABLE hashdb_entries ADD note VARCHAR")
+        connection.execute(change, [(tmp_path / "value.npy").read_bytes() if "state" in change else MARK * 20_000])
+    hashdb.connect(file).verify()
+    content = bytearray(file.read_bytes())
+    content[content.index(MARK, content.index(MARK) + 300_000)] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(hashdb.StoreError, match=r"is damaged: hashdb_\w+ cannot be read"):
+        hashdb.connect(file).verify()
+
+
+@pytest.mark.parametrize("change", ["DROP TABLE hashdb_thumbnails", "UPDATE hashdb_state SET npy = 'x'"])
+def test_verify_finds_what_the_next_ingest_would_miss(file, change):
+    store = hashdb.connect(file)
+    store.sql(change)
+    with pytest.raises(hashdb.StoreError, match="is damaged"):
+        store.verify()
