@@ -58,6 +58,7 @@ def connect(
         opened = Borrowed(duckdb.connect(), collection)
     elif isinstance(database, str | os.PathLike):
         opened = File(database, collection, threads, timeout)
+        opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
     handle = Handle(opened, read_only, threads, given_only(settings))

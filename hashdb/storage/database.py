@@ -1,6 +1,7 @@
 """Connections and transactions. A file is held only for the length of a call, so other processes get their turn."""
 
 import os
+import re
 import tempfile
 import threading
 from abc import ABC, abstractmethod
@@ -12,11 +13,12 @@ from pathlib import Path
 
 import duckdb
 
-from hashdb.errors import InputError, StoreError, summary
+from hashdb.errors import InputError, NoStoreError, StoreError, summary
+from hashdb.report import log_notes
 from hashdb.storage import defaults
 from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Locks, retry
-from hashdb.storage.opening import OpenFile, open_file
+from hashdb.storage.opening import OpenFile, open_file, wal_of
 from hashdb.storage.session import Connection, Session
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
@@ -73,10 +75,19 @@ class Database(ABC):
             if isinstance(error, OSError):
                 raise StoreError(f"Cannot {verb} {self.name}: {error.strerror or error}.") from error
             if isinstance(error, duckdb.Error):
-                # DuckDB takes the name of a Parquet or CSV file as a request for a database in memory.
-                problem = "it is not a DuckDB file." if "in-memory database" in str(error) else summary(error)
-                raise StoreError(f"Cannot {verb} {self.name}: {problem}") from error
+                raise StoreError(f"Cannot {verb} {self.name}: {self._problem(error)}") from error
             raise
+
+    def _problem(self, error: duckdb.Error) -> str:
+        # DuckDB takes the name of a Parquet or CSV file as a request for a database in memory.
+        if "in-memory database" in str(error):
+            return "it is not a DuckDB file."
+        if self.path and re.search("WAL checkpoint iteration|WAL does not match database file", str(error)):
+            return (
+                f"{wal_of(self.path)} belongs to another version of the file. If you restored a backup, move that "
+                ".wal away. If you want the changes in it, put back the file that it was written for."
+            )
+        return summary(error)
 
 
 class File(Database):
@@ -85,13 +96,23 @@ class File(Database):
     ) -> None:
         self.name, self.collection = os.fspath(path), collection
         self.path = self._path = Path(path).expanduser().resolve()
-        self._files = (str(self._path), f"{self._path}.wal")
+        self._files = (str(self._path), str(wal_of(self._path)))
         self._locks = Locks(self._path)
         self._threads, self._timeout = threads, timeout
 
     def exists(self) -> bool:
         with self._faults("read"):
             return self._path.exists() and self._path.stat().st_size > 0
+
+    def check_not_emptied(self, read_only: bool) -> None:
+        """A file of 0 bytes may be fresh from `mkstemp`, or all that a failed copy left of a store."""
+        if not self.exists() and self._path.is_file():
+            problem = f"{self.name} has 0 bytes, so there is no store in it. If there was one, restore a backup."
+            if (wal := wal_of(self._path)).exists():
+                raise StoreError(f"{problem} To start a new one, first move {wal} away.")
+            if read_only:
+                raise NoStoreError(problem)
+            log_notes([f"Warning: {problem}"])
 
     def stamp(self) -> Hashable:
         # Every warm search pays for this, and a failed `stat` costs several times a failed `access`.

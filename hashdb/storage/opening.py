@@ -42,6 +42,11 @@ _opening = threading.Lock()
 _ours: list[OpenFile] = []
 
 
+def wal_of(path: Path) -> Path:
+    """DuckDB's write-ahead log, which holds the commits that are not yet in the file."""
+    return Path(f"{path}.wal")
+
+
 def open_file(path: Path, write: bool) -> OpenFile:
     """Raises `Held` where waiting can help."""
     with _opening:

@@ -52,3 +52,27 @@ def test_verify_finds_what_the_next_ingest_would_miss(file, change):
     store.sql(change)
     with pytest.raises(hashdb.StoreError, match="is damaged"):
         store.verify()
+
+
+def test_a_backup_restored_beside_a_crashs_wal_names_the_cure(made, file):
+    for _ in range(3):
+        hashdb.connect(file).sql("CREATE OR REPLACE TABLE t AS SELECT 1")
+    with duckdb.connect(file) as connection:
+        connection.execute("PRAGMA disable_checkpoint_on_shutdown; DROP TABLE t")
+    shutil.copy(made, file)
+    with pytest.raises(hashdb.StoreError, match=r"store\.duckdb\.wal .* move that \.wal away"):
+        hashdb.connect(file)
+    file.with_suffix(".duckdb.wal").unlink()
+    hashdb.connect(file).verify()
+
+
+def test_a_file_of_no_bytes_is_not_silently_taken_for_no_store(path, caplog):
+    path.touch()
+    with pytest.raises(hashdb.StoreError, match=r"0 bytes.*backup"):
+        hashdb.connect(path, read_only=True)
+    (wal := path.with_suffix(".duckdb.wal")).write_bytes(b"a round")
+    with pytest.raises(hashdb.StoreError, match=r"0 bytes.*\.wal"):
+        hashdb.connect(path).ingest(chunk())
+    wal.unlink()
+    assert hashdb.connect(path, method="cph", bits=16).ingest(chunk()).round == 1  # as after mkstemp
+    assert "0 bytes" in caplog.text
