@@ -124,6 +124,8 @@ class File(Database):
 
     @contextmanager
     def write_lock(self, wait: bool = True) -> Iterator[Path]:
+        if "?" in str(self._path.parent):
+            raise StoreError(f"DuckDB cannot write in {self._path.parent}, whose path has a ?. Rename the folder.")
         with self._faults("write"), self._locks.staging(self._timeout if wait else 0) as folder:
             yield folder
 

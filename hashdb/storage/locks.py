@@ -50,7 +50,8 @@ def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
 class Locks:
     def __init__(self, store: Path) -> None:
         self.store = store
-        self.folder = store.with_name(store.name + ".staging")
+        # A new store is drafted in here, and DuckDB cannot write a file whose folder has a ? in its name.
+        self.folder = store.with_name(store.name.replace("?", "%3F") + ".staging")
         self._gate = self.folder / "gate"
 
     @contextmanager

@@ -44,7 +44,8 @@ _ours: list[OpenFile] = []
 
 def wal_of(path: Path) -> Path:
     """DuckDB's write-ahead log, which holds the commits that are not yet in the file."""
-    return Path(f"{path}.wal")
+    start, mark, rest = str(path).partition("?")  # DuckDB takes the rest for a URL's query
+    return Path(f"{start}.wal{mark}{rest}")
 
 
 def open_file(path: Path, write: bool) -> OpenFile:

@@ -76,3 +76,16 @@ def test_a_file_of_no_bytes_is_not_silently_taken_for_no_store(path, caplog):
     wal.unlink()
     assert hashdb.connect(path, method="cph", bits=16).ingest(chunk()).round == 1  # as after mkstemp
     assert "0 bytes" in caplog.text
+
+
+def test_a_question_mark_may_be_in_the_files_name_but_not_in_its_folders(tmp_path):
+    file = tmp_path / "what?.duckdb"
+    store = hashdb.connect(file, method="cph", bits=16)
+    store.ingest(chunk())
+    assert len(store.search("image", np.ones(12), k=99)) == 40
+    with duckdb.connect(file) as connection:  # its change stays in the log, which DuckDB names in its own way
+        hashdb.connect(connection).delete(1)
+        assert len(store.search("image", np.ones(12), k=99)) == 39
+    (tmp_path / "why?").mkdir()
+    with pytest.raises(hashdb.StoreError, match="Rename the folder"):
+        hashdb.connect(tmp_path / "why?" / "store.duckdb").ingest(chunk())
