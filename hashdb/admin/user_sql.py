@@ -1,16 +1,21 @@
 """The user's own SQL."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from hashdb.errors import InputError, failed_query
+from hashdb.storage.database import Borrowed
 from hashdb.storage.handle import Handle
+from hashdb.storage.session import Connection
 
 READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+#: The words by which a SELECT can write.
+_WRITING = re.compile(rb'"?(insert|update|delete|merge|truncate|nextval|setval)\b', re.I)
 
 
 def run(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None) -> pa.Table:
@@ -31,9 +36,39 @@ def run(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any
     if writes and handle.read_only and not set(kinds) <= {*READING, duckdb.StatementType.COPY}:
         handle.refuse_if_read_only()
     write = writes and not handle.read_only
-    with handle.write_lock() if write else nullcontext(), handle.database.for_user(write) as connection:
+    opened = handle.database.for_user(write)
+    if handle.read_only and isinstance(handle.database, Borrowed):
+        opened = _unable_to_write(handle.database, set(kinds) == {duckdb.StatementType.SELECT} and _only_reads(query))
+    with handle.write_lock() if write else nullcontext(), opened as connection:
         try:
             relation = connection.sql(query, params=parameters)
             return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, OSError) as error:
             raise failed_query(error) from error
+
+
+@contextmanager
+def _unable_to_write(database: Borrowed, only_reads: bool) -> Iterator[Connection]:
+    """A statement's kind does not say whether it writes, so DuckDB is left to refuse it, in a read-only transaction.
+
+    The application's own transaction cannot be made read-only. During one, a statement that may write runs beside it.
+    """
+    with database.for_user() as connection:
+        first, second = (connection.execute("SELECT txid_current()").fetchall() for _ in range(2))
+        if first != second:
+            connection.execute("BEGIN TRANSACTION READ ONLY")
+            try:
+                yield connection
+            finally:
+                with suppress(duckdb.Error):
+                    connection.rollback()
+        elif only_reads:
+            yield connection
+        else:
+            with database.read() as db, db.in_use() as cursor:
+                yield cursor
+
+
+def _only_reads(select: str) -> bool:
+    text = select.encode()  # DuckDB counts places in bytes
+    return not any(_WRITING.match(text, place) for place, _ in duckdb.tokenize(select))
