@@ -5,6 +5,7 @@ import gc
 import click
 
 from . import evaluating, reading, serving, writing
+from .options import OWN_PROCESS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -27,6 +28,6 @@ def run() -> None:
     """The installed command. Most of a query's time is imports, which leave the garbage collector nothing to find."""
     gc.set_threshold(100_000)
     try:
-        main(prog_name="hashdb")
+        main(prog_name="hashdb", obj=OWN_PROCESS)
     finally:
         gc.freeze()

@@ -15,6 +15,8 @@ from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Train
 Command = Callable[..., None]
 #: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
 Connect = Callable[..., "hashdb.Store"]
+#: The context's `obj` when the process ends with the command.
+OWN_PROCESS = object()
 
 
 def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

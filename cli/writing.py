@@ -1,14 +1,19 @@
 """The commands that change a store, or make one."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 import hashdb
+from hashdb.landing import Landing, landing
 from hashdb.settings import OnConflict
 
 from .options import (
+    OWN_PROCESS,
     Connect,
     column_options,
     encoder_options,
@@ -50,12 +55,25 @@ def ingest(
     # A mistyped name must not be found only after the files before it have gone in.
     if missing := [chunk for chunk in chunks if not Path(chunk).exists()]:
         raise click.ClickException(f"There is no file {missing[0]}.")
-    with connect(**settings) as store:
-        for chunk in chunks or [None]:
-            report = store.ingest(chunk, sql=sql, **options)
-            if report.round == 1:
-                click.echo("Columns: " + ", ".join(f"{column} ({role})" for column, role in report.roles.items()))
-            _show(report)
+    done = 0
+    try:
+        with connect(**settings) as store:
+            for chunk in chunks or [None]:
+                with _change(last=done + 1 >= len(chunks)) as landed:
+                    report = store.ingest(chunk, sql=sql, **options)
+                    done += 1
+                    if report.round == 1:
+                        click.echo("Columns: " + ", ".join(f"{name} ({role})" for name, role in report.roles.items()))
+                    _show(report)
+                if landed.interrupted and chunks[done:]:
+                    raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        if not done:
+            raise
+        if rest := ", ".join(chunks[done:]):
+            raise click.ClickException(
+                f"Stopped. Ingested: {', '.join(chunks[:done])}. Not ingested: {rest}."
+            ) from None
 
 
 @click.command()
@@ -70,10 +88,10 @@ def update(connect: Connect, file: str, **options: Any) -> None:
     Example:
       hashdb update corrections.csv
     """
-    with connect() as store:
+    with connect() as store, _change():
         report = store.update(file, **options)
-    click.echo(f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.")
-    _show(report)
+        click.echo(f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.")
+        _show(report)
 
 
 @click.command()
@@ -86,7 +104,7 @@ def delete(connect: Connect, ids: tuple[str, ...]) -> None:
     Example:
       hashdb delete 17 42
     """
-    with connect() as store:
+    with connect() as store, _change():
         click.echo(f"Deleted {_counted(store.delete(ids), 'item', 'items')}.")
 
 
@@ -101,8 +119,19 @@ def rebuild(connect: Connect, new: str, settings: dict[str, Any]) -> None:
     Example:
       hashdb rebuild better.duckdb --bits 256
     """
-    with connect(read_only=True) as store:
+    with connect(read_only=True) as store, _change():
         _show(store.rebuild(new, **settings))
+
+
+@contextmanager
+def _change(last: bool = True) -> Iterator[Landing]:
+    """A change and the telling of it. After a command's last, Ctrl-C could only spoil the exit status."""
+    with landing(around_call=True) as landed:
+        try:
+            yield landed
+        finally:
+            if last and landed.committed and click.get_current_context().obj is OWN_PROCESS:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _show(report: hashdb.Report) -> None:

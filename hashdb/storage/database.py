@@ -14,6 +14,7 @@ from pathlib import Path
 import duckdb
 
 from hashdb.errors import InputError, NoStoreError, StoreError, summary
+from hashdb.landing import committing
 from hashdb.report import log_notes
 from hashdb.storage import defaults
 from hashdb.storage.interrupts import interrupted, interruptible
@@ -60,10 +61,12 @@ class Database(ABC):
     @contextmanager
     def write(self, wait: bool = True) -> Iterator[Session]:
         """One transaction. Closing the connection rolls it back unless it was committed."""
+        is_new = not self.exists()
         with self._faults("write"), self.connected(True, wait) as db:
             db.run("BEGIN TRANSACTION")
             yield db
-            db.run("COMMIT")
+            with nullcontext() if is_new else committing():  # a new file lands when it is moved into place
+                db.run("COMMIT")
 
     @contextmanager
     def _faults(self, verb: str) -> Iterator[None]:
@@ -166,7 +169,8 @@ class File(Database):
             yield connection
             connection.execute("CHECKPOINT")
         Path(self._files[1]).unlink(missing_ok=True)
-        draft.replace(self._path)
+        with committing():
+            draft.replace(self._path)
 
     def _session(self, connection: Connection, shared: bool) -> Session:
         defaults.restore(connection)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from hashdb.errors import InputError
+from hashdb.landing import landing
 from hashdb.storage import catalog, entries
 from hashdb.storage.handle import Handle
 
 
 def delete(handle: Handle, ids: list[Any]) -> int:
-    with handle.write_lock():
+    with landing(), handle.write_lock():
         with handle.reading() as (db, stored):
             arrivals = entries.arrivals_of(db, stored.id_type, ids)
         if len(unknown := np.flatnonzero(arrivals == entries.ABSENT)):

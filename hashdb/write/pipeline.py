@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from hashdb.landing import landing
 from hashdb.report import Report, log_notes
 from hashdb.settings import Train
 from hashdb.storage.handle import Handle
@@ -17,15 +18,15 @@ Prepare = Callable[[StoreState, Path], Change]
 
 
 def write(handle: Handle, prepare: Prepare, train: Train) -> Report:
-    with handle.write_lock() as folder, handle.limit_blas():
+    with landing() as landed, handle.write_lock() as folder, handle.limit_blas():
         state = load(handle)
         change = prepare(state, folder)
         report = replace(change.report, replaced=len(change.replaced))
         if change.executor:
             fitted = fit(state, report.source, change.stats, change.executor.reduce, train)
-            commit(state, change, (fitted, change.executor.encode(fitted.coder)))
             report = fitted.described(report)
+            commit(state, change, (fitted, change.executor.encode(fitted.coder)))
         elif change.updates:
             commit(state, change, None)
     log_notes(report.notes)
-    return report
+    return replace(report, notes=[*report.notes, *landed.notes])

@@ -1,0 +1,61 @@
+"""Once a change is committed, the call that made it must end as a success, or its caller would make it again."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from hashdb.report import log_notes
+
+
+@dataclass(eq=False)
+class Landing:
+    #: It belongs to a front end, and the library's call inside it is part of it.
+    around_call: bool = False
+    committed: bool = False
+    interrupted: bool = False
+    #: What the user should know of the commit and of what followed it.
+    notes: list[str] = field(default_factory=list)
+
+    def hold(self, *_: object) -> None:
+        """The first Ctrl-C lets the call tidy up. Another stops that too, unless the outcome is still unknown."""
+        again, self.interrupted = self.interrupted, True
+        if again and self.committed:
+            raise KeyboardInterrupt
+
+
+_current: ContextVar[Landing | None] = ContextVar("hashdb_landing", default=None)
+
+
+@contextmanager
+def landing(around_call: bool = False) -> Iterator[Landing]:
+    """Goes around a whole change. From its commit on, Ctrl-C at most ends the block early, and becomes a note."""
+    outer = _current.get()
+    this = outer if outer and outer.around_call else Landing(around_call)
+    token = _current.set(this)
+    try:
+        yield this
+    except KeyboardInterrupt:
+        if not this.committed:
+            raise
+        this.interrupted = True
+    finally:
+        _current.reset(token)
+        if this is not outer and signal.getsignal(signal.SIGINT) == this.hold:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if this.interrupted and not this.around_call:
+        log_notes([late := "Ctrl-C came too late to stop this change. It has landed, so do not repeat it."])
+        this.notes.append(late)
+
+
+@contextmanager
+def committing() -> Iterator[None]:
+    """Goes around the step that makes a change last. An application's own handler for Ctrl-C is left in place."""
+    this, in_main_thread = _current.get(), threading.current_thread() is threading.main_thread()
+    if this and in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, this.hold)
+    yield
+    if this:
+        this.committed = True
