@@ -46,8 +46,14 @@ def landing(around_call: bool = False) -> Iterator[Landing]:
         if this is not outer and signal.getsignal(signal.SIGINT) == this.hold:
             signal.signal(signal.SIGINT, signal.default_int_handler)
     if this.interrupted and not this.around_call:
-        log_notes([late := "Ctrl-C came too late to stop this change. It has landed, so do not repeat it."])
-        this.notes.append(late)
+        warn("Ctrl-C came too late to stop this change. It has landed, so do not repeat it.", this)
+
+
+def warn(note: str, about: Landing | None = None) -> None:
+    """Of something that went wrong after the commit. It is logged, and goes in the change's report if there is one."""
+    log_notes([note])
+    if this := about or _current.get():
+        this.notes.append(note)
 
 
 @contextmanager

@@ -14,13 +14,13 @@ from pathlib import Path
 import duckdb
 
 from hashdb.errors import InputError, NoStoreError, StoreError, summary
-from hashdb.landing import committing
+from hashdb.landing import committing, warn
 from hashdb.report import log_notes
 from hashdb.storage import defaults
 from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Locks, retry
 from hashdb.storage.opening import OpenFile, open_file, wal_of
-from hashdb.storage.session import Connection, Session
+from hashdb.storage.session import Connection, Session, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
 OLDEST_DUCKDB = "v1.4.0"
@@ -66,7 +66,19 @@ class Database(ABC):
             db.run("BEGIN TRANSACTION")
             yield db
             with nullcontext() if is_new else committing():  # a new file lands when it is moved into place
-                db.run("COMMIT")
+                try:
+                    db.run("COMMIT")
+                except duckdb.Error as error:
+                    if is_new or "COMMIT succeeded" not in str(error):
+                        raise
+                    self._warn_of_wal(error)
+
+    def _warn_of_wal(self, error: duckdb.Error) -> None:
+        cause = " ".join(str(error).strip().split("\n\n")[0].split()).rpartition(": ")[2].strip('".')
+        warn(
+            f"Warning: the change has landed, but only in {self.path and wal_of(self.path)}, since {self.name} could "
+            f"not be written ({cause}). Keep the two files together, in a copy too, until the next write has room."
+        )
 
     @contextmanager
     def _faults(self, verb: str) -> Iterator[None]:
@@ -145,7 +157,9 @@ class File(Database):
             with self._locks.gate_closed():
                 before = self._path.stat().st_mtime_ns
                 with retry(partial(open_file, self._path, write=True), self._path, timeout) as opened:
-                    yield self._session(opened.connection, opened.shared)
+                    yield (db := self._session(opened.connection, opened.shared))
+                    if not opened.shared:
+                        self._checkpoint(db)
                 # A file system with a coarse clock could otherwise hide this write from `stamp`.
                 if self._path.stat().st_mtime_ns <= before:
                     with suppress(OSError):
@@ -171,6 +185,16 @@ class File(Database):
         Path(self._files[1]).unlink(missing_ok=True)
         with committing():
             draft.replace(self._path)
+
+    def _checkpoint(self, db: Session) -> None:
+        """Closing would do this too, but would say nothing if it failed."""
+        try:
+            db.run(f"CHECKPOINT {quoted(db.catalog)}")
+        except duckdb.Error as error:
+            if interrupted(error):
+                raise
+            if "invalidated" not in str(error):  # by a checkpoint in the commit, which has been reported
+                self._warn_of_wal(error)
 
     def _session(self, connection: Connection, shared: bool) -> Session:
         defaults.restore(connection)

@@ -1,5 +1,6 @@
 """Files that are damaged, mismatched or oddly named."""
 
+import resource
 import shutil
 
 import duckdb
@@ -89,3 +90,27 @@ def test_a_question_mark_may_be_in_the_files_name_but_not_in_its_folders(tmp_pat
     (tmp_path / "why?").mkdir()
     with pytest.raises(hashdb.StoreError, match="Rename the folder"):
         hashdb.connect(tmp_path / "why?" / "store.duckdb").ingest(chunk())
+
+
+@pytest.mark.parametrize("checkpoint_at", ["16MB", "1KB"])
+def test_a_change_that_only_the_wal_has_room_for_lands_with_a_warning(file, monkeypatch, checkpoint_at):
+    """DuckDB moves a large log into the file as it commits, and a small one as it closes."""
+
+    def checkpointing(*arguments, **options):
+        return connect(*arguments, **options).execute(f"SET wal_autocheckpoint = '{checkpoint_at}'")
+
+    if checkpoint_at == "1KB" and duckdb.__version__.startswith("1."):
+        pytest.skip("it skips the log, so the commit fails")
+    store, connect, limits = hashdb.connect(file), duckdb.connect, resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(duckdb, "connect", checkpointing)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        report = store.update({"id": [1], "year": [1066]})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    [note] = report.notes
+    assert "store.duckdb.wal" in note
+    assert "File too large" in note
+    assert store.sql("SELECT year FROM hashdb_items WHERE id = 1")[0].to_pylist() == [1066]
+    assert store.update({"id": [2], "year": [1067]}).notes == []
+    assert not file.with_suffix(".duckdb.wal").exists()
