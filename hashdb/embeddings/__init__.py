@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hashdb.errors import missing_extra
+from hashdb.forks import freed_in_child
 from hashdb.schema import Encoder
 
 if TYPE_CHECKING:
     from hashdb.embeddings.models import Model
 
-_loading = threading.Lock()
+_loading = freed_in_child(threading.Lock())
 
 
 def full_name(name: str) -> str:

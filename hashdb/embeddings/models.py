@@ -15,6 +15,7 @@ from PIL import Image
 
 from hashdb.embeddings import pictures
 from hashdb.errors import InputError, summary
+from hashdb.forks import freed_in_child
 from hashdb.schema import Encoder
 
 BATCH = 32
@@ -30,7 +31,7 @@ class Model(ABC):
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        self._lock = threading.Lock()  # tokenizers cannot be shared between threads
+        self._lock = freed_in_child(threading.Lock())  # tokenizers cannot be shared between threads
 
     def encode(self, inputs: Sequence[Any]) -> NDArray[np.float32]:
         """Unit vectors, from strings or from the `prepared` part of pictures."""

@@ -14,12 +14,13 @@ from pathlib import Path
 import duckdb
 
 from hashdb.errors import InputError, NoStoreError, StoreError, summary
+from hashdb.forks import freed_in_child
 from hashdb.landing import committing, warn
 from hashdb.report import log_notes
 from hashdb.storage import defaults
 from hashdb.storage.interrupts import interrupted, interruptible
 from hashdb.storage.locks import Locks, retry
-from hashdb.storage.opening import OpenFile, open_file, wal_of
+from hashdb.storage.opening import OpenFile, borrowing, open_file, wal_of
 from hashdb.storage.session import Connection, Session, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
@@ -213,13 +214,13 @@ class Borrowed(Database):
 
     def __init__(self, connection: Connection, collection: str | None) -> None:
         self.name, self.collection = "the connection", collection
-        with self._faults("use"):
+        with self._faults("use"), borrowing(connection, self.name):
             [(catalog, schema)] = connection.execute("SELECT current_database(), current_schema()").fetchall()
             files = dict(connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall())
         self.path = Path(files[catalog]).resolve() if files[catalog] and Path(files[catalog]).is_file() else None
         self.name = f"the database {catalog}"
         self._own = Session(connection, catalog, collection or schema)
-        self._writer, self._user = threading.Lock(), threading.RLock()
+        self._writer, self._user = freed_in_child(threading.Lock()), freed_in_child(threading.RLock())
 
     def exists(self) -> bool:
         return True
@@ -234,15 +235,19 @@ class Borrowed(Database):
 
     @contextmanager
     def connected(self, write: bool, wait: bool = True) -> Iterator[Session]:
-        with self._user:
-            cursor = self._own.connection.cursor()
-        with cursor:
-            defaults.restore(cursor)
-            yield replace(self._own, connection=cursor)
+        with self._borrowing(write):
+            with self._user:
+                cursor = self._own.connection.cursor()
+            with cursor:
+                defaults.restore(cursor)
+                yield replace(self._own, connection=cursor)
 
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
         """The connection itself, since only it sees the application's temporary tables."""
         using = self._own.in_use() if self.collection else nullcontext(self._own.connection)
-        with self._faults("use"), self._user, using as connection, interruptible(connection):
+        with self._faults("use"), self._borrowing(write), self._user, using as connection, interruptible(connection):
             yield connection
+
+    def _borrowing(self, write: bool) -> AbstractContextManager[None]:
+        return borrowing(self._own.connection, self.name, self.path if write else None)

@@ -11,7 +11,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,6 +47,31 @@ def retry(attempt: Callable[[], T], store: Path, timeout: float) -> T:
             time.sleep(POLL_SECONDS + min(waited, 1) / 20)
 
 
+_descriptors: set[int] = set()
+
+
+@contextmanager
+def _flocked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
+    _descriptors.add(descriptor := os.open(path, flags, 0o666))
+    try:
+        fcntl.flock(descriptor, how)
+        yield descriptor
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a child has a copy
+        _descriptors.discard(descriptor)
+        os.close(descriptor)
+
+
+def _leave_to_parent() -> None:
+    """A child's copies would keep the locks of a parent that was killed. Their numbers stay valid, to be closed."""
+    while _descriptors:
+        os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), _descriptors.pop(), inheritable=False)
+        os.close(nothing)
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
+
+
 class Locks:
     def __init__(self, store: Path) -> None:
         self.store = store
@@ -57,43 +82,38 @@ class Locks:
     @contextmanager
     def staging(self, timeout: float) -> Iterator[Path]:
         """Waits for this writer's turn, and gives it an empty folder."""
-        descriptor = retry(self._take_folder, self.store, timeout)
-        work = self.folder / "work"
-        try:
-            shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed
-            work.mkdir()
-            (self.folder / "owner").write_text(f"{Path(sys.argv[0]).name or 'python'} (PID {os.getpid()})")
-            yield work
-        finally:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            os.close(descriptor)
+        work, owner = self.folder / "work", os.getpid()
+        with retry(self._take_folder, self.store, timeout):
+            try:
+                shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed
+                work.mkdir()
+                (self.folder / "owner").write_text(f"{Path(sys.argv[0]).name or 'python'} (PID {owner})")
+                yield work
+            finally:
+                if os.getpid() == owner:
+                    shutil.rmtree(self.folder, ignore_errors=True)
 
     @contextmanager
     def gate_closed(self) -> Iterator[None]:
         """Only for the writer that holds `staging`."""
-        with self._gate.open("w") as gate:
-            fcntl.flock(gate, fcntl.LOCK_EX)
+        with _flocked(self._gate, fcntl.LOCK_EX, os.O_WRONLY | os.O_CREAT):
             yield
 
     def pass_gate(self) -> None:
         try:
-            with suppress(FileNotFoundError, PermissionError), self._gate.open() as gate:
-                fcntl.flock(gate, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with suppress(FileNotFoundError, PermissionError), _flocked(self._gate, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                pass
         except BlockingIOError:
             raise Held(self._owner()) from None
 
-    def _take_folder(self) -> int:
+    def _take_folder(self) -> ExitStack:
         with suppress(FileExistsError):
             self.folder.mkdir()
-        with suppress(BlockingIOError, FileNotFoundError):
-            descriptor = os.open(self.folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder removes the folder, so the one just locked may no longer be the one at this path.
-                if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
-                    return os.dup(descriptor)
-            finally:
-                os.close(descriptor)
+        with suppress(BlockingIOError, FileNotFoundError), ExitStack() as held:
+            descriptor = held.enter_context(_flocked(self.folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            # The last holder removes the folder, so the one just locked may no longer be the one at this path.
+            if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
+                return held.pop_all()
         raise Held(self._owner())
 
     def _owner(self) -> str:

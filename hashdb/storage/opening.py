@@ -5,8 +5,11 @@ Connections made with the same path share one DuckDB instance. It may be hashdb'
 
 import os
 import re
+import sys
 import threading
-from contextlib import nullcontext, suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,8 +18,11 @@ import duckdb
 
 from hashdb.errors import StoreError
 from hashdb.storage import descriptors
-from hashdb.storage.locks import Held
+from hashdb.storage.locks import POLL_SECONDS, Held
 from hashdb.storage.session import Connection
+
+#: A fork waits this long for calls to end, since the child cannot use a database that one of them had open.
+FORK_WAIT_SECONDS = 1.0
 
 
 @dataclass(eq=False)
@@ -35,11 +41,15 @@ class OpenFile:
         try:
             self.connection.close()
         finally:
-            _ours.remove(self)
+            _ours.discard(self)
 
 
 _opening = threading.Lock()
-_ours: list[OpenFile] = []
+_ours: set[OpenFile] = set()
+#: One entry for each call that is using an application's connection.
+_borrowed: dict[object, Connection] = {}
+#: None, except in a forked child: the files and connections that were in use at the fork.
+_torn: set[Path | Connection] | None = None
 
 
 def wal_of(path: Path) -> Path:
@@ -51,12 +61,13 @@ def wal_of(path: Path) -> Path:
 def open_file(path: Path, write: bool) -> OpenFile:
     """Raises `Held` where waiting can help."""
     with _opening:
+        _refuse_if_torn(path, str(path))
         status = path.stat()
         ours = [other for other in _ours.copy() if other.path == path or os.path.samestat(other.status, status)]
         if any(other.path != path or other.writing for other in ours):
             raise Held("another thread")
         connection, shared = (_connect(path, write), ours[0].shared) if ours else _connect_first(path, status, write)
-        _ours.append(opened := OpenFile(connection, path, status, write, shared))
+        _ours.add(opened := OpenFile(connection, path, status, write, shared))
         return opened
 
 
@@ -68,6 +79,9 @@ def _connect_first(path: Path, status: os.stat_result, write: bool) -> tuple[Con
         with suppress(*[duckdb.Error] if lock else []):
             connection = _connect(path, write, may_be_locked=not lock)
             shared = bool(theirs) and descriptors.of(status) <= theirs
+            if shared and write and not lock and _is_inherited(path):
+                connection.close()
+                raise _forked(str(path))
             if shared or not lock:
                 return connection, shared
             connection.close()
@@ -95,3 +109,50 @@ def _out_of_reach(path: Path, how: str, verb: str) -> StoreError:
         f"This process already has {path} open {how}, and DuckDB cannot open it twice. "
         f"{verb} the connection instead of the path: hashdb.connect(connection)."
     )
+
+
+@contextmanager
+def borrowing(connection: Connection, name: str, written: Path | None = None) -> Iterator[None]:
+    """Goes around each use of an application's connection. `written` is its file, if the call may change that."""
+    _refuse_if_torn(connection, name)
+    if written and _is_inherited(written):
+        raise _forked(name)
+    _borrowed[call := object()] = connection
+    try:
+        yield
+    finally:
+        _borrowed.pop(call, None)
+
+
+def _refuse_if_torn(database: Path | Connection, name: str) -> None:
+    if _torn and database in _torn:
+        raise _forked(name)
+
+
+def _is_inherited(path: Path) -> bool:
+    """A child has a copy of its parent's instance, but not the lock. Writing through it would damage the file."""
+    return _torn is not None and sys.platform == "linux" and not descriptors.locked(descriptors.of(path.stat()))
+
+
+def _forked(name: str) -> StoreError:
+    return StoreError(
+        f"This process was forked while its parent had {name} open, and DuckDB cannot go on from there. "
+        'Start it with the "spawn" or "forkserver" method, or fork while the database is not in use.'
+    )
+
+
+def _before_fork() -> None:
+    _opening.acquire()
+    deadline = time.monotonic() + FORK_WAIT_SECONDS
+    while (_ours or _borrowed) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
+def _in_child() -> None:
+    global _opening, _torn
+    _opening, _torn = threading.Lock(), {*(_torn or ()), *(opened.path for opened in _ours), *_borrowed.values()}
+    _ours.clear()
+    _borrowed.clear()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=lambda: _opening.release(), after_in_child=_in_child)

@@ -1,0 +1,115 @@
+"""A child that is forked while its parent is at work."""
+
+import os
+import shutil
+import signal
+import threading
+from contextlib import contextmanager
+
+import duckdb
+import pytest
+from samples import chunk
+
+import hashdb
+from hashdb.storage import descriptors, entries
+from hashdb.write import pipeline
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    file = tmp_path_factory.mktemp("forks") / "store.duckdb"
+    hashdb.connect(file, method="cph", bits=16).ingest(chunk())
+    return file
+
+
+@pytest.fixture
+def file(made, path):
+    return shutil.copy(made, path)
+
+
+@contextmanager
+def forked(call):
+    """Gives a function that has the child make the call, and returns what came of it."""
+    (wait, go), (hear, say) = os.pipe(), os.pipe()
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            os.read(wait, 1)
+            os.write(say, repr(call()).encode())
+        except BaseException as error:
+            os.write(say, repr(error).encode())
+        finally:
+            os._exit(0)
+    os.close(say)
+    try:
+        yield lambda: (os.write(go, b"."), os.read(hear, 9999).decode())[1]
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        for descriptor in (wait, go, hear):
+            os.close(descriptor)
+
+
+@contextmanager
+def stopped_in(owner, name, call):
+    """Runs `call` in a thread that stops in the function `name`, and gives a function that lets it finish."""
+    function, arrived, free = getattr(owner, name), threading.Event(), threading.Event()
+
+    def stopping(*arguments, **options):
+        if threading.current_thread() is thread:
+            arrived.set()
+            free.wait()
+        return function(*arguments, **options)
+
+    def finish():
+        free.set()
+        thread.join()
+
+    thread = threading.Thread(target=call)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, stopping)
+        thread.start()
+        try:
+            assert arrived.wait(60)
+            yield finish
+        finally:
+            finish()
+
+
+def test_a_child_forked_as_the_file_is_opened_does_not_hang(file):
+    store = hashdb.connect(file, timeout=1)
+    with stopped_in(duckdb, "connect", store.info) as finish:
+        threading.Timer(0.1, finish).start()
+        with forked(lambda: store.info()["items"]) as outcome:
+            assert (said := outcome()) == "40" or "was forked" in said
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_child_forked_during_a_commit_is_told_so_and_keeps_no_lock(file, borrowed):
+    store = hashdb.connect(duckdb.connect(file) if borrowed else file, timeout=0)
+    with stopped_in(entries, "delete", lambda: store.delete(1)) as finish, forked(lambda: store.delete(2)) as outcome:
+        finish()
+        assert store.delete(3) == 1
+        assert "was forked" in outcome()
+
+
+def test_a_child_forked_while_a_round_is_prepared_keeps_no_lock_and_takes_its_turn(file):
+    store = hashdb.connect(file, timeout=0)
+    with stopped_in(pipeline, "fit", lambda: store.ingest(chunk(100))) as finish:
+        staging = os.stat(f"{file}.staging")  # noqa: PTH116
+        # If the child kept a descriptor of the folder, the lock would outlive a parent that was killed.
+        with forked(lambda: (descriptors.of(staging), store.delete(100))) as outcome:
+            finish()
+            assert outcome() == "(set(), 1)"
+        assert store.info()["items"] == 79
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_child_does_not_write_through_its_parents_connection(file, borrowed):
+    with duckdb.connect(file) as connection:
+        store = hashdb.connect(connection if borrowed else file)
+        with forked(lambda: store.delete(1)) as outcome:
+            assert "was forked" in outcome()
