@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Option
 from hashdb.io.folders import PICTURE_SUFFIXES
-from hashdb.io.source import normalize_name
+from hashdb.io.source import SAVED_RANGE, normalize_name
 from hashdb.io.types import is_number, is_numbers, mostly
 from hashdb.schema import Content
 
@@ -22,7 +22,12 @@ class Columns:
         self.source, self.first = source, first
         self._free: dict[str, str] = {}
         for place, column in enumerate(first.schema.names):
-            key = normalize_name(column)
+            key, marks = normalize_name(column), first.schema[place].metadata or {}
+            if SAVED_RANGE in marks:
+                notes.append(
+                    f"The column {column!r} is a pandas index, saved as a range. If Arrow sorted the rows before they "
+                    "were written, its values are on the wrong rows. Saving with index=True makes sure."
+                )
             if re.fullmatch(r"__index_level_\d+__|unnamed: 0", key) or (not key and place == 0):
                 notes.append("Left out an index column that has no name. To use it as the ids, call it 'id'.")
             elif not key and first.column(place).null_count < len(first):

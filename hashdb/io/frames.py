@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, summary
-from hashdb.io.source import Source
+from hashdb.io.source import SAVED_RANGE, Source
 
 
 def open_frame(frame: Any, name: str | None = None) -> Source:
@@ -36,7 +36,14 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
         try:
             given = frame.to_reader() if isinstance(frame, pa.Table) else frame
             reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
-            yield from with_index(reader, rows)
+            if ranges := _saved_ranges(reader.schema):
+                # Sorting or filtering a table leaves its schema as it was, and nothing shows that it happened.
+                raise InputError(
+                    f"{name}: its pandas index {ranges[0][0]!r} is only a range in the schema, which does not follow "
+                    "rows that Arrow has moved. Pass the pandas frame or the file itself, or make the table with "
+                    "from_pandas(frame, preserve_index=True)."
+                )
+            yield from reader
         except (pa.ArrowException, duckdb.Error, OSError) as error:
             raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
@@ -54,20 +61,27 @@ def _from_polars(name: str, frame: Any) -> pa.Table:
 
 
 def with_index(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
-    """pandas saves an index of evenly spaced integers in the schema alone. A named one is made a column again."""
+    """pandas saves an index of evenly spaced integers in a file's schema alone. A named one becomes a column again."""
     done = 0
     for batch in batches:
-        for index in (batch.schema.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, dict) and index["name"] is not None and index["name"] not in batch.schema.names:
-                numbers = range(index["start"], index["stop"], index["step"])
-                if rows not in (None, len(numbers)) or done + len(batch) > len(numbers):
-                    raise pa.ArrowInvalid(
-                        f"its pandas index {index['name']!r} was saved for {len(numbers)} rows, and no longer fits. "
-                        "Save the frame with index=True, or call reset_index() first."
-                    )
-                batch = batch.append_column(str(index["name"]), pa.array(numbers[done : done + len(batch)], pa.int64()))
+        for name, numbers in _saved_ranges(batch.schema):
+            if rows not in (None, len(numbers)) or done + len(batch) > len(numbers):
+                raise pa.ArrowInvalid(
+                    f"its pandas index {name!r} was saved for {len(numbers)} rows, and no longer fits. "
+                    "Save the frame with index=True, or call reset_index() first."
+                )
+            field = pa.field(name, pa.int64(), metadata={SAVED_RANGE: ""})
+            batch = batch.append_column(field, pa.array(numbers[done : done + len(batch)], pa.int64()))
         done += len(batch)
         yield batch
+
+
+def _saved_ranges(schema: pa.Schema) -> list[tuple[str, range]]:
+    return [
+        (str(index["name"]), range(index["start"], index["stop"], index["step"]))
+        for index in (schema.pandas_metadata or {}).get("index_columns", [])
+        if isinstance(index, dict) and index["name"] is not None and index["name"] not in schema.names
+    ]
 
 
 def from_columns(name: str, columns: Mapping[Any, Any]) -> pa.Table:
