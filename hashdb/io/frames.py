@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, summary
+from hashdb.io import relations
 from hashdb.io.source import SAVED_RANGE, Source
 
 
@@ -23,6 +24,8 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
         if frame.columns.has_duplicates:
             raise InputError(f"{name}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}.")
         frame = from_columns(name, dict((frame.reset_index(named) if named else frame).items()))
+    elif isinstance(frame, duckdb.DuckDBPyRelation):
+        frame = _from_duckdb(name, frame)
     elif isinstance(frame, Mapping):
         frame = from_columns(name, frame)
     if not hasattr(frame, "__arrow_c_stream__") or type(frame).__name__ == "Series":
@@ -48,6 +51,13 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
             raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
     return Source(name, batches(), rows)
+
+
+def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    try:
+        return relations.for_arrow(name, relation)
+    except duckdb.Error as error:
+        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
 def _from_polars(name: str, frame: Any) -> pa.Table:

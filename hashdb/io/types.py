@@ -41,7 +41,8 @@ def plain(column: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         if column.type.extension_name == "pandas.period":
             raise pa.ArrowNotImplementedError("convert it to timestamps or strings")
-        return plain(column.storage)
+        if column.type.extension_name not in ("arrow.bool8", "arrow.opaque"):
+            return plain(column.storage)
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary).take(column.indices)
     if isinstance(column, pa.ListViewArray | pa.LargeListViewArray):
@@ -50,6 +51,11 @@ def plain(column: pa.Array) -> pa.Array:
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
+    extension = getattr(kind, "extension_name", None)
+    if extension == "arrow.opaque":
+        raise pa.ArrowNotImplementedError("only the system that made it knows its meaning, so cast it there, to text")
+    if extension in ("arrow.bool8", "arrow.json"):
+        return pa.bool_() if extension == "arrow.bool8" else pa.string()
     if pa.types.is_dictionary(kind):
         return _plain_type(kind.value_type)
     if is_list(kind):

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from hashdb.errors import InputError, Option, failed_query
-from hashdb.io import files, frames
+from hashdb.io import files, frames, relations
 from hashdb.io.source import READ_ROWS, Source, Verbatim
 from hashdb.storage.handle import Handle
 
@@ -29,14 +29,15 @@ def opened(given: Any, verbatim: Verbatim, handle: Handle | None = None) -> Iter
     elif isinstance(given, str | os.PathLike):
         yield files.open_file(Path(given).expanduser(), verbatim)
     elif isinstance(given, Query):
+        name = " ".join(given.sql.split())
         with handle.database.for_user() if handle and handle.database.exists() else duckdb.connect() as db:
             try:
                 kinds = [statement.type for statement in db.extract_statements(given.sql)]
                 if kinds != [duckdb.StatementType.SELECT]:
                     raise InputError(Option("sql"), " takes one SELECT statement.")
-                reader = db.sql(given.sql).arrow(READ_ROWS)
+                reader = relations.for_arrow(name, db.sql(given.sql)).arrow(READ_ROWS)
             except duckdb.Error as error:
                 raise failed_query(error) from error
-            yield frames.open_frame(reader, " ".join(given.sql.split()))
+            yield frames.open_frame(reader, name)
     else:
         yield frames.open_frame(given)
