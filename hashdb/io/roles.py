@@ -30,6 +30,8 @@ class Context:
     one_modality: bool = False
     #: The metadata columns that hold text.
     text: Sequence[str] = ()
+    #: Every metadata column.
+    metadata: Sequence[str] = ()
 
 
 @dataclass
@@ -108,7 +110,10 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
     # Words and paths are worth seeing in a result, so they are kept beside the vectors made from them.
     shown = [column for column, _ in schema.contents.values() if pa.types.is_string(first[column].type)]
     kept = {*forced, *free.rest(), *shown, *schema.metadata.values()}
-    schema.metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
+    metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
+    # DuckDB ignores the case of ASCII letters alone, so a stored column is called by its own spelling.
+    spellings = {normalize_name(title): title for title in context.metadata}
+    schema.metadata = {spellings.get(normalize_name(title), title): column for title, column in metadata.items()}
     settled = [column for column in kept if column not in shown and first[column].null_count < len(first)]
     recast = {
         normalize_name(column) for column in (asked.id_column, asked.label_column, *asked.modalities.values()) if column

@@ -19,13 +19,12 @@ _MOMENT = re.compile(r"\b(DATE|TIMESTAMP(_S|_MS|_NS)?)\b(?! WITH)")
 def evolve_schema(db: Session, bits: int, columns: Columns, names: list[str], source: str) -> None:
     """Adds or widens the table's columns to hold these without loss. DuckDB needs this before any row is written."""
     id_type, stored = catalog.entry_types(db)
-    by_folded = {name.lower(): name for name in stored}
     for name in names:
         rows = columns([name])
         is_null = pa.types.is_null(rows.schema[0].type)
         with db.incoming(rows):
             given = "VARCHAR" if is_null else db.types("hashdb_incoming")[name]
-        held = stored.get(by_folded.get(name.lower(), name))
+        held = stored.get(name)
         if held is None:
             db.run(f"ALTER TABLE {db}.hashdb_entries ADD COLUMN {quoted(name)} {given}")
         elif held != given and (change := _widening(db, columns, name, held, given, source)):

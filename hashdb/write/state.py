@@ -40,6 +40,7 @@ def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
         stored.next_id,
         learner_for(settings.method).one_modality,
         [name for name, kind in stored.metadata.items() if kind == "VARCHAR"],
+        list(stored.metadata),
     )
 
 
