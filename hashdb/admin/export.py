@@ -15,8 +15,7 @@ from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, StoreError
 from hashdb.io.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.progress import progress
-from hashdb.io.roles import ROLE
-from hashdb.io.source import normalize_name
+from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import log_notes
 from hashdb.storage import catalog, entries
 from hashdb.storage.handle import Handle

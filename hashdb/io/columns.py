@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Option
 from hashdb.io.folders import PICTURE_SUFFIXES
-from hashdb.io.source import SAVED_RANGE, normalize_name
+from hashdb.io.source import ROLE, SAVED_RANGE, normalize_name
 from hashdb.io.types import is_number, is_numbers, mostly
 from hashdb.schema import Content
 
@@ -36,7 +36,7 @@ class Columns:
                 )
             elif key in self._free:
                 raise InputError(f"{source}: the columns {self._free[key]!r} and {column!r} have the same name.")
-            elif key.startswith("hashdb_") and not first.schema[place].metadata:
+            elif key.startswith("hashdb_") and ROLE not in marks:
                 notes.append(f"Left out the column {column!r}: names that start with hashdb_ are the store's own.")
             elif key:
                 self._free[key] = column

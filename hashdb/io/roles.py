@@ -9,13 +9,11 @@ import pyarrow as pa
 from hashdb.errors import InputError, Option
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
-from hashdb.io.source import normalize_name
+from hashdb.io.source import ROLE, normalize_name
 from hashdb.schema import Content, Encoder, Modality
 
 #: Metadata of these names is kept with `_` added.
 RESERVED = ("id", "labels", "round", "distance", "query", "arrival")
-#: An export states each column's role, as JSON under this key of its field, so that nothing is guessed again.
-ROLE = b"hashdb"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ import pyarrow as pa
 #: Read at a time. Few, so that input past a limit is refused before much of it is in memory.
 READ_ROWS = 2048
 READ_ROWS_OF_PICTURES = 128
+#: An export states each column's role, as JSON under this key of its field, so that nothing is guessed again.
+ROLE = b"hashdb"
 #: In a field's metadata: the column was made from a range that pandas saved in the schema.
 SAVED_RANGE = b"hashdb_range"
 
