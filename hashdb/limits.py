@@ -6,6 +6,8 @@ MAX_WIDTH = 8192
 MAX_MODALITIES = 16
 MAX_CLASSES = 20_000
 MAX_LABELS_A_ROW = 1000
+#: Of an id or a label, in UTF-8.
+MAX_NAME_BYTES = 65_536
 #: The scan names an item by a 32-bit position. Deleted items keep theirs.
 MAX_ITEMS = 2**32 - 1
 MAX_LAST_K = 1000

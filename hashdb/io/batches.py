@@ -18,7 +18,8 @@ from hashdb.io import id_column, label_column, vector_column
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context, Schema, infer_schema
 from hashdb.io.source import Source, Verbatim, normalize_name, rebatched
-from hashdb.io.types import BadCell, mostly, plain
+from hashdb.io.types import BadCell, is_list, mostly, plain
+from hashdb.limits import MAX_NAME_BYTES
 from hashdb.schema import INT64, as_integer
 
 VECTOR, CONTENT, THUMBNAIL = "hashdb_vector:", "hashdb_content:", "hashdb_thumbnail:"
@@ -65,6 +66,12 @@ class Checker:
         columns = {"id": self._ids(given, first_row)}
         with self.locating(schema.labels, first_row, columns["id"]):
             columns["labels"] = label_column.read(_label_cells(given, schema, self.untyped), schema.multi_hot)
+        if not schema.exported:  # what a store already holds must go on being accepted, however long it is
+            if self.whole_items and schema.id:
+                with self.locating([schema.id], first_row):
+                    _refuse_long("id", columns["id"])
+            with self.locating(schema.labels, first_row):
+                _refuse_long("label", columns["labels"])
         columns |= {name: given[column] for name, column in schema.metadata.items()}
         if not self.whole_items:
             return pa.record_batch(columns)
@@ -180,6 +187,15 @@ def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
         for old, column in zip(batch.schema, columns, strict=True)
     ]
     return pa.record_batch(columns, schema=pa.schema(fields))
+
+
+def _refuse_long(what: str, column: pa.Array) -> None:
+    values = column.flatten() if is_list(column.type) else column
+    if pa.types.is_string(values.type) and len(values):
+        sizes = pc.binary_length(values).to_numpy()
+        if sizes[place := int(sizes.argmax())] > MAX_NAME_BYTES:
+            row = pc.list_parent_indices(column)[place].as_py() if is_list(column.type) else place
+            raise BadCell(row, f"the {what} has {sizes[place]:,} bytes, and the limit is {MAX_NAME_BYTES:,}")
 
 
 def _why_text(name: str, column: pa.Array) -> str | None:

@@ -43,6 +43,7 @@ class Schema:
     #: Modalities that an encoder must make from pictures or words.
     contents: dict[str, tuple[str, Content]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    exported: bool = False
     #: From an export: what made the vectors, and the pictures' thumbnails.
     encoders: dict[str, Encoder] = field(default_factory=dict)
     thumbnails: dict[str, str] = field(default_factory=dict)
@@ -143,7 +144,7 @@ def _take_exported(free: Columns, schema: Schema) -> None:
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
-            schema.id = column.name
+            schema.id, schema.exported = column.name, True
         elif stated["role"] == "labels":
             schema.labels = [column.name]
         elif stated["role"] == "metadata":

@@ -24,3 +24,24 @@ def test_parquet_field_ids_do_not_make_the_stores_own_column_a_modality(store, t
     fields = [field.with_metadata({"PARQUET:field_id": str(place)}) for place, field in enumerate(table.schema)]
     report = store.ingest(saved(table.cast(pa.schema(fields)), tmp_path / "c.parquet"))
     assert "hashdb_code" not in report.roles
+
+
+@pytest.mark.parametrize("column", ["id", "label"])
+def test_an_id_or_label_past_its_limit_is_refused_briefly(store, column):
+    longest = "é" * 32_768
+    with pytest.raises(hashdb.InputError, match=rf"'{column}', row 1 .*65,537 bytes.*65,536") as refusal:
+        store.ingest(chunk(rows=2, **{column: [longest, longest + "x"]}))
+    assert len(str(refusal.value)) < 300
+    assert store.ingest(chunk(rows=2, **{column: [longest, "x"]})).rows == 2
+
+
+def test_a_store_that_already_holds_longer_ones_keeps_working(store, tmp_path):
+    long = "x" * 70_000
+    store.ingest(chunk(rows=3, id=list("abc")))
+    store.sql(f"""UPDATE hashdb_entries SET id = id || '{long}', labels = ['{long}'] WHERE labels = ['ant'];
+                  UPDATE hashdb_classes SET label = '{long}' WHERE label = 'ant'""")
+    assert len(store.search(id="a" + long)) == 2
+    assert store.update({"id": ["a" + long], "year": [1066]}).updated == 1
+    assert store.rebuild(tmp_path / "new.duckdb").rows == 3
+    assert hashdb.connect(":memory:", method="cph").ingest(*store.export(tmp_path / "export")).rows == 3
+    assert store.delete("a" + long) == 1
