@@ -30,7 +30,7 @@ def rebuild(handle: Handle, new: Handle) -> Report:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with handle.reading() as (db, now):
-            yield from exported(db, now, 0, now.last.end)
+            yield from exported(db, now, 0, now.last.end, {})
 
     def refuse_if_taken() -> None:
         if new.database.exists():

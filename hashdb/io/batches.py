@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Option
-from hashdb.io import id_column, label_column, vector_column
+from hashdb.io import exports, id_column, label_column, vector_column
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context, Schema, infer_schema
 from hashdb.io.source import Source, Verbatim, normalize_name, rebatched
@@ -161,7 +161,7 @@ def checked(
     source: Source, asked: ColumnOptions, context: Context, whole_items: bool = True
 ) -> tuple[Schema, Iterator[pa.RecordBatch]] | None:
     """None if the source has no rows."""
-    given = rebatched(source.batches)
+    given = exports.restored(source.name, rebatched(source.batches))
     if (first := next(given, None)) is None:
         return None
     checker = checker_for(source, first, asked, context, whole_items)

@@ -1,15 +1,15 @@
 """Which column plays which role: by the user's choices, then by what the store already has, then by name and type."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from hashdb.errors import InputError, Option
+from hashdb.io import exports
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
-from hashdb.io.source import ROLE, normalize_name
+from hashdb.io.source import normalize_name
 from hashdb.schema import Content, Encoder, Modality
 
 #: Metadata of these names is kept with `_` added.
@@ -140,7 +140,7 @@ def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context
 
 def _take_exported(free: Columns, schema: Schema) -> None:
     for column in free.first.schema:
-        stated = json.loads((column.metadata or {}).get(ROLE, "{}"))
+        stated = exports.stated(column)
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
