@@ -29,3 +29,12 @@ class Settings:
     def flat(self) -> dict[str, Scalar]:
         """Every setting by the name a user gives it."""
         return {name: value for name, value in vars(self).items() if name != "own"} | dict(self.own)
+
+    def inherited(self, asked: Mapping[str, object]) -> dict[str, object]:
+        """For a new store: `asked`, and these settings less those whose default follows from one that it changes."""
+        dropped: set[str] = set()
+        if asked.get("method", self.method) != self.method:
+            dropped = {*self.own, "bits", "detail_bits"}
+        elif str(asked.get("bits", self.bits)) != str(self.bits) and self.detail_bits:
+            dropped = {"detail_bits"}
+        return {**{name: value for name, value in self.flat().items() if name not in dropped}, **asked}

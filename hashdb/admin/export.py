@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -103,7 +104,7 @@ def _with_roles(batch: pa.RecordBatch, stored: catalog.Catalog, recast: Mapping[
         fields.append(pa.field(name, column.type, metadata={ROLE: json.dumps(role)}))
         columns.append(column)
 
-    add("id", batch["id"], role="id")
+    add("id", batch["id"], role="id", settings=asdict(stored.settings), columns=stored.column_options)
     add("labels", batch["labels"], role="labels")
     taken = {"id", "labels", *map(normalize_name, stored.metadata)}
     for name, column in prefixed(batch.schema, VECTOR).items():

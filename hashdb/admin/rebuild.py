@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,7 +11,6 @@ from hashdb.errors import InputError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.source import Source
 from hashdb.report import Report
-from hashdb.settings import Settings
 from hashdb.storage import entries
 from hashdb.storage.handle import Handle
 from hashdb.write import append, pipeline
@@ -46,15 +44,5 @@ def rebuild(handle: Handle, new: Handle) -> Report:
         return change
 
     refuse_if_taken()
-    new.asked = _inherited(stored.settings, dict(new.asked))
+    new.asked = stored.settings.inherited(new.asked)
     return pipeline.write(new, prepare, "always")
-
-
-def _inherited(old: Settings, asked: dict[str, Any]) -> dict[str, Any]:
-    """The old settings, less those whose default follows from one that the user changed."""
-    dropped: set[str] = set()
-    if asked.get("method", old.method) != old.method:
-        dropped = {*old.own, "bits", "detail_bits"}
-    elif str(asked.get("bits", old.bits)) != str(old.bits) and old.detail_bits:
-        dropped = {"detail_bits"}
-    return {name: value for name, value in old.flat().items() if name not in dropped} | asked

@@ -1,6 +1,7 @@
 """Which column plays which role: by the user's choices, then by what the store already has, then by name and type."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
 from hashdb.io.source import normalize_name
 from hashdb.schema import Content, Encoder, Modality
+from hashdb.settings import Settings
 
 #: Metadata of these names is kept with `_` added.
 RESERVED = ("id", "labels", "round", "distance", "query", "arrival")
@@ -44,6 +46,8 @@ class Schema:
     contents: dict[str, tuple[str, Content]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     exported: bool = False
+    #: Those of the store that an export came from.
+    settings: Settings | None = None
     #: From an export: what made the vectors, and the pictures' thumbnails.
     encoders: dict[str, Encoder] = field(default_factory=dict)
     thumbnails: dict[str, str] = field(default_factory=dict)
@@ -66,9 +70,10 @@ class Schema:
 
 def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions, context: Context) -> Schema:
     """`first` is the chunk's first batch."""
-    schema, old = Schema(), context.remembered
+    schema = Schema(remembered=context.remembered)
     free = Columns(name, first, schema.notes)
-    _take_exported(free, schema)
+    _take_exported(free, schema, is_new=context.id_type is None)
+    old = schema.remembered
     forced = [column for choice in asked.metadata for column in free.take(choice, required=True)]
 
     id_columns = free.take(asked.id_column, required=True) or ([] if schema.id else free.take(old.id_column))
@@ -138,13 +143,18 @@ def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context
             schema.vectors[modality] = columns
 
 
-def _take_exported(free: Columns, schema: Schema) -> None:
+def _take_exported(free: Columns, schema: Schema, is_new: bool) -> None:
     for column in free.first.schema:
         stated = exports.stated(column)
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
             schema.id, schema.exported = column.name, True
+            if is_new:
+                # An older export states neither, and a later one may state more than this release knows.
+                with suppress(KeyError, TypeError):
+                    schema.settings = Settings(**stated["settings"])
+                    schema.remembered = ColumnOptions(**stated["columns"])
         elif stated["role"] == "labels":
             schema.labels = [column.name]
         elif stated["role"] == "metadata":

@@ -79,7 +79,9 @@ def prepare_source(
     if not spool.rows:
         return all_skipped(report)
     executor = one_pass or LocalExecutor(spool, folder)
-    return Change(report, schema.remembered, executor, stats, spool, embedder.encoders, replaced)
+    return Change(
+        report, schema.remembered, executor, stats, spool, embedder.encoders, replaced, inherited=schema.settings
+    )
 
 
 def no_rows(source: str) -> Change:

@@ -14,6 +14,7 @@ from hashdb.io.progress import progress
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.schema import Encoder
+from hashdb.settings import Settings
 from hashdb.storage.entries import Arrivals
 from hashdb.write.fit import Coder
 from hashdb.write.stats import ChunkStats, RowMaker
@@ -62,3 +63,5 @@ class Change:
     replaced: Arrivals = field(default_factory=lambda: np.empty(0, np.int64))
     #: Metadata to set, by id.
     updates: Spool | None = None
+    #: For a new store: the settings of the one that these rows come from.
+    inherited: Settings | None = None

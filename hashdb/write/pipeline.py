@@ -21,6 +21,7 @@ def write(handle: Handle, prepare: Prepare, train: Train) -> Report:
     with landing() as landed, handle.write_lock() as folder, handle.limit_blas():
         state = load(handle)
         change = prepare(state, folder)
+        state = state.inheriting(change.inherited)
         report = replace(change.report, replaced=len(change.replaced))
         if change.executor:
             fitted = fit(state, report.source, change.stats, change.executor.reduce, train)

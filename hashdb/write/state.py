@@ -1,9 +1,11 @@
 """What earlier rounds left for the next one."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from hashdb.errors import InputError
 from hashdb.hash_function import Version
 from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.hashing.rows import Arrays
@@ -30,6 +32,13 @@ class StoreState:
         if self.stored is None:
             raise self.handle.missing()
         return self.stored
+
+    def inheriting(self, old: Settings | None) -> "StoreState":
+        """A new store takes an export's settings, unless those that the user asked for do not go with them."""
+        with suppress(InputError):
+            if old and self.stored is None:
+                return replace(self, settings=resolve_settings(old.inherited(self.handle.asked)))
+        return self
 
 
 def context_of(stored: catalog.Catalog, settings: Settings) -> Context:

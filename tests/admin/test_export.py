@@ -31,3 +31,33 @@ def test_times_are_written_as_spark_reads_them_and_come_back_as_they_were(tmp_pa
         restored.ingest(file)
     assert "fine, opens, took" in caplog.text
     assert restored.sql("FROM hashdb_items ORDER BY id") == store.sql("FROM hashdb_items ORDER BY id")
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    store = hashdb.connect(":memory:", method="cph", bits=16, seed=5)
+    store.ingest(own_names(0), id_column="sku", label_column="kind")
+    return store.export(tmp_path_factory.mktemp("export"))[0]
+
+
+def own_names(first):
+    return chunk(first).rename_columns({"id": "sku", "label": "kind"})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, ("cph", 16, 5)), ({"bits": 24}, ("cph", 24, 5)), ({"detail_bits": 8}, ("codebook", 128, 0))],
+)
+def test_a_new_store_takes_an_exports_settings_unless_others_are_given(exported, given, expected):
+    store = hashdb.connect(":memory:", **given)
+    store.ingest(exported)
+    assert tuple(map(store.info().get, ("method", "bits", "seed"))) == expected
+    assert store.ingest(own_names(100)).roles.items() >= {"sku": "id", "kind": "labels"}.items()
+
+
+def test_an_existing_store_keeps_its_own_settings_and_columns(exported):
+    store = hashdb.connect(":memory:", method="cph", bits=32)
+    store.ingest(chunk(100))
+    store.ingest(exported)
+    assert (store.info()["bits"], store.info()["seed"]) == (32, 0)
+    assert store.ingest(own_names(200)).roles["sku"] == "metadata"
