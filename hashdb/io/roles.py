@@ -10,6 +10,7 @@ from hashdb.errors import InputError, Option
 from hashdb.io import exports
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
+from hashdb.io.source import ROLE as ROLE
 from hashdb.io.source import normalize_name
 from hashdb.schema import Content, Encoder, Modality
 from hashdb.settings import Settings
@@ -45,6 +46,7 @@ class Schema:
     #: Modalities that an encoder must make from pictures or words.
     contents: dict[str, tuple[str, Content]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    #: The rows come from a store. Other callers state roles too, but have no codes.
     exported: bool = False
     #: Those of the store that an export came from.
     settings: Settings | None = None
@@ -149,12 +151,14 @@ def _take_exported(free: Columns, schema: Schema, is_new: bool) -> None:
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
-            schema.id, schema.exported = column.name, True
+            schema.id = column.name
             if is_new:
                 # An older export states neither, and a later one may state more than this release knows.
                 with suppress(KeyError, TypeError):
                     schema.settings = Settings(**stated["settings"])
                     schema.remembered = ColumnOptions(**stated["columns"])
+        elif stated["role"] == "code":
+            schema.exported = True
         elif stated["role"] == "labels":
             schema.labels = [column.name]
         elif stated["role"] == "metadata":

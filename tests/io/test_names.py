@@ -45,3 +45,10 @@ def test_a_store_that_already_holds_longer_ones_keeps_working(store, tmp_path):
     assert store.rebuild(tmp_path / "new.duckdb").rows == 3
     assert hashdb.connect(":memory:", method="cph").ingest(*store.export(tmp_path / "export")).rows == 3
     assert store.delete("a" + long) == 1
+
+
+def test_stating_roles_as_the_server_does_is_no_way_past_the_limit(store):
+    role = {"hashdb": '{"role": "id"}'}
+    table = chunk(rows=1, id=None).append_column(pa.field("id", pa.string(), metadata=role), [["x" * 70_000]])
+    with pytest.raises(hashdb.InputError, match="70,000 bytes"):
+        store.ingest(table)
