@@ -1,21 +1,21 @@
 """Which column plays which role: by the user's choices, then by what the store already has, then by name and type."""
 
-import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from hashdb.errors import InputError, Option
+from hashdb.io import exports
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.columns import Columns, content_of
 from hashdb.io.source import normalize_name
 from hashdb.schema import Content, Encoder, Modality
+from hashdb.settings import Settings
 
 #: Metadata of these names is kept with `_` added.
 RESERVED = ("id", "labels", "round", "distance", "query", "arrival")
-#: An export states each column's role, as JSON under this key of its field, so that nothing is guessed again.
-ROLE = b"hashdb"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Context:
     one_modality: bool = False
     #: The metadata columns that hold text.
     text: Sequence[str] = ()
+    #: Every metadata column.
+    metadata: Sequence[str] = ()
 
 
 @dataclass
@@ -43,6 +45,10 @@ class Schema:
     #: Modalities that an encoder must make from pictures or words.
     contents: dict[str, tuple[str, Content]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    #: The rows come from a store. Other callers state roles too, but have no codes.
+    exported: bool = False
+    #: Those of the store that an export came from.
+    settings: Settings | None = None
     #: From an export: what made the vectors, and the pictures' thumbnails.
     encoders: dict[str, Encoder] = field(default_factory=dict)
     thumbnails: dict[str, str] = field(default_factory=dict)
@@ -65,9 +71,10 @@ class Schema:
 
 def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnOptions, context: Context) -> Schema:
     """`first` is the chunk's first batch."""
-    schema, old = Schema(), context.remembered
+    schema = Schema(remembered=context.remembered)
     free = Columns(name, first, schema.notes)
-    _take_exported(free, schema)
+    _take_exported(free, schema, is_new=context.id_type is None)
+    old = schema.remembered
     forced = [column for choice in asked.metadata for column in free.take(choice, required=True)]
 
     id_columns = free.take(asked.id_column, required=True) or ([] if schema.id else free.take(old.id_column))
@@ -108,7 +115,10 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
     # Words and paths are worth seeing in a result, so they are kept beside the vectors made from them.
     shown = [column for column, _ in schema.contents.values() if pa.types.is_string(first[column].type)]
     kept = {*forced, *free.rest(), *shown, *schema.metadata.values()}
-    schema.metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
+    metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
+    # DuckDB ignores the case of ASCII letters alone, so a stored column is called by its own spelling.
+    spellings = {normalize_name(title): title for title in context.metadata}
+    schema.metadata = {spellings.get(normalize_name(title), title): column for title, column in metadata.items()}
     settled = [column for column in kept if column not in shown and first[column].null_count < len(first)]
     recast = {
         normalize_name(column) for column in (asked.id_column, asked.label_column, *asked.modalities.values()) if column
@@ -134,13 +144,20 @@ def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context
             schema.vectors[modality] = columns
 
 
-def _take_exported(free: Columns, schema: Schema) -> None:
+def _take_exported(free: Columns, schema: Schema, is_new: bool) -> None:
     for column in free.first.schema:
-        stated = json.loads((column.metadata or {}).get(ROLE, "{}"))
+        stated = exports.stated(column)
         if not stated or not free.take(column.name):
             continue
         if stated["role"] == "id":
             schema.id = column.name
+            if is_new:
+                # An older export states neither, and a later one may state more than this release knows.
+                with suppress(KeyError, TypeError):
+                    schema.settings = Settings(**stated["settings"])
+                    schema.remembered = ColumnOptions(**stated["columns"])
+        elif stated["role"] == "code":
+            schema.exported = True
         elif stated["role"] == "labels":
             schema.labels = [column.name]
         elif stated["role"] == "metadata":

@@ -1,5 +1,6 @@
 """The index as each filter sees it."""
 
+import os
 from functools import cache
 
 import duckdb
@@ -61,3 +62,6 @@ class Filters:
 def _scratch() -> Connection:
     """An empty database. On one thread it keeps the rows' order, and has no worker for a fork to lose."""
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
+os.register_at_fork(after_in_child=_scratch.cache_clear)  # another thread may have been inside it

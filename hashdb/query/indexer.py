@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashdb.errors import BusyError, StoreError
 from hashdb.index.array_file import Damaged
 from hashdb.index.parts import Folder, Memory
+from hashdb.landing import warn
 from hashdb.query import manifest
 from hashdb.query.manifest import Manifest
 from hashdb.query.snapshot import Snapshot, caught_up
@@ -99,7 +100,7 @@ class Indexer:
             except (PermissionError, BusyError):
                 pass  # searches catch up by themselves
             except (OSError, StoreError, MemoryError) as error:
-                log.warning("The write has landed, but the index beside the store was not updated: %s", error)
+                warn(f"The write has landed, but the index beside the store was not updated: {error}")
 
     @contextmanager
     def _locked(self) -> Iterator[Folder]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from hashdb.errors import BusyError, InputError
+from hashdb.forks import freed_in_child
 from hashdb.index.array_file import Damaged
 from hashdb.io import query_input
 from hashdb.query import answering
@@ -32,7 +33,7 @@ class Known(NamedTuple):
 class Searcher:
     def __init__(self, handle: Handle, indexer: Indexer) -> None:
         self._handle, self._indexer = handle, indexer
-        self._lock = threading.Lock()
+        self._lock = freed_in_child(threading.Lock())
         self._known: Known | None = None
 
     def search(self, request: Request, wait: bool = True) -> pa.Table:

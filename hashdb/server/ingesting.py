@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from hashdb.errors import InputError, summary
-from hashdb.io.roles import ROLE
-from hashdb.io.source import normalize_name
+from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Content, as_stored
 from hashdb.server import contents

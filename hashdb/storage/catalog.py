@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from hashdb.errors import InputError, Option
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
@@ -109,10 +106,6 @@ def round_records(db: Session, which: str = "ORDER BY round") -> list[RoundRecor
 def classes(db: Session) -> list[str]:
     """Labels, by class number."""
     return [label for (label,) in db.run(f"SELECT label FROM {db}.hashdb_classes ORDER BY class")]
-
-
-def first_mean(db: Session, modality: str) -> NDArray[np.float64]:
-    return np.array(db.one(f"SELECT mean FROM {db}.hashdb_modalities WHERE modality = ?", modality))
 
 
 def add_modality(db: Session, name: str, number: int, modality: Modality, mean: list[float]) -> None:
