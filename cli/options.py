@@ -1,6 +1,7 @@
 """Options that several commands share, and the one place where a library error becomes a message."""
 
 import functools
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import click
 
 import hashdb
 from hashdb.errors import Option, spelled
-from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Train
+from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Missing, OnConflict
 
 Command = Callable[..., None]
 #: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
@@ -140,12 +141,39 @@ def with_settings(command: Command) -> Command:
     return run
 
 
-train_option = click.option(
-    "--train",
-    type=click.Choice(get_args(Train)),
-    default="always",
+def train_option(choices: Any, help: str = "") -> Callable[[Command], Command]:
+    help = f"auto trains only on new classes or a lower score. {help}"
+    return click.option("--train", type=click.Choice(get_args(choices)), default="always", show_default=True, help=help)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+parameters_option = click.option(
+    "--parameters",
+    metavar="VALUE",
+    multiple=True,
+    callback=lambda context, option, values: list(map(json_or_text, values)) or None,
+    help="The value of a ? in --where, as JSON or else as text. Repeat it for each.",
+)
+where_option = click.option("--where", metavar="SQL", help="Only items for which this expression is true.")
+on_conflict_option = click.option(
+    "--on-conflict",
+    type=click.Choice(get_args(OnConflict)),
+    default="error",
     show_default=True,
-    help="auto trains only on new classes or a lower score.",
+    help="What to do with an id that is repeated or already stored.",
+)
+missing_option = click.option(
+    "--missing",
+    type=click.Choice(get_args(Missing)),
+    default="error",
+    show_default=True,
+    help="What to do with an unknown id.",
 )
 format_option = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True

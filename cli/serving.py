@@ -1,5 +1,7 @@
 """The command that serves a store over HTTP."""
 
+from contextlib import nullcontext
+
 import click
 
 from hashdb.errors import missing_extra
@@ -14,7 +16,7 @@ from .options import Connect, with_store
 @click.option(
     "--port", metavar="N", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one."
 )
-@click.option("--writable", is_flag=True, help="Let requests ingest and delete.")
+@click.option("--writable", is_flag=True, help="Let requests write, and train on added rows.")
 @click.option(
     "--token", metavar="SECRET", envvar="HASHDB_TOKEN", show_envvar=True, help="Require this bearer token of requests."
 )
@@ -35,7 +37,7 @@ def serve(
       hashdb serve --db photos.duckdb --port 8080
     """
     try:
-        from hashdb.server import access, app, listening
+        from hashdb.server import access, app, listening, training
     except ModuleNotFoundError as error:
         raise missing_extra("server", "hashdb serve", error) from error
 
@@ -44,9 +46,9 @@ def serve(
         raise click.ClickException(
             f"Other machines may reach {outside[0]!r}, so it needs a token. Set HASHDB_TOKEN, or pass --token."
         )
-    with connect(read_only=not writable) as store:
+    with connect(read_only=not writable, hold=True) as store:
         name = store.info()["store"]
-        with listening.listen(host, port) as listener:
+        with listening.listen(host, port) as listener, training.in_background(store) if writable else nullcontext():
             application = app.create(store, allowed, writable)
             mode = "writable" if writable else "read-only"
             click.echo(f"Serving {name} ({mode}) at {listening.url(listener)} until Ctrl-C.", err=True)

@@ -1,24 +1,32 @@
 """The commands that change a store, or make one."""
 
+import json
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 import hashdb
 from hashdb.landing import Landing, landing
-from hashdb.settings import OnConflict
+from hashdb.settings import Train, TrainOrWait
 
 from .options import (
     OWN_PROCESS,
     Connect,
     column_options,
     encoder_options,
+    missing_option,
     modality_option,
+    on_conflict_option,
+    pairs,
+    parameters_option,
     train_option,
+    where_option,
     with_settings,
     with_store,
 )
@@ -28,14 +36,8 @@ from .options import (
 @click.argument("chunks", metavar="[FILE|FOLDER]...", nargs=-1, type=click.Path())
 @click.option("--sql", metavar="SELECT", help="Take the rows from a query over the store's own database.")
 @with_settings
-@train_option
-@click.option(
-    "--on-conflict",
-    type=click.Choice(get_args(OnConflict)),
-    default="error",
-    show_default=True,
-    help="What to do with an id that is repeated or already stored.",
-)
+@train_option(Train)
+@on_conflict_option
 @column_options
 @modality_option
 @encoder_options
@@ -77,35 +79,119 @@ def ingest(
 
 
 @click.command()
-@click.argument("file")
-@train_option
+@click.argument("rows", metavar="FILE|JSON")
+@with_settings
+@on_conflict_option
 @column_options
+@modality_option
+@encoder_options
 @with_store
-def update(connect: Connect, file: str, **options: Any) -> None:
-    """Set the metadata and labels that FILE has columns for, on the items whose ids it lists.
+def add(connect: Connect, rows: str, settings: dict[str, Any], **options: Any) -> None:
+    """Store a few rows at once, without training. They are in a file, or are a JSON object or a list of such.
 
     \b
     Example:
-      hashdb update corrections.csv
+      hashdb add new.csv
+      hashdb add '{"id": 7, "label": "refund", "text": "I was charged twice"}'
+    """
+    given: Any = rows
+    if rows.lstrip().startswith(("{", "[")) and not os.path.lexists(rows):
+        try:
+            given = json.loads(rows)
+        except ValueError as error:
+            raise click.ClickException(f"The rows are not a file, and not valid JSON: {error}.") from error
+    with connect(**settings) as store, _change():
+        report = store.add(given, **options)
+        click.echo(f"Added {_counted(report.rows, 'item', 'items')}{_some(report.ids)}.")
+
+
+@click.command()
+@with_store
+def train(connect: Connect) -> None:
+    """Learn from the added rows that have not been trained on.
+
+    \b
+    Example:
+      hashdb train
     """
     with connect() as store, _change():
-        report = store.update(file, **options)
-        click.echo(f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.")
+        if (report := store.train()).round is None:
+            click.echo("No rows are waiting.")
         _show(report)
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("file", required=False)
+@where_option
+@click.option("--set", metavar="COLUMN=SQL", multiple=True, callback=pairs, help="With --where: a column's new value.")
+@parameters_option
+@missing_option
+@train_option(TrainOrWait, "later leaves it to hashdb train.")
+@column_options
 @with_store
-def delete(connect: Connect, ids: tuple[str, ...]) -> None:
+def update(connect: Connect, file: str | None, set: dict[str, str], **options: Any) -> None:
+    """Set the metadata and labels that FILE has columns for, on the items whose ids it lists. Or use --where and --set.
+
+    \b
+    Example:
+      hashdb update corrections.csv
+      hashdb update --where "id = 7" --set "stock=stock - 1"
+    """
+    with connect() as store, _change():
+        report = store.update(file, set=set or None, **options)
+        unknown = f" Passed over {_counted(report.skipped, 'unknown id', 'unknown ids')}." * bool(report.skipped)
+        click.echo(
+            f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.{unknown}"
+        )
+        _show(replace(report, skipped=0))
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@where_option
+@parameters_option
+@missing_option
+@with_store
+def delete(connect: Connect, ids: tuple[str, ...], **options: Any) -> None:
     """Delete items, with their features and metadata. If any id is unknown, none is deleted.
 
     \b
     Example:
       hashdb delete 17 42
+      hashdb delete --where "stock = 0"
     """
     with connect() as store, _change():
-        click.echo(f"Deleted {_counted(store.delete(ids), 'item', 'items')}.")
+        click.echo(f"Deleted {_counted(store.delete(ids or None, **options), 'item', 'items')}.")
+
+
+@click.command()
+@with_store
+def compact(connect: Connect) -> None:
+    """Write the file anew, which gives back the space of deleted items and erases their data.
+
+    \b
+    Example:
+      hashdb compact
+    """
+    with connect() as store:
+        file = Path(store.info()["store"]).expanduser()
+        before = file.stat().st_size
+        store.compact()
+        click.echo(f"Compacted {file} from {before / 1e6:,.1f} MB to {file.stat().st_size / 1e6:,.1f} MB.")
+
+
+@click.command()
+@click.argument("copy", metavar="COPY.duckdb")
+@with_store
+def backup(connect: Connect, copy: str) -> None:
+    """Write a verified copy of the whole file, while others go on using it.
+
+    \b
+    Example:
+      hashdb backup friday.duckdb
+    """
+    with connect(read_only=True) as store:
+        click.echo(f"Wrote and verified {store.backup(copy)}.")
 
 
 @click.command()
@@ -138,8 +224,7 @@ def _show(report: hashdb.Report) -> None:
     if report.round is None:
         return
     classes = _counted(len(report.new_classes), "new class", "new classes")
-    if report.new_classes:
-        classes += f" ({', '.join(map(repr, report.new_classes[:5]))}{', ...' * (len(report.new_classes) > 5)})"
+    classes += _some(report.new_classes)
     parts = [f"{_counted(report.rows, 'row', 'rows')} from {report.source}", classes]
     parts += [
         f"{count:,} {what}" for count, what in ((report.skipped, "skipped"), (report.replaced, "replaced")) if count
@@ -148,8 +233,12 @@ def _show(report: hashdb.Report) -> None:
     click.echo(f"Round {report.round}: {', '.join(parts)}.")
 
 
+def _some(values: list[Any]) -> str:
+    return f" ({', '.join(map(repr, values[:5]))}{', ...' * (len(values) > 5)})" if values else ""
+
+
 def _counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
 
 
-COMMANDS = (ingest, update, delete, rebuild)
+COMMANDS = (ingest, add, train, update, delete, compact, backup, rebuild)

@@ -1,5 +1,6 @@
 """What the server and Spark may ask of a store beyond its public methods. It is internal, and may change."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hashdb.index.weights import Weights
@@ -9,13 +10,14 @@ from hashdb.query.request import Request
 from hashdb.query.searcher import Searcher
 from hashdb.query.snapshot import Versions
 from hashdb.report import Report
-from hashdb.settings import Train
+from hashdb.settings import TrainOrWait
 from hashdb.storage import changes, entries
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 
 if TYPE_CHECKING:
-    from hashdb.write.pipeline import Prepare
+    from hashdb.write.add import Adder
+    from hashdb.write.pipeline import Prepare, Writer
     from hashdb.write.state import StoreState
 
 
@@ -45,7 +47,17 @@ class Backend:
 
         return load(self.handle)
 
-    def write(self, prepare: "Prepare", train: Train) -> Report:
-        from hashdb.write.pipeline import write
+    def write(self, prepare: "Prepare", train: TrainOrWait, small: bool = False) -> Report:
+        return self._writer.write(prepare, train, small)
 
-        return write(self.handle, prepare, train)
+    @cached_property
+    def adder(self) -> "Adder":
+        from hashdb.write.add import Adder
+
+        return Adder(self._writer)
+
+    @cached_property
+    def _writer(self) -> "Writer":
+        from hashdb.write.pipeline import Writer
+
+        return Writer(self.handle)

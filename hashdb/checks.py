@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
@@ -23,13 +23,25 @@ def one_of(name: str, value: object, choices: Any) -> None:
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}.")
 
 
-def several(value: Any) -> list[Any]:
-    """One value or any collection of them, as a list of Python values."""
+def as_python(value: Any) -> Any:
+    """An array or a scalar of Arrow's or NumPy's, as Python's."""
     for method in ("to_pylist", "as_py", "tolist"):
         if hasattr(value, method):
-            value = getattr(value, method)()
-            break
+            return getattr(value, method)()
+    return value
+
+
+def several(value: Any) -> list[Any]:
+    """One value or any collection of them, as a list of Python values."""
+    value = as_python(value)
     return [value] if isinstance(value, str | bytes) or not hasattr(value, "__iter__") else list(value)
+
+
+def check_where(where: object, parameters: object) -> None:
+    if not isinstance(where, str | None):
+        raise InputError(f"where must be a string of SQL, not {where!r}.")
+    if where is None and parameters is not None:
+        raise InputError(Option("parameters"), " go with ", Option("where"), ".")
 
 
 def given_only(settings: Mapping[str, Any]) -> dict[str, Any]:

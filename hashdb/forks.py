@@ -7,6 +7,7 @@ from weakref import WeakSet
 Lock = TypeVar("Lock")
 
 _locks: WeakSet[Any] = WeakSet()
+_resettable: WeakSet[Any] = WeakSet()
 
 
 def freed_in_child(lock: Lock) -> Lock:
@@ -15,7 +16,14 @@ def freed_in_child(lock: Lock) -> Lock:
     return lock
 
 
+def reset_in_child(shared: Any) -> None:
+    """For an object whose `reset` forgets what other threads were doing with it."""
+    _resettable.add(shared)
+
+
 def _free_all() -> None:
+    for shared in _resettable:
+        shared.reset()
     for lock in _locks:
         lock._at_fork_reinit()  # as `logging` does; `release` would miss one that a thread had only just won
 

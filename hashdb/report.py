@@ -1,4 +1,4 @@
-"""What an ingest, an update or a rebuild did."""
+"""What a write did."""
 
 import logging
 from collections.abc import Iterable
@@ -20,6 +20,8 @@ class Report:
     replaced: int = 0
     #: Rows of an update that were applied.
     updated: int = 0
+    #: Of the rows that `add` stored, in order. It is how to learn those that the store gave out.
+    ids: list[int | str] = field(default_factory=list)
     #: Each of the chunk's columns, and the role it was given.
     roles: dict[str, str] = field(default_factory=dict)
     #: What the user should know. Each is also logged to the `hashdb` logger.

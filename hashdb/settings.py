@@ -6,6 +6,9 @@ from typing import Literal
 
 Scalar = bool | int | float | str
 Train = Literal["always", "never", "auto"]
+#: Rows that are trained on "later" join the added rows, and wait for `train`.
+TrainOrWait = Literal["always", "never", "auto", "later"]
+Missing = Literal["error", "skip"]
 OnConflict = Literal["error", "skip", "replace"]
 Rank = Literal["hamming", "soft"]
 

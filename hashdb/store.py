@@ -12,18 +12,21 @@ import pyarrow as pa
 
 from hashdb.admin import info, user_sql
 from hashdb.backend import Backend
-from hashdb.checks import by_modality, given_only, one_of, several, whole_number
+from hashdb.checks import by_modality, check_where, given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.query.request import Request
 from hashdb.report import Report
-from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, OnConflict, Rank, Train
+from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, Missing, OnConflict, Rank, Train, TrainOrWait
 from hashdb.storage import features, migrate
 from hashdb.storage.database import Borrowed, Database, File
+from hashdb.storage.filters import Filter, Parameters
 from hashdb.storage.handle import Handle
 from hashdb.write import delete
 
 Id = int | str
+#: For the `?` or `$name` in SQL.
+Values = Sequence[Any] | Mapping[str, Any] | None
 
 
 def connect(
@@ -31,6 +34,7 @@ def connect(
     *,
     collection: str | None = None,
     read_only: bool = False,
+    hold: bool = False,
     threads: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **settings: Any,
@@ -38,7 +42,8 @@ def connect(
     """Opens the store in a DuckDB file, or in an open DuckDB connection. The first `ingest` creates it.
 
     A file can hold several stores, each a `collection` in the DuckDB schema of that name. The default is `main`, or
-    an open connection's current schema.
+    an open connection's current schema. With `hold`, the file stays open between calls, which makes small writes
+    fast, until another hashdb process asks for it or it has been idle for a second.
 
     `settings` are `method`, `bits`, `detail_bits`, `seed`, `keep_features` and the method's own, such as `alpha`. The
     first round fixes them, and a later value that differs is an error. `timeout` is how many seconds a call waits for
@@ -57,7 +62,7 @@ def connect(
     elif database == ":memory:":
         opened = Borrowed(duckdb.connect(), collection)
     elif isinstance(database, str | os.PathLike):
-        opened = File(database, collection, threads, timeout)
+        opened = File(database, collection, threads, timeout, bool(hold))
         opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
@@ -86,6 +91,11 @@ def _check_existing(opened: Backend) -> None:
         handle.upgrade_if_free()
 
 
+def _filter(where: str | None, parameters: Values) -> Filter | None:
+    check_where(where, parameters)
+    return None if where is None else Filter(where, parameters=Parameters.of(parameters))
+
+
 def backend(store: "Store") -> Backend:
     """The seam for the parts of hashdb that are built on a store."""
     if (opened := store._backend) is None:
@@ -94,7 +104,7 @@ def backend(store: "Store") -> Backend:
 
 
 class Store:
-    """Made by `connect`. It is safe to share between threads, and holds its file only during a call."""
+    """Made by `connect`. It is safe to share between threads."""
 
     def __init__(self, opened: Backend) -> None:
         self._backend: Backend | None = opened
@@ -106,8 +116,10 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        """Lets go of the index. A connection that was passed to `connect` stays open."""
-        self._backend = None
+        """Lets go of the index and of a held file. A connection that was passed to `connect` stays open."""
+        opened, self._backend = self._backend, None
+        if opened:
+            opened.handle.database.release()
 
     def ingest(
         self,
@@ -141,6 +153,36 @@ class Store:
         options = IngestOptions(train, on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
         return backend(self).write(partial(prepare, chunk if sql is None else Query(sql), options), train)
 
+    def add(
+        self,
+        rows: Any,
+        *,
+        on_conflict: OnConflict = "error",
+        id_column: str | None = None,
+        label_column: str | None = None,
+        multi_hot: bool = False,
+        modality: Mapping[str, str] | None = None,
+        metadata: str | Sequence[str] = (),
+        encoder: Mapping[str, str] | None = None,
+        skip_unreadable: bool = False,
+    ) -> Report:
+        """Stores a few rows without training. They are durable and searchable on return, and wait for `train`.
+
+        `rows` is one row as a dict, a list of such, or any chunk that `ingest` takes. The report has their `ids`.
+        """
+        from hashdb.write.append import IngestOptions
+
+        one_of("on_conflict", on_conflict, OnConflict)
+        columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+        options = IngestOptions("later", on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
+        return backend(self).adder.add(rows, options)
+
+    def train(self) -> Report:
+        """Learns from the added rows that it has not yet seen, in a round of its own. Their codes stay as they are."""
+        from hashdb.write.train import prepare
+
+        return backend(self).write(prepare, "always")
+
     def search(
         self,
         modality: str | None = None,
@@ -166,7 +208,7 @@ class Store:
         request = Request(modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns)
         return backend(self).searcher.search(request)
 
-    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:
+    def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""
         return user_sql.run(self._handle, query, parameters)
 
@@ -187,26 +229,63 @@ class Store:
         with self._handle.reading() as (db, stored):
             return features.first_thumbnails(db, stored, several(ids))
 
-    def delete(self, ids: Id | Iterable[Id]) -> int:
-        """Deletes these items and says how many. If any id is unknown, none is deleted."""
-        return delete.delete(self._handle, several(ids))
+    def delete(
+        self,
+        ids: Id | Iterable[Id] | None = None,
+        *,
+        where: str | None = None,
+        parameters: Values = None,
+        missing: Missing = "error",
+    ) -> int:
+        """Deletes these items, or those that meet `where`, and says how many. If an id is unknown, none is deleted."""
+        one_of("missing", missing, Missing)
+        which = _filter(where, parameters)
+        if (ids is None) == (which is None):
+            raise InputError("Give either ids or ", Option("where"), ", and not both.")
+        return delete.delete(self._handle, which or several(ids), missing)
 
     def update(
         self,
-        changes: Any,
+        changes: Any = None,
         *,
-        train: Train = "always",
+        where: str | None = None,
+        set: Mapping[str, Any] | None = None,
+        parameters: Values = None,
+        missing: Missing = "error",
+        train: TrainOrWait = "always",
         id_column: str | None = None,
         label_column: str | None = None,
         multi_hot: bool = False,
         metadata: str | Sequence[str] = (),
     ) -> Report:
-        """Sets the labels and metadata that `changes` has columns for. Items whose labels change make a new round."""
+        """Sets the labels and metadata that `changes` has columns for. Items whose labels change arrive again.
+
+        Or give `where` and `set`, which maps columns to SQL expressions. No other write comes between reading their
+        values and setting them. With `train="later"`, relabelled items join the added rows instead of making a round.
+        """
+        from hashdb.write.assignments import Assignments
         from hashdb.write.update import prepare
 
-        one_of("train", train, Train)
+        one_of("train", train, TrainOrWait)
+        one_of("missing", missing, Missing)
+        which = _filter(where, parameters)
+        if (which is None) != (set is None) or (changes is None) == (which is None):
+            raise InputError("Give either changes, or both ", Option("where"), " and ", Option("set"), ".")
         columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
-        return backend(self).write(partial(prepare, changes, columns), train)
+        given = Assignments(which, set) if which and set is not None else changes
+        return backend(self).write(partial(prepare, given, columns, missing), train, small=True)
+
+    def compact(self) -> None:
+        """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""
+        from hashdb.admin.upkeep import compact
+
+        compact(self._handle)
+
+    def backup(self, path: str | os.PathLike[str]) -> Path:
+        """Writes a verified copy of the whole database, as it is at one moment, to a new file."""
+        from hashdb.admin.upkeep import backup
+
+        return backup(self._handle, Path(path))
 
     def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
         """Trains a new store at `path` on the live items, with this one's settings unless others are given."""

@@ -1,13 +1,27 @@
 -- Format 2: a store and each of its states can be told from every other, and what a commit changed can be found.
 
-ALTER TABLE ${db}.hashdb_store ADD COLUMN uuid UUID;
-UPDATE ${db}.hashdb_store SET uuid = uuid();
-
+-- A small write only appends here, and so has no row of hashdb_store to update.
 CREATE TABLE ${db}.hashdb_commits (
-    change BIGINT NOT NULL,  -- the count in hashdb_store after it
-    token UUID NOT NULL      -- random
+    change BIGINT NOT NULL,   -- counts them
+    token UUID NOT NULL,      -- random
+    next_id HUGEINT NOT NULL  -- given to the next row that comes without an id
 );
-INSERT INTO ${db}.hashdb_commits (change, token) SELECT change, uuid() FROM ${db}.hashdb_store;
+INSERT INTO ${db}.hashdb_commits (change, token, next_id) SELECT change, uuid(), next_id FROM ${db}.hashdb_store;
+
+CREATE OR REPLACE TABLE ${db}.hashdb_store AS SELECT settings, layout, uuid() AS uuid FROM ${db}.hashdb_store;
 
 -- The change that last wrote the row, or 0 if that was in format 1.
 ALTER TABLE ${db}.hashdb_entries ADD COLUMN hashdb_change BIGINT DEFAULT 0;
+
+-- Whether its rows were added, and are yet to be trained on.
+ALTER TABLE ${db}.hashdb_round_log ADD COLUMN waiting BOOLEAN DEFAULT false;
+-- How many of its deleted items compact has left no trace of.
+ALTER TABLE ${db}.hashdb_round_log ADD COLUMN erased BIGINT DEFAULT 0;
+
+-- An item as it was before its labels changed, for searches as of that time. Its code is in hashdb_deleted.
+CREATE TABLE ${db}.hashdb_relabelled (
+    arrival BIGINT NOT NULL,
+    labels VARCHAR[],
+    until INTEGER NOT NULL,  -- the round that changed them
+    latest BIGINT NOT NULL   -- the item's arrival now
+);

@@ -9,7 +9,9 @@ from hashdb.errors import StoreError
 from hashdb.index.native import kernel
 from hashdb.query.indexer import Indexer
 from hashdb.storage import catalog, entries, migrate, verify
+from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
+from hashdb.storage.session import Session
 
 
 def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
@@ -26,6 +28,7 @@ def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
             "format": stored.format,
             "items": live,
             "deleted": stored.last.end - live,
+            "waiting": len(entries.waiting(db)) if stored.waiting else 0,
             "rounds": stored.last.round,
             "classes": len(catalog.classes(db)),
             "id_type": stored.id_type,
@@ -44,10 +47,12 @@ def rounds(handle: Handle) -> pa.Table:
 
 def check(handle: Handle, indexer: Indexer) -> None:
     with handle.reading() as (db, stored):
-        problems = list(verify.problems(db, stored))
-        if not problems:
-            index_checks.check(indexer, db, stored)
-    if problems:
+        refuse_if_damaged(handle, db, stored)
+        index_checks.check(indexer, db, stored)
+
+
+def refuse_if_damaged(handle: Handle, db: Session, stored: Catalog) -> None:
+    if problems := list(verify.problems(db, stored)):
         more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
         raise StoreError(
             f"{handle.database.name} is damaged: {'; '.join(problems[:10])}{more}. Restore a backup, or rebuild."

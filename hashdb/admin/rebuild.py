@@ -45,4 +45,4 @@ def rebuild(handle: Handle, new: Handle) -> Report:
 
     refuse_if_taken()
     new.asked = stored.settings.inherited(new.asked)
-    return pipeline.write(new, prepare, "always")
+    return pipeline.Writer(new).write(prepare, "always")

@@ -25,6 +25,8 @@ class Learner(ABC):
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
     one_modality: ClassVar[bool] = False
+    #: How the names start of the few small arrays of the state that `ready_to_add` reads.
+    added_rows_read: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Settings, state: Arrays, functions: Mapping[str, HashFunction]) -> None:
         self.settings = settings
@@ -48,6 +50,9 @@ class Learner(ABC):
         the sums alone, and unless a class is new it reads no rows: they may already have their codes. The caller puts
         the result in `functions` before it calls `encode`.
         """
+
+    def ready_to_add(self, classes: int) -> None:  # noqa: B027 - by default the functions alone give the codes
+        """In place of `partial_fit`, makes `encode` work for rows that are trained on later. The state is not saved."""
 
     def encode(self, rows: Rows) -> Bits:
         """The codes to store, (n, bits). A row's code must not depend on the rest of its batch."""

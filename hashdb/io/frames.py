@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from numbers import Number
 from typing import Any
 
 import duckdb
@@ -58,6 +60,36 @@ def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBP
         return relations.for_arrow(name, relation)
     except duckdb.Error as error:
         raise InputError(f"{name}: cannot be read: {summary(error)}") from error
+
+
+def from_records(given: Any, same_keys: bool = False) -> Any:
+    """One row as a dict, a list of such, or a dict of columns, as a table. Anything else is given back as it is."""
+    if isinstance(given, Mapping):
+        sizes = {len(value) if _is_sequence(value) else None for value in given.values()}
+        # A lone list of numbers is a vector, since a column of numbers alone could not make an item.
+        lone = len(given) == 1 and None not in sizes and isinstance(next(chain(*given.values()), None), Number)
+        if None not in sizes and len(sizes) < 2 and not lone:
+            return from_columns("<dict>", given)
+        given = [given]
+    if not (isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given)):
+        return given
+    names = dict.fromkeys(name for row in given for name in row)
+    if same_keys and (
+        lacking := [(place, name) for place, row in enumerate(given) for name in names if name not in row]
+    ):
+        place, name = lacking[0]
+        raise InputError(
+            f"Row {place} has no {name!r}, and other rows have. Give None to clear it, or update them apart."
+        )
+    return from_columns("<rows>", {name: [row.get(name) for row in given] for name in names})
+
+
+def _is_sequence(value: Any) -> bool:
+    return (
+        hasattr(value, "__len__")
+        and not isinstance(value, str | bytes | Mapping | set)
+        and getattr(value, "ndim", 1) > 0
+    )
 
 
 def _from_polars(name: str, frame: Any) -> pa.Table:

@@ -1,31 +1,37 @@
-"""Checked batches on disk. A round reads its chunk several times, and the chunk may not fit in memory."""
+"""Checked batches, on disk unless they are few. A round reads its chunk several times, and it may not fit in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
 
+#: One batch of up to this many rows stays in memory, which spares a small write its files.
+HELD_ROWS = 256
+
 
 class Spool:
     def __init__(self, path: Path, batches: Iterable[pa.RecordBatch]) -> None:
-        self._path = path
-        self.rows = 0
-        self.schema = pa.schema([])
-        rest = iter(batches)
-        if (first := next(rest, None)) is None:
-            return
-        self.schema = first.schema
-        with pa.OSFile(str(path), "w") as file, pa.ipc.new_file(file, self.schema) as writer:
-            for batch in chain([first], rest):
-                writer.write_batch(batch)
-                self.rows += len(batch)
+        self._path, rest = path, iter(batches)
+        first = list(islice(rest, 1))
+        first += islice(rest, int(sum(map(len, first)) <= HELD_ROWS))
+        self.rows, self.schema = sum(map(len, first)), first[0].schema if first else pa.schema([])
+        self._held = first if len(first) < 2 and self.rows <= HELD_ROWS else None
+        if self._held is None:
+            self.rows = 0
+            with pa.OSFile(str(path), "w") as file, pa.ipc.new_file(file, self.schema) as writer:
+                for batch in chain(first, rest):
+                    writer.write_batch(batch)
+                    self.rows += len(batch)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Only the columns asked for are read from disk."""
         if not self.rows:
             return
         names = list(columns or self.schema.names)
+        if self._held:
+            yield self._held[0].select(names)
+            return
         options = pa.ipc.IpcReadOptions(
             included_fields=[self.schema.get_field_index(name) for name in names], use_threads=False
         )

@@ -11,7 +11,7 @@ from hashdb.landing import warn
 from hashdb.query import manifest
 from hashdb.query.manifest import Manifest
 from hashdb.query.snapshot import Snapshot, caught_up
-from hashdb.storage import migrate
+from hashdb.storage import changes, migrate
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 from hashdb.storage.locks import Held, retry
@@ -19,6 +19,10 @@ from hashdb.storage.session import Session
 
 #: A store that has had fewer items is indexed in memory in about the time that opening its file takes.
 FOLDER_ITEMS = 10_000
+
+#: The folder may lag by about this many commits or rows, which a warm reader then indexes in memory. More would make
+#: small writes cheaper on average, and a reader's first search slower.
+LAG_COMMITS, LAG_ROWS = 1024, 2048
 
 log = logging.getLogger("hashdb")
 
@@ -55,6 +59,10 @@ class Indexer:
         if self.wants_folder(stored):
             saved = self.open(found, held)
             current = saved is not None and saved.catalog.commit == stored.commit
+            if held and saved and not current and _is_near(db, stored, saved.catalog):
+                return caught_up(
+                    db, stored, saved if saved.catalog.commit.change >= held.catalog.commit.change else held, Memory()
+                )
             if not (found and current and (stamp is None or found.is_of(stamp))):
                 try:
                     with self._locked():
@@ -75,16 +83,17 @@ class Indexer:
             folder.keep_only(())
 
     @contextmanager
-    def around_commit(self) -> Iterator[Callable[[Catalog], None]]:
+    def around_commit(self) -> Iterator[Callable[[Catalog, Catalog | None], None]]:
         """Gives a function to call with the store as it is about to be committed.
 
-        The folder is locked from then on, so that no search takes the work of updating it upon itself.
+        The folder is locked from then on, so that no search takes the work of updating it upon itself. Most small
+        writes leave the folder behind, since updating it would take several times as long as they do.
         """
         database, locked = self._handle.database, []
         with ExitStack() as stack:
 
-            def about_to_commit(stored: Catalog) -> None:
-                if self.wants_folder(stored):
+            def about_to_commit(stored: Catalog, before_small: Catalog | None) -> None:
+                if self.wants_folder(stored) and not (before_small and _period(before_small) == _period(stored)):
                     locked.append(False)
                     with suppress(OSError, Held):  # as when the store's file is not there yet
                         stack.enter_context(self._locked())
@@ -124,3 +133,12 @@ class Indexer:
             self.folder.keep_only(found.parts if found else ())
             raise
         return snapshot
+
+
+def _period(stored: Catalog) -> tuple[int, int]:
+    return stored.commit.change // LAG_COMMITS, stored.last.end // LAG_ROWS
+
+
+def _is_near(db: Session, stored: Catalog, saved: Catalog) -> bool:
+    near = stored.commit.change - saved.commit.change <= LAG_COMMITS and changes.follows(db, stored, saved)
+    return near and changes.count(db, saved.commit.change) <= LAG_ROWS

@@ -91,7 +91,9 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
         return caught_up(db, now, None, parts)
 
     schema = changes.schema(db, now)
-    if merged := segments[(first := merge_from(segments, arriving)) :]:
+    # Each reader would make its own copy of a segment that is in the folder, so those are merged only there.
+    saved = sum(bool(part.keys.name) for part in segments) if isinstance(parts, Memory) else 0
+    if merged := segments[(first := saved + merge_from(segments[saved:], arriving)) :]:
         since, arriving = merged[0].since, changes.count(db, merged[0].since)
     segments[first:] = [_segment(db, now, since, arriving, schema, parts)] if arriving else []
 

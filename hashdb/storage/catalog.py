@@ -1,6 +1,7 @@
 """The small tables that say what a store is: settings, modalities, classes, rounds and commits."""
 
 import json
+import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from hashdb.errors import InputError, Option
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
-from hashdb.storage.session import Session
+from hashdb.storage.session import Session, listed
 
 
 class RoundRecord(NamedTuple):
@@ -25,6 +26,9 @@ class RoundRecord(NamedTuple):
     score: float | None
     codes_checksum: str
     version_checksum: str
+    #: Its rows were added, and are yet to be trained on.
+    waiting: bool = False
+    erased: int = 0
 
     @property
     def end(self) -> int:
@@ -52,6 +56,10 @@ class Catalog:
     last: RoundRecord
     id_type: str
     metadata: dict[str, str]  # column -> SQL type
+    #: Added rows that are yet to be trained on, counting any that have been deleted.
+    waiting: int = 0
+    #: The last round that gave an item other labels.
+    relabelled_in: int = 0
 
     def modality(self, name: str) -> Modality:
         if name not in self.modalities:
@@ -65,7 +73,11 @@ class Catalog:
 
 
 def load(db: Session, format: int) -> Catalog:
-    [(settings, layout, next_id)] = db.run(f"SELECT settings, layout, next_id FROM {db}.hashdb_store")
+    later = f"""(SELECT coalesce(sum(rows), 0)::BIGINT FROM {db}.hashdb_round_log WHERE waiting),
+        (SELECT coalesce(max(until), 0) FROM {db}.hashdb_relabelled)"""
+    [(settings, layout, *counts)] = db.run(
+        f"SELECT settings, layout, {later if format > 1 else '0, 0'} FROM {db}.hashdb_store"
+    )
     modalities = {
         name: Modality(width, Encoder(*encoder) if encoder[0] else None)
         for name, width, *encoder in db.run(
@@ -73,22 +85,24 @@ def load(db: Session, format: int) -> Catalog:
         )
     }
     [last] = round_records(db, "ORDER BY round DESC LIMIT 1")
-    commit, chosen = last_commit(db, format), Settings(**json.loads(settings))
-    return Catalog(format, commit, chosen, json.loads(layout), next_id, modalities, last, *entry_types(db))
+    (commit, next_id), chosen = last_commit(db, format), Settings(**json.loads(settings))
+    return Catalog(format, commit, chosen, json.loads(layout), next_id, modalities, last, *entry_types(db), *counts)
 
 
-def last_commit(db: Session, format: int) -> Commit:
-    token = f"token FROM {db}.hashdb_commits c WHERE c.change = s.change"
+def last_commit(db: Session, format: int) -> tuple[Commit, int]:
+    """And the next automatic id."""
+    query = f"SELECT change, token::VARCHAR, next_id FROM {db}.hashdb_commits ORDER BY change DESC LIMIT 1"
     if format == 1:
-        token = f"max(ingested_at) FROM {db}.hashdb_round_log"
-    return Commit(*db.run(f"SELECT s.change, (SELECT {token})::VARCHAR FROM {db}.hashdb_store s")[0])
+        last_round = f"(SELECT max(ingested_at) FROM {db}.hashdb_round_log)::VARCHAR"
+        query = f"SELECT change, {last_round}, next_id FROM {db}.hashdb_store"
+    [(change, token, next_id)] = db.run(query)
+    return Commit(change, token), next_id
 
 
-def add_commit(db: Session) -> int:
-    """Gives its number."""
-    change = int(db.one(f"UPDATE {db}.hashdb_store SET change = change + 1 RETURNING change"))
-    db.run(f"INSERT INTO {db}.hashdb_commits (change, token) VALUES ({change}, uuid())")
-    return change
+def add_commit(db: Session, change: int, next_id: int) -> Commit:
+    commit = Commit(change, str(uuid.uuid4()))
+    db.run(f"INSERT INTO {db}.hashdb_commits (change, token, next_id) VALUES ({change}, '{commit.token}', {next_id})")
+    return commit
 
 
 def entry_types(db: Session) -> tuple[str, dict[str, str]]:
@@ -99,8 +113,10 @@ def entry_types(db: Session) -> tuple[str, dict[str, str]]:
 
 
 def round_records(db: Session, which: str = "ORDER BY round") -> list[RoundRecord]:
-    rows = db.run(f"SELECT {', '.join(RoundRecord._fields)} FROM {db}.hashdb_round_log {which}")
-    return [RoundRecord(*values) for values in rows]
+    """Format 1 lacks the fields that have defaults."""
+    rows = db.run(f"FROM {db}.hashdb_round_log {which}")
+    names = [name for name, *_ in db.connection.description]
+    return [RoundRecord(**{n: v for n, v in zip(names, row, strict=True) if n in RoundRecord._fields}) for row in rows]
 
 
 def classes(db: Session) -> list[str]:
@@ -113,16 +129,24 @@ def add_modality(db: Session, name: str, number: int, modality: Modality, mean: 
     db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder)
 
 
-def add_round(db: Session, record: RoundRecord, new_classes: list[str]) -> None:
+def add_round(db: Session, record: RoundRecord) -> None:
     db.insert("hashdb_round_log", **record._asdict())
+
+
+def update_round(db: Session, number: int, **values: int | str) -> None:
+    changes = ", ".join(f"{name} = {listed([value])}" for name, value in values.items())
+    db.run(f"UPDATE {db}.hashdb_round_log SET {changes} WHERE round = {number}")
+
+
+def add_classes(db: Session, number: int, new_classes: list[str]) -> None:
     db.run(
         f"INSERT INTO {db}.hashdb_classes (class, label, round) "
         f"SELECT (SELECT count(*) FROM {db}.hashdb_classes) + place - 1, label, ? "
         "FROM unnest(?::VARCHAR[]) WITH ORDINALITY AS new(label, place)",
-        record.round,
+        number,
         new_classes,
     )
 
 
-def remember(db: Session, column_options: dict[str, Any], next_id: int) -> None:
-    db.run(f"UPDATE {db}.hashdb_store SET layout = ?, next_id = ?", json.dumps(column_options), next_id)
+def remember(db: Session, column_options: dict[str, Any]) -> None:
+    db.run(f"UPDATE {db}.hashdb_store SET layout = ?", json.dumps(column_options))

@@ -1,4 +1,4 @@
-"""Connections and transactions. A file is held only for the length of a call, so other processes get their turn."""
+"""Connections and transactions. Without `hold`, a file is open only for the length of a call."""
 
 import os
 import re
@@ -6,25 +6,25 @@ import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
-from hashdb.errors import InputError, NoStoreError, StoreError, summary
+from hashdb.errors import BusyError, InputError, NoStoreError, StoreError, summary
 from hashdb.forks import freed_in_child
 from hashdb.landing import committing, warn
 from hashdb.report import log_notes
 from hashdb.storage import defaults
+from hashdb.storage.copying import OLDEST_DUCKDB, copy_database
+from hashdb.storage.holding import hold_of
 from hashdb.storage.interrupts import interrupted, interruptible
-from hashdb.storage.locks import Locks, retry
+from hashdb.storage.locks import Locks
 from hashdb.storage.opening import OpenFile, borrowing, open_file, wal_of
-from hashdb.storage.session import Connection, Session, quoted
-
-#: New files are written in the format of this DuckDB release, which later writes keep.
-OLDEST_DUCKDB = "v1.4.0"
+from hashdb.storage.session import Connection, Session
 
 
 class Database(ABC):
@@ -42,9 +42,24 @@ class Database(ABC):
     def stamp(self) -> Hashable | None:
         """Cheap, and different after any write. None where only a query can tell."""
 
+    @staticmethod
+    def is_same_file(a: Any, b: Any) -> bool:
+        """Whether two stamps are of one inode."""
+        return bool(a and b and a[0][0] == b[0][0])
+
     @abstractmethod
     def write_lock(self, wait: bool = True) -> AbstractContextManager[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
+
+    def holding(self, open_once: bool) -> AbstractContextManager[bool]:
+        """Under the write lock: has this thread use the held file, if there is one or it is to be opened only once.
+
+        Gives whether it does.
+        """
+        return nullcontext(False)
+
+    def release(self) -> None:  # noqa: B027 - only a file can be held
+        """Lets go of a held file."""
 
     @abstractmethod
     def connected(self, write: bool, wait: bool = True) -> AbstractContextManager[Session]:
@@ -58,6 +73,13 @@ class Database(ABC):
     def read(self, wait: bool = True) -> Iterator[Session]:
         with self._faults("read"), self.connected(False, wait) as db, interruptible(db.connection):
             db.run("BEGIN TRANSACTION READ ONLY")
+            yield db
+            db.run("ROLLBACK")
+
+    @contextmanager
+    def outside_transaction(self) -> Iterator[Session]:
+        """For a statement that reads this database and writes another."""
+        with self._faults("copy"), self.connected(False) as db, interruptible(db.connection):
             yield db
 
     @contextmanager
@@ -109,13 +131,21 @@ class Database(ABC):
 
 class File(Database):
     def __init__(
-        self, path: str | os.PathLike[str], collection: str | None, threads: int | None, timeout: float
+        self,
+        path: str | os.PathLike[str],
+        collection: str | None,
+        threads: int | None,
+        timeout: float,
+        hold: bool = False,
     ) -> None:
         self.name, self.collection, self.schema = os.fspath(path), collection, collection or "main"
         self.path = self._path = Path(path).expanduser().resolve()
         self._files = (str(self._path), str(wal_of(self._path)))
         self._locks = Locks(self._path)
         self._threads, self._timeout = threads, timeout
+        self._hold, self._holds = hold_of(self._path), hold
+        #: The thread that is making a small write through the held file.
+        self._small_writer: int | None = None
 
     def exists(self) -> bool:
         with self._faults("read"):
@@ -143,29 +173,57 @@ class File(Database):
     def write_lock(self, wait: bool = True) -> Iterator[Path]:
         if "?" in str(self._path.parent):
             raise StoreError(f"DuckDB cannot write in {self._path.parent}, whose path has a ?. Rename the folder.")
-        with self._faults("write"), self._locks.staging(self._timeout if wait else 0) as folder:
-            yield folder
+        if not (queue := self._hold.writers).acquire(timeout=min(self._timeout * wait, threading.TIMEOUT_MAX)):
+            raise BusyError(f"Gave up after {self._timeout:g} s: {self._path} is being written by another thread.")
+        try:
+            self._hold.let_askers_in()
+            patiently = partial(self._hold.patiently, timeout=self._timeout * wait, wait=True)
+            with self._faults("write"), self._locks.staging(patiently) as folder:
+                yield folder
+        finally:
+            queue.release()
+
+    @contextmanager
+    def holding(self, open_once: bool) -> Iterator[bool]:
+        was_open, holds = self._hold.is_open, (self._holds or open_once) and self.exists()
+        self._small_writer = threading.get_ident() if holds else None
+        try:
+            yield holds
+        finally:
+            self._small_writer = None
+            if holds and not (self._holds or was_open):
+                self._hold.release()
+
+    def release(self) -> None:
+        if self._holds:
+            self._hold.release()
 
     @contextmanager
     def connected(self, write: bool, wait: bool = True) -> Iterator[Session]:
-        timeout = self._timeout if wait else 0
-        if not write:
-            with retry(self._open_to_read, self._path, timeout) as opened:
-                yield self._session(opened.connection, opened.shared)
-        elif not self.exists():
+        small = self._small_writer == threading.get_ident()
+        if small or not write:
+            opening = partial(self._open, write=small, wait=wait) if small or self._holds else None
+            with self._hold.session(small, opening, self._session) as held:
+                if held:
+                    yield held if held.schema == self.schema else replace(held, schema=self.schema)
+                    return
+        if write and not self.exists():
             with self._created() as connection:
-                yield self._session(connection, shared=False)
+                yield self._session(self._limited(connection))
         else:
-            with self._locks.gate_closed():
-                before = self._path.stat().st_mtime_ns
-                with retry(partial(open_file, self._path, write=True), self._path, timeout) as opened:
-                    yield (db := self._session(opened.connection, opened.shared))
-                    if not opened.shared:
-                        self._checkpoint(db)
-                # A file system with a coarse clock could otherwise hide this write from `stamp`.
-                if self._path.stat().st_mtime_ns <= before:
-                    with suppress(OSError):
-                        os.utime(self._path, ns=(before + 2 * 10**9,) * 2)
+            with ExitStack() as closing:
+                yield self._session(self._open(closing, write, wait).connection)
+
+    def rewrite(self) -> None:
+        """Under the write lock: replaces the file by a copy of what is live in it."""
+        draft = self._draft()
+        with self._faults("compact"), ExitStack() as closing:
+            if (opened := self._open(closing, True, True)).shared:
+                raise StoreError(f"compact replaces {self.name}, so first close this process's connections to it.")
+            db = self._session(opened.connection)
+            db.run("CHECKPOINT")  # so that no log of the old file is left beside the new one
+            copy_database(db, draft, self._path)
+            draft.replace(self._path)
 
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:
@@ -180,7 +238,7 @@ class File(Database):
     @contextmanager
     def _created(self) -> Iterator[Connection]:
         """A new file is written aside and then moved into place, so it is never seen half made."""
-        draft = Path(tempfile.mkdtemp(dir=self._locks.folder / "work"), self._path.name)
+        draft = self._draft()
         with duckdb.connect(draft, config={"storage_compatibility_version": OLDEST_DUCKDB}) as connection:
             yield connection
             connection.execute("CHECKPOINT")
@@ -188,26 +246,55 @@ class File(Database):
         with committing():
             draft.replace(self._path)
 
-    def _checkpoint(self, db: Session) -> None:
+    def _draft(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._locks.folder / "work"), self._path.name)
+
+    def _open(self, closing: ExitStack, write: bool, wait: bool) -> OpenFile:
+        """Until `closing` closes."""
+
+        def attempt() -> OpenFile:
+            if write:
+                self._hold.release()
+            else:
+                self._locks.pass_gate()
+            return open_file(self._path, write)
+
+        with self._locks.gate_closed() if write else nullcontext():
+            before = self._path.stat().st_mtime_ns
+            opened = self._hold.patiently(attempt, self._timeout, wait)
+        if write:
+            closing.callback(self._show_change, before)
+        closing.enter_context(opened)
+        if not opened.shared:
+            self._limited(opened.connection)
+            if write:
+                closing.push(partial(self._checkpoint, opened.connection))
+        return opened
+
+    def _show_change(self, before: int) -> None:
+        """A file system with a coarse clock could otherwise hide a write from `stamp`."""
+        with suppress(OSError):
+            if self._path.stat().st_mtime_ns <= before:
+                os.utime(self._path, ns=(before + 2 * 10**9,) * 2)
+
+    def _checkpoint(self, connection: Connection, failure: object, *_: object) -> None:
         """Closing would do this too, but would say nothing if it failed."""
         try:
-            db.run(f"CHECKPOINT {quoted(db.catalog)}")
+            if failure is None:
+                connection.execute("CHECKPOINT")
         except duckdb.Error as error:
             if interrupted(error):
                 raise
             if "invalidated" not in str(error):  # by a checkpoint in the commit, which has been reported
                 self._warn_of_wal(error)
 
-    def _session(self, connection: Connection, shared: bool) -> Session:
-        defaults.restore(connection)
-        if self._threads and not shared:
-            connection.execute(f"SET threads = {self._threads}")
-        [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
-        return Session(connection, catalog, self.schema)
+    def _limited(self, connection: Connection) -> Connection:
+        return connection.execute(f"SET threads = {self._threads}") if self._threads else connection
 
-    def _open_to_read(self) -> OpenFile:
-        self._locks.pass_gate()
-        return open_file(self._path, write=False)
+    def _session(self, connection: Connection) -> Session:
+        defaults.restore(connection)
+        [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
+        return Session(connection, catalog, self.schema, starts_in="main")
 
 
 class Borrowed(Database):

@@ -1,7 +1,8 @@
 """Items and their codes: finding, reading, adding and deleting rows of `hashdb_entries`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,38 +21,28 @@ LOAD_ROWS = 1 << 17
 LISTED_ARRIVALS = 1000
 
 
-class Loaded(NamedTuple):
-    arrivals: Arrivals
-    ids: pa.Array
-    codes: Codes
-
-
 def codes_of(rows: pa.RecordBatch | pa.Table, bits: int) -> Codes:
     return np.stack([to_numpy(rows[word], np.int64) for word in word_columns(bits)], axis=1).view(np.uint64)
-
-
-def load(db: Session, bits: int, start: int) -> Iterator[Loaded]:
-    """The live items from arrival `start` on, in batches. An update can move a row, so the order is not promised."""
-    query = f"SELECT arrival, id, {', '.join(word_columns(bits))} FROM {db}.hashdb_entries WHERE arrival >= {start}"
-    for rows in db.stream(query, LOAD_ROWS):
-        yield Loaded(to_numpy(rows["arrival"], np.int64), rows["id"], codes_of(rows, bits))
 
 
 def count(db: Session) -> int:
     return int(db.one(f"SELECT count(*) FROM {db}.hashdb_entries"))
 
 
-def deleted_since(db: Session, change: int) -> Arrivals:
-    return to_numpy(db.table(f"SELECT arrival FROM {db}.hashdb_deleted WHERE change > {change}")[0], np.int64)
-
-
 def select(db: Session, name: str, columns: str, arrivals: Arrivals) -> pa.Table:
     """`arrival` and these columns, for the rows of a table that have one of these arrivals."""
-    query = f"SELECT arrival, {columns} FROM {name} WHERE arrival IN "
+    with _chosen(db, arrivals) as chosen:
+        return db.table(f"SELECT arrival, {columns} FROM {name} WHERE {chosen}")
+
+
+@contextmanager
+def _chosen(db: Session, arrivals: Arrivals) -> Iterator[str]:
+    """The condition that a row has one of these arrivals."""
     if len(arrivals) <= LISTED_ARRIVALS:
-        return db.table(f"{query} ({listed(arrivals)})")
-    with db.incoming(pa.table({"arrival": arrivals})):
-        return db.table(f"{query} (FROM hashdb_incoming) AND arrival BETWEEN {arrivals.min()} AND {arrivals.max()}")
+        yield f"arrival IN ({listed(arrivals)})"
+    else:
+        with db.incoming(pa.table({"arrival": arrivals})):
+            yield f"arrival IN (FROM hashdb_incoming) AND arrival BETWEEN {arrivals.min()} AND {arrivals.max()}"
 
 
 def columns_at(db: Session, names: Sequence[str], arrivals: Arrivals) -> pa.Table:
@@ -68,15 +59,22 @@ def columns_at(db: Session, names: Sequence[str], arrivals: Arrivals) -> pa.Tabl
     return rows.remove_column(0).take(order[np.searchsorted(found[order], arrivals)])
 
 
-def by_id(db: Session, bits: int, wanted: int | str) -> tuple[int, Codes] | None:
-    """An item's arrival and code."""
-    found = db.run(f"SELECT arrival, {code_list(bits)} FROM {db}.hashdb_entries WHERE id = ?", wanted)
-    return (found[0][0], np.array(found[0][1], np.int64).view(np.uint64)) if found else None
-
-
 def live_between(db: Session, start: int, end: int) -> Arrivals:
     query = f"SELECT arrival FROM {db}.hashdb_entries WHERE arrival >= {start} AND arrival < {end} ORDER BY arrival"
     return to_numpy(db.table(query)[0], np.int64)
+
+
+def waiting(db: Session) -> Arrivals:
+    """The live items that were added, and are yet to be trained on."""
+    rounds = listed(number for (number,) in db.run(f"SELECT round FROM {db}.hashdb_round_log WHERE waiting"))
+    query = f"SELECT arrival FROM {db}.hashdb_entries WHERE round IN ({rounds}) ORDER BY arrival"
+    return to_numpy(db.table(query)[0], np.int64)
+
+
+def stop_waiting(db: Session, keep_features: bool) -> None:
+    if not keep_features:  # they were kept only to be trained on
+        db.run(f"DELETE FROM {db}.hashdb_vectors")
+    db.run(f"UPDATE {db}.hashdb_round_log SET waiting = false WHERE waiting")
 
 
 def repeated(db: Session, ids: pa.RecordBatchReader, last_wins: bool) -> Arrivals:
@@ -98,9 +96,14 @@ def matching(db: Session, ids: pa.Table | pa.RecordBatchReader) -> tuple[Arrival
 
 def arrivals_of(db: Session, id_type: str, given: Sequence[Any]) -> Arrivals:
     """For each id as a user gave it, its item's arrival or `ABSENT`."""
-    ids = pa.array([as_stored(value, id_type) for value in given], pa.string() if id_type == "VARCHAR" else pa.int64())
-    rows, found = matching(db, pa.table({"id": ids, "row": np.arange(len(given))}))
-    arrivals = np.full(len(given), ABSENT)
+    ids = [as_stored(value, id_type) for value in given]
+    if len(ids) <= LISTED_ARRIVALS:
+        wanted = listed(own for own in ids if own is not None)
+        stored = dict(db.run(f"SELECT id, arrival FROM {db}.hashdb_entries WHERE id IN ({wanted})"))
+        return np.array([stored.get(own, ABSENT) for own in ids], np.int64)
+    column = pa.array(ids, pa.string() if id_type == "VARCHAR" else pa.int64())
+    rows, found = matching(db, pa.table({"id": column, "row": np.arange(len(ids))}))
+    arrivals = np.full(len(ids), ABSENT)
     arrivals[rows] = found
     return arrivals
 
@@ -110,11 +113,21 @@ def label_counts(db: Session) -> list[tuple[str, int, str]]:
     return db.run(f"SELECT label, count(*), min(id)::VARCHAR FROM {db}.hashdb_labels GROUP BY label ORDER BY label")
 
 
+def keep_history(db: Session, arrivals: Arrivals, first_new: int, number: int) -> None:
+    """Before items are deleted to arrive again in round `number`, in this order, with other labels."""
+    with db.incoming(pa.table({"arrival": arrivals, "latest": first_new + np.arange(len(arrivals))})):
+        db.run(
+            f"UPDATE {db}.hashdb_relabelled r SET latest = n.latest FROM hashdb_incoming n WHERE r.latest = n.arrival"
+        )
+        db.run(f"""INSERT INTO {db}.hashdb_relabelled (arrival, labels, until, latest)
+            SELECT e.arrival, e.labels, {number}, n.latest
+            FROM {db}.hashdb_entries e JOIN hashdb_incoming n ON e.arrival = n.arrival WHERE e.round < {number}""")
+
+
 def delete(db: Session, bits: int, arrivals: Arrivals, change: int) -> None:
     if not len(arrivals):
         return
-    with db.incoming(pa.table({"arrival": arrivals})):
-        chosen = "arrival IN (FROM hashdb_incoming)"
+    with _chosen(db, arrivals) as chosen:
         db.run(
             f"INSERT INTO {db}.hashdb_deleted (arrival, round, code, change) "
             f"SELECT arrival, round, {code_list(bits)}, {change} FROM {db}.hashdb_entries WHERE {chosen}"

@@ -10,7 +10,18 @@ import duckdb
 from hashdb.storage.session import Connection, Session, literal
 
 #: The parts of an expression that read nothing but what is inside them.
-_PLAIN = {"BETWEEN", "CASE", "CAST", "COLLATE", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE"}
+_PLAIN = {
+    "BETWEEN",
+    "CASE",
+    "CAST",
+    "COLLATE",
+    "COMPARISON",
+    "CONJUNCTION",
+    "CONSTANT",
+    "OPERATOR",
+    "PARAMETER",
+    "TYPE",
+}
 _NAMING = {"COLUMN_REF", "FUNCTION", "LAMBDA"}
 
 

@@ -1,10 +1,11 @@
 """A database together with how it was opened. Every call reaches the store through one."""
 
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,20 @@ from hashdb.storage.session import Session
 
 
 @dataclass
+class Transaction:
+    db: Session
+    #: Its number among the store's commits.
+    change: int
+    #: For the writer to keep true, but for its `commit`.
+    catalog: Catalog | None
+    next_id: int
+
+    def reload(self) -> None:
+        """For a change that is easier read back than kept track of."""
+        self.catalog = None
+
+
+@dataclass
 class Handle:
     database: Database
     read_only: bool = False
@@ -24,10 +39,15 @@ class Handle:
     #: The settings given to `connect`.
     asked: Mapping[str, object] = field(default_factory=dict)
     timeout: float = DEFAULT_TIMEOUT
-    #: Wraps each commit, and gives a function to call with the store as it is about to be committed.
-    around_commit: Callable[[], AbstractContextManager[Callable[[Catalog], None] | None]] = nullcontext
+    #: Wraps each commit, and gives a function to call with the store as it is about to be committed, and with what
+    #: it was before if this is a small write to the held file.
+    around_commit: Callable[[], AbstractContextManager[Callable[[Catalog, Catalog | None], None] | None]] = nullcontext
     #: How many writes this handle has made. A search must never miss one of its own store's.
     writes: int = 0
+    #: Goes up whenever a writer finds that the store is not as this handle left it.
+    surprises: int = 0
+    _left: tuple[Hashable, Catalog | None] = None, None
+    _holding: bool = False
 
     @cached_property
     def cores(self) -> int:
@@ -38,9 +58,7 @@ class Handle:
     def limit_blas(self) -> AbstractContextManager[Any]:
         if self.threads is None:
             return nullcontext()
-        from threadpoolctl import threadpool_limits
-
-        limit: AbstractContextManager[Any] = threadpool_limits(self.threads)
+        limit: AbstractContextManager[Any] = _thread_pools(len(sys.modules)).limit(limits=self.threads)
         return limit
 
     def missing(self, db: Session | None = None) -> NoStoreError:
@@ -86,26 +104,59 @@ class Handle:
             raise StoreError(f"{self.database.name} was opened with read_only=True. Open it without that to change it.")
 
     @contextmanager
-    def write_lock(self, wait: bool = True) -> Iterator[Path]:
-        """Waits for other writers. Gives a folder in which to prepare a change."""
+    def write_lock(self, wait: bool = True, small: bool = False, open_once: bool = False) -> Iterator[Path]:
+        """Waits for other writers. Gives a folder in which to prepare a change.
+
+        A `small` one goes through the held file. With `open_once`, the file is held at least until it ends.
+        """
         self.refuse_if_read_only()
         with self.database.write_lock(wait) as folder:
             try:
-                yield folder
+                with self.database.holding(open_once) if small else nullcontext(False) as self._holding:
+                    yield folder
             finally:
                 self.writes += 1
 
+    def to_write(self) -> Catalog | None:
+        """Under the write lock: the store, if there is one. The file is read only if it has changed."""
+        (stamp, left), stored = self._left, None
+        if left and stamp and stamp == self.database.stamp():
+            return left
+        stamp = None
+        if self.database.exists():
+            with self.stamped() as (db, stamp):
+                stored = catalog.load(db, number) if (number := self.format(db)) else None
+        self.surprises += (stored and stored.commit) != (left and left.commit)
+        self._left = stamp, stored
+        return stored
+
+    def check_unchanged(self, db: Session, read: Catalog | None) -> int:
+        """Gives the format. Under the write lock, only replacing the file can change the store."""
+        if read and self._left[1] is read and self._left[0] and self._left[0] == self.database.stamp():
+            return read.format
+        number = self.format(db)
+        if (catalog.last_commit(db, number)[0] if number else None) != (read and read.commit):
+            raise StoreError(f"{self.database.name} was replaced during this call, so nothing was written.")
+        return number
+
     @contextmanager
-    def commit(self, read: Catalog | None) -> Iterator[Session]:
+    def commit(self, read: Catalog | None) -> Iterator[Transaction]:
         """The transaction of every change, in the current format. `read` is what the change was prepared against."""
-        with self.around_commit() as about_to_commit, self.database.write() as db:
-            number = self.format(db)
-            if (catalog.last_commit(db, number) if number else None) != (read and read.commit):
-                raise StoreError(f"{self.database.name} was replaced during this call, so nothing was written.")
-            self._upgrade(db, number)
-            yield db
-            if about_to_commit:
-                about_to_commit(catalog.load(db, len(migrate.scripts())))
+        with self.around_commit() as about_to_commit:
+            with self.database.write() as db:
+                self._upgrade(db, number := self.check_unchanged(db, read))
+                current = read if number == len(migrate.scripts()) else None
+                yield (
+                    this := Transaction(db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0)
+                )
+                commit = catalog.add_commit(db, this.change, this.next_id)
+                new = this.catalog or catalog.load(db, len(migrate.scripts()))
+                new = replace(new, commit=commit, next_id=this.next_id)
+                if about_to_commit:
+                    about_to_commit(new, current if self._holding else None)
+            # Only a file that is still the one that was read is sure to hold this commit.
+            same = self.database.is_same_file(self._left[0], stamp := self.database.stamp())
+            self._left = stamp if same else None, new
 
     def upgrade_if_free(self) -> None:
         """An older store that cannot be written just now is still read as it is, and its next commit upgrades it."""
@@ -116,3 +167,11 @@ class Handle:
         if 0 < number < len(migrate.scripts()):
             stored = catalog.load(db, number)
             migrate.upgrade(db, number, stored.settings, stored.id_type)
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> Any:
+    """Finding them takes a millisecond, and only an import can bring another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

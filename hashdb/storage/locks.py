@@ -51,7 +51,7 @@ _descriptors: set[int] = set()
 
 
 @contextmanager
-def _flocked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
+def flocked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
     _descriptors.add(descriptor := os.open(path, flags, 0o666))
     try:
         fcntl.flock(descriptor, how)
@@ -80,10 +80,10 @@ class Locks:
         self._gate = self.folder / "gate"
 
     @contextmanager
-    def staging(self, timeout: float) -> Iterator[Path]:
+    def staging(self, patiently: Callable[[Callable[[], ExitStack]], ExitStack]) -> Iterator[Path]:
         """Waits for this writer's turn, and gives it an empty folder."""
         work, owner = self.folder / "work", os.getpid()
-        with retry(self._take_folder, self.store, timeout):
+        with patiently(self._take_folder):
             try:
                 shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed
                 work.mkdir()
@@ -96,12 +96,12 @@ class Locks:
     @contextmanager
     def gate_closed(self) -> Iterator[None]:
         """Only for the writer that holds `staging`."""
-        with _flocked(self._gate, fcntl.LOCK_EX, os.O_WRONLY | os.O_CREAT):
+        with flocked(self._gate, fcntl.LOCK_EX, os.O_WRONLY | os.O_CREAT):
             yield
 
     def pass_gate(self) -> None:
         try:
-            with suppress(FileNotFoundError, PermissionError), _flocked(self._gate, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            with suppress(FileNotFoundError, PermissionError), flocked(self._gate, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 pass
         except BlockingIOError:
             raise Held(self._owner()) from None
@@ -110,7 +110,7 @@ class Locks:
         with suppress(FileExistsError):
             self.folder.mkdir()
         with suppress(BlockingIOError, FileNotFoundError), ExitStack() as held:
-            descriptor = held.enter_context(_flocked(self.folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            descriptor = held.enter_context(flocked(self.folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
             # The last holder removes the folder, so the one just locked may no longer be the one at this path.
             if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
                 return held.pop_all()

@@ -1,12 +1,11 @@
 """The user's own columns in `hashdb_entries`: adding them, widening their types, and updating them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
 from hashdb.errors import InputError
-from hashdb.storage import catalog, interface
 from hashdb.storage.session import Session, quoted
 
 #: Gives a fresh reader over the named columns of the rows that are about to be written.
@@ -14,24 +13,29 @@ Columns = Callable[[list[str]], pa.RecordBatchReader]
 
 _NUMBER = re.compile(r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE)\b|\bDECIMAL\(\d+, ?\d+\)")
 _MOMENT = re.compile(r"\b(DATE|TIMESTAMP(_S|_MS|_NS)?)\b(?! WITH)")
+#: The SQL type that DuckDB gives each Arrow type that has been seen.
+_SQL_TYPES: dict[pa.DataType, str] = {pa.null(): "VARCHAR"}
 
 
-def evolve_schema(db: Session, bits: int, columns: Columns, names: list[str], source: str) -> None:
-    """Adds or widens the table's columns to hold these without loss. DuckDB needs this before any row is written."""
-    id_type, stored = catalog.entry_types(db)
+def evolve_schema(db: Session, stored: Mapping[str, str], columns: Columns, names: list[str], source: str) -> bool:
+    """Adds or widens the table's columns to hold these without loss, and says whether it did.
+
+    DuckDB needs this before any row is written.
+    """
+    changed = False
     for name in names:
-        rows = columns([name])
-        is_null = pa.types.is_null(rows.schema[0].type)
-        with db.incoming(rows):
-            given = "VARCHAR" if is_null else db.types("hashdb_incoming")[name]
-        held = stored.get(name)
+        if (kind := (rows := columns([name])).schema[0].type) not in _SQL_TYPES:
+            with db.incoming(rows):
+                _SQL_TYPES[kind] = db.types("hashdb_incoming")[name]
+        given, held = _SQL_TYPES[kind], stored.get(name)
         if held is None:
             db.run(f"ALTER TABLE {db}.hashdb_entries ADD COLUMN {quoted(name)} {given}")
-        elif held != given and (change := _widening(db, columns, name, held, given, source)):
-            db.run(f"ALTER TABLE {db}.hashdb_entries ALTER {quoted(name)} TYPE {change}")
-    now = catalog.entry_types(db)[1]
-    if now != stored:
-        interface.install(db, bits, id_type, list(now))
+        elif held != given and kind != pa.null() and (wider := _widening(db, columns, name, held, given, source)):
+            db.run(f"ALTER TABLE {db}.hashdb_entries ALTER {quoted(name)} TYPE {wider}")
+        else:
+            continue
+        changed = True
+    return changed
 
 
 def _widening(db: Session, columns: Columns, name: str, held: str, given: str, source: str) -> str | None:

@@ -64,7 +64,7 @@ def open_file(path: Path, write: bool) -> OpenFile:
         _refuse_if_torn(path, str(path))
         status = path.stat()
         ours = [other for other in _ours.copy() if other.path == path or os.path.samestat(other.status, status)]
-        if any(other.path != path or other.writing for other in ours):
+        if any(other.path != path or other.writing or (write and not other.shared) for other in ours):
             raise Held("another thread")
         connection, shared = (_connect(path, write), ours[0].shared) if ours else _connect_first(path, status, write)
         _ours.add(opened := OpenFile(connection, path, status, write, shared))

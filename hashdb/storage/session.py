@@ -12,6 +12,12 @@ from hashdb.bits import words_for
 
 Connection = duckdb.DuckDBPyConnection
 
+#: The Arrow types whose values reach DuckDB unchanged by way of Python.
+_BOUND_EXACTLY = {
+    *(pa.null(), pa.bool_(), pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.string(), pa.binary()),
+    *(pa.list_(pa.string()), pa.list_(pa.float32())),
+}
+
 
 @dataclass(frozen=True)
 class Session:
@@ -23,6 +29,8 @@ class Session:
     connection: Connection
     catalog: str
     schema: str
+    #: The schema of this catalog that the connection is known to be in.
+    starts_in: str | None = None
 
     def __str__(self) -> str:
         return f"{quoted(self.catalog)}.{quoted(self.schema)}"
@@ -59,16 +67,22 @@ class Session:
         self.connection.unregister("hashdb_incoming")
 
     def append(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
+        if isinstance(rows, pa.Table) and len(rows) == 1 and _BOUND_EXACTLY.issuperset(rows.schema.types):
+            self.insert(name, **rows.to_pylist()[0])  # in half the time that DuckDB takes to set up a scan of Arrow
+            return
         with self.incoming(rows):
             self.run(f"INSERT INTO {self}.{name} BY NAME SELECT * FROM hashdb_incoming")
 
-    def insert(self, table: str, **values: object) -> None:
-        names, places = ", ".join(values), ", ".join("?" * len(values))
+    def insert(self, table: str, /, **values: object) -> None:
+        names, places = ", ".join(map(quoted, values)), ", ".join("?" * len(values))
         self.run(f"INSERT INTO {self}.{table} ({names}) VALUES ({places})", *values.values())
 
     @contextmanager
     def in_use(self) -> Iterator[Connection]:
         """For a user's SQL, whose bare names then mean this collection's, if it exists yet, or else those of `main`."""
+        if self.starts_in == self.schema:
+            yield self.connection
+            return
         before = self.one("SELECT current_setting('search_path')")
         schemas = self.run("SELECT database_name, schema_name FROM duckdb_schemas()")
         if any(database == self.catalog and self.is_schema(name) for database, name in schemas):
@@ -85,12 +99,13 @@ def quoted(name: str) -> str:
 
 
 def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    """DuckDB's parser would take a NUL for the end of the statement."""
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
-def listed(numbers: Iterable[int]) -> str:
+def listed(values: Iterable[int | str]) -> str:
     """Written into an IN list rather than bound, because only then does DuckDB skip the rows between them."""
-    return ", ".join(str(int(number)) for number in numbers) or "NULL"
+    return ", ".join(literal(value) if isinstance(value, str) else str(int(value)) for value in values) or "NULL"
 
 
 def word_columns(bits: int) -> list[str]:

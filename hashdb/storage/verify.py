@@ -15,6 +15,8 @@ from hashdb.storage.catalog import Catalog, RoundRecord, round_records
 from hashdb.storage.entries import LOAD_ROWS, codes_of
 from hashdb.storage.session import Session, word_columns
 
+_SUM = "sum:"
+
 
 def codes_checksum(batches: Iterable[Codes]) -> str:
     """Of a round's codes in order of arrival, deleted ones included."""
@@ -22,6 +24,14 @@ def codes_checksum(batches: Iterable[Codes]) -> str:
     for codes in batches:
         digest.update(np.ascontiguousarray(codes, "<u8").tobytes())
     return digest.hexdigest()
+
+
+def added_checksum(earlier: str, arrivals: Iterable[int], codes: Codes) -> str:
+    """A round of added rows grows, so its checksum is a sum over them. `earlier` is empty before the first."""
+    total = int(earlier.removeprefix(_SUM) or "0", 16)
+    for arrival, code in zip(arrivals, np.ascontiguousarray(codes, "<u8"), strict=True):
+        total += int.from_bytes(hashlib.sha256(b"%d " % arrival + code.tobytes()).digest())
+    return f"{_SUM}{total % 2**256:x}"
 
 
 def problems(db: Session, catalog: Catalog) -> Iterator[str]:
@@ -39,22 +49,30 @@ def problems(db: Session, catalog: Catalog) -> Iterator[str]:
     except (ValueError, EOFError):
         yield "the learner's state cannot be loaded"
     for record in round_records(db):
-        if _stored_codes_checksum(db, catalog.settings.bits, record) != record.codes_checksum:
+        if stored_codes_checksum(db, catalog.settings.bits, record) != record.codes_checksum:
             yield f"round {record.round}: its codes do not match their checksum"
         if _stored_version_checksum(db, record) != record.version_checksum:
             yield f"round {record.round}: its version does not match its checksum"
+    later = {
+        name: f"r.{name}" if catalog.format > 1 else absent for name, absent in (("waiting", "false"), ("erased", "0"))
+    }
     checks = Template(files("hashdb.storage").joinpath("sql", "consistency.sql").read_text())
-    for number, problem in db.run(checks.substitute(db=db, kept=catalog.settings.keep_features)):
+    for number, problem in db.run(checks.substitute(db=db, kept=catalog.settings.keep_features, **later)):
         yield f"round {number}: {problem}" if number is not None else problem
 
 
-def _stored_codes_checksum(db: Session, bits: int, record: RoundRecord) -> str:
+def stored_codes_checksum(db: Session, bits: int, record: RoundRecord) -> str:
     words = ", ".join(f"code[{word + 1}]" for word in range(words_for(bits)))
     query = f"""FROM (
         SELECT arrival, {", ".join(word_columns(bits))} FROM {db}.hashdb_entries
         UNION ALL SELECT arrival, {words} FROM {db}.hashdb_deleted
     ) WHERE arrival >= {record.first_arrival} AND arrival < {record.end} ORDER BY arrival"""
-    return codes_checksum(codes_of(rows, bits) for rows in db.stream(query, LOAD_ROWS))
+    if not record.codes_checksum.startswith(_SUM):
+        return codes_checksum(codes_of(rows, bits) for rows in db.stream(query, LOAD_ROWS))
+    checksum = f"{_SUM}0"
+    for rows in db.stream(query, LOAD_ROWS):
+        checksum = added_checksum(checksum, rows["arrival"].to_pylist(), codes_of(rows, bits))
+    return checksum
 
 
 def _stored_version_checksum(db: Session, record: RoundRecord) -> str | None:

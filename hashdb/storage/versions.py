@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,8 +110,10 @@ def _layer(db: Session, modality: str, number: int, name: str) -> Layer | None:
     return Layer(weights[order], to_numpy(rows["bias"], np.float32)[order])
 
 
-def load_state(db: Session) -> dict[str, NDArray[Any]]:
-    rows = db.run(f"SELECT name, npy FROM {db}.hashdb_state")
+def load_state(db: Session, only: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    """Or only the arrays whose names start with one of these."""
+    wanted = "true" if only is None else " OR ".join(f"starts_with(name, {literal(start)})" for start in only)
+    rows = db.run(f"SELECT name, npy FROM {db}.hashdb_state WHERE {wanted or 'false'}")
     return {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in rows}
 
 

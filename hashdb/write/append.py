@@ -15,7 +15,7 @@ from hashdb.io.roles import Context, Schema
 from hashdb.io.source import Source, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
-from hashdb.settings import OnConflict, Train
+from hashdb.settings import OnConflict, TrainOrWait
 from hashdb.write import conflicts, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
@@ -26,7 +26,7 @@ from hashdb.write.stats import ChunkStats
 
 @dataclass(frozen=True)
 class IngestOptions:
-    train: Train = "always"
+    train: TrainOrWait = "always"
     on_conflict: OnConflict = "error"
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     encoders: Mapping[str, str] = field(default_factory=dict)  # modality -> model
@@ -59,7 +59,7 @@ def prepare_source(
         if not (reading := checked(source, options.columns, context)):
             return no_rows(source.name)
         schema, batches = reading
-        report = review(source, schema, context, options.on_conflict)
+        report = review(source, schema, context, options.on_conflict, adding=options.train == "later")
         embedder = Embedder(source, schema, stored, options.encoders, options.skip_unreadable)
         batches = (stats.count(batch, stored) for batch in progress(batches, "Reading", source.rows))
         if schema.contents:
@@ -93,16 +93,19 @@ def all_skipped(report: Report) -> Change:
     return Change(replace(report, notes=[*report.notes, note]))
 
 
-def review(source: Source, schema: Schema, context: Context, on_conflict: OnConflict) -> Report:
-    """The columns' roles, with notes on the ways in which they may not be what the user meant."""
+def review(source: Source, schema: Schema, context: Context, on_conflict: OnConflict, adding: bool = False) -> Report:
+    """The columns' roles, with notes on the ways in which they may not be what the user meant.
+
+    Rows that are added often have no label or id yet, and a note for each call would drown the rest.
+    """
     name, notes, modalities = source.name, [*source.notes, *schema.notes], [*schema.vectors, *schema.contents]
     if schema.id is None and on_conflict != "error":
         cure = Message(" cannot match its rows. Name one with ", Option("id_column"), ".")
         raise InputError(f"{name} has no id column, so ", Option("on_conflict", on_conflict), cure)
-    if not schema.labels:
+    if not (schema.labels or adding):
         problem = f"{name} has no label column, so its rows are unlabelled."
         notes.append(Message(f"{problem} Name one with ", Option("label_column"), "."))
-    if schema.id is None and context.id_type is not None:
+    if schema.id is None and context.id_type is not None and not adding:
         notes.append(f"{name} has no id column, so its rows are numbered from {context.next_id}.")
     if context.modalities and context.modalities.keys().isdisjoint(modalities):
         problem = f"{name} has none of the store's modalities ({', '.join(context.modalities)})"

@@ -61,6 +61,10 @@ class Change:
     encoders: Mapping[str, Encoder] = field(default_factory=dict)
     #: Stored items to delete.
     replaced: Arrivals = field(default_factory=lambda: np.empty(0, np.int64))
+    #: They are the round's rows, in order, as they were before their labels changed.
+    relabelled: bool = False
+    #: The rows are the added ones that wait, and the round only learns from them.
+    already_stored: bool = False
     #: Metadata to set, by id.
     updates: Spool | None = None
     #: For a new store: the settings of the one that these rows come from.

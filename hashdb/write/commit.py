@@ -1,41 +1,60 @@
 """Writing a change, in one transaction."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_arrow, to_matrix
+from hashdb.hashing.training import Outcome
 from hashdb.index.rerank import fingerprints
 from hashdb.io.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
 from hashdb.io.spool import Spool
 from hashdb.schema import Modality
-from hashdb.storage import catalog, entries, metadata, migrate, verify, versions
+from hashdb.storage import catalog, entries, interface, metadata, migrate, verify, versions
+from hashdb.storage.handle import Transaction
 from hashdb.storage.session import Session, word_columns
 from hashdb.write.change import Change
 from hashdb.write.fit import Fitted
 from hashdb.write.state import StoreState
 
+#: The source of a round that many calls may have added to.
+ADDED = "add"
 
-def commit(state: StoreState, change: Change, arriving: tuple[Fitted, Spool] | None) -> None:
-    """`arriving` is the round, and its rows with their codes."""
-    coded, bits = arriving and arriving[1], state.settings.bits
-    with state.handle.commit(state.stored) as db:
+
+def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> None:
+    """`coded` has the rows that arrive, with their codes."""
+    with state.handle.commit(state.stored) as this:
+        db, number = this.db, this.change
         if coded and state.stored is None:
             migrate.create(db, state.settings, "VARCHAR" if coded.schema.field("id").type == pa.string() else "BIGINT")
-        for rows in filter(None, (change.updates, coded)):
-            metadata.evolve_schema(db, bits, rows.reader, metadata_names(rows.schema), change.report.source)
-        number = catalog.add_commit(db)
-        entries.delete(db, bits, change.replaced, number)
-        if arriving:
-            _add_items(db, state, change, *arriving, number)
-            _add_round(db, state, change, *arriving)
+        _evolve_schema(this, state, change.report.source, [*filter(None, (change.updates, coded))])
+        if fitted and change.relabelled:
+            entries.keep_history(db, change.replaced, fitted.first_arrival, fitted.round)
+        entries.delete(db, state.settings.bits, change.replaced, number)
+        if fitted:
+            if coded:
+                _add_items(db, state, change, fitted, coded, number)
+            _log_round(this, state, change, fitted, coded)
         if change.updates:
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
-        catalog.remember(db, asdict(change.column_options), max(state.context.next_id, change.stats.largest_id + 1))
+        this.next_id = max(state.context.next_id, change.stats.largest_id + 1)
+        options = asdict(change.column_options)
+        if not (state.stored and options == state.stored.column_options):
+            catalog.remember(db, options)
+            this.reload()
+
+
+def _evolve_schema(this: Transaction, state: StoreState, source: str, spools: list[Spool]) -> None:
+    types = state.stored.metadata if state.stored else {}
+    for rows in spools:
+        if metadata.evolve_schema(this.db, types, rows.reader, metadata_names(rows.schema), source):
+            id_type, types = catalog.entry_types(this.db)
+            interface.install(this.db, state.settings.bits, id_type, list(types))
+            this.reload()
 
 
 def _add_items(db: Session, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int) -> None:
@@ -48,7 +67,7 @@ def _add_items(db: Session, state: StoreState, change: Change, fitted: Fitted, c
         columns = ["id", "labels", *metadata_names(coded.schema), *word_columns(state.settings.bits)]
         for arrivals, batch in numbered(coded, columns):
             batch = batch.append_column("arrival", to_arrow(arrivals))
-            batch = batch.append_column("round", pa.repeat(fitted.chunk.round, len(batch)))
+            batch = batch.append_column("round", pa.repeat(fitted.round, len(batch)))
             yield batch.append_column("hashdb_change", pa.repeat(number, len(batch)))
 
     def by_modality(spool: Spool, prefix: str, title: str) -> Iterator[pa.RecordBatch]:
@@ -66,29 +85,60 @@ def _add_items(db: Session, state: StoreState, change: Change, fitted: Fitted, c
             yield batch.append_column("fingerprint", to_arrow(prints))
 
     tables = {"hashdb_entries": rows(), "hashdb_thumbnails": by_modality(coded, THUMBNAIL, "jpeg")}
-    for table, batches in (tables | ({"hashdb_vectors": vectors()} if state.settings.keep_features else {})).items():
-        if (first := next(batches, None)) is not None:
-            db.append(table, pa.RecordBatchReader.from_batches(first.schema, chain([first], batches)))
+    if state.settings.keep_features or fitted.outcome is None:  # rows that wait are trained on from their features
+        tables["hashdb_vectors"] = vectors()
+    for table, batches in tables.items():
+        if len(first := list(islice(batches, 2))) == 1:
+            db.append(table, pa.Table.from_batches(first))
+        elif first:
+            db.append(table, pa.RecordBatchReader.from_batches(first[0].schema, chain(first, batches)))
 
 
-def _add_round(db: Session, state: StoreState, change: Change, fitted: Fitted, coded: Spool) -> None:
-    stats, number, outcome, bits = change.stats, fitted.chunk.round, fitted.outcome, state.settings.bits
-    for name, total in stats.sums.items():
-        modality = Modality(stats.widths[name], change.encoders.get(name))
-        catalog.add_modality(db, name, number, modality, (total / stats.vectors[name]).tolist())
-    state.functions.save(db, number, outcome.version)
-    versions.save_state(db, state.learner, outcome.state)
+def _log_round(this: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool | None) -> None:
+    db, outcome, bits, last = this.db, fitted.outcome, state.settings.bits, state.stored and state.stored.last
+    codes = (entries.codes_of(batch, bits) for batch in (coded.batches(word_columns(bits)) if coded else ()))
     record = catalog.RoundRecord(
-        number,
+        fitted.round,
         datetime.now(UTC).replace(tzinfo=None),
-        change.report.source,
+        change.report.source if outcome else ADDED,
         fitted.first_arrival,
-        stats.rows,
-        len(fitted.new_classes),
-        bool(outcome.version),
-        fitted.seconds,
-        outcome.score,
-        verify.codes_checksum(entries.codes_of(batch, bits) for batch in coded.batches(word_columns(bits))),
-        versions.checksum(outcome.version),
+        rows=coded.rows if coded else 0,
+        new_classes=len(fitted.new_classes),
+        trained=bool(outcome and outcome.version),
+        train_seconds=fitted.seconds,
+        score=outcome.score if outcome else None,
+        codes_checksum=verify.codes_checksum(codes) if outcome else "",
+        version_checksum=versions.checksum(outcome.version if outcome else {}),
+        waiting=outcome is None,
     )
-    catalog.add_round(db, record, fitted.new_classes)
+    if fitted.new_classes:
+        catalog.add_classes(db, fitted.round, fitted.new_classes)
+    if outcome:
+        _save_learning(db, state, change, fitted, outcome)
+    else:
+        earlier = last if last and last.round == record.round else record._replace(rows=0, new_classes=0)
+        checksum = verify.added_checksum(
+            earlier.codes_checksum, range(record.first_arrival, record.end), np.vstack([*codes])
+        )
+        rows, new_classes = earlier.rows + record.rows, earlier.new_classes + record.new_classes
+        record = earlier._replace(rows=rows, new_classes=new_classes, codes_checksum=checksum)
+    if this.catalog and this.catalog.last.round == record.round and not change.relabelled:
+        this.catalog = replace(this.catalog, last=record, waiting=this.catalog.waiting + fitted.rows)
+    else:
+        this.reload()
+    if last and last.round == record.round:
+        catalog.update_round(
+            db, last.round, rows=record.rows, new_classes=record.new_classes, codes_checksum=record.codes_checksum
+        )
+    else:
+        catalog.add_round(db, record)
+
+
+def _save_learning(db: Session, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
+    for name, total in change.stats.sums.items():
+        modality = Modality(change.stats.widths[name], change.encoders.get(name))
+        catalog.add_modality(db, name, fitted.round, modality, (total / change.stats.vectors[name]).tolist())
+    fitted.before.functions.save(db, fitted.round, outcome.version)
+    versions.save_state(db, fitted.before.arrays, outcome.state)
+    if change.already_stored:
+        entries.stop_waiting(db, state.settings.keep_features)

@@ -42,15 +42,27 @@ def find(state: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
         for batch in spool.batches(["id"]):
             yield batch.append_column("row", pa.array(np.arange(done, done := done + len(batch))))
 
-    if not spool.rows:
-        return Clash(NONE, NONE, NONE)
+    if spool.rows <= entries.LISTED_ARRIVALS:
+        return _among_few(state, [own for batch in spool.batches(["id"]) for own in batch[0].to_pylist()], last_wins)
     schema = pa.schema([spool.schema.field("id"), pa.field("row", pa.int64())])
     scratch = nullcontext(Session(duckdb.connect(), "memory", "main")) if state.stored is None else None
-    with scratch or state.handle.connected() as db:
+    with scratch or state.reading() as db:
         repeats = entries.repeated(db, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
         if scratch:
             return Clash(repeats, NONE, NONE)
         return Clash(repeats, *entries.matching(db, pa.RecordBatchReader.from_batches(schema, numbered())))
+
+
+def _among_few(state: StoreState, ids: list[int | str], last_wins: bool) -> Clash:
+    winners = {own: row for row, own in sorted(enumerate(ids), reverse=not last_wins)}
+    repeats = np.array([row for row, own in enumerate(ids) if winners[own] != row], np.int64)
+    # No integer from the next automatic id on has ever been stored.
+    if not state.stored or all(isinstance(own, int) and own >= state.stored.next_id for own in ids):
+        return Clash(repeats, NONE, NONE)
+    with state.reading() as db:
+        arrivals = entries.arrivals_of(db, state.stored.id_type, ids)
+    rows = np.flatnonzero(arrivals != entries.ABSENT)
+    return Clash(repeats, rows, arrivals[rows])
 
 
 def resolve(state: StoreState, rule: OnConflict, source: str, schema: Schema, spool: Spool) -> Resolution:

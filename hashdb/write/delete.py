@@ -4,20 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.landing import landing
-from hashdb.storage import catalog, entries
+from hashdb.settings import Missing
+from hashdb.storage import entries, filters
+from hashdb.storage.filters import Filter
 from hashdb.storage.handle import Handle
 
 
-def delete(handle: Handle, ids: list[Any]) -> int:
-    with landing(), handle.write_lock():
-        with handle.reading() as (db, stored):
-            arrivals = entries.arrivals_of(db, stored.id_type, ids)
-        if len(unknown := np.flatnonzero(arrivals == entries.ABSENT)):
+def delete(handle: Handle, which: list[Any] | Filter, missing: Missing) -> int:
+    """`which` is ids, or a filter."""
+    with landing(), handle.write_lock(small=True):
+        stored = handle.to_write()
+        with handle.connected() as db:
+            if stored is None:
+                raise handle.missing(db)
+            if isinstance(which, Filter):
+                arrivals = np.flatnonzero(filters.passing(db, stored, which))
+            else:
+                arrivals = entries.arrivals_of(db, stored.id_type, which)
+        if len(unknown := np.flatnonzero(arrivals == entries.ABSENT)) and missing == "error":
             more = f" (or {len(unknown) - 1:,} of the others)" if len(unknown) > 1 else ""
-            raise InputError(f"No item has the id {ids[unknown[0]]!r}{more}, so nothing was deleted.")
-        if len(arrivals := np.unique(arrivals)):
-            with handle.commit(stored) as db:
-                entries.delete(db, stored.settings.bits, arrivals, catalog.add_commit(db))
+            problem = f"No item has the id {which[unknown[0]]!r}{more}, so nothing was deleted."
+            raise InputError(f"{problem} To pass over it, give ", Option("missing", "skip"), ".")
+        if len(arrivals := np.setdiff1d(arrivals, [entries.ABSENT])):
+            with handle.commit(stored) as this:
+                entries.delete(this.db, stored.settings.bits, arrivals, this.change)
     return len(arrivals)

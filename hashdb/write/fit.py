@@ -11,6 +11,8 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow
 from hashdb.bits import Bits, pack
 from hashdb.errors import InputError, Option
+from hashdb.hashing.base import Learner
+from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Chunk, Reduce, Rows
 from hashdb.hashing.training import Outcome, run_round
 from hashdb.io.batches import THUMBNAIL, metadata_names, prefixed
@@ -18,7 +20,7 @@ from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
 from hashdb.report import Report
 from hashdb.settings import Train
 from hashdb.storage.session import word_columns
-from hashdb.write.state import StoreState
+from hashdb.write.state import Learned, StoreState
 from hashdb.write.stats import ChunkStats, RowMaker
 
 
@@ -41,46 +43,85 @@ class Coder:
 
 @dataclass(frozen=True)
 class Fitted:
-    chunk: Chunk
+    round: int
     first_arrival: int
+    rows: int
+    #: What the store had learned before.
+    before: Learned
     classes: list[str]
-    outcome: Outcome
-    seconds: float
     coder: Coder
+    #: None for rows that wait to be trained on.
+    outcome: Outcome | None = None
+    seconds: float = 0.0
 
     @property
     def new_classes(self) -> list[str]:
-        return self.classes[self.chunk.known :]
+        return self.classes[len(self.before.classes) :]
 
     def described(self, report: Report) -> Report:
+        doubts = _doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
+        report = replace(
+            report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=[*report.notes, *doubts]
+        )
+        if not (outcome := self.outcome):
+            return report
+        notes = report.notes + outcome.notes
         return replace(
-            report,
-            round=self.chunk.round,
-            rows=self.chunk.size,
-            new_classes=self.new_classes,
-            trained=bool(self.outcome.version),
-            train_seconds=self.seconds,
-            score=self.outcome.score,
-            notes=[*report.notes, *_doubts_about_labels(self.classes, self.new_classes), *self.outcome.notes],
+            report, trained=bool(outcome.version), train_seconds=self.seconds, score=outcome.score, notes=notes
         )
 
 
 def fit(
     state: StoreState, source: str, stats: ChunkStats, passes: Callable[[RowMaker], Reduce], train: Train
 ) -> Fitted:
+    (number, first_arrival), before = _next_round(state, source, stats), state.all_learned
+    classes = stats.classes_after(before.classes)
+    rows, start = RowMaker.of(classes, stats.widths), time.perf_counter()
+    class_rows = np.array([stats.labels[label] for label in classes], np.int64)
+    chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows))
+    outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
+    coder = Coder(rows, outcome.encode, state.settings.bits)
+    return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, time.perf_counter() - start)
+
+
+class AddedRows:
+    """Codes rows that are trained on later. It keeps what that takes until the store's classes or functions change."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+
+    def learned(self, state: StoreState) -> Learned:
+        last, method = state.require_store().last, learner_for(state.settings.method)
+        if self._key != (key := (state.handle.surprises, last.round, last.new_classes)):
+            self._learned, self._key = state.learned(method.added_rows_read), key
+            self._learners: dict[tuple[int, frozenset[str]], Learner] = {}
+        return self._learned
+
+    def fit(self, state: StoreState, source: str, stats: ChunkStats) -> Fitted | None:
+        """None if a modality has no function yet."""
+        if not (state.stored and stats.widths.keys() <= state.stored.modalities.keys()):
+            return None
+        (number, first_arrival), before = _next_round(state, source, stats), self.learned(state)
+        classes = stats.classes_after(before.classes)
+        if (learner := self._learners.get(kind := (len(classes), frozenset(stats.widths)))) is None:
+            functions = {name: before.newest[name] for name in stats.widths}
+            learner = self._learners[kind] = learner_for(state.settings.method)(
+                state.settings, before.arrays, functions
+            )
+            learner.ready_to_add(len(classes))
+        coder = Coder(RowMaker.of(classes, stats.widths), learner.encode, state.settings.bits)
+        return Fitted(number - state.stored.last.waiting, first_arrival, stats.rows, before, classes, coder)
+
+
+def _next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
+    """Its number and its first arrival, if it is within the limits."""
     number, first_arrival = (state.stored.last.round + 1, state.stored.last.end) if state.stored else (1, 0)
-    classes = stats.classes_after(state.classes)
     if len(stats.widths.keys() | state.context.modalities.keys()) > MAX_MODALITIES:
         limit = f"{source}: a store takes up to {MAX_MODALITIES} modalities."
         raise InputError(f"{limit} Keep some columns as ", Option("metadata"), ".")
     if first_arrival + stats.rows > MAX_ITEMS:
         raise InputError(f"{source}: a store takes up to {MAX_ITEMS:,} items, counting deleted ones.")
-    rows, start = RowMaker.of(classes, stats.widths), time.perf_counter()
-    class_rows = np.array([stats.labels[label] for label in classes], np.int64)
-    chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(state.classes), passes(rows))
-    outcome = run_round(state.settings, state.learner, state.newest, chunk, train)
-    coder = Coder(rows, outcome.encode, state.settings.bits)
-    return Fitted(chunk, first_arrival, classes, outcome, time.perf_counter() - start, coder)
+    return number, first_arrival
 
 
 def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.RecordBatch) -> Coder:

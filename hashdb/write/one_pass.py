@@ -10,7 +10,7 @@ import pyarrow as pa
 from hashdb.hashing.drift import SAMPLE_ROWS
 from hashdb.hashing.rows import Reduce, Rows
 from hashdb.io.spool import Spool
-from hashdb.settings import OnConflict, Train
+from hashdb.settings import OnConflict, TrainOrWait
 from hashdb.write.fit import Coder, untrained_coder
 from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats, RowMaker
@@ -20,7 +20,7 @@ class Unforeseen(Exception):
     """The chunk has a new class or modality, and must be read again the usual way."""
 
 
-def worth_trying(state: StoreState, given: Any, train: Train, on_conflict: OnConflict) -> bool:
+def worth_trying(state: StoreState, given: Any, train: TrainOrWait, on_conflict: OnConflict) -> bool:
     """Nothing may need the vectors later, no row may be dropped, and the chunk must bear being read twice."""
     is_file = isinstance(given, str | os.PathLike) and Path(given).expanduser().is_file()
     return is_file and train == "never" and on_conflict == "error" and not state.settings.keep_features
@@ -45,9 +45,9 @@ class OnePass:
         return self._coded
 
     def _coding(self, batches: Iterator[pa.RecordBatch], stats: ChunkStats) -> Iterator[pa.RecordBatch]:
-        classes, coder = set(self._state.classes), None
+        classes, coder = set(self._state.all_learned.classes), None
         for batch in batches:
-            foreseen = coder.rows.widths if coder else self._state.newest
+            foreseen = coder.rows.widths if coder else self._state.context.modalities
             if not (stats.widths.keys() <= foreseen.keys() and stats.labels.keys() <= classes):
                 raise Unforeseen
             if coder is None:

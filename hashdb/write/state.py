@@ -1,7 +1,10 @@
 """What earlier rounds left for the next one."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,6 +17,14 @@ from hashdb.io.roles import Context
 from hashdb.settings import Settings
 from hashdb.storage import catalog, versions
 from hashdb.storage.handle import Handle
+from hashdb.storage.session import Session
+
+
+class Learned(NamedTuple):
+    classes: list[str]
+    arrays: Arrays
+    functions: versions.Functions
+    newest: Version
 
 
 @dataclass(frozen=True)
@@ -23,15 +34,30 @@ class StoreState:
     context: Context
     #: None before the first round.
     stored: catalog.Catalog | None = None
-    classes: list[str] = field(default_factory=list)
-    learner: Arrays = field(default_factory=dict)
-    functions: versions.Functions = field(default_factory=versions.Functions)
-    newest: Version = field(default_factory=dict)
 
     def require_store(self) -> catalog.Catalog:
         if self.stored is None:
             raise self.handle.missing()
         return self.stored
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """The store that this is the state of."""
+        with self.handle.connected() as db:
+            self.handle.check_unchanged(db, self.stored)
+            yield db
+
+    def learned(self, only: Sequence[str] | None = None) -> Learned:
+        """With the whole of the learner's state, or only the arrays whose names start with one of these."""
+        if self.stored is None:
+            return Learned([], {}, versions.Functions(), {})
+        with self.reading() as db:
+            functions = versions.Functions().refreshed(db)
+            return Learned(catalog.classes(db), versions.load_state(db, only), functions, functions.newest(db))
+
+    @cached_property
+    def all_learned(self) -> Learned:
+        return self.learned()
 
     def inheriting(self, old: Settings | None) -> "StoreState":
         """A new store takes an export's settings, unless those that the user asked for do not go with them."""
@@ -55,12 +81,8 @@ def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
 
 def load(handle: Handle) -> StoreState:
     """Under the write lock, it stays true until the commit."""
-    if handle.database.exists():
-        with handle.connected() as db:
-            if handle.format(db):
-                stored, functions = handle.catalog(db), versions.Functions().refreshed(db)
-                settings = resolve_settings(handle.asked, stored.settings)
-                learned = catalog.classes(db), versions.load_state(db), functions, functions.newest(db)
-                return StoreState(handle, settings, context_of(stored, settings), stored, *learned)
+    if stored := handle.to_write():
+        settings = resolve_settings(handle.asked, stored.settings) if handle.asked else stored.settings
+        return StoreState(handle, settings, context_of(stored, settings), stored)
     settings = resolve_settings(handle.asked)
     return StoreState(handle, settings, Context(one_modality=learner_for(settings.method).one_modality))

@@ -9,29 +9,38 @@ import numpy as np
 import pyarrow as pa
 
 from hashdb.errors import InputError, Message, Option
+from hashdb.io import frames
 from hashdb.io.batches import BATCH_ROWS, checked, metadata_names, text_columns
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
+from hashdb.settings import Missing
 from hashdb.storage import entries
 from hashdb.storage.entries import Arrivals
 from hashdb.write import conflicts, items, sources
 from hashdb.write.append import no_rows
+from hashdb.write.assignments import Assignments
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
 _TO_CHANGE_VECTORS = Message("To change vectors, ingest with ", Option("on_conflict", "replace"), ".")
+_TO_SKIP = Message("Use ingest to add items, or pass over it with ", Option("missing", "skip"), ".")
 
 
-def prepare(given: Any, columns: ColumnOptions, state: StoreState, folder: Path) -> Change:
+def prepare(given: Any, columns: ColumnOptions, missing: Missing, state: StoreState, folder: Path) -> Change:
     stored = state.require_store()
-    with sources.opened(given, text_columns(columns, state.context)) as source:
+    assigns, verbatim = isinstance(given, Assignments), text_columns(columns, state.context)
+    with (
+        given.opened(state)
+        if assigns
+        else sources.opened(frames.from_records(given, same_keys=True), verbatim) as source
+    ):
         if not (reading := checked(source, columns, state.context, whole_items=False)):
-            return no_rows(source.name)
+            return Change(Report(source.name)) if assigns else no_rows(source.name)
         schema, updates = reading[0], Spool(folder / "updates", reading[1])
-    notes = list(schema.notes)
+    notes = [*source.notes, *schema.notes]
     if not metadata_names(updates.schema) and not schema.labels:
         raise InputError(f"{source.name} has neither labels nor metadata. ", _TO_CHANGE_VECTORS)
     if unused := [*schema.vectors, *(name for name in schema.contents if name in stored.modalities)]:
@@ -40,24 +49,32 @@ def prepare(given: Any, columns: ColumnOptions, state: StoreState, folder: Path)
     clash = conflicts.find(state, updates)
     conflicts.refuse_any(updates, source.name, schema.id, clash.repeats, "is repeated. Give each item one row.")
     unknown = np.setdiff1d(np.arange(updates.rows), clash.stored_rows)
-    conflicts.refuse_any(updates, source.name, schema.id, unknown, "is not in the store. Use ingest to add items.")
+    if missing == "error":
+        conflicts.refuse_any(updates, source.name, schema.id, unknown, "is not in the store. ", _TO_SKIP)
+    if len(unknown):
+        updates = Spool(folder / "known", conflicts.without(updates.batches(), unknown))
+        if not updates.rows:
+            return Change(Report(source.name, skipped=len(unknown), roles=schema.roles(), notes=notes))
 
     stats, replaced = ChunkStats(), [conflicts.NONE]
     batches = rebatched(
         _relabelled(state, updates, clash.stored_arrivals, replaced) if schema.labels else (), BATCH_ROWS
     )
     spool = Spool(folder / "relabelled", (stats.count(batch, stored.modalities) for batch in batches))
-    report = Report(source.name, updated=updates.rows, roles=schema.roles(), notes=notes)
+    report = Report(source.name, skipped=len(unknown), updated=updates.rows, roles=schema.roles(), notes=notes)
     remembered = replace(state.context.remembered, metadata=schema.remembered.metadata)
     executor = LocalExecutor(spool, folder) if spool.rows else None
-    return Change(report, remembered, executor, stats, spool, replaced=np.concatenate(replaced), updates=updates)
+    return Change(
+        report, remembered, executor, stats, spool, replaced=np.concatenate(replaced), relabelled=True, updates=updates
+    )
 
 
 def _relabelled(
     state: StoreState, updates: Spool, arrivals: Arrivals, replaced: list[Arrivals]
 ) -> Iterator[pa.RecordBatch]:
     """The items whose labels differ from the file's, with the file's labels. Their arrivals are added to `replaced`."""
-    with state.handle.reading() as (db, stored):
+    stored = state.require_store()
+    with state.reading() as db:
         for batch in updates.batches(["labels"]):
             these, arrivals = arrivals[: len(batch)], arrivals[len(batch) :]
             old = entries.columns_at(db, ["labels"], these)["labels"].to_pylist()

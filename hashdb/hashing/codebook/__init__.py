@@ -83,6 +83,7 @@ class Codebook(Learner):
     state: CodebookState
     default_bits = 128
     has_detail_bits = True
+    added_rows_read = ("codewords", "several_labels", "landmark_", "rows.")
 
     @classmethod
     def class_bits(cls, settings: Settings) -> range:
@@ -108,6 +109,14 @@ class Codebook(Learner):
         self._coder = RowCoder(self.settings.bits, {name: functions[name] for name in names}, codewords, rivals)
         return version
 
+    def ready_to_add(self, classes: int) -> None:
+        state, codewords = self.state, self._codewords(classes)
+        if state.several_labels and state.landmarks:
+            codewords = replace(codewords, set_codes=state.landmarks.coder(codewords))
+        names = sorted(self.functions, key=lambda name: (not state.rows[name].primary, name))
+        functions = {name: self.functions[name] for name in names}
+        self._coder = RowCoder(self.settings.bits, functions, codewords, codewords.words[:0])
+
     def encode(self, rows: Rows) -> Bits:
         return self._coder(rows)
 
@@ -120,13 +129,24 @@ class Codebook(Learner):
         chosen = [name for name, rows in self.state.rows.items() if rows.primary]
         return chosen[0] if chosen else "image" if "image" in chunk.widths else next(iter(chunk.widths))
 
+    def _codewords(self, classes: int) -> Codewords:
+        """Classes that came with added rows have none saved yet. Each follows from its number and those before."""
+        saved, bits = self.state.codewords, len(self.class_bits(self.settings))
+        codewords = Codewords(
+            (np.zeros((0, bits)) if saved is None else saved).astype(np.float32), self.state.several_labels
+        )
+        for number in range(len(codewords.words), classes):
+            preferred = hadamard_words(bits, self.random(HADAMARD))
+            codewords = codewords.extended(number + 1, preferred, self.random(WORDS, 0, number))
+        return codewords
+
     def _fit_codewords(self, chunk: Chunk, train: bool) -> Codewords:
         state, bits, arriving = self.state, len(self.class_bits(self.settings)), int(chunk.class_rows.sum())
-        words: Floats = (np.zeros((0, bits)) if state.codewords is None else state.codewords).astype(np.float32)
+        words = self._codewords(chunk.known).words
         if bits and arriving and (not state.labels or (train and _outgrown(state.labels, arriving))):
             sample = chunk.sample(_sample_size(chunk), lambda rows: rows.labelled)
             state.several_labels = sample.labels.nnz >= SEVERAL_LABELS * len(sample)
-            if not state.labels and self.functions:
+            if not len(words) and self.functions:
                 words = self._words_for_late_labels(sample, bits).astype(np.float32)
         codewords = Codewords(words, state.several_labels)
         if len(words) < len(chunk.class_rows):

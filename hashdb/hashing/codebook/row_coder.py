@@ -52,7 +52,8 @@ class RowCoder:
             codes[present, class_bits:] = shifted @ detail.T > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
-            wanted = unlabelled | (len(self.rivals) > 0)
+            if not (wanted := unlabelled | (len(self.rivals) > 0)).any():
+                continue
             centred = function.lift.scaled(shifted[wanted]).astype(np.float32)
             features = np.hstack([centred, Features(function.lift).units(centred)])
             margins = _in_float32(function.projection, features, class_bits)

@@ -7,7 +7,8 @@ WITH every_item AS (
 SELECT DISTINCT * FROM (
     SELECT round, 'its items are not the ones it recorded' AS problem
     FROM ${db}.hashdb_round_log r FULL JOIN counted c USING (round)
-    WHERE (c.items, c.first, c.last) IS DISTINCT FROM (r.rows, r.first_arrival, r.first_arrival + r.rows - 1)
+    WHERE coalesce(c.items, 0) IS DISTINCT FROM r.rows - ${erased}
+        OR c.first < r.first_arrival OR c.last >= r.first_arrival + r.rows
     UNION ALL
     SELECT round, 'it does not follow on from the round before' FROM ${db}.hashdb_round_log
     QUALIFY round <> row_number() OVER (ORDER BY round)
@@ -20,7 +21,9 @@ SELECT DISTINCT * FROM (
     UNION ALL
     SELECT round, 'it has a version but is not in the log' FROM ${db}.hashdb_versions ANTI JOIN ${db}.hashdb_round_log USING (round)
     UNION ALL
-    SELECT round, 'an item has lost its features' FROM ${db}.hashdb_entries ANTI JOIN ${db}.hashdb_vectors USING (arrival) WHERE ${kept}
+    SELECT round, 'an item has lost its features'
+    FROM ${db}.hashdb_entries ANTI JOIN ${db}.hashdb_vectors USING (arrival) JOIN ${db}.hashdb_round_log r USING (round)
+    WHERE ${kept} OR ${waiting}
     UNION ALL
     SELECT e.round, CASE WHEN e.arrival IS NULL THEN 'features are kept for an item that does not exist'
                     ELSE 'a kept vector has the wrong modality or width' END

@@ -1,0 +1,54 @@
+"""`update(where=..., set=...)` as a source of changes. It is read under the write lock, and so is atomic."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from hashdb.errors import InputError, Option
+from hashdb.io import frames, relations
+from hashdb.io.source import READ_ROWS, ROLE, Source, normalize_name
+from hashdb.storage import filters
+from hashdb.storage.filters import Filter
+from hashdb.write.state import StoreState
+
+NAME = "set"
+
+
+@dataclass(frozen=True)
+class Assignments:
+    which: Filter
+    #: Column -> a SQL expression, or a value that is not a string.
+    values: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.values, Mapping) and self.values and all(isinstance(n, str) for n in self.values)):
+            raise InputError(Option("set"), f" must be a dict from columns to SQL expressions, not {self.values!r}.")
+        if fixed := {"id", "round"} & set(map(normalize_name, self.values)):
+            raise InputError(Option("set"), f" cannot change an item's {min(fixed)}.")
+
+    @contextmanager
+    def opened(self, state: StoreState) -> Iterator[Source]:
+        stored = state.require_store()
+        computed = {name: value for name, value in self.values.items() if isinstance(value, str)}
+        known = {"labels", "label", *map(normalize_name, stored.metadata)}
+        notes = tuple(
+            f"The store gains the column {name!r}." for name in self.values if normalize_name(name) not in known
+        )
+
+        def with_roles(batch: pa.RecordBatch) -> pa.RecordBatch:
+            constants = {name: [value] * len(batch) for name, value in self.values.items() if name not in computed}
+            table = frames.from_columns(NAME, dict(zip(batch.schema.names, batch.columns, strict=True)) | constants)
+            fields = [field.with_metadata({ROLE: json.dumps({"role": role(field.name)})}) for field in table.schema]
+            return table.cast(pa.schema(fields)).combine_chunks().to_batches()[0]
+
+        def role(name: str) -> str:
+            is_labels = normalize_name(name) in {"labels", "label"} - set(map(normalize_name, stored.metadata))
+            return "id" if name == "id" else "labels" if is_labels else "metadata"
+
+        with state.reading() as db, filters.selected(db, stored, self.which, {"id": "id", **computed}) as rows:
+            batches = filter(len, relations.for_arrow(NAME, rows).arrow(READ_ROWS))
+            yield Source(NAME, map(with_roles, batches), notes=notes)

@@ -1,0 +1,140 @@
+"""`hold=True`, beside other processes."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+import pytest
+from samples import CENTRES, bare, chunk, contents
+
+import hashdb
+from hashdb.query.indexer import FOLDER_ITEMS
+from hashdb.storage import holding
+
+ROW = {"label": "ant", "image": CENTRES[0]}
+#: Answers each line with what the expression in it gives.
+ANSWERING = f"""import duckdb, hashdb, sys
+path, query = sys.argv[1], {CENTRES[0].tolist()}
+store = hashdb.connect(path)
+for line in sys.stdin:
+    try: print(eval(line), flush=True)
+    except duckdb.IOException: print("locked", flush=True)"""
+
+
+@pytest.fixture
+def held(path, monkeypatch):
+    monkeypatch.setattr(holding, "IDLE_SECONDS", 1000)
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk())
+        yield store
+
+
+@pytest.fixture
+def other(held, path):
+    command = [sys.executable, "-c", ANSWERING, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(expression):
+            print(expression, file=process.stdin, flush=True)
+            return process.stdout.readline().strip()
+
+        assert ask("1") == "1"
+        yield ask
+        process.stdin.close()
+
+
+STOCK_SQL = "duckdb.connect(path, read_only=True).execute('SELECT count(*) FROM hashdb_items').fetchall()[0][0]"
+
+
+def test_a_held_file_is_let_go_when_idle_and_on_closing(held, other, monkeypatch, tmp_path, path):
+    held.add(ROW)
+    assert other(STOCK_SQL) == "locked"
+    with monkeypatch.context() as patch:
+        patch.setattr(holding, "IDLE_SECONDS", 0)
+        while Path(f"{path}.held").exists():
+            time.sleep(0.01)
+    assert other(STOCK_SQL) == "41"
+    held.add(ROW)
+    held.close()
+    assert (other(STOCK_SQL), list(tmp_path.iterdir())) == ("42", [path])
+
+
+@pytest.mark.parametrize("rows", [0, FOLDER_ITEMS])
+def test_the_next_search_in_another_process_finds_each_write(held, other, rows):
+    held.ingest(chunk(100, rows), train="never")
+    for count in range(1, 4):
+        [new] = held.add(ROW | {"year": -count}).ids
+        assert other("len(store.search('image', query, where='year < 0'))") == str(count)
+    held.delete(new)
+    assert other("len(store.search('image', query, where='year < 0'))") == "2"
+
+
+def test_another_process_writes_between_a_holders_calls(held, other):
+    for count in range(41, 47, 2):
+        held.add(ROW)
+        assert other("store.add({'image': query}).ids") == f"[{count}]"
+        assert held.info()["items"] == count + 1
+    held.verify()
+
+
+def test_a_read_only_holder_lets_a_writer_in(held, other, path):
+    held.close()
+    with hashdb.connect(path, read_only=True, hold=True) as reader:
+        assert reader.info()["items"] == 40
+        assert (other(STOCK_SQL), other("duckdb.connect(path)")) == ("40", "locked")
+        assert (other("store.delete(1)"), reader.info()["items"]) == ("1", 39)
+
+
+def test_stores_of_one_process_share_the_held_file(held, path):
+    with hashdb.connect(path, collection="other", hold=True) as second:
+        second.ingest(chunk(rows=5))
+        for store, count in ((held, 41), (second, 6)):
+            store.add(ROW)
+            assert hashdb.connect(path, collection=store.info()["collection"], read_only=True).info()["items"] == count
+        hashdb.connect(path).ingest(chunk(100))
+        assert (held.info()["items"], second.info()["items"]) == (81, 6)
+
+
+def test_a_held_file_that_is_replaced_takes_no_more_writes(held, path, tmp_path):
+    hashdb.connect(new := tmp_path / "new.duckdb", bits=64).ingest(chunk(rows=5))
+    held.add(ROW)
+    new.replace(path)
+    assert held.add(ROW).ids == [5]
+    held.close()
+    assert len(contents(path)["items"]) == 6
+
+
+def test_a_killed_holder_loses_no_write_that_returned(path):
+    hashdb.connect(path).ingest(chunk())
+    script = f"""import hashdb, os, sys
+store = hashdb.connect(sys.argv[1], hold=True)
+for _ in range(5): store.add({{"image": {CENTRES[0].tolist()}}})
+os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
+    assert bare(path, "SELECT count(*) FROM hashdb_items") == [(45,)]
+    with hashdb.connect(path, timeout=0) as store:
+        assert store.add(ROW).ids == [45]
+        store.verify()
+
+
+def test_a_forked_child_of_a_holder_can_write(held):
+    held.add(ROW)
+    if not (child := os.fork()):
+        try:
+            held.add(ROW)
+            held.close()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert held.add(ROW).ids == [42]
+
+
+def test_hold_leaves_an_applications_connection_alone(held, path):
+    held.close()
+    with duckdb.connect(path) as connection:
+        with hashdb.connect(path, hold=True) as store:
+            store.add(ROW)
+        assert connection.execute("SELECT count(*) FROM hashdb_items").fetchall() == [(41,)]
