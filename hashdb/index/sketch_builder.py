@@ -1,0 +1,191 @@
+"""From one segment's vectors of one modality to the arrays that `sketches.py` describes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.index import partitions
+from hashdb.index.partitions import Points
+from hashdb.index.rerank import fingerprints
+from hashdb.index.rotation import padded_width, rotate
+from hashdb.index.sketches import BLOCK, LEVELS, unit_vectors
+
+Batch = tuple[NDArray[np.uint32], Points]
+
+#: Values assigned to partitions at a time. More make larger matrix products, and take more memory.
+ASSIGNED_VALUES = 2**22
+#: Values rotated and quantised at a time, few enough to stay in the cache.
+ROTATED_VALUES, QUANTISED_VALUES = 2**15, 2**16
+#: Covers float32 rounding in scaling, centring and rotating a unit vector.
+ROUNDING = 2e-6
+_TINY = np.float32(1e-30)
+
+
+def build_sketches(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) -> dict[str, NDArray[Any]]:
+    """`arrivals` is sorted and not empty. `batches` gives each of them once, in any order, with finite values.
+
+    It is read twice if the segment is large enough for partitions, and otherwise once.
+    """
+    count = partitions.partition_count(len(arrivals), width)
+    if count == 1:
+        vectors = _gather(arrivals, width, batches)
+        batches = [(arrivals, vectors)]
+        mean, centroids = _mean(vectors), np.zeros((1, padded_width(width)), np.float32)
+    else:
+        chosen = np.random.default_rng(0).choice(arrivals, count * partitions.SAMPLE_A_PARTITION, replace=False)
+        mean, centroids = _fit(_gather(np.sort(chosen), width, batches), count)
+
+    steps = np.maximum(np.abs(centroids).max(axis=1), _TINY) / 127
+    rounded = np.rint(centroids / steps[:, None]).astype(np.int8)
+    centroids = rounded * steps[:, None]
+    return {
+        "mean": mean,
+        "centroids": rounded,
+        "centroid_steps": steps,
+        "centroid_squares": np.vecdot(centroids, centroids),
+    } | _arrange(arrivals, _encode(arrivals, batches, mean, centroids), len(centroids))
+
+
+def _gather(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) -> Points:
+    """The vectors of `arrivals`, in that order."""
+    gathered, found = np.empty((len(arrivals), width), np.float32), 0
+    for some, vectors in batches:
+        rows = np.searchsorted(arrivals, some)
+        wanted = arrivals.take(rows, mode="clip") == some
+        gathered[rows[wanted]] = vectors[wanted]
+        found += int(wanted.sum())
+    if found != len(arrivals):
+        raise ValueError("the batches do not hold each of the segment's rows once")
+    return gathered
+
+
+def _mean(vectors: Points) -> Points:
+    """Of the unit vectors. Zero vectors are left out, or a few would pull it off a tight cluster."""
+    units, lengths = unit_vectors(vectors)
+    mean: Points = (units.sum(axis=0, dtype=np.float64) / max(np.count_nonzero(lengths), 1)).astype(np.float32)
+    return mean
+
+
+def _fit(sample: Points, count: int) -> tuple[Points, Points]:
+    mean = _mean(sample)
+    return mean, partitions.k_means(_points(sample, mean)[0], count)
+
+
+def _slices(points: Points, values: int) -> Iterator[slice]:
+    step = max(values // points.shape[1], 16)
+    return (slice(start, start + step) for start in range(0, len(points), step))
+
+
+def _points(vectors: Points, mean: Points) -> tuple[Points, NDArray[np.float64]]:
+    """The vectors scaled to length one, centred and rotated; and their lengths."""
+    points, lengths = np.empty((len(vectors), padded_width(len(mean))), np.float32), np.empty(len(vectors))
+    for rows in _slices(points, ROTATED_VALUES):
+        units, lengths[rows] = unit_vectors(vectors[rows])
+        points[rows] = rotate(units - mean)
+    return points, lengths
+
+
+def _rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    held: list[Batch] = []
+    count = 0
+    for some, vectors in batches:
+        for start in range(0, len(some), size):
+            held.append((some[start : start + size], vectors[start : start + size]))
+            count += len(held[-1][0])
+            if count >= size:
+                yield _joined(held)
+                held, count = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    return np.concatenate([some for some, _ in batches]), np.concatenate([vectors for _, vectors in batches])
+
+
+def _encode(
+    arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, centroids: Points
+) -> dict[str, NDArray[Any]]:
+    """What is kept of each row, in order of arrival."""
+    assign, rotated_mean = partitions.Assigner(centroids), rotate(mean[None])[0]
+    columns: dict[str, NDArray[Any]] = {}
+    seen = np.zeros(len(arrivals), np.bool_)
+    for some, vectors in _rebatched(batches, ASSIGNED_VALUES // centroids.shape[1]):
+        places = np.searchsorted(arrivals, some)
+        seen[places] = arrivals[places] == some
+        points, lengths = _points(vectors, mean)
+        chosen = assign(points)
+        for rows in _slices(points, QUANTISED_VALUES):
+            encoded = _quantise(points[rows], centroids[chosen[rows]], rotated_mean, lengths[rows] > 0)
+            encoded |= {"partition": chosen[rows], "lengths": lengths[rows], "prints": fingerprints(vectors[rows])}
+            for name, values in encoded.items():
+                if name not in columns:
+                    columns[name] = np.empty((len(arrivals), *values.shape[1:]), values.dtype)
+                columns[name][places[rows]] = values
+    if not seen.all():
+        raise ValueError("the batches do not hold each of the segment's rows once")
+    return columns
+
+
+def _quantise(points: Points, centroids: Points, mean: Points, nonzero: NDArray[np.bool_]) -> dict[str, NDArray[Any]]:
+    """Each row's residual from its centroid, at 1 bit a value and at 12."""
+    count, width = points.shape
+    residuals = points - centroids
+    sizes, positive = np.abs(residuals), residuals > 0
+    squares, total = np.vecdot(residuals, residuals), np.maximum(sizes.sum(axis=1), _TINY)
+    # RaBitQ: v . residual is about scale * (v . signs), and v is the query's own residual.
+    scales = squares / total
+    along_signs = 2 * np.vecdot(centroids, positive.astype(np.float32)) - centroids.sum(axis=1)
+
+    steps = np.maximum(sizes.max(axis=1), _TINY) / LEVELS
+    scaled = residuals / steps[:, None]
+    levels = np.rint(scaled)
+    wrong = np.subtract(levels, scaled, out=scaled)
+    errors = steps * np.sqrt(np.vecdot(wrong, wrong))
+    norms = np.sqrt(1 + 2 * steps * (np.vecdot(wrong, points) + np.vecdot(wrong, mean)) + errors**2)
+    whole = levels.astype(np.int16)
+    low = whole.astype(np.uint8) & 15
+    codes = np.empty((count, width * 3 // 2), np.uint8)
+    codes[:, :width] = whole >> 4
+    codes[:, width:] = low[:, : width // 2] | low[:, width // 2 :] * np.uint8(16)
+    return {
+        "signs": np.packbits(positive, axis=1, bitorder="little"),
+        # A zero vector is at distance 1, where half its squared distance from a unit vector is 1/2.
+        "biases": squares / 2 + scales * along_signs + np.float32(0.5) * ~nonzero,
+        "scales": scales,
+        "sines": np.sqrt(np.maximum(1 - total / np.maximum(scales * width, _TINY), 0)) * (scales > 0),
+        "codes": codes,
+        "factors": np.stack([steps, norms * nonzero, errors + ROUNDING], axis=1),
+    }
+
+
+def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], count: int) -> dict[str, NDArray[Any]]:
+    """Puts the rows in order of partition."""
+    order = np.argsort(columns["partition"], kind="stable")
+    positions = np.empty(len(order), np.uint32)
+    positions[order] = np.arange(len(order))
+    starts = np.zeros(count + 1, np.uint32)
+    starts[1:] = np.cumsum(np.bincount(columns["partition"], minlength=count))
+    codes = columns["codes"]
+    # A slab at a time, since a second copy of the codes would double the memory that a build takes.
+    for slab in codes.view("V96").T if count > 1 else ():
+        slab[:] = slab[order]
+    blocks = order.take(np.arange(-(-len(order) // BLOCK) * BLOCK), mode="clip").reshape(-1, BLOCK)
+    by_print = np.argsort(columns["prints"], kind="stable")
+    return {
+        "starts": starts,
+        "arrivals": arrivals[order].astype(np.uint32, copy=False),
+        "positions": positions,
+        "row_arrivals": arrivals.astype(np.uint32, copy=False),
+        "signs": np.ascontiguousarray(columns["signs"][blocks].transpose(0, 2, 1)),
+        "biases": columns["biases"][blocks],
+        "scales": columns["scales"][blocks],
+        "worst_sine": columns["sines"].max(keepdims=True),
+        "codes": codes,
+        "factors": columns["factors"][order],
+        "lengths": columns["lengths"][order],
+        "fingerprints": columns["prints"][by_print],
+        "fingerprinted": positions[by_print],
+    }

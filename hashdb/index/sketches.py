@@ -1,0 +1,119 @@
+"""What one segment keeps of one modality's vectors, for cosine search and re-ranking.
+
+A vector is scaled to length one, less the segment's mean, rotated, and less its partition's centroid. That residual is
+kept twice: as signs, which a search scans (RaBitQ; Gao and Long, 2024), and at 12 bits a value, which give its
+distance. A row's *position* is its place in order of partition and then arrival. With `padded` the rotated width:
+
+    mean              float32 [width]
+    centroids         int8    [partition][padded], times `centroid_steps`; `centroid_squares` are their squared lengths
+    starts            uint32  [partition + 1], each partition's first position
+    arrivals          uint32  [position]
+    positions         uint32  [row], for the rows in order of arrival; `row_arrivals` has their arrivals
+    signs             uint8   [block][padded / 8][BLOCK]
+    biases, scales    float32 [block][BLOCK], which turn a sum over the signs into a distance
+    worst_sine        float32 [1], of the angle between any residual and its signs
+    codes             uint8   [position][padded * 3 / 2]: each value's high byte, then the low 4 bits of two values
+    factors           float32 [position][3]: the codes' step; the decoded unit vector's length, or 0 for a zero
+                              vector; and at most how far it is from the true one
+    lengths           float64 [position], of the vectors as given
+    fingerprints      uint32  [row], sorted; `fingerprinted` has their positions
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.hash_function import Floats
+from hashdb.index.array_file import ArrayFile, Damaged
+from hashdb.index.rotation import padded_width, rotate
+
+#: Rows whose signs are scanned together.
+BLOCK = 32
+#: A code runs from -LEVELS to LEVELS. With 12 bits a unit vector is decoded to about 0.0004, whatever its width.
+LEVELS = 2047
+
+Positions = NDArray[np.uint32] | NDArray[np.intp]
+
+
+def unit_vectors(vectors: Floats) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """And their lengths, in float64 because the square of a float32 can overflow. A zero vector stays zero."""
+    units = vectors.astype(np.float64)
+    lengths = np.sqrt(np.vecdot(units, units))
+    units *= 1 / np.where(lengths > 0, lengths, 1)[:, None]
+    return units.astype(np.float32), lengths
+
+
+class Sketches:
+    def __init__(self, file: ArrayFile) -> None:
+        self.file = file
+        self.mean, self.starts, self.arrivals = file["mean"], file["starts"], file["arrivals"]
+        self.positions = file["positions"]
+        rows, padded = len(self.arrivals), padded_width(len(self.mean))
+        try:
+            self._centroids = file["centroids"].reshape(len(self.starts) - 1, padded)
+            self._codes = file["codes"].reshape(rows, padded * 3 // 2)
+            self.steps, self.norms, self.errors = file["factors"].reshape(rows, 3).T
+        except ValueError as error:
+            raise Damaged(str(error)) from error
+
+    def __len__(self) -> int:
+        return len(self.arrivals)
+
+    def allowed(self, keep: NDArray[np.bool_]) -> NDArray[np.uint32]:
+        """From a flag for each row, in order of arrival, to a search's bitmap by position."""
+        flags = np.zeros(-(-len(self) // BLOCK) * BLOCK, np.bool_)
+        flags[self.positions[keep]] = True
+        return np.packbits(flags, bitorder="little").view(np.uint32)
+
+    def find(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
+        """The indices of those arrivals that this segment has, and their positions."""
+        known = self.file["row_arrivals"]
+        rows = known.searchsorted(arrivals.astype(np.uint32))
+        found = np.flatnonzero(known.take(rows, mode="clip") == arrivals)
+        return found, self.positions[rows[found]]
+
+    def copies(self, fingerprint: int) -> NDArray[np.uint32]:
+        """The positions of the rows with this `rerank.fingerprints` value, in order of arrival."""
+        known, wanted = self.file["fingerprints"], np.uint32(fingerprint)
+        return self.file["fingerprinted"][known.searchsorted(wanted) : known.searchsorted(wanted, "right")]
+
+    def points(self, positions: Positions) -> NDArray[np.float32]:
+        """The rows' unit vectors less the mean, rotated."""
+        codes, padded = self._codes[positions], self._centroids.shape[1]
+        levels = codes[:, :padded].view(np.int8) * np.int16(16)
+        levels += np.hstack([codes[:, padded:] & 15, codes[:, padded:] >> 4])
+        partitions = self.starts.searchsorted(positions, "right") - 1
+        points: NDArray[np.float32] = levels.astype(np.float32)
+        points *= self.steps[positions, None]
+        points += self._centroids[partitions] * self.file["centroid_steps"][partitions, None]
+        return points
+
+    def reconstruct(self, positions: Positions) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float32]]:
+        """The rows' unit vectors, rotated; their lengths as given; and at most how far off each unit vector is.
+
+        Rotating keeps every angle, so compare these with `rotate(query)` and nothing has to be rotated back.
+        """
+        units = self.points(positions)
+        units += self._rotated_mean
+        return units, self.file["lengths"][positions], self.errors[positions]
+
+    def centred_distances(self, positions: Positions, query: Floats, mean: Floats) -> tuple[Floats, Floats]:
+        """1 - cosine about `mean`, as `rerank.by_cosine` has it, and at most how wrong each is.
+
+        The error is large for a row that is very near the mean, and then only its true vector will do.
+        """
+        (direction, centre), (reach, offset) = unit_vectors(np.stack([query - mean.astype(np.float64), mean]))
+        direction, centre = rotate(np.stack([direction, centre]))
+        units, lengths, errors = self.reconstruct(positions)
+        # Each row and the mean are divided by the longer of the two, so that float32 holds them at any scale.
+        longer = np.maximum(np.maximum(lengths, offset), np.finfo(np.float64).tiny)
+        units *= (lengths / longer).astype(np.float32)[:, None]
+        units -= (offset / longer).astype(np.float32)[:, None] * centre
+        apart = np.maximum(np.sqrt(np.vecdot(units, units)), 1e-30).astype(np.float64)
+        # A query at the mean is at distance 1 from every row that is not, and those that may be get a large error.
+        return np.clip(1 - units @ direction / apart * (reach > 0), 0, 2), np.minimum(errors / apart, 2)
+
+    @cached_property
+    def _rotated_mean(self) -> NDArray[np.float32]:
+        return rotate(self.mean[None]).reshape(-1)

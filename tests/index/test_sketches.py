@@ -1,0 +1,87 @@
+"""Building a segment's sketches, and reading vectors back from them."""
+
+import numpy as np
+import pytest
+
+from hashdb.index import partitions, rerank
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.rotation import rotate
+from hashdb.index.sketch_builder import build_sketches
+from hashdb.index.sketches import Sketches
+
+
+def sketched(vectors):
+    arrivals = 3 * np.arange(len(vectors), dtype=np.uint32) + 5
+    return Sketches(ArrayFile.in_memory(build_sketches(arrivals, vectors.shape[1], [(arrivals, vectors)])))
+
+
+def normal(count, width, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, width)).astype(np.float32)
+
+
+@pytest.mark.parametrize("width", [1, 64, 100, 384, 8192])
+def test_rotating_keeps_angles_and_spreads_a_single_value(width):
+    spikes = np.eye(min(width, 50), width)
+    rotated = rotate(spikes)
+    assert np.allclose(rotated @ rotated.T, spikes @ spikes.T, atol=1e-5)
+    assert np.abs(rotated).max() < 6 / np.sqrt(rotated.shape[1])
+
+
+def test_the_shortlist_finds_most_points_nearest_centroid():
+    points, centroids = normal(2000, 6), normal(1000, 6, seed=1)
+    nearest = np.linalg.norm(points[:, None] - centroids, axis=2).argmin(axis=1)
+    assert np.mean(partitions.Assigner(centroids)(points) == nearest) > 0.98
+
+
+@pytest.mark.parametrize("count", [100, 9000])
+def test_the_order_of_batches_changes_no_row(count):
+    vectors, arrivals = normal(count, 24), np.arange(count, dtype=np.uint32)
+    shuffled = [(arrivals[rows], vectors[rows]) for rows in np.array_split(np.argsort(vectors[:, 0]), 7)]
+    one, other = build_sketches(arrivals, 24, [(arrivals, vectors)]), build_sketches(arrivals, 24, shuffled)
+    assert all(np.array_equal(one[name], other[name]) for name in one)
+
+
+@pytest.mark.parametrize("count", [100, 9000])
+def test_batches_that_lack_a_row_are_refused(count):
+    arrivals = np.arange(count, dtype=np.uint32)
+    with pytest.raises(ValueError, match="each of the segment's rows"):
+        build_sketches(arrivals, 4, [(arrivals[1:], normal(count - 1, 4))])
+
+
+def test_the_arrays_take_under_half_the_room_of_the_floats():
+    vectors = normal(2000, 384)
+    assert len(sketched(vectors).file.buffer) < 0.45 * vectors.nbytes
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 3), (500, 384), (9000, 16)])
+def test_a_reconstructed_vector_is_within_its_error_bound(count, width):
+    vectors = normal(count, width) * 7
+    sketches, lengths = sketched(vectors), np.linalg.norm(vectors.astype(np.float64), axis=1)
+    units, kept_lengths, errors = sketches.reconstruct(sketches.positions)
+    assert np.allclose(kept_lengths, lengths)
+    assert (np.linalg.norm(units - rotate(vectors / lengths[:, None]), axis=1) <= errors).all()
+    assert errors.max() < 1e-3
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1, 1e30), (1, 1e-30), (100, 1)])
+def test_centred_distances_are_those_of_reranking(offset, scale):
+    vectors = (normal(301, 96) + offset) * np.float32(scale)
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    vectors[0], vectors[1] = 0, mean
+    query, vectors, rows = vectors[-1], vectors[:-1], np.arange(300)
+    hits = rerank.by_cosine(query[None], [rows], rows, vectors, mean, 300)
+    sketches = sketched(vectors)
+    distances, errors = sketches.centred_distances(sketches.positions[hits.arrivals], query, mean)
+    assert (np.abs(distances - hits.distances) <= errors).all()
+    assert errors[hits.arrivals == 1] > 1e-3
+    assert errors[hits.arrivals > 1].max() < 1e-3
+
+
+def test_rows_are_found_by_arrival_and_by_fingerprint():
+    vectors = normal(9000, 8)
+    vectors[[70, 8000]] = vectors[3]
+    sketches = sketched(vectors)
+    indices, positions = sketches.find(np.array([8, 6, 5, 10**6, 0]))
+    assert (indices.tolist(), sketches.arrivals[positions].tolist()) == ([0, 2], [8, 5])
+    assert sketches.arrivals[sketches.copies(rerank.fingerprints(vectors[3:4])[0])].tolist() == [14, 215, 24005]
+    assert not len(sketches.copies(rerank.fingerprints(vectors[3:4] + 1)[0]))
