@@ -1,0 +1,92 @@
+/* Top-k search by cosine distance, over the arrays that sketches.py and label_sets.py describe. */
+#ifndef HASHDB_COSINE_H
+#define HASHDB_COSINE_H
+
+#include "array_file.h"
+
+#define SKETCH_BLOCK 32
+#define MAX_WIDTH 8192
+
+typedef struct {
+    float step, norm, error;
+} Factors;
+
+typedef struct {
+    size_t width, padded, rows, partitions;
+    size_t largest; /* the most rows in a partition */
+    const float *mean;
+    const int8_t *centroids;
+    const float *centroid_steps, *centroid_squares;
+    const uint32_t *starts, *arrivals;
+    const uint8_t *signs;
+    const float *biases, *scales, *worst_sine;
+    const uint8_t *codes;
+    const Factors *factors;
+} Sketches;
+
+typedef struct {
+    size_t count;
+    const uint32_t *of_rows;                /* [position] */
+    const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
+} LabelSets;
+
+/* Both check every length and offset. Other contents may be anything: the hits are then wrong, but nothing else. */
+bool read_sketches(ArrayFile *file, Sketches *sketches);
+bool read_label_sets(ArrayFile *file, const Sketches *sketches, LabelSets *sets);
+
+/* One segment's part in one search. */
+typedef struct {
+    const Sketches *sketches;
+    const uint32_t *allowed; /* a bit a position, in (rows + 31) / 32 words. NULL allows all */
+    const LabelSets *sets;   /* NULL unless the search is a blend */
+    const float *penalties;  /* [sets->count], none negative, each added to the distances of its set's rows */
+} CosineSegment;
+
+typedef struct {
+    const float *vector; /* finite, and as wide as every segment */
+    size_t width, k;
+    float radius; /* INFINITY for none */
+    float effort; /* above 0. At 1, recall is about 0.99 */
+    bool exact;   /* return every row that may be in the true top k, which can be more than k */
+} CosineQuery;
+
+/* A key is a distance's float32 bits << 32 | an arrival, so its order is the order of results. */
+typedef struct {
+    uint64_t *keys;
+    size_t count, room;
+} Keys;
+
+/* For each of a block's rows, the sum of the table entries that its signs pick: a table of 16 for every 4 signs.
+ * A later block's signs, `ahead`, are prefetched along the way: asked for all at once, they would stall the core. */
+typedef void SumTables(const uint8_t *signs, const uint8_t *ahead, const uint8_t *tables, size_t padded,
+                       uint16_t sums[SKETCH_BLOCK]);
+
+/* A row's lowest likely distance, less what its partition adds, is bias - scale * (step * sum + offset). Writes those,
+ * and returns the rows at or below `limit`. */
+typedef uint32_t Sift(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
+                      float offset, float limit, float lowest[SKETCH_BLOCK]);
+
+/* The dot product of the query with each centroid. */
+typedef void CentroidDots(const int8_t *centroids, size_t count, const int16_t *query, size_t padded, int32_t *dots);
+
+/* The squared distance between a residual and a row's 12-bit codes. */
+typedef float SquaredDistance(const float *residual, const uint8_t *codes, float step, size_t padded);
+
+typedef struct {
+    const char *name;
+    SumTables *sum_tables;
+    Sift *sift;
+    CentroidDots *centroid_dots;
+    SquaredDistance *squared_distance;
+} CosinePath;
+
+#define MAX_COSINE_PATHS 3
+/* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
+size_t usable_cosine_paths(CosinePath paths[MAX_COSINE_PATHS]);
+
+/* Sets `hits` to the nearest rows, in order, for the caller to free. False, with no hits, if memory ran out or a width
+ * differs. Segments are searched in the order given, and largest first is quickest. */
+bool nearest_by_cosine(const CosineSegment *segments, size_t count, const CosineQuery *query, const CosinePath *path,
+                       Keys *hits);
+
+#endif

@@ -1,0 +1,45 @@
+/* Finds a cosine search's arrays in a file, and checks that they fit together. */
+#include "cosine.h"
+
+/* Whether `count` ranges run in order from 0 to `total`. */
+static bool covers(const uint32_t *starts, size_t count, size_t total) {
+    for (size_t i = 0; i < count; i++)
+        if (starts[i] > starts[i + 1]) return false;
+    return starts[0] == 0 && starts[count] == total;
+}
+
+bool read_sketches(ArrayFile *file, Sketches *sketches) {
+    size_t width = array_length(file, "mean", 4), padded = (width + 63) / 64 * 64;
+    size_t rows = array_length(file, "arrivals", 4), blocks = (rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
+    size_t partitions = array_length(file, "centroid_steps", 4);
+    *sketches = (Sketches){.width = width, .padded = padded, .rows = rows, .partitions = partitions};
+    sketches->mean = take_array(file, "mean", 4, width, 1);
+    sketches->centroids = take_array(file, "centroids", 1, partitions, padded);
+    sketches->centroid_steps = take_array(file, "centroid_steps", 4, partitions, 1);
+    sketches->centroid_squares = take_array(file, "centroid_squares", 4, partitions, 1);
+    sketches->starts = take_array(file, "starts", 4, partitions + 1, 1);
+    sketches->arrivals = take_array(file, "arrivals", 4, rows, 1);
+    sketches->signs = take_array(file, "signs", SKETCH_BLOCK, blocks, padded / 8);
+    sketches->biases = take_array(file, "biases", 4, blocks, SKETCH_BLOCK);
+    sketches->scales = take_array(file, "scales", 4, blocks, SKETCH_BLOCK);
+    sketches->worst_sine = take_array(file, "worst_sine", 4, 1, 1);
+    sketches->codes = take_array(file, "codes", 1, rows, padded * 3 / 2);
+    sketches->factors = take_array(file, "factors", sizeof(Factors), rows, 1);
+    if (!file->sound || !width || width > MAX_WIDTH || !partitions || partitions > rows ||
+        !covers(sketches->starts, partitions, rows))
+        return false;
+    for (size_t p = 0; p < partitions; p++) {
+        size_t size = sketches->starts[p + 1] - sketches->starts[p];
+        if (size > sketches->largest) sketches->largest = size;
+    }
+    return true;
+}
+
+bool read_label_sets(ArrayFile *file, const Sketches *sketches, LabelSets *sets) {
+    size_t listed = array_length(file, "partition_sets", 4), bounds = array_length(file, "set_starts", 4);
+    sets->count = bounds - 1;
+    sets->of_rows = take_array(file, "row_sets", 4, sketches->rows, 1);
+    sets->starts = take_array(file, "partition_set_starts", 4, sketches->partitions + 1, 1);
+    sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
+    return file->sound && bounds > 1 && covers(sets->starts, sketches->partitions, listed);
+}
