@@ -54,8 +54,7 @@ def _hashed(classes: NDArray[np.intp]) -> NDArray[np.uint64]:
     mixed = (classes.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
-    hashes: NDArray[np.uint64] = mixed ^ mixed >> 31
-    return hashes
+    return (mixed ^ mixed >> 31).view(np.uint64)
 
 
 class LabelSets:

@@ -1,0 +1,78 @@
+"""The blend's penalty: `label_weight * -log p`, where p is the chance that the query has one of an item's classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.hash_function import Floats, HashFunction
+from hashdb.index import cosine
+from hashdb.index.class_codes import ClassCodes
+from hashdb.index.cosine_request import CosineQuery, CosineSegment
+from hashdb.index.label_sets import LabelSets
+from hashdb.index.scan import applied
+
+#: More puts the likeliest class first and the true neighbours later. From 0.05 to 0.2 little changes.
+LABEL_WEIGHT = 0.1
+#: With several labels a row most items probably share one, so -log p is small and needs far more weight.
+SEVERAL_LABELS_WEIGHT = 5.0
+#: The query's nearest rows vote for their classes, the n-th with 1 / n of a vote.
+VOTERS = 10
+#: The share of a query's effort that finding them gets. Less is quicker, and misses a voter more often.
+VOTING_EFFORT = 0.4
+#: Every class starts with this many votes. More leaves more to the hash function.
+PRIOR_VOTES = 0.2
+#: Class scores give -50 to a class that no round has trained on.
+UNTRAINED = -49.0
+#: No class is less likely than this, so that penalties stay finite.
+LEAST_CHANCE = 1e-12
+
+
+def default_label_weight(classes: ClassCodes) -> float:
+    return SEVERAL_LABELS_WEIGHT if classes.several_labels else LABEL_WEIGHT
+
+
+def class_logits(function: HashFunction, classes: ClassCodes, vector: Floats) -> Floats:
+    """By the function's class scores if it has any, and otherwise by the classes' mean codes."""
+    features = function.lift(vector[None], applied)
+    if function.scores is None:
+        return classes.logits(applied(function.projection, features)[0])
+    scores = applied(function.scores, features)[0, : len(classes.counts)]
+    logits = np.full(len(classes.counts), UNTRAINED)
+    logits[: len(scores)] = scores
+    # The function knows nothing against a class that came after it, so that class's rows must not be buried.
+    return np.where(logits > UNTRAINED, logits, classes.prior_odds if classes.several_labels else logits.max())
+
+
+def votes(segments: Sequence[CosineSegment], query: CosineQuery, classes: int) -> Floats:
+    """`segments` should allow every live row, so that no filter changes an item's distance."""
+    plain = [CosineSegment(segment.sketches, segment.allowed) for segment in segments]
+    voters, _ = cosine.nearest(
+        plain, CosineQuery(query.vector, VOTERS, effort=VOTING_EFFORT * query.effort, exact=query.exact)
+    )
+    tally = np.zeros(classes)
+    for sketches, _, sets, _ in segments:
+        ranks, positions = sketches.find(voters[:VOTERS])
+        if sets is not None and len(ranks):
+            labels = sets.table.take(sets.of_rows[positions].astype(np.intp))
+            np.add.at(tally, labels.classes, np.repeat(1 / (1 + ranks), np.diff(labels.starts)))
+    return tally
+
+
+def log_misses(
+    function: HashFunction, classes: ClassCodes, segments: Sequence[CosineSegment], query: CosineQuery
+) -> Floats:
+    """For each class, log(1 - p) for the chance p that the query has it. The store must have a labelled row."""
+    logits = class_logits(function, classes, query.vector)
+    if classes.several_labels:
+        return -np.logaddexp(0, logits)
+    # The hash function and the neighbours make different mistakes, so their product beats either.
+    chances = np.exp(logits - logits.max()) * (PRIOR_VOTES + votes(segments, query, len(logits)))
+    misses: Floats = np.log1p(-np.minimum(chances / chances.sum(), 1 - LEAST_CHANCE))
+    return misses
+
+
+def penalties(sets: LabelSets, misses: Floats, label_weight: float) -> NDArray[np.float32]:
+    """For each set, from `log_misses`."""
+    chances = np.maximum(-np.expm1(sets.summed(misses)), LEAST_CHANCE)
+    return (label_weight * np.abs(np.log(chances))).astype(np.float32)

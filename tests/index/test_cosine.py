@@ -1,0 +1,216 @@
+"""Cosine search on every kernel path, against brute force in float64 and against the NumPy twin."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import pytest
+
+from hashdb.index import cosine, cosine_reference, scan
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.cosine_request import CosineQuery, CosineSegment
+from hashdb.index.label_sets import Labels, LabelSets, build_label_sets
+from hashdb.index.sketch_builder import build_sketches
+from hashdb.index.sketches import Sketches
+
+
+@pytest.fixture(params=scan.KERNELS, autouse=True)
+def kernel(request, monkeypatch):
+    monkeypatch.setenv("HASHDB_KERNEL", request.param)
+    return request.param
+
+
+def arrays_of(vectors, first=0):
+    arrivals = first + np.arange(len(vectors), dtype=np.uint32)
+    return build_sketches(arrivals, vectors.shape[1], [(arrivals, vectors)])
+
+
+def sketched(vectors, first=0):
+    return Sketches(ArrayFile.in_memory(arrays_of(vectors, first)))
+
+
+def one_label_each(sketches, classes):
+    return build_label_sets(sketches, Labels(np.arange(len(classes) + 1), classes))
+
+
+def unit(vectors):
+    vectors = vectors.astype(np.float64)
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+def brute_force(vectors, queries):
+    return 1 - unit(queries) @ unit(vectors).T
+
+
+@cache
+def store():
+    """Overlapping clusters in three segments, one with partitions. Also each row's cluster, and 30 queries."""
+    random = np.random.default_rng(0)
+    clusters = random.integers(0, 40, 42_030)
+    latent = random.normal(size=(40, 16))[clusters] + random.normal(size=(len(clusters), 16))
+    vectors = (latent @ random.normal(size=(16, 48)) + random.normal(size=(len(clusters), 48))).astype(np.float32)
+    spans = [slice(0, 40_000), slice(40_000, 41_999), slice(41_999, 42_000)]
+    parts = [(sketched(vectors[span], span.start), span) for span in spans]
+    return parts, clusters[:-30], vectors[-30:], brute_force(vectors[:-30], vectors[-30:])
+
+
+def recall(segments, queries, truth, k, **options):
+    found = wanted = 0
+    for query, row in zip(queries, truth, strict=True):
+        arrivals, distances = cosine.nearest(segments, CosineQuery(query, k, **options))
+        count = min(k, np.isfinite(row).sum())
+        assert len(set(arrivals)) == len(arrivals) == count
+        assert np.abs(distances - row[arrivals]).max() < 1e-3
+        assert (np.diff(distances) >= 0).all()
+        found, wanted = found + np.sum(row[arrivals] <= np.sort(row)[count - 1] + 1e-4), wanted + count
+    return found / wanted
+
+
+@pytest.mark.parametrize("k", [1, 10, 100])
+@pytest.mark.parametrize("share", [1, 0.5, 0.01, 0.0005])
+def test_a_filter_does_not_lower_recall(k, share):
+    parts, _, queries, truth = store()
+    keep = np.random.default_rng(1).random(truth.shape[1]) < share
+    segments = [CosineSegment(sketches, sketches.allowed(keep[span])) for sketches, span in parts]
+    assert recall(segments, queries, np.where(keep, truth, np.inf), k) >= 0.98
+
+
+def test_a_filter_far_from_the_query_does_not_lower_recall():
+    parts, clusters, queries, truth = store()
+    segments = [CosineSegment(sketches, sketches.allowed(clusters[span] < 4)) for sketches, span in parts]
+    assert recall(segments, queries, np.where(clusters < 4, truth, np.inf), 10) >= 0.98
+
+
+def test_less_effort_reads_less(kernel):
+    parts, _, queries, truth = store()
+    segments = [CosineSegment(sketches) for sketches, _ in parts]
+    assert recall(segments, queries, truth, 10, effort=100) == 1
+    assert (recall(segments, queries, truth, 10, effort=1e-4) < 1) == (kernel != "numpy")
+
+
+def test_every_row_comes_back_as_the_twin_has_it():
+    parts, _, queries, truth = store()
+    segments, query = [CosineSegment(sketches) for sketches, _ in parts], CosineQuery(queries[0], 2**31)
+    arrivals, distances = cosine.nearest(segments, query._replace(k=10**30))
+    twin = cosine_reference.nearest(segments, query)
+    twins = (twin[np.argsort(twin & 0xFFFFFFFF)] >> 32).astype(np.uint32).view(np.float32)
+    assert sorted(arrivals) == list(range(truth.shape[1]))
+    assert np.abs(distances - twins[arrivals]).max() < 2e-6
+
+
+def test_a_radius_keeps_the_rows_within_it():
+    parts, _, queries, truth = store()
+    segments = [CosineSegment(sketches) for sketches, _ in parts]
+    radius = np.sort(truth[0])[30]
+    arrivals, distances = cosine.nearest(segments, CosineQuery(queries[0], 1000, radius))
+    assert distances.max() <= radius
+    assert set(np.flatnonzero(truth[0] < radius - 1e-3)) <= set(arrivals)
+    assert not len(cosine.nearest(segments, CosineQuery(queries[0], 10, -1.0))[0])
+
+
+def test_nothing_to_search_gives_no_hits():
+    parts, _, queries, _ = store()
+    nothing = [CosineSegment(sketches, sketches.allowed(np.zeros(len(sketches), bool))) for sketches, _ in parts]
+    assert not len(cosine.nearest(nothing, CosineQuery(queries[0], 10))[0])
+    assert not len(cosine.nearest([], CosineQuery(queries[0], 10))[0])
+
+
+@pytest.mark.parametrize("follows_the_vectors", [True, False])
+def test_penalties_join_the_first_scan(follows_the_vectors):
+    parts, clusters, queries, truth = store()
+    classes = clusters if follows_the_vectors else np.random.default_rng(2).permutation(clusters)
+    costs = np.random.default_rng(3).permutation(np.linspace(0, 3, 40)).astype(np.float32)
+    segments = []
+    for sketches, span in parts:
+        sets = LabelSets(ArrayFile.in_memory(one_label_each(sketches, classes[span])))
+        segments.append(CosineSegment(sketches, None, sets, sets.summed(costs)))
+    blended = truth + costs[classes]
+    assert recall(segments, queries, blended, 10) >= 0.98
+    for query, row in zip(queries[:5], blended, strict=False):
+        assert set(np.argsort(row)[:10]) <= set(cosine.nearest(segments, CosineQuery(query, 10, exact=True))[0])
+
+
+def awkward(kind, random, count, width):
+    vectors = random.normal(size=(count, width))
+    if kind == "any length":
+        vectors *= 10.0 ** random.uniform(-36, 36, (count, 1)) * (random.random((count, 1)) < 0.9)
+    if kind == "offset":
+        vectors += 1000
+    if kind == "sparse":
+        vectors *= random.random((count, width)) < 2 / width
+    if kind == "one outlier":
+        vectors = (vectors + 30) * np.where(np.arange(count) % 200, 1, -1)[:, None]
+    if kind == "copies":
+        vectors = vectors[random.integers(0, 5, count)]
+    return vectors.astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", ["plain", "any length", "offset", "sparse", "one outlier", "copies"])
+@pytest.mark.parametrize(("count", "width"), [(1, 5), (70, 1), (300, 2), (9000, 20), (300, 384), (40, 8192)])
+def test_distances_hold_and_exact_misses_nothing(kind, count, width):
+    vectors = awkward(kind, np.random.default_rng(count), count + 4, width)
+    vectors, queries = vectors[:count], np.vstack([vectors[count - 1 :], -vectors[:1]])
+    segments, truth = [CosineSegment(sketched(vectors))], brute_force(vectors, queries)
+    assert recall(segments, queries, truth, count) == 1
+    assert recall(segments, queries, truth, 10) >= 0.95
+    for query, row in zip(queries, truth, strict=True):
+        arrivals, lowest = cosine.nearest(segments, CosineQuery(query, 10, exact=True))
+        assert set(np.argsort(row, kind="stable")[:10]) <= set(arrivals)
+        assert (lowest <= row[arrivals] + 1e-12).all()
+
+
+def test_exact_leaves_few_rows_to_rescore():
+    parts, _, queries, truth = store()
+    segments = [CosineSegment(sketches) for sketches, _ in parts]
+    for query, row in zip(queries, truth, strict=True):
+        arrivals, _ = cosine.nearest(segments, CosineQuery(query, 10, exact=True))
+        assert set(np.argsort(row)[:10]) <= set(arrivals)
+        assert len(arrivals) < 20
+
+
+def test_ties_go_by_arrival_and_a_zero_vector_is_at_distance_one():
+    vectors = np.array([[0, 0], [3, 4], [-3, -4], [3, 4], [0, 0], [6, 8]], np.float32)
+    segments = [CosineSegment(sketched(vectors, 2**32 - 7))]
+    arrivals, distances = cosine.nearest(segments, CosineQuery(vectors[1], 5))
+    assert (arrivals - (2**32 - 7)).tolist() == [1, 3, 5, 0, 4]
+    assert distances.round(6).tolist() == [0, 0, 0, 1, 1]
+    arrivals, distances = cosine.nearest(segments, CosineQuery(vectors[0], 3))
+    assert ((arrivals - (2**32 - 7)).tolist(), distances.tolist()) == ([0, 1, 2], [1, 1, 1])
+
+
+def test_threads_get_the_same_hits():
+    parts, _, queries, _ = store()
+    segments = [CosineSegment(sketches) for sketches, _ in parts]
+
+    def hits(query):
+        return cosine.nearest(segments, CosineQuery(query, 10))[0].tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(hits, queries)) == list(map(hits, queries))
+
+
+def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
+    if kernel == "numpy":
+        pytest.skip("NumPy checks its own indices")
+    random = np.random.default_rng(4)
+    vectors = random.normal(size=(8200, 8)).astype(np.float32)
+    sound = arrays_of(vectors)
+    sound |= one_label_each(Sketches(ArrayFile.in_memory(sound)), random.integers(0, 5, len(vectors)))
+    refused = 0
+    for trial in range(200):
+        arrays = dict(sound)
+        for name in random.choice(list(arrays), 2):
+            raw = arrays[name].copy().reshape(-1).view(np.uint8)
+            spoiled = random.random(len(raw)) < random.choice([0.01, 1])
+            raw[spoiled] = random.choice([random.integers(0, 256, len(raw)), np.full(len(raw), 255)])[spoiled]
+            arrays[name] = raw.view(arrays[name].dtype)[trial % 10 == 0 :]
+        file = ArrayFile.in_memory(arrays)
+        try:
+            sets = LabelSets(file)
+            segment = CosineSegment(Sketches(file), None, sets, np.zeros(len(sets), np.float32))
+            arrivals, _ = cosine.nearest([segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0))
+            assert len(arrivals) <= len(vectors)
+        except ValueError:  # Damaged, or a mean of another width
+            refused += 1
+    assert 0 < refused < 100
