@@ -22,13 +22,13 @@ test-slow: $(VENV)/.test
 
 # The kernel's tests, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
 sanitize: $(VENV)/.test
-	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r hashdb tests/index/test_kernel.py tests/index/test_fuzz.py build/sanitize
+	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r hashdb tests/index/test_kernel.py tests/index/test_cosine.py tests/index/test_fuzz.py build/sanitize
 	rm -f build/sanitize/hashdb/index/*.so
 	gcc -shared -fPIC -O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all \
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 		$(filter %.c,$(KERNEL)) -lm -o build/sanitize/hashdb/index/_kernel.so
 	cd build/sanitize && LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-		$(abspath $(BIN))/python -m pytest -q -s -k "not numpy" test_kernel.py test_fuzz.py
+		$(abspath $(BIN))/python -m pytest -q -s -k "not numpy" test_kernel.py test_cosine.py test_fuzz.py
 
 bench-setup: $(VENV)/.bench
 

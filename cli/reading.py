@@ -32,7 +32,22 @@ from .options import Connect, format_option, pairs, with_store
     type=click.Choice(get_args(Rank)),
     default="hamming",
     show_default=True,
-    help="soft weights each bit by the query's confidence.",
+    help="hamming and soft compare the learned codes, cosine the vectors, and blend the vectors and the classes.",
+)
+@click.option(
+    "--effort",
+    metavar="X",
+    type=float,
+    default=1.0,
+    show_default=True,
+    help="With cosine or blend: more misses fewer neighbours.",
+)
+@click.option("--exact", is_flag=True, help="With cosine or blend: miss none, and give true distances.")
+@click.option(
+    "--label-weight",
+    metavar="W",
+    type=float,
+    help="With blend: how much the class counts.  [default: 0.1, or 5 with several labels an item]",
 )
 @click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
 @format_option

@@ -92,6 +92,10 @@ class HashFunction:
         """A projection of exactly zero gives a 0 bit, here, in a search and in SQL."""
         return self.projection(self.lift(vectors)) > 0
 
+    def class_outputs(self, vectors: Floats) -> tuple[Floats, bool]:
+        """What says most about each vector's class: the scores and True, or else the projection and False."""
+        return (self.scores or self.projection)(self.lift(vectors)), self.scores is not None
+
     def confidence(self, features: Floats) -> Floats:
         """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
         margins = self.projection(features)

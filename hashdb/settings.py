@@ -7,7 +7,9 @@ from typing import Literal
 Scalar = bool | int | float | str
 Train = Literal["always", "never", "auto"]
 OnConflict = Literal["error", "skip", "replace"]
-Rank = Literal["hamming", "soft"]
+Rank = Literal["hamming", "soft", "cosine", "blend"]
+#: The ranks that need nothing of an item but its code.
+CodeRank = Literal["hamming", "soft"]
 
 #: Each is the module of that name in `hashdb.hashing`, with `_` for `-`. The first is the default.
 METHODS = ("codebook", "cph", "oh-els")

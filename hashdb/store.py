@@ -153,6 +153,9 @@ class Store:
         radius: float | None = None,
         as_of: int | None = None,
         rank: Rank = "hamming",
+        effort: float = 1.0,
+        exact: bool = False,
+        label_weight: float | None = None,
         rerank: int | None = None,
         columns: str | Sequence[str] = (),
     ) -> pa.Table:
@@ -161,8 +164,28 @@ class Store:
         `vectors` is (d,), (n, d) or a .npy file; or, where the modality has an encoder, words, a picture, or a list of
         either. Or give `id` for more like a stored item. `where`, `label` (one or any of several), `radius` and `as_of`
         apply before the top k. `columns` adds `labels`, `round` or metadata, and "*" adds them all.
+
+        `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, or "blend"
+        for that plus `label_weight` times how unlikely the item's class is for the query. Those two may miss a
+        neighbour: more `effort` misses fewer, and `exact` none.
         """
-        request = Request(modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns)
+        request = Request(
+            modality,
+            vectors,
+            id,
+            k,
+            last_k,
+            where,
+            label,
+            radius,
+            as_of,
+            rank,
+            rerank,
+            columns,
+            effort,
+            exact,
+            label_weight,
+        )
         return backend(self).searcher.search(request)
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:

@@ -130,6 +130,23 @@ class History(RuleBasedStateMachine):
                 AND distance <= coalesce($4, 999) ORDER BY distance, arrival LIMIT $5"""
             assert bare(self.path, by_sql, query, last_k, label, radius, k) == expected
 
+    @rule(centre=st.integers(0, 5), year=YEARS, back=st.integers(0, 3), exact=st.booleans())
+    def search_by_cosine(self, centre, year, back, exact):
+        query, as_of = CENTRES[centre], max(1, self.rounds - back)
+        expected = {
+            item: 1 - query @ (vector := CENTRES[item % 6] + item / 9) / np.linalg.norm(query) / np.linalg.norm(vector)
+            for item, facts in self.items.items()
+            if facts["round"] <= as_of and (year is None or facts["year"] == year)
+        }
+        options = {"where": None if year is None else f"year::BIGINT = {year}", "as_of": as_of, "exact": exact}
+        blends = []
+        for store in (self.store, self.reader):
+            hits = pairs(store.search("image", query, 20, rank="cosine", **options))
+            assert len(hits) == len(expected) and dict(hits) == pytest.approx(expected, abs=1e-3)
+            blends.append(dict(pairs(store.search("image", query, 20, rank="blend", **options))))
+        assert blends[0] == pytest.approx(blends[1], abs=1e-3) and blends[0].keys() == expected.keys()
+        assert all(blends[0][item] > distance - 1e-3 for item, distance in expected.items())
+
     @invariant()
     def a_long_lived_reader_has_exactly_the_live_items(self):
         hits = self.reader.search("image", CENTRES[0], 10**12, columns="*").to_pylist()

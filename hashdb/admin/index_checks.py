@@ -55,6 +55,8 @@ def _check_parts(snapshot: Snapshot) -> None:
         part.keys.verified()
         part.codes.arrays.verified()
         part.columns.verify()
+        for file in part.slot.sketched.files() if part.slot.sketched else ():
+            file.verified()
 
 
 def _items(snapshot: Snapshot) -> pa.RecordBatchReader:

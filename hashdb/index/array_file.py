@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 Arrays = Mapping[str, NDArray[Any]]
 
 #: The last byte is the version of the whole index's layout. An index of another version is simply made again.
-MAGIC = b"hashdbi\x01"
+MAGIC = b"hashdbi\x02"
 ALIGNMENT = 64
 _HEADER = np.dtype([("magic", "V8"), ("checksum", "<u4"), ("count", "<u4"), ("size", "<u8")])
 _ENTRY = np.dtype([("name", "S24"), ("offset", "<u8"), ("size", "<u8"), ("checksum", "<u4"), ("type", "S4")])

@@ -15,6 +15,7 @@ from hashdb.bits import Codes
 from hashdb.index import native, scan
 from hashdb.index.array_file import Damaged
 from hashdb.index.code_blocks import Searched
+from hashdb.index.cosine.arguments import CosineSegment
 from hashdb.index.segment import Rows, Segment
 from hashdb.index.weights import Weights
 
@@ -59,6 +60,18 @@ class Index:
         hits, blocks = scan.nearest(self._searched, weights, k, radius, threads, self.blocks_read)
         self.blocks_read = blocks // max(len(weights.base), 1)
         return hits
+
+    def sketches(self, modality: str) -> list[CosineSegment]:
+        """Of the segments that have any vector of this modality."""
+        return [part.sketches[modality] for part in self.segments if modality in part.sketches]
+
+    def copies(self, modality: str, fingerprint: int) -> NDArray[np.int64]:
+        """The allowed items whose vector has this fingerprint, in order of arrival."""
+        found = [np.empty(0, np.int64)]
+        for part in self.sketches(modality):
+            if len(positions := part.sketches.copies(fingerprint)):
+                found.append(part.sketches.arrivals[positions[part.allows(positions)]].astype(np.int64))
+        return np.sort(np.concatenate(found))
 
     def locate(self, arrivals: NDArray[np.int64]) -> tuple[Rows, pa.Array]:
         """The rows and the ids of live items. An item that was written again has its live row in the later segment."""

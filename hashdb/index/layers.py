@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.hash_function import FeatureMap, HashFunction, Layer
+from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer
 from hashdb.index import native
 from hashdb.index.array_file import ArrayFile, Arrays
 from hashdb.index.weights import Weights, weigh_in_numpy
@@ -50,6 +50,16 @@ class Functions:
         if (path := native.path()) is None:
             return weigh_in_numpy(self._plain, vectors, soft)
         return Weights(*native.weigh(path, self._compiled, vectors, self._bits, soft))
+
+    def class_outputs(self, vector: NDArray[np.float32]) -> tuple[Floats, bool]:
+        """The newest version's `HashFunction.class_outputs`, for one vector."""
+        arrays = self.pairs[-1][1].arrays
+        scored = "scores.bias" in arrays
+        if (path := native.path()) is None:
+            return self._plain[-1].class_outputs(vector[None])[0][0], scored
+        outputs = np.empty(len(arrays["scores.bias" if scored else "projection.bias"]))
+        native.core.class_outputs(path, self._compiled[-1], vector, outputs)
+        return outputs, scored
 
     @cached_property
     def _bits(self) -> int:

@@ -27,33 +27,24 @@ def detail_only(weights: Weights, detail_bits: int) -> Weights:
     return Weights(signed, np.zeros_like(weights.base))
 
 
-def by_cosine(
-    queries: Floats,
-    candidates: list[NDArray[np.int64]],
-    arrivals: NDArray[np.int64],
-    vectors: Floats,
-    mean: Floats,
-    k: int,
-) -> Hits:
-    """Each query's k nearest candidates. `arrivals` is sorted, and names the rows of `vectors`.
+def is_at(query: Floats, mean: Floats) -> bool:
+    return np.array_equal(query, mean.astype(query.dtype))
 
-    Ties go by arrival. Candidates without a vector keep the order they were given in.
-    """
-    centred = _unit(vectors - mean)
+
+def by_cosine(query: Floats, vectors: Floats, mean: Floats) -> Floats:
+    """1 - cosine about `mean`. A query at the mean has no direction from there, and is compared as given."""
+    mean = np.zeros(len(mean)) if is_at(query, mean) else mean
+    # Half the squared distance of unit vectors is 1 - cosine, and is exactly zero for a copy.
+    distances: Floats = np.square(_unit(vectors - mean) - _unit(query[None] - mean)).sum(axis=1) / 2
+    return distances
+
+
+def ordered(candidates: list[NDArray[np.int64]], distances: list[NDArray[np.float64]], k: int) -> Hits:
+    """Each query's k nearest. Ties go by arrival, but candidates without a vector keep the order they were given in."""
     found = []
-    for number, (query, given) in enumerate(zip(queries, candidates, strict=True)):
-        distinct, rank = np.unique(given, return_index=True)
-        has_vector = np.isin(distinct, arrivals, assume_unique=True)
-        distances = np.full(len(distinct), NO_VECTOR)
-        # Half the squared distance of unit vectors is 1 - cosine, and is exactly zero for a copy.
-        rows = np.searchsorted(arrivals, distinct[has_vector])
-        if np.array_equal(query, mean.astype(query.dtype)):  # it has no direction from there, so compare it as given
-            apart = _unit(vectors[rows].astype(np.float64)) - _unit(query[None].astype(np.float64))
-        else:
-            apart = centred[rows] - _unit(query[None] - mean)
-        distances[has_vector] = np.square(apart).sum(axis=1) / 2
-        order = np.lexsort((np.where(has_vector, distinct, rank), distances))[:k]
-        found.append((np.full(len(order), number), distinct[order], distances[order]))
+    for number, (arrivals, far) in enumerate(zip(candidates, distances, strict=True)):
+        order = np.lexsort((np.where(far == NO_VECTOR, 0, arrivals), far))[:k]
+        found.append((np.full(len(order), number), arrivals[order], far[order]))
     return Hits(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 

@@ -29,6 +29,9 @@ class Hits(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> "Hits":
         return Hits(self.queries[rows], self.arrivals[rows], self.distances[rows])
 
+    def within(self, radius: float | None) -> "Hits":
+        return self if radius is None else self.take(np.flatnonzero(self.distances <= radius))
+
 
 def nearest(
     segments: tuple[Searched, ...],

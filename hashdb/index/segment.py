@@ -1,5 +1,6 @@
 """An immutable set of items, with all that a search needs of them. Its rows are in order of arrival."""
 
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_numpy
 from hashdb.bits import Codes, words_for
 from hashdb.index import code_blocks, columns, native
-from hashdb.index.array_file import ArrayFile
+from hashdb.index.array_file import ArrayFile, Damaged
 from hashdb.index.code_blocks import CodeBlocks
 from hashdb.index.columns import Columns
+from hashdb.index.cosine.arguments import CosineSegment
+from hashdb.index.cosine.sketched import Sketched
 from hashdb.index.parts import Parts
 
 #: A scan of fewer codes takes microseconds, and sorting them would save next to none.
@@ -33,6 +36,13 @@ class Items(NamedTuple):
     columns: pa.RecordBatch
 
 
+class Slot:
+    """Holds a segment's parts for cosine search once they are made, for every snapshot and filter that has it."""
+
+    def __init__(self, sketched: Sketched | None = None) -> None:
+        self.sketched, self.lock = sketched, threading.Lock()
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     #: It holds the rows that commits after this one wrote, up to the next segment's.
@@ -45,6 +55,7 @@ class Segment:
     removed: ArrayFile | None = None
     #: The rows that pass a filter, if this is the segment as that filter sees it.
     filter_mask: Bitmap | None = None
+    slot: Slot = field(default_factory=Slot)
     compiled: object = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,6 +75,21 @@ class Segment:
     @cached_property
     def allowed_codes(self) -> Bitmap:
         return self.allowed(self.codes.arrays["positions"], self.codes.arrays["present"].view(np.uint8))
+
+    @property
+    def sketched(self) -> Sketched:
+        if (sketched := self.slot.sketched) is None:
+            raise Damaged("a segment has no sketches")
+        return sketched
+
+    @cached_property
+    def sketches(self) -> dict[str, CosineSegment]:
+        """By modality, allowing the rows that a search may return."""
+        whole = self.filter_mask is None and self.removed is None
+        return {
+            name: CosineSegment(own.sketches, None if whole else self.allowed(*own.layout).view(np.uint32)[:-1])
+            for name, own in self.sketched.vectors.items()
+        }
 
     def allowed(self, positions: NDArray[np.uint32], present: Bitmap) -> Bitmap:
         """For a structure that keeps each row at one of the `present` positions: those that a search may return."""

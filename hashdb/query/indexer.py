@@ -116,7 +116,8 @@ class Indexer:
         assert self.folder
         found = self.manifest()
         try:
-            snapshot = caught_up(db, stored, self.open(found, held), self.folder)
+            with self._handle.limit_blas():
+                snapshot = caught_up(db, stored, self.open(found, held), self.folder)
             manifest.publish(self.folder, snapshot, stamp)
         except BaseException:
             found = self.manifest()

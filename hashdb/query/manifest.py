@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from hashdb.index.code_blocks import CodeBlocks
 from hashdb.index.columns import Columns
+from hashdb.index.cosine.sketched import Sketched
 from hashdb.index.index import Index
 from hashdb.index.layers import Layers
 from hashdb.index.parts import MANIFEST, Folder
-from hashdb.index.segment import Segment
+from hashdb.index.segment import Segment, Slot
 from hashdb.query.snapshot import Snapshot, Versions
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
@@ -51,13 +52,27 @@ class Manifest:
             self.catalog, Index(opened, changes.in_local_zone(schema, self.catalog)), Versions(records, usual)
         )
 
-    def _segment(self, held: Segment | None, since: int, keys: str, columns: str, codes: str, removed: str) -> Segment:
+    def _segment(
+        self,
+        held: Segment | None,
+        since: int,
+        keys: str,
+        columns: str,
+        codes: str,
+        removed: str,
+        labels: str,
+        sketches: dict[str, str],
+    ) -> Segment:
         gone = self._folder.open(removed).verified() if removed else None
         if held:
             return held if held.removed is gone else replace(held, removed=gone)
         contents = self._folder.open(keys)
         stream = Columns(self._folder.open_bytes(columns), contents)
-        return Segment(since, contents, stream, CodeBlocks(self._folder.open(codes)), gone)
+        blocks, slot = CodeBlocks(self._folder.open(codes)), Slot()
+        if labels:
+            files = {modality: self._folder.open(name) for modality, name in sketches.items()}
+            slot.sketched = Sketched(self._folder.open(labels), files, contents["arrivals"], blocks)
+        return Segment(since, contents, stream, blocks, gone, slot=slot)
 
 
 def publish(folder: Folder, snapshot: Snapshot, stamp: Hashable) -> None:
@@ -76,12 +91,16 @@ def publish(folder: Folder, snapshot: Snapshot, stamp: Hashable) -> None:
 
 def _names(part: Segment) -> dict[str, Any]:
     names = {"keys": part.keys.name, "columns": part.columns.name, "codes": part.codes.arrays.name}
-    return {"since": part.since, **names, "removed": part.removed.name if part.removed else ""}
+    names["removed"] = part.removed.name if part.removed else ""
+    names["labels"] = sketched.labels.name if (sketched := part.slot.sketched) else ""
+    sketches = {modality: file.name for modality, file in sketched.sketches.items()} if sketched else {}
+    return {"since": part.since, **names, "sketches": sketches}
 
 
 def _parts(fields: dict[str, Any]) -> set[str]:
     named = (name for names in fields["segments"] for name in names.values() if isinstance(name, str) and name)
-    return {MANIFEST, *fields["usual"].values(), *named}
+    sketches = (name for names in fields["segments"] for name in names["sketches"].values())
+    return {MANIFEST, *fields["usual"].values(), *named, *sketches}
 
 
 def _catalog(commit: Any, settings: Any, modalities: Any, last: Any, **plain: Any) -> Catalog:

@@ -1,18 +1,24 @@
 """A search's options, checked."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from hashdb.checks import one_of, several, whole_number
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.limits import MAX_LAST_K
 from hashdb.schema import normalize_label
 from hashdb.settings import Rank
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Condition, Filter
+
+#: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
+MAX_LABEL_WEIGHT = 100
 
 
 @dataclass
@@ -29,6 +35,9 @@ class Request:
     rank: Rank
     rerank: int | None
     columns: Any
+    effort: float = 1.0
+    exact: bool = False
+    label_weight: float | None = None
     #: In place of `where`.
     conditions: Sequence[Condition] = ()
 
@@ -46,11 +55,49 @@ class Request:
             raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
         if not isinstance(self.where, str | None):
             raise InputError(f"where must be a string of SQL, not {self.where!r}.")
-        if self.id is not None and (self.last_k is not None or self.rank != "hamming"):
-            raise InputError("A search by id uses the item's stored code, so last_k and rank do not apply.")
+        self._check_rank_options()
+        if self.id is not None and (self.last_k is not None or self.rank == "soft"):
+            raise InputError(
+                "A search by id uses the item's stored code, so ",
+                Option("last_k"),
+                " and ",
+                Option("rank", "soft"),
+                " do not apply.",
+            )
         if self.label is not None:
             self.label = tuple(sorted({normalize_label(label) or "" for label in several(self.label)})) or ("",)
         self.columns = [] if self.columns is None else several(self.columns)
+
+    def _check_rank_options(self) -> None:
+        effort, weight = self.effort, self.label_weight
+        if not (_is_number(effort) and 0 < effort <= sys.float_info.max):
+            raise InputError(Option("effort"), f" must be a finite number above 0, not {effort!r}.")
+        if not isinstance(self.exact, bool | np.bool_):
+            raise InputError(Option("exact"), f" must be True or False, not {self.exact!r}.")
+        if weight is not None and not (_is_number(weight) and 0 <= weight <= MAX_LABEL_WEIGHT):
+            raise InputError(Option("label_weight"), f" must be a number from 0 to {MAX_LABEL_WEIGHT}, not {weight!r}.")
+        self.effort, self.label_weight = float(effort), None if weight is None else float(weight)
+        for name, given, ranks in (
+            ("last_k", self.last_k is not None, ("hamming", "soft")),
+            ("rerank", self.rerank is not None, ("hamming", "soft")),
+            ("effort", effort != 1, ("cosine", "blend")),
+            ("exact", self.exact, ("cosine", "blend")),
+            ("label_weight", weight is not None, ("blend",)),
+        ):
+            if given and self.rank not in ranks:
+                others = [part for rank in ranks for part in (" or ", Option("rank", rank))][1:]
+                raise InputError(
+                    Option(name), " does not apply to ", Option("rank", self.rank), ". It goes with ", *others, "."
+                )
+
+    @property
+    def by_cosine(self) -> bool:
+        return self.rank in ("cosine", "blend")
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether it compares the items' vectors, and not only their codes."""
+        return self.by_cosine or self.rerank is not None
 
     def filter(self, stored: Catalog) -> Filter | None:
         where = self.where
@@ -61,3 +108,7 @@ class Request:
     @property
     def code_radius(self) -> int | None:
         return None if self.radius is None or math.isinf(self.radius) else math.floor(self.radius)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float | int | Real) and not isinstance(value, bool)

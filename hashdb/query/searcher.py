@@ -10,7 +10,7 @@ import pyarrow as pa
 from hashdb.errors import BusyError, InputError
 from hashdb.index.array_file import Damaged
 from hashdb.io import query_input
-from hashdb.query import answering
+from hashdb.query import answering, kept
 from hashdb.query.filtering import Filters
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
@@ -64,19 +64,19 @@ class Searcher:
         return known.snapshot.catalog
 
     def _search(self, request: Request, wait: bool) -> pa.Table:
-        known, current = self._without_waiting()
+        known, current = self._without_waiting(request)
         if known:
             # A request that is wrong for an old snapshot may be right for the store.
             with suppress(NeedsFile, *() if current else (InputError,)):
                 return self._answer(known, request, None)
         with self._reading(wait) as (db, known):
-            plan = answering.plan(known.snapshot, known.filters, request, db)
-            if request.rerank:
+            plan = answering.plan(known.snapshot, known.filters, request, db, self._handle.limit_blas)
+            if request.reads_vectors:
                 return answering.answer(plan, request, db, self._handle.cores)
         return answering.answer(plan, request, None, self._handle.cores)
 
     def _answer(self, known: Known, request: Request, db: Session | None) -> pa.Table:
-        plan = answering.plan(known.snapshot, known.filters, request, db)
+        plan = answering.plan(known.snapshot, known.filters, request, db, self._handle.limit_blas)
         return answering.answer(plan, request, db, self._handle.cores)
 
     def _current(self) -> Known | None:
@@ -84,7 +84,7 @@ class Searcher:
         unchanged = known and known.stamp and known.writes == handle.writes and known.stamp == handle.database.stamp()
         return known if unchanged else None
 
-    def _without_waiting(self) -> tuple[Known | None, bool]:
+    def _without_waiting(self, request: Request | None = None) -> tuple[Known | None, bool]:
         """The latest snapshot that can be had at once, and whether it is current."""
         if known := self._current():
             return known, True
@@ -96,7 +96,9 @@ class Searcher:
             return self._keep(saved, stamp, writes), True
         if known is None or known.writes != writes:
             return None, False
-        with suppress(BusyError), self._reading(wait=False) as (_, now):
+        with suppress(BusyError), self._reading(wait=False) as (db, now):
+            if request:  # while the file is open anyway
+                kept.sketch_if_needed(now.snapshot, request, db, self._handle.limit_blas)
             return now, True
         # A warm search does not wait for a writer. It takes any later round that has reached the folder.
         later = found and found.catalog.commit.change > known.snapshot.catalog.commit.change

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,9 @@ from hashdb.storage import changes, entries, versions
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.changes import VersionRecord
 from hashdb.storage.session import Session
+
+if TYPE_CHECKING:
+    from hashdb.query.blending import Blend
 
 
 class NeedsFile(Exception):
@@ -75,6 +79,8 @@ class Snapshot:
     catalog: Catalog
     index: Index
     versions: Versions
+    #: Those that searches have prepared, by modality and round.
+    blends: dict[tuple[str, int | None], "Blend | None"] = field(default_factory=dict)
 
 
 def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> Snapshot:
@@ -94,6 +100,10 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
     if merged := segments[(first := merge_from(segments, arriving)) :]:
         since, arriving = merged[0].since, changes.count(db, merged[0].since)
     segments[first:] = [_segment(db, now, since, arriving, schema, parts)] if arriving else []
+    if arriving and now.settings.keep_features and not isinstance(parts, Memory):  # there they wait for a search
+        from hashdb.query.sketching import sketch
+
+        sketch(db, now, segments[first], parts)
 
     functions = Versions(changes.versions(db), earlier=old.versions.usual.copy() if old else {})
     for name in now.modalities:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
+from hashdb.query.request import MAX_LABEL_WEIGHT
 from hashdb.server import request_limits as limits
 from hashdb.settings import DEFAULT_K, OnConflict, Rank, Train
 
@@ -74,6 +75,12 @@ class Search(Body):
     as_of: int | None = Field(None, ge=1)
     last_k: int | None = Field(None, ge=1, le=MAX_LAST_K)
     rank: Rank = "hamming"
+    effort: float = Field(1.0, gt=0, le=limits.MAX_EFFORT)
+    """With `cosine` or `blend`: more misses fewer neighbours."""
+    exact: bool = False
+    """With `cosine` or `blend`: miss none, and give true distances."""
+    label_weight: float | None = Field(None, ge=0, le=MAX_LABEL_WEIGHT)
+    """With `blend`: how much the class counts."""
     rerank: int | None = Field(None, ge=1, le=limits.MAX_K)
     columns: Annotated[list[Text], _up_to(limits.MAX_COLUMNS)] = []
     """`labels`, `round` or metadata to return. `*` is all of them."""

@@ -3,6 +3,7 @@
 MAX_BODY_BYTES = 32 * 2**20
 #: Also bounds `rerank`.
 MAX_K = 1000
+MAX_EFFORT = 100
 MAX_QUERIES = 100
 #: k times the number of queries.
 MAX_HITS = 10_000

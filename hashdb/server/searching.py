@@ -2,7 +2,7 @@
 
 import base64
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 from anyio import CapacityLimiter, to_thread
@@ -13,6 +13,7 @@ from hashdb.query.request import Request
 from hashdb.server import contents
 from hashdb.server.answers import Hit, Hits
 from hashdb.server.bodies import Search
+from hashdb.settings import CodeRank
 from hashdb.storage.filters import Condition
 from hashdb.store import Store, backend
 
@@ -20,6 +21,7 @@ from hashdb.store import Store, backend
 INSTANT_HITS = 100
 #: Threads for searches that never wait. Those that do use the server's common ones, and may fill them all.
 PROMPT_THREADS = 16
+_SAME_IN_BOTH = ("id", "k", "radius", "as_of", "last_k", "rank", "effort", "exact", "label_weight", "rerank", "columns")
 
 
 class Searches:
@@ -28,8 +30,14 @@ class Searches:
 
     async def answer(self, asked: Search) -> str:
         """As JSON."""
+        # Not by cosine, whose time depends on the data: it may read every sketch, or first have to guess classes.
         one_query = asked.id is not None or len(asked.vectors or ()) == 1
-        if one_query and asked.k <= INSTANT_HITS and not (asked.rerank or asked.thumbnails):
+        if (
+            one_query
+            and asked.k <= INSTANT_HITS
+            and not (asked.rerank or asked.thumbnails)
+            and asked.rank in get_args(CodeRank)
+        ):
             found = backend(self._store).searcher.search_if_instant(_request(asked))
             if found is not None:
                 return _as_json(found, None)
@@ -55,9 +63,7 @@ def _request(asked: Search) -> Request:
         where=None,
         label=asked.labels or None,
         conditions=[Condition(given.column, given.operator, given.value) for given in asked.filters],
-        **{
-            name: getattr(asked, name) for name in ("id", "k", "radius", "as_of", "last_k", "rank", "rerank", "columns")
-        },
+        **{name: getattr(asked, name) for name in _SAME_IN_BOTH},
     )
 
 

@@ -11,12 +11,12 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.index import code_blocks, scan
 from hashdb.index.weights import Weights
 from hashdb.io.source import rebatched
 from hashdb.query.request import Request
-from hashdb.settings import DEFAULT_K, Rank
+from hashdb.settings import DEFAULT_K, CodeRank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column
 from hashdb.store import Store, backend
@@ -34,7 +34,7 @@ def search(
     *,
     last_k: int | None = None,
     radius: float | None = None,
-    rank: Rank = "hamming",
+    rank: CodeRank = "hamming",
     id_column: str = "id",
     columns: str | Sequence[str] = (),
 ) -> pa.Table:
@@ -44,6 +44,15 @@ def search(
     functions. Ties go by file and then by row, which in an export is the order of arrival; or else by id.
     """
     request = Request(modality, vectors, None, k, last_k, None, None, radius, None, rank, None, columns)
+    if request.by_cosine:
+        raise InputError(
+            Option("rank", rank),
+            " needs the items' vectors, and Spark's search has only their codes. Use ",
+            Option("rank", "hamming"),
+            " or ",
+            Option("rank", "soft"),
+            ", or Store.search.",
+        )
     weights = backend(store).weights(request)
     extra = [name for name in dict.fromkeys(request.columns) if name not in ("query", "id", "distance")]
     with jobs.explained():

@@ -63,8 +63,8 @@ class Catalog:
 
     def require_features(self, purpose: str, *cure: str) -> None:
         if not self.settings.keep_features:
-            problem = f"{purpose} needs kept features, and this store was made with "
-            raise InputError(problem, Option("keep_features", False), ".", *cure)
+            problem = " needs kept features, and this store was made with "
+            raise InputError(purpose, problem, Option("keep_features", False), ".", *cure)
 
 
 def load(db: Session, format: int) -> Catalog:

@@ -22,6 +22,8 @@ class VersionRecord(NamedTuple):
     last_k: int
     key: str
     feature_map_key: str
+    #: How many classes had arrived by its round.
+    classes: int
 
 
 def follows(db: Session, now: Catalog, earlier: Catalog) -> bool:
@@ -81,7 +83,8 @@ def versions(db: Session) -> dict[str, list[VersionRecord]]:
     """By modality, oldest first."""
     found: dict[str, list[VersionRecord]] = {}
     for modality, *record in db.run(f"""
-        SELECT v.modality, v.round, v.last_k, own.version_checksum[:16], first.version_checksum[:16]
+        SELECT v.modality, v.round, v.last_k, own.version_checksum[:16], first.version_checksum[:16],
+            (SELECT count(*) FROM {db}.hashdb_classes c WHERE c.round <= v.round)
         FROM {db}.hashdb_versions v JOIN {db}.hashdb_round_log own ON own.round = v.round
         JOIN {db}.hashdb_round_log first ON first.round = v.lift_round ORDER BY v.round ASC"""):
         found.setdefault(modality, []).append(VersionRecord(*record))

@@ -1,6 +1,6 @@
 """Kept features and thumbnails."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix, to_numpy
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.entries import Arrivals, arrivals_of, select
+from hashdb.storage.entries import LISTED_ARRIVALS, Arrivals, arrivals_of, select
 from hashdb.storage.session import Session, listed, literal
+
+#: A pass over kept vectors reads about this many values at a time. More take more memory, and fewer more queries.
+BATCH_VALUES = 2**22
 
 
 def _of_modality(db: Session, name: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
@@ -24,6 +27,35 @@ def vectors(db: Session, modality: str, width: int, arrivals: Arrivals) -> tuple
     if not len(rows):
         return np.empty(0, np.int64), np.empty((0, width), np.float32)
     return to_numpy(rows["arrival"], np.int64), to_matrix(rows["vector"], width)
+
+
+def having(db: Session, modality: str, arrivals: Arrivals) -> Arrivals:
+    """Those of the sorted `arrivals` that have a kept vector of this modality."""
+    tables = _read(db, "arrival", modality, arrivals, len(arrivals))
+    found = np.concatenate([to_numpy(rows["arrival"], np.int64) for rows in tables])
+    return arrivals[np.isin(arrivals, found)]
+
+
+def batches(
+    db: Session, modality: str, width: int, arrivals: Arrivals
+) -> Iterator[tuple[Arrivals, NDArray[np.float32]]]:
+    """The vectors of the sorted `arrivals`, in any order."""
+    for rows in _read(db, "arrival, vector", modality, arrivals, BATCH_VALUES // width):
+        found, matrix = to_numpy(rows["arrival"], np.int64), to_matrix(rows["vector"], width)
+        wanted = arrivals.take(arrivals.searchsorted(found), mode="clip") == found
+        yield (found, matrix) if wanted.all() else (found[wanted], matrix[wanted])
+
+
+def _read(db: Session, columns: str, modality: str, arrivals: Arrivals, most: int) -> Iterator[pa.Table]:
+    """Their rows and a few others, so that the cost follows their number however they are scattered."""
+    query = f"SELECT {columns} FROM {db}.hashdb_vectors WHERE modality = {literal(modality)} AND arrival"
+    if len(arrivals) <= most and arrivals[-1] - arrivals[0] < 2 * len(arrivals):
+        yield db.table(f"{query} BETWEEN {arrivals[0]} AND {arrivals[-1]}")
+    elif len(arrivals) <= min(most, LISTED_ARRIVALS):
+        yield db.table(f"{query} IN ({listed(arrivals)})")
+    else:
+        for half in np.array_split(arrivals, 2):
+            yield from _read(db, columns, modality, half, most)
 
 
 def thumbnails(db: Session, modality: str, arrivals: Arrivals) -> pa.Array:

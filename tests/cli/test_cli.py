@@ -64,6 +64,18 @@ def test_errors_and_notes_name_options_as_flags(cli, files, tmp_path):
     assert "with --modality text=COLUMN." in cli("ingest", "a.parquet", "--encoder", "text=a/b", ok=False).stderr
 
 
+def test_query_ranks_by_cosine_and_by_the_blend(store, cli, files, tmp_path):
+    store.ingest(chunk())
+    for flags, options in (
+        ("--rank cosine --effort 2", {"rank": "cosine"}),
+        ("--rank blend --exact --label-weight 2", {"rank": "blend", "exact": True, "label_weight": 2}),
+    ):
+        expected = store.search("image", tmp_path / "q.npy", 40, columns="*", **options).to_pylist()
+        assert cli.rows("query", "--image", "q.npy", "-k", 40, *flags.split()) == expected
+    refusal = cli("query", "--id", 1, "--label-weight", 1, ok=False).stderr
+    assert "--label-weight does not apply to --rank hamming. It goes with --rank blend." in refusal
+
+
 def test_image_reaches_a_lone_modality_of_another_name(store, cli, files):
     store.ingest(chunk().rename_columns({"image": "embedding"}))
     result = cli("query", "--image", "q.npy", "--format", "csv")

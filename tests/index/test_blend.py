@@ -4,18 +4,15 @@ import numpy as np
 import pytest
 
 from hashdb.bits import pack
-from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.index import blend
 from hashdb.index.array_file import ArrayFile
-from hashdb.index.class_codes import ClassCodes
-from hashdb.index.cosine_request import CosineQuery, CosineSegment
-from hashdb.index.label_sets import Labels, LabelSets, build_label_sets
-from hashdb.index.sketch_builder import build_sketches
-from hashdb.index.sketches import Sketches
+from hashdb.index.cosine import blend
+from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
+from hashdb.index.cosine.class_codes import ClassCodes
+from hashdb.index.cosine.row_sets import Labels, LabelSets, build_label_sets
+from hashdb.index.cosine.sketch_builder import build_sketches
+from hashdb.index.cosine.sketches import Sketches
 
 WORDS = np.array([[1, 1, 1, 1, 0, 0], [0, 0, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0]], bool)
-#: Its projection is the vector itself.
-PLAIN = HashFunction(FeatureMap(np.zeros(6)), Layer(np.eye(6), np.zeros(6)))
 
 
 def labels_of(rows):
@@ -29,18 +26,15 @@ def as_lists(labels):
 def segment_of(vectors, rows):
     arrivals = np.arange(len(rows), dtype=np.uint32)
     sketches = Sketches(ArrayFile.in_memory(build_sketches(arrivals, 6, [(arrivals, vectors.astype(np.float32))])))
-    return CosineSegment(sketches, None, LabelSets(ArrayFile.in_memory(build_label_sets(sketches, labels_of(rows)))))
-
-
-def scoring(*logits):
-    scores = Layer(np.zeros((len(logits), 6)), np.array(logits))
-    return HashFunction(PLAIN.lift, PLAIN.projection, scores=scores)
+    return CosineSegment(
+        sketches, None, LabelSets(ArrayFile.in_memory(build_label_sets(sketches.file, labels_of(rows))))
+    )
 
 
 def test_rows_with_the_same_labels_share_a_set():
     sets = segment_of(np.eye(6)[:4], [[0, 2], [1], [2, 0], [2]]).sets
     assert len(sets) == 3
-    assert sets.summed(np.array([1.0, 10, 100]))[sets.of_rows].tolist() == [101, 10, 101, 100]
+    assert sets.table.summed(np.array([1.0, 10, 100]))[sets.of_rows].tolist() == [101, 10, 101, 100]
 
 
 def test_sums_do_not_depend_on_how_rows_are_split():
@@ -63,30 +57,31 @@ def test_an_unlabelled_row_takes_the_class_whose_code_is_nearest():
 
 def test_without_class_scores_a_query_favours_the_class_whose_code_it_resembles():
     classes = ClassCodes.of(pack(WORDS), labels_of([[0], [1], [2]]), 4, 6)
-    logits = np.array([blend.class_logits(PLAIN, classes, word - 0.5) for word in WORDS])
+    logits = np.array([blend.class_logits(word - 0.5, False, classes) for word in WORDS])
     assert logits.argmax(axis=1).tolist() == [0, 1, 2]
     assert (logits[:, 3] == -np.inf).all()
 
 
 def test_a_class_that_came_after_the_function_is_not_ruled_out():
     classes = ClassCodes.of(pack(WORDS[[0, 1, 2, 2]]), labels_of([[0], [1], [2], [3]]), 4, 6)
-    assert blend.class_logits(scoring(2, -1, -50), classes, np.ones(6)).tolist() == [2, -1, 2, 2]
+    assert blend.class_logits(np.array([2.0, -1, -50]), True, classes).tolist() == [2, -1, 2, 2]
 
 
 def test_one_label_a_row_multiplies_the_scores_by_the_neighbours_votes():
     rows = [[0], [1], [0]]
-    segment, classes = segment_of(np.eye(6)[:3], rows), ClassCodes.of(pack(WORDS), labels_of(rows), 2, 6)
-    misses = blend.log_misses(
-        scoring(0, np.log(3)), classes, [segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1)
-    )
+    segment = segment_of(np.eye(6)[:3], rows)
+    votes = blend.votes([segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1), 2)
+    misses = blend.log_misses(np.log([1, 3]), votes)
     odds = np.array([1 + 1 / 3 + blend.PRIOR_VOTES, 3 * (1 / 2 + blend.PRIOR_VOTES)])
     expected = -0.1 * np.log(odds / odds.sum())
-    assert blend.penalties(segment.sets, misses, 0.1)[segment.sets.of_rows] == pytest.approx(expected[[0, 1, 0]])
+    assert blend.penalties(segment.sets.table, misses, 0.1)[segment.sets.of_rows] == pytest.approx(expected[[0, 1, 0]])
 
 
 def test_several_labels_a_row_pay_for_the_chance_of_sharing_none():
     rows = [[0], [0, 1], [1, 2]]
     segment, classes = segment_of(np.eye(6)[:3], rows), ClassCodes.of(pack(WORDS), labels_of(rows), 3, 6)
-    misses = blend.log_misses(scoring(0, 0, np.log(3)), classes, [segment], CosineQuery(np.ones(6, np.float32), 1))
+    misses = blend.log_misses(np.log([1, 1, 3]), None)
     assert blend.default_label_weight(classes) == blend.SEVERAL_LABELS_WEIGHT
-    assert blend.penalties(segment.sets, misses, 1)[segment.sets.of_rows] == pytest.approx(-np.log([0.5, 0.75, 0.875]))
+    assert blend.penalties(segment.sets.table, misses, 1)[segment.sets.of_rows] == pytest.approx(
+        -np.log([0.5, 0.75, 0.875])
+    )

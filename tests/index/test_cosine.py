@@ -6,15 +6,17 @@ from functools import cache
 import numpy as np
 import pytest
 
-from hashdb.index import cosine, cosine_reference, scan
+from hashdb.index import native
 from hashdb.index.array_file import ArrayFile
-from hashdb.index.cosine_request import CosineQuery, CosineSegment
-from hashdb.index.label_sets import Labels, LabelSets, build_label_sets
-from hashdb.index.sketch_builder import build_sketches
-from hashdb.index.sketches import Sketches
+from hashdb.index.cosine import twin
+from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
+from hashdb.index.cosine.nearest import nearest
+from hashdb.index.cosine.row_sets import Labels, LabelSets, build_label_sets
+from hashdb.index.cosine.sketch_builder import build_sketches
+from hashdb.index.cosine.sketches import Sketches
 
 
-@pytest.fixture(params=scan.KERNELS, autouse=True)
+@pytest.fixture(params=native.KERNELS, autouse=True)
 def kernel(request, monkeypatch):
     monkeypatch.setenv("HASHDB_KERNEL", request.param)
     return request.param
@@ -30,7 +32,13 @@ def sketched(vectors, first=0):
 
 
 def one_label_each(sketches, classes):
-    return build_label_sets(sketches, Labels(np.arange(len(classes) + 1), classes))
+    return build_label_sets(sketches.file, Labels(np.arange(len(classes) + 1), classes))
+
+
+def allowed(sketches, keep):
+    flags = np.zeros(-(-len(keep) // 32) * 32, bool)
+    flags[sketches.positions[keep]] = True
+    return np.packbits(flags, bitorder="little").view(np.uint32)
 
 
 def unit(vectors):
@@ -58,7 +66,7 @@ def store():
 def recall(segments, queries, truth, k, **options):
     found = wanted = 0
     for query, row in zip(queries, truth, strict=True):
-        arrivals, distances = cosine.nearest(segments, CosineQuery(query, k, **options))
+        arrivals, distances = nearest(segments, CosineQuery(query, k, **options))
         count = min(k, np.isfinite(row).sum())
         assert len(set(arrivals)) == len(arrivals) == count
         assert np.abs(distances - row[arrivals]).max() < 1e-3
@@ -72,13 +80,13 @@ def recall(segments, queries, truth, k, **options):
 def test_a_filter_does_not_lower_recall(k, share):
     parts, _, queries, truth = store()
     keep = np.random.default_rng(1).random(truth.shape[1]) < share
-    segments = [CosineSegment(sketches, sketches.allowed(keep[span])) for sketches, span in parts]
+    segments = [CosineSegment(sketches, allowed(sketches, keep[span])) for sketches, span in parts]
     assert recall(segments, queries, np.where(keep, truth, np.inf), k) >= 0.98
 
 
 def test_a_filter_far_from_the_query_does_not_lower_recall():
     parts, clusters, queries, truth = store()
-    segments = [CosineSegment(sketches, sketches.allowed(clusters[span] < 4)) for sketches, span in parts]
+    segments = [CosineSegment(sketches, allowed(sketches, clusters[span] < 4)) for sketches, span in parts]
     assert recall(segments, queries, np.where(clusters < 4, truth, np.inf), 10) >= 0.98
 
 
@@ -92,9 +100,9 @@ def test_less_effort_reads_less(kernel):
 def test_every_row_comes_back_as_the_twin_has_it():
     parts, _, queries, truth = store()
     segments, query = [CosineSegment(sketches) for sketches, _ in parts], CosineQuery(queries[0], 2**31)
-    arrivals, distances = cosine.nearest(segments, query._replace(k=10**30))
-    twin = cosine_reference.nearest(segments, query)
-    twins = (twin[np.argsort(twin & 0xFFFFFFFF)] >> 32).astype(np.uint32).view(np.float32)
+    arrivals, distances = nearest(segments, query._replace(k=10**30))
+    keys = twin.nearest(segments, query)
+    twins = (keys[np.argsort(keys & 0xFFFFFFFF)] >> 32).astype(np.uint32).view(np.float32)
     assert sorted(arrivals) == list(range(truth.shape[1]))
     assert np.abs(distances - twins[arrivals]).max() < 2e-6
 
@@ -103,17 +111,17 @@ def test_a_radius_keeps_the_rows_within_it():
     parts, _, queries, truth = store()
     segments = [CosineSegment(sketches) for sketches, _ in parts]
     radius = np.sort(truth[0])[30]
-    arrivals, distances = cosine.nearest(segments, CosineQuery(queries[0], 1000, radius))
+    arrivals, distances = nearest(segments, CosineQuery(queries[0], 1000, radius))
     assert distances.max() <= radius
     assert set(np.flatnonzero(truth[0] < radius - 1e-3)) <= set(arrivals)
-    assert not len(cosine.nearest(segments, CosineQuery(queries[0], 10, -1.0))[0])
+    assert not len(nearest(segments, CosineQuery(queries[0], 10, -1.0))[0])
 
 
 def test_nothing_to_search_gives_no_hits():
     parts, _, queries, _ = store()
-    nothing = [CosineSegment(sketches, sketches.allowed(np.zeros(len(sketches), bool))) for sketches, _ in parts]
-    assert not len(cosine.nearest(nothing, CosineQuery(queries[0], 10))[0])
-    assert not len(cosine.nearest([], CosineQuery(queries[0], 10))[0])
+    nothing = [CosineSegment(sketches, allowed(sketches, np.zeros(len(sketches), bool))) for sketches, _ in parts]
+    assert not len(nearest(nothing, CosineQuery(queries[0], 10))[0])
+    assert not len(nearest([], CosineQuery(queries[0], 10))[0])
 
 
 @pytest.mark.parametrize("follows_the_vectors", [True, False])
@@ -124,11 +132,11 @@ def test_penalties_join_the_first_scan(follows_the_vectors):
     segments = []
     for sketches, span in parts:
         sets = LabelSets(ArrayFile.in_memory(one_label_each(sketches, classes[span])))
-        segments.append(CosineSegment(sketches, None, sets, sets.summed(costs)))
+        segments.append(CosineSegment(sketches, None, sets, sets.table.summed(costs)))
     blended = truth + costs[classes]
     assert recall(segments, queries, blended, 10) >= 0.98
     for query, row in zip(queries[:5], blended, strict=False):
-        assert set(np.argsort(row)[:10]) <= set(cosine.nearest(segments, CosineQuery(query, 10, exact=True))[0])
+        assert set(np.argsort(row)[:10]) <= set(nearest(segments, CosineQuery(query, 10, exact=True))[0])
 
 
 def awkward(kind, random, count, width):
@@ -155,7 +163,7 @@ def test_distances_hold_and_exact_misses_nothing(kind, count, width):
     assert recall(segments, queries, truth, count) == 1
     assert recall(segments, queries, truth, 10) >= 0.95
     for query, row in zip(queries, truth, strict=True):
-        arrivals, lowest = cosine.nearest(segments, CosineQuery(query, 10, exact=True))
+        arrivals, lowest = nearest(segments, CosineQuery(query, 10, exact=True))
         assert set(np.argsort(row, kind="stable")[:10]) <= set(arrivals)
         assert (lowest <= row[arrivals] + 1e-12).all()
 
@@ -164,7 +172,7 @@ def test_exact_leaves_few_rows_to_rescore():
     parts, _, queries, truth = store()
     segments = [CosineSegment(sketches) for sketches, _ in parts]
     for query, row in zip(queries, truth, strict=True):
-        arrivals, _ = cosine.nearest(segments, CosineQuery(query, 10, exact=True))
+        arrivals, _ = nearest(segments, CosineQuery(query, 10, exact=True))
         assert set(np.argsort(row)[:10]) <= set(arrivals)
         assert len(arrivals) < 20
 
@@ -172,10 +180,10 @@ def test_exact_leaves_few_rows_to_rescore():
 def test_ties_go_by_arrival_and_a_zero_vector_is_at_distance_one():
     vectors = np.array([[0, 0], [3, 4], [-3, -4], [3, 4], [0, 0], [6, 8]], np.float32)
     segments = [CosineSegment(sketched(vectors, 2**32 - 7))]
-    arrivals, distances = cosine.nearest(segments, CosineQuery(vectors[1], 5))
+    arrivals, distances = nearest(segments, CosineQuery(vectors[1], 5))
     assert (arrivals - (2**32 - 7)).tolist() == [1, 3, 5, 0, 4]
     assert distances.round(6).tolist() == [0, 0, 0, 1, 1]
-    arrivals, distances = cosine.nearest(segments, CosineQuery(vectors[0], 3))
+    arrivals, distances = nearest(segments, CosineQuery(vectors[0], 3))
     assert ((arrivals - (2**32 - 7)).tolist(), distances.tolist()) == ([0, 1, 2], [1, 1, 1])
 
 
@@ -184,7 +192,7 @@ def test_threads_get_the_same_hits():
     segments = [CosineSegment(sketches) for sketches, _ in parts]
 
     def hits(query):
-        return cosine.nearest(segments, CosineQuery(query, 10))[0].tolist()
+        return nearest(segments, CosineQuery(query, 10))[0].tolist()
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(hits, queries)) == list(map(hits, queries))
@@ -209,7 +217,7 @@ def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
         try:
             sets = LabelSets(file)
             segment = CosineSegment(Sketches(file), None, sets, np.zeros(len(sets), np.float32))
-            arrivals, _ = cosine.nearest([segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0))
+            arrivals, _ = nearest([segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0))
             assert len(arrivals) <= len(vectors)
         except ValueError:  # Damaged, or a mean of another width
             refused += 1

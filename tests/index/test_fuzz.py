@@ -8,6 +8,8 @@ import pytest
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.index import _kernel, code_blocks, layers
 from hashdb.index.array_file import ArrayFile
+from hashdb.index.cosine.row_sets import Labels, build_label_sets
+from hashdb.index.cosine.sketch_builder import build_sketches
 
 RANDOM = np.random.default_rng(0)
 CODES = RANDOM.integers(0, 2**64, (8, 2), np.uint64)[RANDOM.integers(0, 8, 700)] ^ RANDOM.integers(
@@ -23,11 +25,14 @@ def layer(outputs, inputs):
 FUNCTION = HashFunction(
     FeatureMap(np.zeros(5), True, True, layer(40, 5)), layer(128, 45), 1, layer(3, 45), layer(128, 3)
 )
+SKETCHES = build_sketches(ARRIVALS, 5, [(ARRIVALS, RANDOM.normal(size=(700, 5)).astype(np.float32))])
 SOUND = {
     "keys": {"arrivals": ARRIVALS, "ids": np.arange(700)},
     "codes": code_blocks.laid_out(CODES.T, ARRIVALS, range(64), 1),
     "feature map": layers.of_feature_map(FUNCTION.lift),
     "function": layers.of_function(FUNCTION),
+    "sketches": SKETCHES,
+    "label sets": build_label_sets(SKETCHES, Labels(np.arange(701), RANDOM.integers(0, 3, 700))),
 }
 
 
@@ -50,6 +55,10 @@ def search(files, present):
             if _kernel.locate((read["keys"],) * 2, np.frombuffer(arrivals, np.int64), rows, ids):
                 assert ((rows >= 0) & (rows < 2 * len(files["keys"]))).all()
             found += len(rows)
+            _kernel.class_outputs(path, versions[0], vector := np.arange(5, dtype=np.float32), np.empty(3))
+            blended = read["sketches"], np.full(22, 2**32 - 1, np.uint32), read["label sets"], np.ones(3, np.float32)
+            segments = (blended, (read["sketches"], None, None, None))
+            found += len(_kernel.nearest_by_cosine(path, segments, vector, k, np.inf, 1, soft)) // 8
     return found
 
 
@@ -68,7 +77,7 @@ def table_end(kind):
 
 
 def test_sound_files_are_searched():
-    assert outcome("keys", FILES["keys"]) == len(_kernel.paths()) * 2 * (1 + 700)
+    assert outcome("keys", FILES["keys"]) == len(_kernel.paths()) * (2 * (1 + 700) + 1 + 2 * 700)
 
 
 @pytest.mark.parametrize("kind", SOUND)
@@ -104,7 +113,22 @@ def test_garbage_in_an_array_is_never_followed_out_of_it(kind, name):
     whole = np.dtype(f"u{sound.itemsize}")
     for most in (1, min(800, np.iinfo(whole).max), np.iinfo(whole).max):
         garbage = random.integers(0, most, sound.shape, whole, endpoint=True).view(sound.dtype)
-        for last in SOUND[kind]:
+        for last in SOUND[kind] if kind != "sketches" else (name, "codes", "signs", "factors", "arrivals"):
             arrays = SOUND[kind] | {name: garbage}
             arrays[last] = arrays.pop(last)
-            assert outcome(kind, as_bytes(arrays), arrays.get("present", SOUND["codes"]["present"])) != "refused"
+            found = outcome(kind, as_bytes(arrays), arrays.get("present", SOUND["codes"]["present"]))
+            assert found != "refused" or name in ("starts", "partition_set_starts")  # which are checked on opening
+
+
+def test_parts_and_arrays_that_are_not_of_one_segment_are_refused():
+    sketches, sets = (_kernel.read(kind, FILES[kind].data) for kind in ("sketches", "label sets"))
+    fewer = as_bytes(SOUND["label sets"] | {"row_sets": np.zeros(699, np.uint32)})
+    for segment, width in (
+        ((sketches, None, None, None), 4),
+        ((sets, None, None, None), 5),
+        ((sketches, np.zeros(21, np.uint32), None, None), 5),
+        ((sketches, None, sets, np.ones(2, np.float32)), 5),
+        ((sketches, None, _kernel.read("label sets", fewer.data), np.ones(3, np.float32)), 5),
+    ):
+        with pytest.raises(ValueError):
+            _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False)

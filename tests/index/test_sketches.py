@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from hashdb.index import partitions, rerank
+from hashdb.index import rerank
 from hashdb.index.array_file import ArrayFile
-from hashdb.index.rotation import rotate
-from hashdb.index.sketch_builder import build_sketches
-from hashdb.index.sketches import Sketches
+from hashdb.index.cosine import partitions
+from hashdb.index.cosine.rotation import rotate
+from hashdb.index.cosine.sketch_builder import build_sketches
+from hashdb.index.cosine.sketches import Sketches
 
 
 def sketched(vectors):
@@ -68,13 +69,12 @@ def test_centred_distances_are_those_of_reranking(offset, scale):
     vectors = (normal(301, 96) + offset) * np.float32(scale)
     mean = vectors.mean(axis=0, dtype=np.float64)
     vectors[0], vectors[1] = 0, mean
-    query, vectors, rows = vectors[-1], vectors[:-1], np.arange(300)
-    hits = rerank.by_cosine(query[None], [rows], rows, vectors, mean, 300)
+    query, vectors = vectors[-1], vectors[:-1]
     sketches = sketched(vectors)
-    distances, errors = sketches.centred_distances(sketches.positions[hits.arrivals], query, mean)
-    assert (np.abs(distances - hits.distances) <= errors).all()
-    assert errors[hits.arrivals == 1] > 1e-3
-    assert errors[hits.arrivals > 1].max() < 1e-3
+    distances, errors = sketches.centred_distances(sketches.positions, query, mean)
+    assert (np.abs(distances - rerank.by_cosine(query, vectors, mean)) <= errors).all()
+    assert errors[1] > 1e-3
+    assert errors[2:].max() < 1e-3
 
 
 def test_rows_are_found_by_arrival_and_by_fingerprint():

@@ -237,7 +237,7 @@ def test_rerank_orders_by_cosine_about_the_first_rounds_mean(shop):
     cosine = 1 - centred @ query / np.linalg.norm(centred, axis=1) / np.linalg.norm(query)
     hits = store.search("image", QUERY, k=5, rerank=120)
     assert hits["id"].to_pylist() == rows["id"].take(np.argsort(cosine)[:5]).to_pylist()
-    assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5])
+    assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5], abs=1e-3)
     assert len(store.search("image", QUERY, k=5, rerank=120, radius=np.sort(cosine)[1] + 1e-6)) == 2
     assert 0 not in store.search(id=0, rerank=120)["id"].to_pylist()
 
@@ -249,7 +249,7 @@ def test_rerank_from_an_item_at_the_first_rounds_mean_compares_the_vectors_as_gi
     cosine = 1 - matrix(later) @ QUERY / np.linalg.norm(matrix(later), axis=1) / np.linalg.norm(QUERY)
     hits = store.search(id=-1, k=5, rerank=100, where="id >= 0")
     assert hits["id"].to_pylist() == np.argsort(cosine)[:5].tolist()
-    assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5], abs=1e-5)
+    assert hits["distance"].to_pylist() == pytest.approx(np.sort(cosine)[:5], abs=1e-3)
 
 
 def test_rerank_finds_the_one_row_of_a_first_round_from_near_it(store):

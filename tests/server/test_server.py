@@ -109,7 +109,18 @@ def writer(copy):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"k": 1000}, {"as_of": 1}, {"last_k": 1}, {"rank": "soft"}, {"rerank": 30}, {"radius": 30, "k": 80}],
+    [
+        {},
+        {"k": 1000},
+        {"as_of": 1},
+        {"last_k": 1},
+        {"rank": "soft"},
+        {"rerank": 30},
+        {"radius": 30, "k": 80},
+        {"rank": "cosine", "effort": 2},
+        {"rank": "cosine", "exact": True, "radius": 0.3},
+        {"rank": "blend", "label_weight": 1},
+    ],
     ids=str,
 )
 def test_a_search_gives_the_rows_that_the_library_does(client, library, options):
@@ -189,6 +200,9 @@ def filtered(column="year", operator="=", value=1):
         (QUERY | {"k": 1001}, "1000"),
         (QUERY | {"k": 0}, "k: "),
         (QUERY | {"rerank": 1001}, "rerank: "),
+        (QUERY | {"rank": "cosine", "effort": 101}, "effort: "),
+        (QUERY | {"rank": "blend", "label_weight": -1}, "label_weight: "),
+        (QUERY | {"exact": True}, "does not apply"),
         (QUERY | {"as_of": 3}, "no round 3"),
         (QUERY | {"columns": ["version()"]}, "no column"),
         (QUERY | {"where": "true"}, "where: Extra inputs"),

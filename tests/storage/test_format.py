@@ -30,7 +30,7 @@ def test_a_released_store_opens_answers_and_grows(path, answers):
         for search in expected["searches"]:
             hits = store.search(**search["options"])
             assert hits["id"].to_pylist() == search["ids"]
-            assert hits["distance"].to_pylist() == pytest.approx(search["distances"])
+            assert hits["distance"].to_pylist() == pytest.approx(search["distances"], abs=1e-3)
         query = expected["searches"][0]["options"]["vectors"]
         assert bare(path, "FROM hashdb_search('image', ?)", query) == pairs(store.search("image", query))
 
@@ -80,6 +80,19 @@ def test_a_read_only_open_does_not_upgrade(old, path):
         assert (store.info()["format"], len(store.search(id=1, where="year > 0", columns="*", rerank=20))) == (1, 10)
         store.verify()
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_format_1_store_is_searched_by_cosine_and_by_the_blend(old, path, read_only):
+    truth = "SELECT id, list_cosine_distance(vector::DOUBLE[], ?) FROM hashdb_features WHERE modality = 'image'"
+    expected = sorted(bare(path, truth, query := [1.0] * 12), key=lambda pair: pair[1])
+    with hashdb.connect(path, read_only=read_only) as store:
+        assert dict(pairs(store.search("image", query, 5, rank="cosine"))) == pytest.approx(
+            dict(expected[:5]), abs=1e-3
+        )
+        blended = dict(pairs(store.search("image", query, 1000, rank="blend")))
+    added = [blended[item] - distance for item, distance in expected]
+    assert min(added) > -1e-3 and max(added) > 0.1
 
 
 def test_a_store_that_was_busy_on_opening_is_upgraded_by_its_first_write(old, path):

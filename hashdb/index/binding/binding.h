@@ -4,12 +4,15 @@
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <stdlib.h>
 
+#include "../kernel/cosine.h"
 #include "../kernel/encode.h"
 #include "../kernel/search.h"
 
 extern Path paths[MAX_PATHS];
-extern size_t path_count;
+extern CosinePath cosine_paths[MAX_COSINE_PATHS];
+extern size_t path_count, cosine_path_count;
 
 /* The struct that `read` made of a file of this kind, or NULL with an exception set. */
 const void *part_of(PyObject *capsule, const char *kind);
@@ -20,9 +23,21 @@ PyObject *finish(PyObject *result, ...);
 /* Not Py_RETURN_NONE: built on Python 3.12 or later it takes no reference, and then aborts 3.11. */
 static inline PyObject *none(void) { return Py_BuildValue(""); }
 
+/* Room for a struct for each item of a tuple. */
+static inline void *room_for(PyObject *tuple, size_t size) {
+    void *room = calloc((size_t)PyTuple_Size(tuple) + 1, size);
+    return room ? room : PyErr_NoMemory();
+}
+
+static inline PyObject *as_bytes(const void *items, size_t size) {
+    return PyBytes_FromStringAndSize(items, (Py_ssize_t)size);
+}
+
 PyObject *py_weigh(PyObject *module, PyObject *args);
 PyObject *py_nearest(PyObject *module, PyObject *args);
 PyObject *py_locate(PyObject *module, PyObject *args);
+PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args);
+PyObject *py_class_outputs(PyObject *module, PyObject *args);
 PyObject *py_assign(PyObject *module, PyObject *args);
 PyObject *py_split(PyObject *module, PyObject *args);
 

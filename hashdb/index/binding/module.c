@@ -6,7 +6,8 @@
 #include "binding.h"
 
 Path paths[MAX_PATHS];
-size_t path_count;
+CosinePath cosine_paths[MAX_COSINE_PATHS];
+size_t path_count, cosine_path_count;
 
 /* What a capsule holds. It keeps its file's memory alive, and is named after its kind. */
 typedef struct {
@@ -15,6 +16,8 @@ typedef struct {
         CodeBlocks codes;
         FeatureMap features;
         Function function;
+        Sketches sketches;
+        LabelSets sets;
     } as;
     Py_buffer file;
 } Part;
@@ -34,6 +37,8 @@ static const char *read_part(const char *kind, Part *part) {
     READ("codes", read_code_blocks, codes);
     READ("feature map", read_feature_map, features);
     READ("function", read_function, function);
+    READ("sketches", read_sketches, sketches);
+    READ("label sets", read_label_sets, sets);
     return NULL;
 }
 
@@ -75,15 +80,22 @@ static PyObject *py_paths(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef methods[] = {
-    {"paths", py_paths, METH_NOARGS, NULL},    {"read", py_read, METH_VARARGS, NULL},
-    {"weigh", py_weigh, METH_VARARGS, NULL},   {"nearest", py_nearest, METH_VARARGS, NULL},
-    {"locate", py_locate, METH_VARARGS, NULL}, {"assign", py_assign, METH_VARARGS, NULL},
-    {"split", py_split, METH_VARARGS, NULL},   {NULL, NULL, 0, NULL},
+    {"paths", py_paths, METH_NOARGS, NULL},
+    {"read", py_read, METH_VARARGS, NULL},
+    {"weigh", py_weigh, METH_VARARGS, NULL},
+    {"nearest", py_nearest, METH_VARARGS, NULL},
+    {"locate", py_locate, METH_VARARGS, NULL},
+    {"assign", py_assign, METH_VARARGS, NULL},
+    {"split", py_split, METH_VARARGS, NULL},
+    {"nearest_by_cosine", py_nearest_by_cosine, METH_VARARGS, NULL},
+    {"class_outputs", py_class_outputs, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
     path_count = usable_paths(paths);
+    cosine_path_count = usable_cosine_paths(cosine_paths);
     return PyModule_Create(&definition);
 }

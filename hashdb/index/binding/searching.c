@@ -3,12 +3,6 @@
 
 #include "binding.h"
 
-/* Room for a struct for each item of a tuple. */
-static void *room_for(PyObject *tuple, size_t size) {
-    void *room = calloc((size_t)PyTuple_Size(tuple) + 1, size);
-    return room ? room : PyErr_NoMemory();
-}
-
 PyObject *py_weigh(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *pairs, *result = NULL;
@@ -50,8 +44,6 @@ static bool searched_blocks(PyObject *searched, size_t bits, CodeBlocks *blocks)
     PyBuffer_Release(&allowed);
     return fits;
 }
-
-static PyObject *as_bytes(const void *items, size_t size) { return PyBytes_FromStringAndSize(items, (Py_ssize_t)size); }
 
 PyObject *py_nearest(PyObject *module, PyObject *args) {
     (void)module;

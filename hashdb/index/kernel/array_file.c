@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define MAGIC "hashdbi\x01"
+#define MAGIC "hashdbi\x02"
 #define ALIGNMENT 64
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* Top-k search by cosine distance, over the arrays that sketches.py and label_sets.py describe. */
+/* Top-k search by cosine distance, over the arrays that sketches.py and row_sets.py describe. */
 #ifndef HASHDB_COSINE_H
 #define HASHDB_COSINE_H
 
@@ -25,20 +25,23 @@ typedef struct {
 } Sketches;
 
 typedef struct {
-    size_t count;
+    size_t count, rows, partitions;
     const uint32_t *of_rows;                /* [position] */
     const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
 } LabelSets;
 
 /* Both check every length and offset. Other contents may be anything: the hits are then wrong, but nothing else. */
 bool read_sketches(ArrayFile *file, Sketches *sketches);
-bool read_label_sets(ArrayFile *file, const Sketches *sketches, LabelSets *sets);
+bool read_label_sets(ArrayFile *file, LabelSets *sets);
+
+/* Whether they can be searched together. */
+bool sets_fit(const LabelSets *sets, const Sketches *sketches);
 
 /* One segment's part in one search. */
 typedef struct {
     const Sketches *sketches;
     const uint32_t *allowed; /* a bit a position, in (rows + 31) / 32 words. NULL allows all */
-    const LabelSets *sets;   /* NULL unless the search is a blend */
+    const LabelSets *sets;   /* that fit the sketches. NULL unless the search is a blend */
     const float *penalties;  /* [sets->count], none negative, each added to the distances of its set's rows */
 } CosineSegment;
 
@@ -63,8 +66,8 @@ typedef void SumTables(const uint8_t *signs, const uint8_t *ahead, const uint8_t
 
 /* A row's lowest likely distance, less what its partition adds, is bias - scale * (step * sum + offset). Writes those,
  * and returns the rows at or below `limit`. */
-typedef uint32_t Sift(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
-                      float offset, float limit, float lowest[SKETCH_BLOCK]);
+typedef uint32_t SiftRows(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
+                          float offset, float limit, float lowest[SKETCH_BLOCK]);
 
 /* The dot product of the query with each centroid. */
 typedef void CentroidDots(const int8_t *centroids, size_t count, const int16_t *query, size_t padded, int32_t *dots);
@@ -75,7 +78,7 @@ typedef float SquaredDistance(const float *residual, const uint8_t *codes, float
 typedef struct {
     const char *name;
     SumTables *sum_tables;
-    Sift *sift;
+    SiftRows *sift;
     CentroidDots *centroid_dots;
     SquaredDistance *squared_distance;
 } CosinePath;

@@ -35,11 +35,16 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
     return true;
 }
 
-bool read_label_sets(ArrayFile *file, const Sketches *sketches, LabelSets *sets) {
+bool read_label_sets(ArrayFile *file, LabelSets *sets) {
     size_t listed = array_length(file, "partition_sets", 4), bounds = array_length(file, "set_starts", 4);
-    sets->count = bounds - 1;
-    sets->of_rows = take_array(file, "row_sets", 4, sketches->rows, 1);
-    sets->starts = take_array(file, "partition_set_starts", 4, sketches->partitions + 1, 1);
+    size_t rows = array_length(file, "row_sets", 4), starts = array_length(file, "partition_set_starts", 4);
+    *sets = (LabelSets){.count = bounds - 1, .rows = rows, .partitions = starts - 1};
+    sets->of_rows = take_array(file, "row_sets", 4, rows, 1);
+    sets->starts = take_array(file, "partition_set_starts", 4, starts, 1);
     sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
-    return file->sound && bounds > 1 && covers(sets->starts, sketches->partitions, listed);
+    return file->sound && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, listed);
+}
+
+bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
+    return sets->rows == sketches->rows && sets->partitions == sketches->partitions;
 }

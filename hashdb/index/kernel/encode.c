@@ -166,3 +166,22 @@ bool weigh(const Version *versions, size_t count, const float *vectors, size_t q
     free(places);
     return allocated;
 }
+
+const Layer *class_layer(const Function *function) {
+    return function->scores.outputs ? &function->scores : &function->projection;
+}
+
+bool class_outputs(const Version *version, const float *vector, bool vectorised, double *outputs) {
+    size_t room = version->function->projection.inputs;
+    double *numbers = malloc(2 * room * sizeof *numbers);
+    size_t *places = malloc(room * sizeof *places);
+    bool allocated = numbers && places;
+    if (allocated) {
+        Work work = {vectorised ? apply_vectorised : apply_portable, {0, places, numbers}, .dense = numbers + room};
+        map_features(version->features, vector, &work);
+        work.apply(class_layer(version->function), &work.features, outputs);
+    }
+    free(numbers);
+    free(places);
+    return allocated;
+}

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.index import partitions
-from hashdb.index.partitions import Points
+from hashdb.index.cosine import partitions
+from hashdb.index.cosine.partitions import Points
+from hashdb.index.cosine.rotation import padded_width, rotate
+from hashdb.index.cosine.sketches import BLOCK, LEVELS, unit_vectors
 from hashdb.index.rerank import fingerprints
-from hashdb.index.rotation import padded_width, rotate
-from hashdb.index.sketches import BLOCK, LEVELS, unit_vectors
 
 Batch = tuple[NDArray[np.uint32], Points]
 
@@ -185,6 +185,7 @@ def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], cou
         "worst_sine": columns["sines"].max(keepdims=True),
         "codes": codes,
         "factors": columns["factors"][order],
+        "worst_error": columns["factors"][:, 2].max(keepdims=True),
         "lengths": columns["lengths"][order],
         "fingerprints": columns["prints"][by_print],
         "fingerprinted": positions[by_print],

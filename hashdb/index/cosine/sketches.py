@@ -15,6 +15,7 @@ distance. A row's *position* is its place in order of partition and then arrival
     codes             uint8   [position][padded * 3 / 2]: each value's high byte, then the low 4 bits of two values
     factors           float32 [position][3]: the codes' step; the decoded unit vector's length, or 0 for a zero
                               vector; and at most how far it is from the true one
+    worst_error       float32 [1], the largest of those errors
     lengths           float64 [position], of the vectors as given
     fingerprints      uint32  [row], sorted; `fingerprinted` has their positions
 """
@@ -25,8 +26,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
+from hashdb.index import native
 from hashdb.index.array_file import ArrayFile, Damaged
-from hashdb.index.rotation import padded_width, rotate
+from hashdb.index.cosine.rotation import padded_width, rotate
 
 #: Rows whose signs are scanned together.
 BLOCK = 32
@@ -46,7 +48,7 @@ def unit_vectors(vectors: Floats) -> tuple[NDArray[np.float32], NDArray[np.float
 
 class Sketches:
     def __init__(self, file: ArrayFile) -> None:
-        self.file = file
+        self.file, self.compiled = file, native.read("sketches", file)
         self.mean, self.starts, self.arrivals = file["mean"], file["starts"], file["arrivals"]
         self.positions = file["positions"]
         rows, padded = len(self.arrivals), padded_width(len(self.mean))
@@ -54,17 +56,12 @@ class Sketches:
             self._centroids = file["centroids"].reshape(len(self.starts) - 1, padded)
             self._codes = file["codes"].reshape(rows, padded * 3 // 2)
             self.steps, self.norms, self.errors = file["factors"].reshape(rows, 3).T
+            self.worst_error: float = file["worst_error"].item()
         except ValueError as error:
             raise Damaged(str(error)) from error
 
     def __len__(self) -> int:
         return len(self.arrivals)
-
-    def allowed(self, keep: NDArray[np.bool_]) -> NDArray[np.uint32]:
-        """From a flag for each row, in order of arrival, to a search's bitmap by position."""
-        flags = np.zeros(-(-len(self) // BLOCK) * BLOCK, np.bool_)
-        flags[self.positions[keep]] = True
-        return np.packbits(flags, bitorder="little").view(np.uint32)
 
     def find(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
         """The indices of those arrivals that this segment has, and their positions."""
@@ -112,7 +109,7 @@ class Sketches:
         units -= (offset / longer).astype(np.float32)[:, None] * centre
         apart = np.maximum(np.sqrt(np.vecdot(units, units)), 1e-30).astype(np.float64)
         # A query at the mean is at distance 1 from every row that is not, and those that may be get a large error.
-        return np.clip(1 - units @ direction / apart * (reach > 0), 0, 2), np.minimum(errors / apart, 2)
+        return np.clip(1 - np.vecdot(units, direction) / apart * (reach > 0), 0, 2), np.minimum(errors / apart, 2)
 
     @cached_property
     def _rotated_mean(self) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hashdb.bits import Codes, unpack
 from hashdb.hash_function import Floats
-from hashdb.index.label_sets import Labels
+from hashdb.index.cosine.row_sets import Labels
 
 #: A store counts as multi-label from this many labels a labelled row, as it does for the codebook.
 SEVERAL_LABELS = 1.25
@@ -19,6 +19,11 @@ SHARPNESS = 6.0
 CAUTION = 2.0
 #: Values compared at a time, to bound the memory that they take.
 COMPARED_VALUES = 2**20
+
+
+def class_bits(bits: int, detail_bits: int) -> int:
+    """How many of a code's first bits count: those that describe the class, if any do."""
+    return bits - detail_bits or bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,10 @@ class ClassCodes:
             counts[: len(part.counts)] += weight * part.counts
             ones[: len(part.counts)] += weight * part.ones
         return ClassCodes(self.rows + sign * other.rows, counts, ones)
+
+    def first(self, classes: int) -> "ClassCodes":
+        """Only for guessing among these classes: `rows` still counts the others' too."""
+        return ClassCodes(self.rows, self.counts[:classes], self.ones[:classes])
 
     @cached_property
     def several_labels(self) -> bool:
@@ -87,7 +96,7 @@ class ClassCodes:
         """From a query's projection onto the bits, before its signs are taken."""
         margins = margins[: self.ones.shape[1]]
         directions, offsets = self._layer
-        logits: Floats = directions @ (margins / (np.linalg.norm(margins) or 1)).astype(np.float32) + offsets
+        logits: Floats = np.vecdot(directions, (margins / (np.linalg.norm(margins) or 1)).astype(np.float32)) + offsets
         return logits
 
     @cached_property

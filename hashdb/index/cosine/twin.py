@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.index.cosine_request import CosineQuery, CosineSegment
-from hashdb.index.rotation import rotate
+from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
+from hashdb.index.cosine.rotation import rotate
 
 #: Values decoded at a time, to bound the memory that they take.
 DECODED_VALUES = 2**18

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.hash_function import Floats, HashFunction
-from hashdb.index import cosine
-from hashdb.index.class_codes import ClassCodes
-from hashdb.index.cosine_request import CosineQuery, CosineSegment
-from hashdb.index.label_sets import LabelSets
-from hashdb.index.scan import applied
+from hashdb.hash_function import Floats
+from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
+from hashdb.index.cosine.class_codes import ClassCodes
+from hashdb.index.cosine.nearest import nearest
+from hashdb.index.cosine.row_sets import Labels
 
 #: More puts the likeliest class first and the true neighbours later. From 0.05 to 0.2 little changes.
 LABEL_WEIGHT = 0.1
@@ -32,12 +31,11 @@ def default_label_weight(classes: ClassCodes) -> float:
     return SEVERAL_LABELS_WEIGHT if classes.several_labels else LABEL_WEIGHT
 
 
-def class_logits(function: HashFunction, classes: ClassCodes, vector: Floats) -> Floats:
-    """By the function's class scores if it has any, and otherwise by the classes' mean codes."""
-    features = function.lift(vector[None], applied)
-    if function.scores is None:
-        return classes.logits(applied(function.projection, features)[0])
-    scores = applied(function.scores, features)[0, : len(classes.counts)]
+def class_logits(outputs: Floats, scored: bool, classes: ClassCodes) -> Floats:
+    """From `Functions.class_outputs`: by the class scores if there are any, and otherwise by the mean codes."""
+    if not scored:
+        return classes.logits(outputs)
+    scores = outputs[: len(classes.counts)]
     logits = np.full(len(classes.counts), UNTRAINED)
     logits[: len(scores)] = scores
     # The function knows nothing against a class that came after it, so that class's rows must not be buried.
@@ -47,32 +45,34 @@ def class_logits(function: HashFunction, classes: ClassCodes, vector: Floats) ->
 def votes(segments: Sequence[CosineSegment], query: CosineQuery, classes: int) -> Floats:
     """`segments` should allow every live row, so that no filter changes an item's distance."""
     plain = [CosineSegment(segment.sketches, segment.allowed) for segment in segments]
-    voters, _ = cosine.nearest(
+    voters, _ = nearest(
         plain, CosineQuery(query.vector, VOTERS, effort=VOTING_EFFORT * query.effort, exact=query.exact)
     )
     tally = np.zeros(classes)
-    for sketches, _, sets, _ in segments:
-        ranks, positions = sketches.find(voters[:VOTERS])
-        if sets is not None and len(ranks):
-            labels = sets.table.take(sets.of_rows[positions].astype(np.intp))
-            np.add.at(tally, labels.classes, np.repeat(1 / (1 + ranks), np.diff(labels.starts)))
+    for segment in segments:
+        ranks, positions = segment.find(voters[:VOTERS])
+        if (sets := segment.sets) is not None and len(ranks):
+            tally += tallied(sets.table.take(sets.of_rows[positions].astype(np.intp)), ranks, classes)
     return tally
 
 
-def log_misses(
-    function: HashFunction, classes: ClassCodes, segments: Sequence[CosineSegment], query: CosineQuery
-) -> Floats:
-    """For each class, log(1 - p) for the chance p that the query has it. The store must have a labelled row."""
-    logits = class_logits(function, classes, query.vector)
-    if classes.several_labels:
+def tallied(voters: Labels, ranks: NDArray[np.intp], classes: int) -> Floats:
+    tally = np.zeros(classes)
+    np.add.at(tally, voters.classes, np.repeat(1 / (1 + ranks), np.diff(voters.starts)))
+    return tally
+
+
+def log_misses(logits: Floats, votes: Floats | None) -> Floats:
+    """For each class, log(1 - p) for the chance p that the query has it. With several labels a row nobody votes."""
+    if votes is None:
         return -np.logaddexp(0, logits)
     # The hash function and the neighbours make different mistakes, so their product beats either.
-    chances = np.exp(logits - logits.max()) * (PRIOR_VOTES + votes(segments, query, len(logits)))
+    chances = np.exp(logits - logits.max()) * (PRIOR_VOTES + votes)
     misses: Floats = np.log1p(-np.minimum(chances / chances.sum(), 1 - LEAST_CHANCE))
     return misses
 
 
-def penalties(sets: LabelSets, misses: Floats, label_weight: float) -> NDArray[np.float32]:
-    """For each set, from `log_misses`."""
+def penalties(sets: Labels, misses: Floats, label_weight: float) -> NDArray[np.float32]:
+    """For each row of `sets`, from `log_misses`."""
     chances = np.maximum(-np.expm1(sets.summed(misses)), LEAST_CHANCE)
     return (label_weight * np.abs(np.log(chances))).astype(np.float32)

@@ -1,6 +1,6 @@
 """The labels of one segment's rows, as the blend reads them. Rows with the same labels share a *set*, and a penalty.
 
-These arrays are apart from the sketches, so they can be made again without reading any vector.
+They can be made again without reading any vector, as they are when the guesses for unlabelled rows change.
 
     set_starts, set_classes               uint32: each set's classes
     row_sets                              uint32 [position]
@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.index.array_file import ArrayFile
-from hashdb.index.sketches import Sketches
+from hashdb.index import native
+from hashdb.index.array_file import ArrayFile, Arrays
 
 
 class Labels(NamedTuple):
@@ -28,18 +28,23 @@ class Labels(NamedTuple):
         starts = np.concatenate([[0], np.cumsum(sizes)])
         return Labels(starts, self.classes[np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)])
 
+    def summed(self, values: Floats) -> Floats:
+        """(..., classes) -> (..., rows): the sum of each row's classes' values. Every row must have a class."""
+        return np.add.reduceat(values[..., self.classes], self.starts[:-1], axis=-1)
 
-def build_label_sets(sketches: Sketches, labels: Labels) -> dict[str, NDArray[Any]]:
+
+def build_label_sets(sketches: Arrays, labels: Labels) -> dict[str, NDArray[Any]]:
     """`labels` has the rows in order of arrival, each with at least one class: see `ClassCodes.completed`."""
-    if len(labels.starts) != len(sketches) + 1 or not np.diff(labels.starts).all():
+    positions, starts = sketches["positions"], sketches["starts"]
+    if len(labels.starts) != len(positions) + 1 or not np.diff(labels.starts).all():
         raise ValueError("every row needs a class")
     # A sum of 64-bit hashes names a set, whatever the order of its classes.
     names = np.add.reduceat(_hashed(labels.classes), labels.starts[:-1])
     _, examples, sets = np.unique(names, return_index=True, return_inverse=True)
-    table, row_sets = labels.take(examples), np.empty(len(sketches), np.uint32)
-    row_sets[sketches.positions] = sets
-    firsts = np.arange(len(sketches.starts)) * len(examples)
-    pairs = np.unique(np.repeat(firsts[:-1], np.diff(sketches.starts)) + row_sets)
+    table, row_sets = labels.take(examples), np.empty(len(positions), np.uint32)
+    row_sets[positions] = sets
+    firsts = np.arange(len(starts)) * len(examples)
+    pairs = np.unique(np.repeat(firsts[:-1], np.diff(starts)) + row_sets)
     return {
         "set_starts": table.starts.astype(np.uint32),
         "set_classes": table.classes.astype(np.uint32),
@@ -59,12 +64,8 @@ def _hashed(classes: NDArray[np.intp]) -> NDArray[np.uint64]:
 
 class LabelSets:
     def __init__(self, file: ArrayFile) -> None:
-        self.file, self.of_rows = file, file["row_sets"]
+        self.compiled, self.of_rows = native.read("label sets", file), file["row_sets"]
         self.table = Labels(file["set_starts"].astype(np.intp), file["set_classes"].astype(np.intp))
 
     def __len__(self) -> int:
         return len(self.table.starts) - 1
-
-    def summed(self, values: Floats) -> Floats:
-        """For each set, the sum of its classes' values."""
-        return np.add.reduceat(values[self.table.classes], self.table.starts[:-1])

@@ -1,0 +1,68 @@
+"""A search's vectors: the index's sketches of them, and the true ones from the file where those will not do."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.errors import InputError
+from hashdb.index.cosine.sketched import LimitBlas
+from hashdb.index.parts import Memory
+from hashdb.query.request import Request
+from hashdb.query.snapshot import NeedsFile, Snapshot
+from hashdb.storage import features
+from hashdb.storage.catalog import Catalog
+from hashdb.storage.entries import Arrivals
+from hashdb.storage.session import Session
+
+#: No distance is further than this from the true one.
+TOLERANCE = 0.001
+#: About this many true vectors are in memory at once.
+FETCHED_ROWS = 20_000
+#: `rerank` reads the file rather than wait for more rows than this to be sketched in memory, which takes seconds.
+SKETCHED_FOR_RERANK = 50_000
+
+
+def opened(db: Session | None) -> Session:
+    if db is None:
+        raise NeedsFile
+    return db
+
+
+def sketch_if_needed(snapshot: Snapshot, request: Request, db: Session | None, limit_blas: LimitBlas) -> None:
+    """The folder's segments come with sketches. One in memory gets them from the first search that needs them."""
+    if not (request.reads_vectors and snapshot.catalog.settings.keep_features):
+        return
+    for part in snapshot.index.segments:
+        if part.slot.sketched is None and (request.by_cosine or len(part) <= SKETCHED_FOR_RERANK):
+            from hashdb.query.sketching import sketch
+
+            session = opened(db)
+            with part.slot.lock, limit_blas():
+                if part.slot.sketched is None:
+                    sketch(session, snapshot.catalog, part, Memory())
+
+
+def own_vector(db: Session | None, stored: Catalog, request: Request, arrival: int) -> tuple[str, NDArray[np.float32]]:
+    """For a search by id: the item's vector of the modality asked for, or else of the first it has."""
+    for name in [request.modality] if request.modality else stored.modalities:
+        _, vectors = features.vectors(opened(db), name, stored.modalities[name].width, np.array([arrival]))
+        if len(vectors):
+            return name, vectors
+    purpose = "re-rank" if request.rerank else "search"
+    raise InputError(f"The item {request.id!r} has no vector of the modality {request.modality!r} to {purpose} by.")
+
+
+def true_vectors(
+    db: Session | None, modality: str, width: int, wanted: Sequence[Arrivals]
+) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.float32]]]:
+    """For each array in `wanted` that is not empty: its number, which of its items have a vector, and the vectors."""
+    if not (numbers := [number for number, arrivals in enumerate(wanted) if len(arrivals)]):
+        return
+    groups = np.cumsum([len(wanted[number]) for number in numbers]) // FETCHED_ROWS
+    for group in np.split(np.array(numbers), np.flatnonzero(np.diff(groups)) + 1):
+        every = np.unique(np.concatenate([wanted[number] for number in group]))
+        arrivals, vectors = features.vectors(opened(db), modality, width, every)
+        for number in group.tolist():
+            found = np.flatnonzero(np.isin(wanted[number], arrivals))
+            yield number, found, vectors[arrivals.searchsorted(wanted[number][found])]
