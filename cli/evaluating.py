@@ -34,7 +34,13 @@ from .output import show_rows
     help="Labelled queries instead: one file for all rounds, or repeated, one for each.",
 )
 @click.option("--last-k", metavar="K", type=int, help="How many versions a query sums over.  [default: the method's]")
-@click.option("--rank", type=click.Choice(get_args(Rank)), default="hamming", show_default=True, help="As in query.")
+@click.option(
+    "--rank",
+    type=click.Choice(get_args(Rank)),
+    default="hamming",
+    show_default=True,
+    help="As in query. cosine and blend add rows, blend at several weights.",
+)
 @click.option("--plot", metavar="FILE", type=click.Path(), help="Draw the curves by round, as .png, .svg or .pdf.")
 @column_options
 @modality_option

@@ -1,7 +1,7 @@
 """Rankings that use no labels. Each compares a query with the items' vectors of the same modality."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -53,6 +53,12 @@ class Baseline:
 
 def cosine() -> Baseline:
     return Baseline(lambda sample: _unit)
+
+
+def as_given(rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
+    """1 - cosine with no centring, as a search by cosine has it, for each stored batch in turn."""
+    plain = Baseline(lambda sample: _unit, {modality: (np.zeros(queries.shape[1], np.float32), _unit)}, tuple(rounds))
+    return (1 + opposite for opposite in plain.distances(modality, queries))
 
 
 def quantised(bits: int, seed: int) -> Baseline:

@@ -46,3 +46,18 @@ def figures(distances: Floats, relevant: NDArray[np.bool_]) -> tuple[float, floa
     """Average precision, and precision in the top 10 and the top 1%. At least one item must be relevant."""
     ties, items = Ties.of(distances, relevant), len(distances)
     return ties.average_precision(), ties.precision(min(10, items)), ties.precision(-(-items // 100))
+
+
+def true_neighbours(cosines: Floats) -> NDArray[np.intp]:
+    """The top 10 by these distances, and any that tie with the tenth. An infinite distance is never among them."""
+    last = min(10, len(cosines)) - 1
+    return np.flatnonzero((cosines <= np.partition(cosines, last)[last]) & np.isfinite(cosines))
+
+
+def recall(distances: Floats, neighbours: NDArray[np.intp]) -> float:
+    """The share of the top 10 that are `true_neighbours`, or of as many as there are. NaN if there are none."""
+    if not (k := min(10, len(neighbours))):
+        return np.nan
+    edge, own = np.partition(distances, k - 1)[k - 1], distances[neighbours]
+    share_of_ties = (k - np.sum(distances < edge)) / np.sum(distances == edge)
+    return float(np.sum(own < edge) + np.sum(own == edge) * share_of_ties) / k

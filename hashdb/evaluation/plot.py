@@ -36,9 +36,9 @@ def draw(table: pa.Table, path: Path) -> None:
     figure = Figure(figsize=(13, 0.6 + 3.2 * len(modalities)), layout="constrained")
     panels = figure.subplots(len(modalities), len(METRICS), sharex=True, sharey="row", squeeze=False)
     colours, legend = {COSINE: "black"}, {}
-    grouped = table.group_by(["modality", "method", "bits"], use_threads=False)
+    grouped = table.group_by(["modality", "method", "bits", "label_weight"], use_threads=False)
     for curve in grouped.aggregate([(name, "list") for name in ("round", *METRICS)]).to_pylist():
-        entry = Entry(curve["method"], curve["bits"])
+        entry = Entry(curve["method"], curve["bits"], curve["label_weight"])
         family = entry._replace(method=entry.method.removesuffix(FROZEN))
         colour = colours.setdefault(family, f"C{len(colours) - 1}")
         style = "o-" if entry.method in METHODS else "x--" if entry != family else "s:"

@@ -16,7 +16,7 @@ SCHEMA = pa.schema(
     {"round": pa.int64(), "method": pa.string(), "bits": pa.int64(), "modality": pa.string()}
     | {"items": pa.int64(), "queries": pa.int64()}
     | {prefix + metric: pa.float64() for prefix in ("", "new_", "old_") for metric in METRICS}
-    | {"train_seconds": pa.float64()}
+    | {"train_seconds": pa.float64(), "recall": pa.float64(), "label_weight": pa.float64()}
 )
 MAP, P10 = map(METRICS.index, ("map", "p10"))
 #: A lead counts if it is over two standard errors, and over this.
@@ -28,7 +28,9 @@ def row(number: int, entry: Entry, scorer: Scorer, scores: Floats, seconds: floa
     cells = {"round": number, "modality": scorer.modality, "items": scorer.items, "queries": scorer.queries}
     for prefix, some in (("", scores), ("new_", scores[scorer.new]), ("old_", scores[~scorer.new])):
         if len(some):
-            cells |= {prefix + metric: mean for metric, mean in zip(METRICS, some.mean(axis=0), strict=True)}
+            cells |= {prefix + metric: mean for metric, mean in zip(METRICS, some.mean(axis=0), strict=False)}
+    if len(scores) and not np.isnan(recall := scores[:, -1].mean()):
+        cells |= {"recall": recall}
     return cells | entry._asdict() | {"train_seconds": seconds}
 
 

@@ -17,7 +17,7 @@ from hashdb.checks import by_modality, given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
 from hashdb.evaluation import plot as plotting
 from hashdb.evaluation import results
-from hashdb.evaluation.rankers import Rankers, first_round, settings_for
+from hashdb.evaluation.rankers import Rankers, first_round, rankings, settings_for
 from hashdb.evaluation.reading import Reader
 from hashdb.evaluation.replay import Replay
 from hashdb.evaluation.scorer import scorers
@@ -60,6 +60,8 @@ def evaluate(
     tenth by default, or else `queries`: one chunk for all rounds, or one for each. Every `method` runs at every length
     in `bits`, beside itself never retrained, ITQ and exact cosine. `settings` are `seed`, `detail_bits` and the
     methods' own, and each goes to the methods that have it. The schema's metadata has a `verdict` in words.
+
+    `rank="cosine"` adds a row for that search, and `rank="blend"` also rows for the blend at several weights.
     """
     chunks, asked = _chunks(files), [] if queries is None else _chunks(queries)
     _check_sources(chunks, asked, holdout)
@@ -78,7 +80,7 @@ def evaluate(
         reader = Reader(Path(folder), options, context)
         rounds = list(reader.rounds(chunks, asked, holdout or DEFAULT_HOLDOUT, compared[0].seed))
         _review(rounds)
-        table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared])
+        table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared], rank)
     if plot is not None:
         plotting.draw(table, plot)
     return table
@@ -120,7 +122,7 @@ def _review(rounds: list[ReplayRound]) -> None:
         log.warning("Left %s of the rows out of the rankings, for want of a label to judge them by.", f"{unlabelled:,}")
 
 
-def _scored(rounds: list[ReplayRound], replays: list[Replay]) -> pa.Table:
+def _scored(rounds: list[ReplayRound], replays: list[Replay], rank: Rank) -> pa.Table:
     rows, verdicts = [], {}
     rankers: Rankers = {}
     for number, this in enumerate(tqdm(rounds, "Evaluating", unit=" rounds", disable=None, delay=1, leave=False), 1):
@@ -129,8 +131,10 @@ def _scored(rounds: list[ReplayRound], replays: list[Replay]) -> pa.Table:
         for note in dict.fromkeys(note for ranker in trained for note in ranker.notes):
             log.warning(Message(f"Round {number}: ", note))
         for scorer in scorers(rounds[:number]):
-            scores = {entry: scorer.scores(ranker) for entry, ranker in rankers.items()}
-            rows += [results.row(number, entry, scorer, scores[entry], rankers[entry].seconds) for entry in rankers]
+            scores = {}
+            for entry, ranking, seconds in rankings(rankers, rounds[:number], scorer, rank):
+                scores[entry] = scorer.scores(ranking)
+                rows.append(results.row(number, entry, scorer, scores[entry], seconds))
             if scorer.queries:
                 verdicts[scorer.modality] = results.verdict(number, scorer.modality, scores)
     return pa.Table.from_pylist(rows, results.SCHEMA.with_metadata({"verdict": "\n".join(verdicts.values())}))

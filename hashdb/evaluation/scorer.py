@@ -1,14 +1,15 @@
 """Scores a ranking of everything stored so far. An item is relevant to a query if they share a label."""
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial, reduce
 from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hashdb.evaluation.metrics import METRICS, figures
+from hashdb.evaluation.baselines import as_given
+from hashdb.evaluation.metrics import METRICS, figures, recall, true_neighbours
 from hashdb.evaluation.stream import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.hashing.common.label_sets import Labels
@@ -16,6 +17,9 @@ from hashdb.hashing.rows import Rows
 
 #: Queries are taken in blocks, so that at most this many distances are held at once.
 BLOCK_DISTANCES = 2**25
+
+#: Queries -> what `Ranker.distances` gives for them.
+Distances = Callable[[Floats], Iterator[Floats]]
 
 
 class Ranker(Protocol):
@@ -46,25 +50,33 @@ class Scorer:
         labels = _with_classes(asked.labels, classes)
         answerable = asked.present[modality] & (labels @ np.diff(self._members.indptr) > 0)
         self.modality, self._vectors, self._labels = modality, asked.vectors[modality][answerable], labels[answerable]
+        self.by_cosine: Distances = partial(as_given, rounds, modality)
         self.items, self.queries = self._members.shape[0], len(self._vectors)
         #: Which queries have a class that first arrived in this round.
         self.new = self._labels[:, last.chunk.known :].sum(axis=1) > 0
 
-    def scores(self, ranker: Ranker) -> Floats:
-        """(queries, metrics)."""
-        scores = np.empty((self.queries, len(METRICS)))
-        step = max(1, BLOCK_DISTANCES // max(1, self.items))
-        for start in range(0, self.queries, step):
-            for query, distances in enumerate(self._distances(ranker, self._vectors[start : start + step]), start):
-                relevant = np.zeros(self.items, np.bool_)
-                for number in _indices(self._labels, query):
-                    relevant[_indices(self._members, number)] = True
-                scores[query] = figures(distances, relevant)
+    def scores(self, ranking: Distances) -> Floats:
+        """(queries, metrics and then recall)."""
+        scores, neighbours = np.empty((self.queries, len(METRICS) + 1)), self._neighbours
+        for query, distances in enumerate(self._each_query(ranking)):
+            relevant = np.zeros(self.items, np.bool_)
+            for number in _indices(self._labels, query):
+                relevant[_indices(self._members, number)] = True
+            scores[query] = *figures(distances, relevant), recall(distances, neighbours[query])
         return scores
 
-    def _distances(self, ranker: Ranker, vectors: Floats) -> Floats:
+    @cached_property
+    def _neighbours(self) -> list[NDArray[np.intp]]:
+        return list(map(true_neighbours, self._each_query(self.by_cosine)))
+
+    def _each_query(self, ranking: Distances) -> Iterator[Floats]:
+        step = max(1, BLOCK_DISTANCES // max(1, self.items))
+        for start in range(0, self.queries, step):
+            yield from self._distances(ranking, self._vectors[start : start + step])
+
+    def _distances(self, ranking: Distances, vectors: Floats) -> Floats:
         distances, done = np.empty((len(vectors), self.items), np.float32), 0
-        for part, labelled in zip(ranker.distances(self.modality, vectors), self._labelled, strict=True):
+        for part, labelled in zip(ranking(vectors), self._labelled, strict=True):
             distances[:, done : (done := done + labelled.sum())] = part if labelled.all() else part[:, labelled]
         return distances
 

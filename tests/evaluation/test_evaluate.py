@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import hashdb
 from hashdb import embeddings
 from hashdb.evaluation import holdout, scorer
-from hashdb.evaluation.metrics import figures
+from hashdb.evaluation.metrics import figures, recall
 from hashdb.schema import Encoder
 
 QUICK = {"method": "oh-els", "bits": 16, "hidden": 16}
@@ -66,6 +66,44 @@ def test_the_figures_are_those_of_a_real_store(settings, search):
         assert picked(last) == pytest.approx(scores.mean(axis=0))
         assert picked(last, "new_") == pytest.approx(scores[new].mean(axis=0))
         assert picked(last, "old_") == pytest.approx(scores[~new].mean(axis=0))
+
+
+@pytest.mark.parametrize("method", ["codebook", "cph"])
+@pytest.mark.parametrize("labels", ["one", "several", "few"])
+def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels):
+    chunks, asked = [noisy(0), noisy(100, classes=5)], noisy(900, 30, classes=5)
+    told = {
+        "one": lambda at, own: [own],
+        "several": lambda at, own: [own, own[1]],
+        "few": lambda at, own: [own][: at % 2],
+    }
+    chunks = [
+        one.drop_columns("label").append_column(
+            "labels", [[told[labels](*row) for row in enumerate(one["label"].to_pylist())]]
+        )
+        for one in chunks
+    ]
+    table, items = hashdb.evaluate(chunks, queries=asked, method=method, rank="blend"), pa.concat_tables(chunks)
+    judged = np.array([bool(own) for own in items["labels"].to_pylist()])
+    relevant = np.array([[name in own for own in items["labels"].to_pylist()] for name in asked["label"].to_pylist()])
+    true = np.argsort(-cosine_similarity(matrix(asked), matrix(items))[:, judged], axis=1)[:, :10]
+    rows = [*rows_of(table, f"{method}-blend")[-5:], rows_of(table, "cosine-as-given")[-1]]
+    assert [rows[2]["label_weight"], rows[-1]["recall"]] == [5 if labels == "several" else 0.1, 1]
+    with hashdb.connect(":memory:", method=method) as store:
+        for one in chunks:
+            store.ingest(one)
+        for row in rows:
+            options = {"rank": "blend", "exact": True, "label_weight": row["label_weight"] or 0}
+            hits = store.search("image", matrix(asked), len(items), **options)
+            distances = hits.sort_by([("query", "ascending"), ("id", "ascending")])["distance"].to_numpy()
+            distances = distances.reshape(30, -1)[:, judged]
+            assert picked(row) == pytest.approx(np.mean([*map(figures, distances, relevant[:, judged])], 0), abs=0.004)
+            found = np.argsort(distances, axis=1)[:, :10]
+            assert row["recall"] == pytest.approx(np.mean([*map(np.isin, found, true)]), abs=0.004)
+
+
+def test_recall_is_the_mean_over_every_order_of_ties():
+    assert recall(np.array([0.0] * 5 + [1] * 20), np.arange(2, 12)) == pytest.approx((3 + 7 * 5 / 20) / 10)
 
 
 def test_cosine_is_scikit_learns_on_vectors_centred_on_the_first_round(monkeypatch):
@@ -200,7 +238,7 @@ def test_an_empty_chunk_is_no_round_and_repeated_ids_are_noted(caplog):
         (chunk(0), {"method": "cph", "detail_bits": 8}, "no setting 'detail_bits'"),
         (chunk(0, text=chunk(0)["image"]), {"method": ["oh-els", "cph"]}, "Pick it with modality="),
         (chunk(0), {"last_k": 0}, "last_k must be"),
-        (chunk(0), {"rank": "cosine"}, "rank must be"),
+        (chunk(0), {"rank": "best"}, "rank must be"),
         (chunk(0), {"plot": "curves.txt"}, "must end in"),
         (chunk(0), {"plot": "absent/curves.png"}, "cannot be written"),
     ],
@@ -223,7 +261,7 @@ def test_the_command_prints_the_librarys_rows_and_draws_them_without_a_store(cli
     options = "--method oh-els --bits 8 --bits 16 --set hidden=16 --seed 2 --threads 1 --plot curves.svg --format json"
     result = cli("evaluate", *files, *options.split())
     table = hashdb.evaluate(files, **QUICK | {"bits": [8, 16], "seed": 2})
-    printed = pa.Table.from_pylist(json.loads(result.stdout))
+    printed = pa.Table.from_pylist(json.loads(result.stdout), table.schema)
     assert printed.drop_columns("train_seconds") == table.drop_columns("train_seconds")
     assert result.stderr.endswith(verdict(table) + "\n")
     drawing = (tmp_path / "curves.svg").read_text()
