@@ -37,7 +37,7 @@ def run(examples):
             subprocess.run(["bash", "-euc", script], env=os.environ | {"PATH": path}, check=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/python.md", "docs/sql.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/python.md", "docs/rankings.md", "docs/sql.md"])
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_files, make_store = blocks("docs/guide.md")[:2]

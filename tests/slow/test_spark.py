@@ -363,6 +363,9 @@ def test_search_names_its_mistakes(spark, exported, path, tmp_path):
         hashdb.spark.search(store, spark.range(3), "image", QUERIES)
     with pytest.raises(hashdb.InputError, match="no modality 'text'"):
         hashdb.spark.search(store, folder, "text", QUERIES)
+    for rank in ("cosine", "blend"):
+        with pytest.raises(hashdb.InputError, match="Spark's search has only their codes"):
+            hashdb.spark.search(store, folder, "image", QUERIES, rank=rank)
     with pytest.raises(hashdb.Error, match="does not exist"):
         hashdb.spark.search(store, tmp_path / "nowhere", "image", QUERIES)
     with hashdb.connect(path, bits=64) as other:
