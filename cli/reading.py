@@ -9,7 +9,15 @@ from hashdb.errors import NoStoreError
 from hashdb.settings import DEFAULT_K, Rank
 
 from . import output
-from .options import Connect, format_option, pairs, with_store
+from .options import Connect, format_option, missing_option, pairs, parameters_option, where_option, with_store
+
+columns_option = click.option(
+    "--columns",
+    metavar="NAME",
+    multiple=True,
+    default=["*"],
+    help="Show labels, round, metadata or a modality. Repeat it for each.  [default: all but vectors]",
+)
 
 
 @click.command()
@@ -18,10 +26,12 @@ from .options import Connect, format_option, pairs, with_store
 @click.option(
     "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
 )
-@click.option("--id", metavar="ID", help="More like this stored item, which is itself left out.")
+@click.option("--id", metavar="ID", multiple=True, help="More like this stored item; if repeated, like each of them.")
 @click.option("-k", metavar="N", type=int, default=DEFAULT_K, show_default=True, help="The most rows for each query.")
+@click.option("--offset", metavar="N", type=int, default=0, help="Pass over this many hits of each query.")
 @click.option("--last-k", metavar="K", type=int, help="How many versions to sum over.  [default: the method's]")
-@click.option("--where", metavar="SQL", help="Only items for which this expression is true.")
+@where_option
+@parameters_option
 @click.option(
     "--label", metavar="NAME", multiple=True, help="Only items with this label; if repeated, with any of them."
 )
@@ -50,6 +60,7 @@ from .options import Connect, format_option, pairs, with_store
     help="With blend: how much the class counts.  [default: 0.1, or 5 with several labels an item]",
 )
 @click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
+@columns_option
 @format_option
 @with_store
 def query(
@@ -62,10 +73,10 @@ def query(
       hashdb query --image feat.npy -k 5 --where "year > 2015"
     """
     given = [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
-    if len(given) + (options["id"] is not None) != 1:
+    if len(given) + bool(options["id"]) != 1:
         raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id.")
     modality, value = given[0] if given else (None, None)
-    options |= {"label": options["label"] or None, "columns": "*"}
+    options |= {"label": options["label"] or None, "id": options["id"] or None}
     with connect(read_only=True) as store:
         try:
             hits = store.search(modality, value, **options)
@@ -76,6 +87,23 @@ def query(
             hits = store.search(names[0], value, **options)
             click.echo(f"This store has no modality 'image', so its only one, {names[0]!r}, was searched.", err=True)
     output.show(hits, form)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@columns_option
+@missing_option
+@format_option
+@with_store
+def get(connect: Connect, ids: tuple[str, ...], form: str, **options: Any) -> None:
+    """Show items by their ids, in the order given.
+
+    \b
+    Example:
+      hashdb get 17 42 --format json
+    """
+    with connect(read_only=True) as store:
+        output.show(store.get(ids, **options), form)
 
 
 @click.command()
@@ -156,4 +184,4 @@ def export(connect: Connect, folder: str) -> None:
             click.echo(path)
 
 
-COMMANDS = (query, sql, info, rounds, verify, export)
+COMMANDS = (query, get, sql, info, rounds, verify, export)

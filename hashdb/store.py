@@ -189,9 +189,11 @@ class Store:
         vectors: Any = None,
         k: int = DEFAULT_K,
         *,
-        id: Id | None = None,
+        id: Id | Iterable[Id] | None = None,
+        offset: int = 0,
         last_k: int | None = None,
         where: str | None = None,
+        parameters: Values = None,
         label: Any = None,
         radius: float | None = None,
         as_of: int | None = None,
@@ -205,31 +207,23 @@ class Store:
         """The k nearest items to each query: `query`, `id` and `distance`, by distance and then by arrival.
 
         `vectors` is (d,), (n, d) or a .npy file; or, where the modality has an encoder, words, a picture, or a list of
-        either. Or give `id` for more like a stored item. `where`, `label` (one or any of several), `radius` and `as_of`
-        apply before the top k. `columns` adds `labels`, `round` or metadata, and "*" adds them all.
+        either. Or give `id` for more like a stored item, or each of several. `where`, `label` (one or any of several),
+        `radius` and `as_of` apply before the top k, and `offset` passes over that many hits. `columns` adds `labels`,
+        `round` or metadata, "*" adds them all, and a modality's name adds its vectors.
 
         `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, or "blend"
         for that plus `label_weight` times how unlikely the item's class is for the query. Those two may miss a
         neighbour: more `effort` misses fewer, and `exact` none.
         """
-        request = Request(
-            modality,
-            vectors,
-            id,
-            k,
-            last_k,
-            where,
-            label,
-            radius,
-            as_of,
-            rank,
-            rerank,
-            columns,
-            effort,
-            exact,
-            label_weight,
-        )
-        return backend(self).searcher.search(request)
+        usual = modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns
+        return backend(self).searcher.search(Request(*usual, effort, exact, label_weight, offset, parameters))
+
+    def get(
+        self, ids: Id | Iterable[Id], *, columns: str | Sequence[str] = "*", missing: Missing = "error"
+    ) -> pa.Table:
+        """These items, in the order asked: `id`, and `columns` as in `search`."""
+        one_of("missing", missing, Missing)
+        return backend(self).searcher.get(several(ids), [] if columns is None else several(columns), missing)
 
     def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""

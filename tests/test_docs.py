@@ -37,13 +37,20 @@ def run(examples):
             subprocess.run(["bash", "-euc", script], env=os.environ | {"PATH": path}, check=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/python.md", "docs/rankings.md", "docs/sql.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("guide", "applications", "python", "rankings", "sql"))]
+)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_files, make_store = blocks("docs/guide.md")[:2]
     before = {"docs/guide.md": [], "docs/sql.md": [make_files, make_store]}.get(page, [make_files])
     assert blocks(page)
     run([*before, *blocks(page)])
+
+
+def test_the_support_desk_runs_as_written():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/support_desk.py"], text=True).splitlines()
+    assert "probably cards" in printed[0] and "probably travel" in printed[-2]
 
 
 def section(page, heading):

@@ -95,12 +95,16 @@ class Index:
                 passes[found] = part.filter_mask[rows >> 3] >> (rows & 7) & 1
         return passes
 
-    def find(self, wanted: int | str) -> tuple[int, Codes] | None:
-        """The arrival and the code of the item with this id."""
-        for part in self.segments:
+    def find(self, wanted: int | str) -> tuple[int, int] | None:
+        """The row and the arrival of the item with this id."""
+        for start, part in zip(self.starts[-2::-1], self.segments[::-1], strict=True):
             if (row := part.find(wanted)) is not None:
-                return int(part.keys["arrivals"][row]), part.codes.of_rows(np.array([row]))[0]
+                return start + row, int(part.keys["arrivals"][row])
         return None
+
+    def code(self, row: int) -> Codes:
+        place = bisect_right(self.starts, row) - 1
+        return self.segments[place].codes.of_rows(np.array([row - self.starts[place]]))
 
     def take(self, names: Sequence[str], rows: Rows) -> list[pa.Array | pa.ChunkedArray]:
         fields, (starts, batches) = [self.schema.field(name) for name in names], self._batches

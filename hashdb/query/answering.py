@@ -1,6 +1,7 @@
 """From a request and a snapshot to a table of hits."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,10 @@ from hashdb.index.layers import Functions
 from hashdb.index.scan import Hits
 from hashdb.index.weights import summed
 from hashdb.io import query_input
-from hashdb.query import kept
+from hashdb.query import fetching, kept
 from hashdb.query.filtering import Filters
 from hashdb.query.request import Request
-from hashdb.query.snapshot import NeedsFile, Snapshot
-from hashdb.schema import as_stored
+from hashdb.query.snapshot import NeedsFile
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Filter
 from hashdb.storage.session import Session
@@ -28,24 +28,31 @@ if TYPE_CHECKING:
     from hashdb.query.blending import Blend
 
 
+class Query(NamedTuple):
+    """A batch of vectors, or one stored item."""
+
+    modality: str | None
+    blend: "Blend | None"
+    #: The item's arrival, its code, and its vector if the search compares those.
+    itself: int | None = None
+    code: Codes | None = None
+    vector: NDArray[np.float32] | None = None
+
+
 class Plan(NamedTuple):
     """All that a request may need from the file before it can scan."""
 
     catalog: Catalog
     #: As the request's filter sees it.
     filtered: Index
-    #: For a search by id: the item's arrival and its code.
-    item: tuple[int, Codes] | None
-    #: The modality searched and, for a search by id that compares vectors, the item's own.
-    modality: str | None
-    own_vector: NDArray[np.float32] | None
+    queries: list[Query]
     #: For a search that makes codes of its vectors.
     functions: Functions | None
-    blend: "Blend | None"
+    columns: list[str]
 
 
-def plan(snapshot: Snapshot, filters: Filters, request: Request, db: Session | None, limit_blas: LimitBlas) -> Plan:
-    stored, modality, item, own_vector, functions, blend = snapshot.catalog, request.modality, None, None, None, None
+def plan(filters: Filters, request: Request, db: Session | None, limit_blas: LimitBlas) -> Plan:
+    stored, modality, functions = filters.snapshot.catalog, request.modality, None
     if modality is not None:
         stored.modality(modality)
     if (request.as_of or 0) > stored.last.round:
@@ -54,26 +61,39 @@ def plan(snapshot: Snapshot, filters: Filters, request: Request, db: Session | N
         stored.require_features(Message(Option("rank", request.rank) if request.by_cosine else "rerank"))
     if request.exact and db is None:
         raise NeedsFile
-    wanted = request.filter(stored)
+    if request.as_of and request.as_of < stored.relabelled_in:
+        filters, db = filters.as_of(request.as_of, db), _then(db, stored, request)
+    snapshot, wanted = filters.snapshot, request.filter(stored)
     index = snapshot.index if wanted is None else filters.index(wanted, db)
-    if request.id is not None:
-        stored_id = as_stored(request.id, stored.id_type)
-        if stored_id is None or (item := index.find(stored_id)) is None:
-            raise InputError(f"No item has the id {request.id!r}.")
-        if request.reads_vectors:
-            modality, own_vector = kept.own_vector(db, stored, request, item[0])
-    elif not request.by_cosine:
+    queries = [Query(modality, None)] if request.id is None else _items(db, stored, index, request)
+    if request.id is None and not request.by_cosine:
         functions = snapshot.versions.functions(db, str(modality), request.last_k, request.as_of)
     kept.sketch_if_needed(snapshot, request, db, limit_blas)
     if request.rank == "blend" and request.label_weight != 0:
-        blend = _blend(snapshot, filters, str(modality), request.as_of, db, limit_blas)
-    return Plan(stored, index, item, modality, own_vector, functions, blend)
+        queries = [
+            query._replace(blend=_blend(filters, str(query.modality), request.as_of, db, limit_blas))
+            for query in queries
+        ]
+    return Plan(stored, index, queries, functions, fetching.column_names(stored, index, request.columns))
+
+
+def _then(db: Session | None, stored: Catalog, request: Request) -> Session | None:
+    return replace(db, as_of=request.as_of) if db and request.as_of and request.as_of < stored.relabelled_in else db
+
+
+def _items(db: Session | None, stored: Catalog, index: Index, request: Request) -> list[Query]:
+    items = fetching.find(stored, index, request.id)
+    if request.reads_vectors:
+        own = kept.own_vectors(db, stored, request, [arrival for _, arrival in items])
+        pairs = zip(items, own, strict=True)
+        return [Query(name, None, arrival, index.code(row), vector) for (row, arrival), (name, vector) in pairs]
+    return [Query(request.modality, None, arrival, index.code(row)) for row, arrival in items]
 
 
 def _blend(
-    snapshot: Snapshot, filters: Filters, modality: str, as_of: int | None, db: Session | None, limit_blas: LimitBlas
+    filters: Filters, modality: str, as_of: int | None, db: Session | None, limit_blas: LimitBlas
 ) -> "Blend | None":
-    if (modality, as_of) not in snapshot.blends:
+    if (modality, as_of) not in (snapshot := filters.snapshot).blends:
         from hashdb.query.blending import prepared
 
         function = snapshot.versions.functions(db, modality, 1, as_of)
@@ -84,17 +104,29 @@ def _blend(
 
 def answer(plan: Plan, request: Request, db: Session | None, threads: int) -> pa.Table:
     """Without `db`, it raises `NeedsFile` if a hit turns out to need its true vector."""
-    index, extra = plan.filtered, _extra_columns(plan.filtered, request.columns)
-    hits = _hits(plan, request, db, threads)
+    index, extra, db = plan.filtered, plan.columns, _then(db, plan.catalog, request)
+    each = [_hits(plan, query, request, db, threads) for query in plan.queries]
+    hits = each[0] if len(each) == 1 else _numbered(each, request)
+    if request.offset:
+        places = np.arange(len(hits.queries)) - hits.queries.searchsorted(hits.queries)
+        hits = hits.take(np.flatnonzero(places >= request.offset))
     rows, ids = index.locate(hits.arrivals)
-    columns = [to_arrow(hits.queries), ids, to_arrow(hits.distances), *(index.take(extra, rows) if extra else ())]
+    others = fetching.columns(db, plan.catalog, index, extra, rows, hits.arrivals) if extra else ()
+    columns = [to_arrow(hits.queries), ids, to_arrow(hits.distances), *others]
     return pa.Table.from_arrays(columns, ["query", "id", "distance", *extra])
 
 
-def _hits(plan: Plan, request: Request, db: Session | None, threads: int) -> Hits:
-    stored, index, item, modality, vectors, functions, blend = plan
-    itself = item[0] if item else None
-    if not item:
+def _numbered(each: list[Hits], request: Request) -> Hits:
+    none = Hits(
+        np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0) if request.reads_vectors else np.empty(0, np.int32)
+    )
+    numbered = [hits._replace(queries=hits.queries + number) for number, hits in enumerate(each)]
+    return Hits(*map(np.concatenate, zip(*numbered or [none], strict=True)))
+
+
+def _hits(plan: Plan, query: Query, request: Request, db: Session | None, threads: int) -> Hits:
+    (stored, index, _, functions, _), (modality, blend, itself, code, vectors) = plan, query
+    if code is None:
         vectors = query_matrix(request, stored)
     if request.by_cosine:
         from hashdb.query.by_cosine import CosineSearch
@@ -102,8 +134,8 @@ def _hits(plan: Plan, request: Request, db: Session | None, threads: int) -> Hit
         assert vectors is not None
         return CosineSearch(db, index, request, str(modality), blend, itself).hits(vectors, threads)
 
-    if item:
-        weights = summed(unpack(item[1], stored.settings.bits)[None, None])
+    if code is not None:
+        weights = summed(unpack(code, stored.settings.bits)[None])
     else:
         assert functions and vectors is not None
         weights = functions.weigh(vectors, request.rank == "soft")
@@ -127,18 +159,3 @@ def query_matrix(request: Request, stored: Catalog) -> NDArray[np.float32]:
 
         given = embeddings.load(modality.encoder).encode_queries(contents)
     return query_input.matrix(given, name, modality.width)
-
-
-def _extra_columns(index: Index, asked: list[Any]) -> list[str]:
-    if not asked:
-        return []
-    known: list[str] = index.schema.names[1:]
-    by_lower: dict[str, list[str]] = {name.lower(): [name] for name in known} | {
-        "*": known,
-        "query": [],
-        "id": [],
-        "distance": [],
-    }
-    if unknown := [name for name in asked if str(name).lower() not in by_lower]:
-        raise InputError(f"There is no column {unknown[0]!r}. The extra columns are {', '.join(known)}.")
-    return list(dict.fromkeys(column for name in asked for column in by_lower[name.lower()]))

@@ -6,8 +6,8 @@ from functools import cache
 import duckdb
 
 from hashdb.index.index import Index
-from hashdb.query.snapshot import NeedsFile, Snapshot
-from hashdb.storage import expressions, filters
+from hashdb.query.snapshot import NeedsFile, Snapshot, with_history
+from hashdb.storage import expressions, filters, history
 from hashdb.storage.expressions import Definitions, Depends, Expression
 from hashdb.storage.filters import Filter
 from hashdb.storage.session import Connection, Session
@@ -19,16 +19,28 @@ REMEMBERED = 16
 class Filters:
     """For one snapshot, and for as long as the database's macros are known not to change."""
 
-    def __init__(self, snapshot: Snapshot, watched: bool) -> None:
+    def __init__(self, snapshot: Snapshot, watched: bool, source: str | None = None) -> None:
         """A file is `watched` for changes. An application's connection is not, and has settings of its own."""
-        self._snapshot, self._watched = snapshot, watched
+        self.snapshot, self._watched, self._source = snapshot, watched, source
         self._definitions: Definitions | None = None
         self.remembered: dict[Filter, Index] = {}
+        self._earlier: dict[int, Filters] = {}
+
+    def as_of(self, number: int, db: Session | None) -> "Filters":
+        """For a round after which some item was relabelled."""
+        if (then := self._earlier.get(number)) is None:
+            if db is None:
+                raise NeedsFile
+            former = history.items(db, self.snapshot.catalog, number)
+            both = f"(FROM {db}.hashdb_entries UNION ALL BY NAME FROM {former})"
+            then = Filters(with_history(db, self.snapshot, number), self._watched, both)
+            self._earlier = {number: then}
+        return then
 
     def index(self, wanted: Filter, db: Session | None) -> Index:
         if (index := self.remembered.get(wanted)) is not None:
             return index
-        whole, keep = self._snapshot.index, None
+        whole, keep = self.snapshot.index, None
         with _scratch().cursor() as scratch:
             expression = Expression(True, frozenset(), frozenset())
             if wanted.where is not None:
@@ -41,7 +53,7 @@ class Filters:
         if keep is None:
             if db is None:
                 raise NeedsFile
-            keep = filters.passing(db, self._snapshot.catalog, wanted)[whole.arrivals()]
+            keep = filters.passing(db, self.snapshot.catalog, wanted, self._source)[whole.arrivals()]
         index = whole.restricted(keep)
         if depends < Depends.ON_MORE:
             # A new dict each time, so that other threads need no lock.
@@ -55,7 +67,7 @@ class Filters:
             if db is None:
                 raise NeedsFile
             self._definitions = expressions.definitions(db)
-        return expressions.depends(parser, expression, self._snapshot.index.schema.names, self._definitions or {})
+        return expressions.depends(parser, expression, self.snapshot.index.schema.names, self._definitions or {})
 
 
 @cache

@@ -142,4 +142,4 @@ def _period(stored: Catalog) -> tuple[int, int]:
 
 def _is_near(db: Session, stored: Catalog, saved: Catalog) -> bool:
     near = stored.commit.change - saved.commit.change <= LAG_COMMITS and changes.follows(db, stored, saved)
-    return near and changes.count(db, saved.commit.change) <= LAG_ROWS
+    return near and changes.count(db, changes.written(db, saved.commit.change)) <= LAG_ROWS

@@ -43,14 +43,20 @@ def sketch_if_needed(snapshot: Snapshot, request: Request, db: Session | None, l
                     sketch(session, snapshot.catalog, part, Memory())
 
 
-def own_vector(db: Session | None, stored: Catalog, request: Request, arrival: int) -> tuple[str, NDArray[np.float32]]:
-    """For a search by id: the item's vector of the modality asked for, or else of the first it has."""
+def own_vectors(
+    db: Session | None, stored: Catalog, request: Request, arrivals: list[int]
+) -> list[tuple[str, NDArray[np.float32]]]:
+    """For a search by id: each item's vector of the modality asked for, or else of the first it has."""
+    found: dict[int, tuple[str, NDArray[np.float32]]] = {}
     for name in [request.modality] if request.modality else stored.modalities:
-        _, vectors = features.vectors(opened(db), name, stored.modalities[name].width, np.array([arrival]))
-        if len(vectors):
-            return name, vectors
-    purpose = "re-rank" if request.rerank else "search"
-    raise InputError(f"The item {request.id!r} has no vector of the modality {request.modality!r} to {purpose} by.")
+        if len(wanted := np.setdiff1d(arrivals, [*found])):
+            having, vectors = features.vectors(opened(db), name, stored.modalities[name].width, wanted)
+            found |= {arrival: (name, vector[None]) for arrival, vector in zip(having.tolist(), vectors, strict=True)}
+    for own, arrival in zip(request.id, arrivals, strict=True):
+        if arrival not in found:
+            purpose = "re-rank" if request.rerank else "search"
+            raise InputError(f"The item {own!r} has no vector of the modality {request.modality!r} to {purpose} by.")
+    return [found[arrival] for arrival in arrivals]
 
 
 def true_vectors(

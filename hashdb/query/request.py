@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.checks import one_of, several, whole_number
+from hashdb.checks import check_where, one_of, several, whole_number
 from hashdb.errors import InputError, Option
 from hashdb.limits import MAX_LAST_K
 from hashdb.schema import normalize_label
 from hashdb.settings import Rank
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.filters import Condition, Filter
+from hashdb.storage.filters import Condition, Filter, Parameters
 
 #: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
 MAX_LABEL_WEIGHT = 100
@@ -38,6 +38,9 @@ class Request:
     effort: float = 1.0
     exact: bool = False
     label_weight: float | None = None
+    #: It is added to `k`, and that many hits of each query are dropped at the end.
+    offset: int = 0
+    parameters: Any = None
     #: In place of `where`.
     conditions: Sequence[Condition] = ()
 
@@ -46,15 +49,16 @@ class Request:
             raise InputError('The first argument is the name of a modality, as in search("image", vectors).')
         if (self.vectors is None) == (self.id is None) or (self.id is None and self.modality is None):
             raise InputError("Search by a modality and a query, or by an id: give exactly one of the two.")
-        self.k = whole_number("k", self.k, 1)
+        self.offset = whole_number("offset", self.offset, 0)
+        self.k = whole_number("k", self.k, 1) + self.offset
+        self.id = None if self.id is None else several(self.id)
         for name, most in (("last_k", MAX_LAST_K), ("as_of", None), ("rerank", None)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), 1, most))
         one_of("rank", self.rank, Rank)
         if self.radius is not None and not (isinstance(self.radius, Real) and self.radius >= 0):
             raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
-        if not isinstance(self.where, str | None):
-            raise InputError(f"where must be a string of SQL, not {self.where!r}.")
+        check_where(self.where, self.parameters)
         self._check_rank_options()
         if self.id is not None and (self.last_k is not None or self.rank == "soft"):
             raise InputError(
@@ -103,7 +107,9 @@ class Request:
         where = self.where
         if self.conditions:
             where = " AND ".join(condition.sql(["id", "round", *stored.metadata]) for condition in self.conditions)
-        return None if where is self.label is self.as_of is None else Filter(where, self.label, self.as_of)
+        if where is self.label is self.as_of is None:
+            return None
+        return Filter(where, self.label, self.as_of, Parameters.of(self.parameters))
 
     @property
     def code_radius(self) -> int | None:

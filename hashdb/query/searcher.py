@@ -1,9 +1,9 @@
 """Which snapshot a search goes by: the one it has, the folder's, or one brought up to date from the file."""
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,11 +11,12 @@ from hashdb.errors import BusyError, InputError
 from hashdb.forks import freed_in_child
 from hashdb.index.array_file import Damaged
 from hashdb.io import query_input
-from hashdb.query import answering, kept
+from hashdb.query import answering, fetching, kept
 from hashdb.query.filtering import Filters
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
 from hashdb.query.snapshot import NeedsFile, Snapshot
+from hashdb.settings import Missing
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 from hashdb.storage.locks import retry
@@ -41,13 +42,29 @@ class Searcher:
         if request.modality is not None and query_input.contents(request.vectors):
             # Before the file is held, since a model may take long to load.
             request.vectors = answering.query_matrix(request, self.catalog(wait))
+        return self._mending(lambda: self._search(request, wait))
+
+    def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:
+        """Unlike a search, it waits for a writer rather than answer from an earlier state."""
+
+        def fetch() -> pa.Table:
+            known, current = self._without_waiting()
+            if known and current:
+                with suppress(NeedsFile):
+                    return fetching.get(ids, columns, missing, known.snapshot, None)
+            with self._reading(wait=True) as (db, known):
+                return fetching.get(ids, columns, missing, known.snapshot, db)
+
+        return self._mending(fetch)
+
+    def _mending(self, read: Callable[[], pa.Table]) -> pa.Table:
         try:
-            return self._search(request, wait)
+            return read()
         except (Damaged, IndexError):  # an index that only NumPy's bounds stopped
             if known := self._known:
                 self._indexer.distrust(known.snapshot)
             self._known = None
-            return self._search(request, wait)
+            return read()
 
     def search_if_instant(self, request: Request) -> pa.Table | None:
         """The answer, if it takes nothing but a scan of the snapshot in hand."""
@@ -71,13 +88,13 @@ class Searcher:
             with suppress(NeedsFile, *() if current else (InputError,)):
                 return self._answer(known, request, None)
         with self._reading(wait) as (db, known):
-            plan = answering.plan(known.snapshot, known.filters, request, db, self._handle.limit_blas)
-            if request.reads_vectors:
+            plan = answering.plan(known.filters, request, db, self._handle.limit_blas)
+            if request.reads_vectors or fetching.has_vectors(plan.filtered, plan.columns):
                 return answering.answer(plan, request, db, self._handle.cores)
         return answering.answer(plan, request, None, self._handle.cores)
 
     def _answer(self, known: Known, request: Request, db: Session | None) -> pa.Table:
-        plan = answering.plan(known.snapshot, known.filters, request, db, self._handle.limit_blas)
+        plan = answering.plan(known.filters, request, db, self._handle.limit_blas)
         return answering.answer(plan, request, db, self._handle.cores)
 
     def _current(self) -> Known | None:

@@ -14,7 +14,7 @@ from hashdb.index.index import Index, merge_from
 from hashdb.index.layers import Functions, Layers
 from hashdb.index.parts import Memory, Parts
 from hashdb.index.segment import Items, Segment
-from hashdb.storage import changes, entries, versions
+from hashdb.storage import changes, entries, history, versions
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.changes import VersionRecord
 from hashdb.storage.session import Session
@@ -92,7 +92,7 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
     if old and changes.follows(db, now, old.catalog):
         since, removed = old.catalog.commit.change, changes.removed(db, old.catalog)
         segments = [part.without(removed, parts) for part in old.index.segments]
-    arriving = changes.count(db, since)
+    arriving = changes.count(db, changes.written(db, since))
     if sum(part.live for part in segments) + arriving != entries.count(db):  # someone has edited the store's tables
         return caught_up(db, now, None, parts)
 
@@ -100,8 +100,10 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
     # Each reader would make its own copy of a segment that is in the folder, so those are merged only there.
     saved = sum(bool(part.keys.name) for part in segments) if isinstance(parts, Memory) else 0
     if merged := segments[(first := saved + merge_from(segments[saved:], arriving)) :]:
-        since, arriving = merged[0].since, changes.count(db, merged[0].since)
-    segments[first:] = [_segment(db, now, since, arriving, schema, parts)] if arriving else []
+        since, arriving = merged[0].since, changes.count(db, changes.written(db, merged[0].since))
+    segments[first:] = (
+        [_segment(db, now, changes.written(db, since), since, arriving, schema, parts)] if arriving else []
+    )
     if arriving and now.settings.keep_features and not isinstance(parts, Memory):  # there they wait for a search
         from hashdb.query.sketching import sketch
 
@@ -114,16 +116,27 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
     return Snapshot(now, Index(segments, schema), functions)
 
 
+def with_history(db: Session, now: Snapshot, as_of: int) -> Snapshot:
+    """With one more segment, of the items that have been relabelled since that round, as they were then."""
+    stored, index = now.catalog, now.index
+    source = history.items(db, stored, as_of)
+    count = changes.count(db, source)
+    former = [_segment(db, stored, source, stored.commit.change, count, index.schema, Memory())] if count else []
+    return Snapshot(stored, Index([*index.segments, *former], index.schema), now.versions)
+
+
 class _Unsorted(Exception):
     pass
 
 
-def _segment(db: Session, stored: Catalog, since: int, count: int, schema: pa.Schema, parts: Parts) -> Segment:
+def _segment(
+    db: Session, stored: Catalog, source: str, since: int, count: int, schema: pa.Schema, parts: Parts
+) -> Segment:
     bits = stored.settings.bits
 
     def items(sort: bool) -> Iterator[Items]:
         last = np.array([-1])
-        for batch in changes.written(db, stored, since, columns.BATCH_ROWS, sort):
+        for batch in changes.rows(db, stored, source, columns.BATCH_ROWS, sort):
             arrivals = to_numpy(batch["arrival"], np.int64)
             if not sort and (np.diff(arrivals, prepend=last) < 0).any():
                 raise _Unsorted

@@ -63,15 +63,24 @@ class Label(Answer):
     """The id of one of them."""
 
 
-class Hit(Answer):
-    """The fields after `distance` are there only if the search asked for them."""
+class Stored(Answer):
+    """The fields that may be null are there only if they were asked for."""
 
-    query: int
     id: str
-    distance: int | float
     labels: list[str] | None = None
     round: int | None = None
     metadata: dict[str, Any] | None = None
+    vectors: dict[str, list[float] | None] | None = None
+    """By modality."""
+
+
+class Items(Answer):
+    items: list[Stored]
+
+
+class Hit(Stored):
+    query: int
+    distance: int | float
     thumbnail: str | None = None
     """A JPEG in base64, or null for an item without a picture."""
 
@@ -82,13 +91,29 @@ class Hits(Answer):
 
 class Ingested(Answer):
     round: int | None
-    """Null if every item was skipped."""
+    """Null if no round was made."""
     rows: int
     skipped: int
     replaced: int
     new_classes: list[str]
     trained: bool
     score: float | None
+    notes: list[str]
+
+
+class Added(Answer):
+    ids: list[str]
+    """Of the items that were stored, in order."""
+    skipped: int
+    replaced: int
+    new_classes: list[str]
+    notes: list[str]
+
+
+class Updated(Answer):
+    updated: int
+    skipped: int
+    new_classes: list[str]
     notes: list[str]
 
 

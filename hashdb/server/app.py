@@ -3,6 +3,7 @@
 from datetime import UTC
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +12,8 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
-from hashdb.server import answers, bodies, ingesting, problems, searching
+from hashdb.report import Report
+from hashdb.server import answers, bodies, problems, searching, writing
 from hashdb.server.access import Access
 from hashdb.server.guard import Guard
 from hashdb.store import Store, backend
@@ -57,6 +59,11 @@ def _reading(store: Store, writable: bool) -> APIRouter:
         """The k nearest items to each query, by distance and then by arrival."""
         return Response(await searches.answer(asked), media_type="application/json")
 
+    @router.post("/get", response_model=answers.Items)
+    def get(asked: bodies.Get) -> Response:
+        """Items by their ids, in the order asked."""
+        return Response(searching.get(store, asked), media_type="application/json")
+
     @router.get("/info")
     def info() -> answers.Info:
         """Counts, modalities, metadata columns and settings."""
@@ -84,16 +91,39 @@ def _writing(store: Store) -> APIRouter:
     @router.post("/ingest")
     def ingest(asked: bodies.Ingest) -> answers.Ingested:
         """Adds the items as one round, whole or not at all. Needs `--writable`."""
-        report = ingesting.ingest(store, asked)
-        return answers.Ingested.model_validate(vars(report) | {"notes": [*map(problems.in_json_terms, report.notes)]})
+        return answers.Ingested(**_fields(writing.ingest(store, asked)))
+
+    @router.post("/add")
+    def add(asked: bodies.Add) -> answers.Added:
+        """Stores a few items at once. The server trains on them later. Needs `--writable`."""
+        return answers.Added(**_fields(writing.add(store, asked)))
+
+    @router.post("/update")
+    def update(asked: bodies.Update) -> answers.Updated:
+        """Sets labels and metadata by id. Needs `--writable`."""
+        return answers.Updated(**_fields(writing.update(store, asked)))
 
     @router.post("/delete")
     def delete(asked: bodies.Delete) -> answers.Deleted:
-        """If any id is unknown, none is deleted. Needs `--writable`."""
-        return answers.Deleted(deleted=store.delete(asked.ids))
+        """If any id is unknown, none is deleted, unless `missing` is `skip`. Needs `--writable`."""
+        return answers.Deleted(deleted=store.delete(asked.ids, missing=asked.missing))
+
+    @router.post("/train")
+    def train() -> answers.Ingested:
+        """Learns now from the added items that wait. Needs `--writable`."""
+        return answers.Ingested(**_fields(store.train()))
+
+    @router.post("/compact", status_code=204)
+    def compact() -> None:
+        """Gives back the space of deleted items, and erases their data. Needs `--writable`."""
+        store.compact()
 
     return router
 
 
+def _fields(report: Report) -> dict[str, Any]:
+    return vars(report) | {"ids": [*map(str, report.ids)], "notes": [*map(problems.in_json_terms, report.notes)]}
+
+
 async def _refuse_writes() -> None:
-    raise HTTPException(403, "This server is read-only. Start it with --writable to ingest and delete.")
+    raise HTTPException(403, "This server is read-only. Start it with --writable to change the store.")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
 from hashdb.query.request import MAX_LABEL_WEIGHT
 from hashdb.server import request_limits as limits
-from hashdb.settings import DEFAULT_K, OnConflict, Rank, Train
+from hashdb.settings import DEFAULT_K, Missing, OnConflict, Rank, Train
 
 
 def _up_to(most: int, least: int = 0, description: str | None = None) -> Any:
@@ -34,6 +34,8 @@ Value = Scalar | Annotated[list[Scalar], _up_to(limits.MAX_VALUES)] | None
 Vector = Annotated[list[float], _up_to(MAX_WIDTH, 1)]
 Picture = Annotated[bytes, BeforeValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
 Labels = Annotated[list[Text | Integer], _up_to(MAX_LABELS_A_ROW)]
+Ids = Annotated[list[Id], _up_to(limits.MAX_BATCH, 1)]
+Columns = Annotated[list[Text], _up_to(limits.MAX_COLUMNS)]
 
 
 class Body(BaseModel):
@@ -64,9 +66,11 @@ class Search(Body):
     vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
     texts: Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
     pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    id: Id | None = None
-    """More like this stored item, which is itself left out."""
+    id: Id | Annotated[list[Id], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    """More like this stored item, or like each of these. It is itself left out."""
     k: int = Field(DEFAULT_K, ge=1, le=limits.MAX_K)
+    offset: int = Field(0, ge=0)
+    """How many of each query's hits to pass over."""
     labels: Labels = []
     """Only items with any of these labels."""
     filters: Annotated[list[Filter], _up_to(limits.MAX_FILTERS)] = []
@@ -82,9 +86,14 @@ class Search(Body):
     label_weight: float | None = Field(None, ge=0, le=MAX_LABEL_WEIGHT)
     """With `blend`: how much the class counts."""
     rerank: int | None = Field(None, ge=1, le=limits.MAX_K)
-    columns: Annotated[list[Text], _up_to(limits.MAX_COLUMNS)] = []
-    """`labels`, `round` or metadata to return. `*` is all of them."""
+    columns: Columns = []
+    """`labels`, `round` or metadata to return. `*` is all of those. A modality's name gives its vectors."""
     thumbnails: bool = False
+
+    @property
+    def queries(self) -> int:
+        batch = self.vectors or self.texts or self.pictures or self.id
+        return len(batch) if isinstance(batch, list) else 1
 
     @model_validator(mode="after")
     def _one_bounded_query(self) -> Self:
@@ -93,9 +102,16 @@ class Search(Body):
             raise ValueError("give exactly one of vectors, texts, pictures and id")
         if batches and self.modality is None:
             raise ValueError("name the modality to search")
-        if batches and len(batches[0]) * self.k > limits.MAX_HITS:
-            raise ValueError(f"k times the number of queries is limited to {limits.MAX_HITS:,}")
+        if self.queries * (self.k + self.offset) > limits.MAX_HITS:
+            raise ValueError(f"k, with any offset, times the number of queries is limited to {limits.MAX_HITS:,}")
         return self
+
+
+class Get(Body):
+    ids: Ids
+    columns: Columns = ["*"]
+    """As in a search."""
+    missing: Missing = "error"
 
 
 class Item(Body):
@@ -109,11 +125,38 @@ class Item(Body):
     metadata: dict[Text, Value] = Field({}, max_length=limits.MAX_COLUMNS)
 
 
-class Ingest(Body):
+class Add(Body):
     items: Annotated[list[Item], _up_to(limits.MAX_BATCH, 1)]
-    train: Train = "always"
     on_conflict: OnConflict = "error"
 
 
+class Ingest(Add):
+    train: Train = "always"
+
+
+class Change(Body):
+    """What is left out stays as it is. An empty list of labels, or a null in the metadata, clears that."""
+
+    id: Id
+    labels: Labels = []
+    metadata: dict[Text, Value] = Field({}, max_length=limits.MAX_COLUMNS)
+
+    @property
+    def changed(self) -> tuple[bool, set[str]]:
+        return "labels" in self.model_fields_set, set(self.metadata)
+
+
+class Update(Body):
+    items: Annotated[list[Change], _up_to(limits.MAX_BATCH, 1)]
+    missing: Missing = "error"
+
+    @model_validator(mode="after")
+    def _all_change_the_same(self) -> Self:
+        if others := [row for row, item in enumerate(self.items) if item.changed != self.items[0].changed]:
+            raise ValueError(f"items.{others[0]} sets other fields than items.0. Send them apart")
+        return self
+
+
 class Delete(Body):
-    ids: Annotated[list[Id], _up_to(limits.MAX_BATCH, 1)]
+    ids: Ids
+    missing: Missing = "error"

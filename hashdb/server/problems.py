@@ -8,16 +8,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from hashdb.errors import BusyError, Error, InputError, Option, spelled
-from hashdb.server.bodies import Ingest, Search
+from hashdb.server.bodies import Ingest, Search, Update
 
 SHOWN_CHARACTERS = 1000
+_WRITING = Ingest.model_fields | Update.model_fields
 
 
 def in_json_terms(text: str) -> str:
     """A request has only some of the options. A later sentence that advises another is left out."""
 
     def spell(option: Option) -> str:
-        if option.name in Ingest.model_fields or (option.name in Search.model_fields and option.value is None):
+        if option.name in _WRITING or (option.name in Search.model_fields and option.value is None):
             return f'"{option.name}"' + ("" if option.value is None else f": {json.dumps(option.value)}")
         return f"\0{option}"
 

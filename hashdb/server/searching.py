@@ -1,6 +1,7 @@
-"""A search request as the library's, and its rows as hits."""
+"""A search or a get as the library's call, and its rows as JSON."""
 
 import base64
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -11,9 +12,10 @@ from hashdb.arrays import to_python
 from hashdb.errors import BusyError
 from hashdb.query.request import Request
 from hashdb.server import contents
-from hashdb.server.answers import Hit, Hits
-from hashdb.server.bodies import Search
+from hashdb.server.answers import Hit, Hits, Items, Stored
+from hashdb.server.bodies import Get, Search
 from hashdb.settings import CodeRank
+from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Condition
 from hashdb.store import Store, backend
 
@@ -21,7 +23,7 @@ from hashdb.store import Store, backend
 INSTANT_HITS = 100
 #: Threads for searches that never wait. Those that do use the server's common ones, and may fill them all.
 PROMPT_THREADS = 16
-_SAME_IN_BOTH = ("id", "k", "radius", "as_of", "last_k", "rank", "effort", "exact", "label_weight", "rerank", "columns")
+_SAME_IN_BOTH = Search.model_fields.keys() & Request.__annotations__.keys() - {"vectors"}
 
 
 class Searches:
@@ -31,16 +33,11 @@ class Searches:
     async def answer(self, asked: Search) -> str:
         """As JSON."""
         # Not by cosine, whose time depends on the data: it may read every sketch, or first have to guess classes.
-        one_query = asked.id is not None or len(asked.vectors or ()) == 1
-        if (
-            one_query
-            and asked.k <= INSTANT_HITS
-            and not (asked.rerank or asked.thumbnails)
-            and asked.rank in get_args(CodeRank)
-        ):
+        small = asked.queries == 1 and asked.k + asked.offset <= INSTANT_HITS and asked.rank in get_args(CodeRank)
+        if small and not (asked.texts or asked.pictures or asked.rerank or asked.thumbnails):
             found = backend(self._store).searcher.search_if_instant(_request(asked))
             if found is not None:
-                return _as_json(found, None)
+                return _as_json(found, (), None)
         if not asked.thumbnails:
             with suppress(BusyError):
                 return await to_thread.run_sync(self._search, asked, False, limiter=self._prompt)
@@ -52,14 +49,20 @@ class Searches:
             modality = opened.catalog(wait).modality(asked.modality)
             contents.require(asked.modality, modality, "text" if asked.texts else "pictures")
         found = opened.searcher.search(_request(asked), wait)
-        return _as_json(found, self._store.thumbnails(found["id"]) if asked.thumbnails else None)
+        modalities = _modalities(opened.catalog(wait)) if asked.columns else ()
+        return _as_json(found, modalities, self._store.thumbnails(found["id"]) if asked.thumbnails else None)
+
+
+def get(store: Store, asked: Get) -> str:
+    found = store.get(asked.ids, columns=asked.columns, missing=asked.missing)
+    items = [Stored(**fields) for fields in _fields(found, _modalities(backend(store).catalog()))]
+    return Items(items=items).model_dump_json(exclude_unset=True)
 
 
 def _request(asked: Search) -> Request:
     return Request(
-        asked.modality,
         # Always a list, since a lone string could name a .npy file.
-        asked.vectors or asked.texts or asked.pictures,
+        vectors=asked.vectors or asked.texts or asked.pictures,
         where=None,
         label=asked.labels or None,
         conditions=[Condition(given.column, given.operator, given.value) for given in asked.filters],
@@ -67,15 +70,26 @@ def _request(asked: Search) -> Request:
     )
 
 
-def _as_json(found: pa.Table, thumbnails: list[bytes | None] | None) -> str:
-    names = found.column_names
-    hits = [_hit(dict(zip(names, row, strict=True))) for row in zip(*map(to_python, found.columns), strict=True)]
+def _modalities(stored: Catalog) -> set[str]:
+    """The names in `columns` that give vectors."""
+    return stored.modalities.keys() - stored.metadata.keys()
+
+
+def _as_json(found: pa.Table, modalities: Collection[str], thumbnails: list[bytes | None] | None) -> str:
+    hits = [Hit(**fields) for fields in _fields(found, modalities)]
     for hit, jpeg in zip(hits, thumbnails or (), strict=False):
         hit.thumbnail = base64.b64encode(jpeg).decode() if jpeg else None
     return Hits(hits=hits).model_dump_json(exclude_unset=True)
 
 
-def _hit(row: dict[str, Any]) -> Hit:
-    own = {name: row.pop(name) for name in ("query", "id", "distance", "labels", "round") if name in row}
-    own["id"] = str(own["id"])
-    return Hit(**own, metadata=row) if row else Hit(**own)
+def _fields(found: pa.Table, modalities: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Of each row's answer."""
+    names = found.column_names
+    for values in zip(*map(to_python, found.columns), strict=True):
+        fields: dict[str, Any] = {}
+        for name, value in zip(names, values, strict=True):
+            if name in ("query", "id", "distance", "labels", "round"):
+                fields[name] = str(value) if name == "id" else value
+            else:
+                fields.setdefault("vectors" if name in modalities else "metadata", {})[name] = value
+        yield fields

@@ -1,4 +1,4 @@
-"""An ingest request as an Arrow table in which each column's role is stated, so that none is guessed."""
+"""A request's items as an Arrow table in which each column's role is stated, so that none is guessed."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,8 +11,9 @@ from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Content, as_stored
 from hashdb.server import contents
-from hashdb.server.bodies import Ingest, Item
+from hashdb.server.bodies import Add, Change, Ingest, Item, Update
 from hashdb.server.request_limits import MAX_COLUMNS
+from hashdb.storage.catalog import Catalog
 from hashdb.store import Store, backend
 
 Column = tuple[pa.Field, pa.Array]
@@ -26,13 +27,26 @@ MOMENTS = {
 
 
 def ingest(store: Store, asked: Ingest) -> Report:
+    table, modality = _new_items(backend(store).catalog(), asked.items)
+    return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=modality)
+
+
+def add(store: Store, asked: Add) -> Report:
+    table, modality = _new_items(backend(store).catalog(), asked.items)
+    return store.add(table, on_conflict=asked.on_conflict, modality=modality)
+
+
+def update(store: Store, asked: Update) -> Report:
+    """Relabelled items wait for the server's next training."""
     stored, items = backend(store).catalog(), asked.items
-    labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
-    columns = [
-        *_ids(items, stored.id_type),
-        _column("labels", labels, role="labels"),
-        *_metadata(items, stored.metadata),
-    ]
+    labels = [_labels(items)] if "labels" in items[0].model_fields_set else []
+    table = _table([*_ids(items, stored.id_type), *labels, *_metadata(items, stored.metadata)])
+    return store.update(table, missing=asked.missing, train="later")
+
+
+def _new_items(stored: Catalog, items: Sequence[Item]) -> tuple[pa.Table, dict[str, str]]:
+    """And the column of each modality that is given as words or pictures."""
+    columns = [*_ids(items, stored.id_type), _labels(items), *_metadata(items, stored.metadata)]
     for name, cells in _by_key(item.vectors for item in items).items():
         stored.modality(name)
         vectors = pa.array(cells, pa.list_(pa.float64()))
@@ -46,10 +60,12 @@ def ingest(store: Store, asked: Ingest) -> Report:
             raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
         chosen[name] = usual.get(name, name)
         columns.append(_column(chosen[name], values))
+    return _table(columns), chosen
 
+
+def _table(columns: Sequence[Column]) -> pa.Table:
     fields, arrays = zip(*columns, strict=True)
-    table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-    return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=chosen)
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
 
 def _column(name: str, values: pa.Array, **role: object) -> Column:
@@ -65,7 +81,12 @@ def _by_key(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: [row.get(key) for row in rows] for key in keys}
 
 
-def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
+def _labels(items: Sequence[Item | Change]) -> Column:
+    labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
+    return _column("labels", labels, role="labels")
+
+
+def _ids(items: Sequence[Item | Change], id_type: str) -> Iterator[Column]:
     if all(item.id is None for item in items):
         return
     ids = [None if item.id is None else as_stored(item.id, id_type) for item in items]
@@ -77,7 +98,7 @@ def _ids(items: Sequence[Item], id_type: str) -> Iterator[Column]:
     yield _column("id", pa.array(ids), role="id")
 
 
-def _metadata(items: Sequence[Item], stored: Mapping[str, str]) -> Iterator[Column]:
+def _metadata(items: Sequence[Item | Change], stored: Mapping[str, str]) -> Iterator[Column]:
     types = {normalize_name(name): kind for name, kind in stored.items()}
     for name, cells in _by_key(item.metadata for item in items).items():
         # Inside an ingest, a column that starts with hashdb_ can stand for a modality.

@@ -39,13 +39,18 @@ def removed(db: Session, earlier: Catalog) -> Arrivals:
     since = earlier.commit.change
     query = f"""FROM (
         SELECT arrival FROM {db}.hashdb_deleted WHERE change > {since}
-        UNION ALL SELECT arrival FROM {_written(db, since)}
+        UNION ALL SELECT arrival FROM {written(db, since)}
     ) WHERE arrival < {earlier.last.end}"""
     return to_numpy(db.table(query)[0], np.int64)
 
 
-def count(db: Session, since: int) -> int:
-    return int(db.one(f"SELECT count(*) FROM {_written(db, since)}"))
+def written(db: Session, since: int) -> str:
+    """A source for `count` and `rows`."""
+    return f"{db}.hashdb_entries" + (f" WHERE hashdb_change > {since}" if since > START else "")
+
+
+def count(db: Session, source: str) -> int:
+    return int(db.one(f"SELECT count(*) FROM {source}"))
 
 
 def schema(db: Session, stored: Catalog) -> pa.Schema:
@@ -63,15 +68,15 @@ def in_local_zone(given: pa.Schema, stored: Catalog) -> pa.Schema:
     return given
 
 
-def written(db: Session, stored: Catalog, since: int, rows: int, sort: bool) -> Iterator[pa.RecordBatch]:
+def rows(db: Session, stored: Catalog, source: str, batch_rows: int, sort: bool) -> Iterator[pa.RecordBatch]:
     """The columns of `schema`, then `arrival` and the code. Only an update puts them out of order."""
     words = ", ".join(word_columns(stored.settings.bits))
-    query = f"SELECT {_columns(stored)}, arrival, {words} FROM {_written(db, since)}"
-    yield from db.stream(query + " ORDER BY arrival ASC" * sort, rows)
+    query = f"SELECT {_columns(stored)}, arrival, {words} FROM {source}"
+    yield from db.stream(query + " ORDER BY arrival ASC" * sort, batch_rows)
 
 
 def same_items(db: Session, stored: Catalog, batches: pa.RecordBatchReader) -> bool:
-    """Whether these are the store's items, in the form that `written` gives, in any order."""
+    """Whether these are the store's items, in the form that `rows` gives, in any order."""
     types = db.types(f"{db}.hashdb_entries")
     values = ", ".join(f"{quoted(name)}::{types[name]}" for name in batches.schema.names)
     digest = f"SELECT count(*), sum(hash({values})) FROM "
@@ -89,10 +94,6 @@ def versions(db: Session) -> dict[str, list[VersionRecord]]:
         JOIN {db}.hashdb_round_log first ON first.round = v.lift_round ORDER BY v.round ASC"""):
         found.setdefault(modality, []).append(VersionRecord(*record))
     return found
-
-
-def _written(db: Session, since: int) -> str:
-    return f"{db}.hashdb_entries" + (f" WHERE hashdb_change > {since}" if since > START else "")
 
 
 def _columns(stored: Catalog) -> str:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix, to_numpy
+from hashdb.storage import history
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import LISTED_ARRIVALS, Arrivals, arrivals_of, select
 from hashdb.storage.session import Session, listed, literal
@@ -16,14 +17,14 @@ from hashdb.storage.session import Session, listed, literal
 BATCH_VALUES = 2**22
 
 
-def _of_modality(db: Session, name: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
-    source = f"(FROM {db}.{name} WHERE modality = {literal(modality)})"
+def _of_modality(db: Session, table: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
+    source = f"(FROM {table} WHERE modality = {literal(modality)})"
     return select(db, source, column, arrivals).sort_by("arrival")
 
 
 def vectors(db: Session, modality: str, width: int, arrivals: Arrivals) -> tuple[Arrivals, NDArray[np.float32]]:
     """Those of `arrivals` that have a kept vector of this modality, sorted, and their vectors."""
-    rows = _of_modality(db, "hashdb_vectors", "vector", modality, arrivals)
+    rows = _of_modality(db, history.vectors(db), "vector", modality, arrivals)
     if not len(rows):
         return np.empty(0, np.int64), np.empty((0, width), np.float32)
     return to_numpy(rows["arrival"], np.int64), to_matrix(rows["vector"], width)
@@ -48,7 +49,7 @@ def batches(
 
 def _read(db: Session, columns: str, modality: str, arrivals: Arrivals, most: int) -> Iterator[pa.Table]:
     """Their rows and a few others, so that the cost follows their number however they are scattered."""
-    query = f"SELECT {columns} FROM {db}.hashdb_vectors WHERE modality = {literal(modality)} AND arrival"
+    query = f"SELECT {columns} FROM {history.vectors(db)} WHERE modality = {literal(modality)} AND arrival"
     if len(arrivals) <= most and arrivals[-1] - arrivals[0] < 2 * len(arrivals):
         yield db.table(f"{query} BETWEEN {arrivals[0]} AND {arrivals[-1]}")
     elif len(arrivals) <= min(most, LISTED_ARRIVALS):
@@ -60,7 +61,7 @@ def _read(db: Session, columns: str, modality: str, arrivals: Arrivals, most: in
 
 def thumbnails(db: Session, modality: str, arrivals: Arrivals) -> pa.Array:
     """A JPEG, or a null, for each arrival in the order given."""
-    rows = _of_modality(db, "hashdb_thumbnails", "jpeg", modality, np.unique(arrivals))
+    rows = _of_modality(db, f"{db}.hashdb_thumbnails", "jpeg", modality, np.unique(arrivals))
     found = dict(zip(rows["arrival"].to_pylist(), rows["jpeg"].to_pylist(), strict=True))
     return pa.array([found.get(arrival) for arrival in arrivals.tolist()], pa.binary())
 
@@ -86,7 +87,7 @@ def rerank_center(db: Session, modality: str) -> NDArray[np.float64]:
 
 def with_fingerprints(db: Session, modality: str, fingerprints: Iterable[int]) -> dict[int, Arrivals]:
     rows = db.run(
-        f"SELECT fingerprint, list(arrival ORDER BY arrival) FROM {db}.hashdb_vectors "
+        f"SELECT fingerprint, list(arrival ORDER BY arrival) FROM {history.vectors(db)} "
         f"WHERE fingerprint IN ({listed(fingerprints)}) AND modality = ? GROUP BY fingerprint",
         modality,
     )

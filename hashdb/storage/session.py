@@ -31,6 +31,8 @@ class Session:
     schema: str
     #: The schema of this catalog that the connection is known to be in.
     starts_in: str | None = None
+    #: A round whose relabelled items' vectors are also to be found under the arrivals that they had then.
+    as_of: int | None = None
 
     def __str__(self) -> str:
         return f"{quoted(self.catalog)}.{quoted(self.schema)}"

@@ -21,7 +21,7 @@ class CosineSegment(NamedTuple):
     def allows(self, positions: NDArray[np.uint32]) -> NDArray[np.bool_]:
         if self.allowed is None:
             return np.ones(len(positions), np.bool_)
-        return (self.allowed[positions >> 5] >> (positions & 31) & 1).astype(np.bool_)
+        return np.asarray(self.allowed[positions >> 5] >> (positions & 31) & 1, np.bool_)
 
     def find(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
         """As `Sketches.find`, of the allowed rows. An item that was written again is in two segments."""
