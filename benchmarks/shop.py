@@ -89,10 +89,21 @@ class Shop:
         return database.open_table("items")
 
     def by_lance(
-        self, query: np.ndarray, where: str | None = None, columns: Sequence[str] = COLUMNS, setting: Any = None
+        self,
+        query: np.ndarray,
+        where: str | None = None,
+        columns: Sequence[str] = COLUMNS,
+        setting: Any = None,
+        table: Any = None,
     ) -> pa.Table:
         probes, refine = setting or self.lance_setting
-        search = self.lance.search(query).distance_type("cosine").nprobes(probes).refine_factor(refine)
+        search = (
+            (self.lance if table is None else table)
+            .search(query)
+            .distance_type("cosine")
+            .nprobes(probes)
+            .refine_factor(refine)
+        )
         search = search.where(where, prefilter=True) if where else search
         return search.select(["id", *columns, "_distance"]).limit(10).to_arrow()
 

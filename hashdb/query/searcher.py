@@ -134,7 +134,7 @@ class Searcher:
                 with self._lock:
                     known = self._known
                     if not (known and stamp and known.stamp == stamp and known.writes == writes):
-                        stored, held = handle.catalog(db), known and known.snapshot
+                        stored, held = handle.catalog(db, stamp), known and known.snapshot
                         if not (held and stamp is None and held.catalog.commit == stored.commit):
                             held = self._indexer.caught_up(db, stored, stamp, held)
                         known = self._keep(held, stamp, writes)

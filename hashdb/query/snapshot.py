@@ -88,8 +88,9 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
     if old and old.catalog.commit == now.commit:
         return old
     segments: list[Segment] = []
-    since = changes.START
+    since, same_round = changes.START, False
     if old and changes.follows(db, now, old.catalog):
+        same_round = old.catalog.last.round == now.last.round
         since, removed = old.catalog.commit.change, changes.removed(db, old.catalog)
         segments = [part.without(removed, parts) for part in old.index.segments]
     arriving = changes.count(db, changes.written(db, since))
@@ -109,7 +110,8 @@ def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> 
 
         sketch(db, now, segments[first], parts)
 
-    functions = Versions(changes.versions(db), earlier=old.versions.usual.copy() if old else {})
+    records = old.versions.records if old and same_round else changes.versions(db)
+    functions = Versions(records, earlier=old.versions.usual.copy() if old else {})
     for name in now.modalities:
         functions.read(db, parts, functions.usual, name, None, None)
     functions.earlier.clear()

@@ -89,7 +89,11 @@ class Handle:
     def format(self, db: Session) -> int:
         return migrate.stored_format(db, self.database.name)
 
-    def catalog(self, db: Session) -> Catalog:
+    def catalog(self, db: Session, stamp: Hashable = None) -> Catalog:
+        """Given the `stamp` of the file that `db` reads, it need not read back this handle's own last write."""
+        left_at, left = self._left
+        if left and stamp and stamp == left_at:
+            return left
         if not (number := self.format(db)):
             raise self.missing(db)
         return catalog.load(db, number)
@@ -114,6 +118,9 @@ class Handle:
             try:
                 with self.database.holding(open_once) if small else nullcontext(False) as self._holding:
                     yield folder
+                    known = self._left[0] == self.database.stamp()
+                if known:  # closing the file has changed its stamp
+                    self._note(self._left[1])
             finally:
                 self.writes += 1
 
@@ -154,9 +161,12 @@ class Handle:
                 new = replace(new, commit=commit, next_id=this.next_id)
                 if about_to_commit:
                     about_to_commit(new, current if self._holding else None)
-            # Only a file that is still the one that was read is sure to hold this commit.
-            same = self.database.is_same_file(self._left[0], stamp := self.database.stamp())
-            self._left = stamp if same else None, new
+            self._note(new)
+
+    def _note(self, left: Catalog | None) -> None:
+        """Only a file that is still the one that was read is sure to be as this handle left it."""
+        same = self.database.is_same_file(self._left[0], stamp := self.database.stamp())
+        self._left = stamp if same else None, left
 
     def upgrade_if_free(self) -> None:
         """An older store that cannot be written just now is still read as it is, and its next commit upgrades it."""
