@@ -7,6 +7,7 @@ PYTHON has hashdb 0.1 installed, with its server, and makes the stores that it i
 Every answer is checked, against the peer's or against SQL's.
 """
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -148,7 +149,7 @@ class Table:
     def server(self) -> Iterator[Row]:
         pythons, paths = (
             (sys.executable, self.release),
-            (self.stores.built(self.items // 10), self.released(self.items // 10)),
+            (self.upgraded(self.items // 10), self.released(self.items // 10)),
         )
         with hashdb.connect(paths[0], read_only=True) as store:
             expected = [store.search("image", query)["distance"].to_pylist() for query in self.queries]
@@ -161,7 +162,7 @@ class Table:
         yield Row("POST /search, 16 clients, beside 0.1: times as many", *shown, rates[0] / rates[1], 3, 10)
 
     def released(self, items: int) -> Path:
-        """The same rows, in a store that the release made."""
+        """A store that the release made."""
         script = "import sys; from pathlib import Path; from stores import Stores\n"
         script += "print(Stores(*map(Path, sys.argv[1:3])).built(int(sys.argv[3])))"
         command = [
@@ -174,9 +175,16 @@ class Table:
         ]
         return Path(subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip())
 
+    def upgraded(self, items: int) -> Path:
+        """A copy of that, so that both sides search the same codes."""
+        if not (path := self.stores.folder / f"upgraded-{items}.duckdb").exists():
+            shutil.copy(self.released(items), path)
+        hashdb.connect(path).search("image", self.queries[0])
+        return path
+
     def searchers(self, side: int, count: int) -> list[tuple[float, ...]]:
         """What so many processes print, ours on side 0 and the release's on side 1, while they all run."""
-        path = self.released(self.items) if side else self.stores.built(self.items)
+        path = self.released(self.items) if side else self.upgraded(self.items)
         command = [
             self.release if side else sys.executable,
             "-P",
@@ -189,7 +197,7 @@ class Table:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             running = [stack.enter_context(subprocess.Popen([*command, str(1 + side)], **pipes)) for _ in range(count)]
             printed = [tuple(map(float, process.stdout.readline().split())) for process in running]
-        first = hashdb.connect(self.stores.built(self.items), read_only=True).search("image", self.queries[0])
+        first = hashdb.connect(self.upgraded(self.items), read_only=True).search("image", self.queries[0])
         assert {total for *_, total in printed} == {sum(first["distance"].to_pylist())}, "the distances differ"
         return printed
 

@@ -19,7 +19,7 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 
 def one_of(name: str, value: object, choices: Any) -> None:
     """`choices` is a `Literal`."""
-    if value not in get_args(choices):
+    if value not in choices.__args__:
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}.")
 
 
@@ -33,6 +33,8 @@ def as_python(value: Any) -> Any:
 
 def several(value: Any) -> list[Any]:
     """One value or any collection of them, as a list of Python values."""
+    if type(value) in (list, tuple):
+        return list(value)
     value = as_python(value)
     return [value] if isinstance(value, str | bytes) or not hasattr(value, "__iter__") else list(value)
 

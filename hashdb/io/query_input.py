@@ -36,6 +36,9 @@ def _load(path: Path) -> NDArray[Any]:
 
 def matrix(vectors: Any, modality: str, width: int) -> NDArray[np.float32]:
     """(width,) is one query, and (n, width) is a batch. A path names a .npy file of either."""
+    usual = type(vectors) is np.ndarray and vectors.dtype == np.float32 and vectors.shape == (width,)
+    if usual and np.vdot(vectors, vectors) < np.inf:  # the checks below would add a tenth to a search of a small store
+        return np.array(vectors, ndmin=2)
     name = "The query"
     if _names_npy(vectors):
         name, vectors = os.fspath(vectors), _load(Path(vectors).expanduser())

@@ -163,11 +163,11 @@ class File(Database):
 
     def stamp(self) -> Hashable:
         # Every warm search pays for this, and a failed `stat` costs several times a failed `access`.
+        file, wal = self._files
         try:
-            found = [os.stat(name) for name in self._files[: 1 + os.access(self._files[1], os.F_OK)]]  # noqa: PTH116
+            return (_stamp(file), _stamp(wal)) if os.access(wal, os.F_OK) else (_stamp(file),)
         except OSError:
             return ()
-        return tuple((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found)
 
     @contextmanager
     def write_lock(self, wait: bool = True) -> Iterator[Path]:
@@ -295,6 +295,11 @@ class File(Database):
         defaults.restore(connection)
         [(catalog,)] = connection.execute("SELECT current_database()").fetchall()
         return Session(connection, catalog, self.schema, starts_in="main")
+
+
+def _stamp(name: str) -> tuple[int, ...]:
+    status = os.stat(name)  # noqa: PTH116 - `Path.stat` is slower
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class Borrowed(Database):

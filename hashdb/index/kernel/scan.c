@@ -157,6 +157,7 @@ INLINED void prefetch_group(const Search *search, size_t group) {
     /* A group starts anywhere in a cache line, so it may reach into one more. */
     prefetch(masks->all + shared * masks->stride + first, count + 7, masks->stride, words);
     prefetch(masks->any + shared * masks->stride + first, count + 7, masks->stride, words);
+    if (search->segment->allowed == search->segment->present) return;
     __builtin_prefetch(search->segment->allowed + first);
     __builtin_prefetch(search->segment->allowed + first + count);
 }
@@ -181,10 +182,11 @@ static void open_group(Search *search, Entry *groups, size_t group) {
                 segment->block_firsts[first + lane] >= (uint32_t)search->best->worst)
                 near ^= (uint64_t)1 << lane;
         }
+    bool unfiltered = segment->allowed == segment->present;
     for (; near; near &= near - 1) {
         size_t lane = (size_t)__builtin_ctzll(near);
         search->waiting[waiting] = (Candidate){(uint32_t)(first + lane), (uint32_t)(known + bounds.leading[lane])};
-        waiting += segment->allowed[first + lane] != 0;
+        waiting += unfiltered || segment->allowed[first + lane];
     }
     entry->total = UINT32_MAX; /* so that it is not read again if pruning is given up */
     search->bounded += count;
@@ -201,7 +203,7 @@ static void fill_queue(const Search *search, Queue *queue) {
     int coarse = 0;
     while (search->query->farthest >> coarse >= BUCKETS) coarse++;
     memset(queue->heads, 0xFF, sizeof queue->heads);
-    uint64_t highest = 0;
+    uint64_t highest = 0, limit = limit_of(search);
     for (size_t end = search->segment->groups, first; end > 0; end = first) {
         Bounds bounds;
         first = end - smaller(end, GROUP);
@@ -209,10 +211,12 @@ static void fill_queue(const Search *search, Queue *queue) {
         for (size_t group = end; group-- > first;) {
             if (search->parts > 1 && group % search->parts != search->part) continue;
             uint64_t total = bounds.total[group - first];
+            if (total > highest) highest = total;
+            queue->groups[group].total = (uint32_t)total;
+            if (total > limit) continue; /* most are, once another segment has been searched */
             uint32_t *head = queue->heads + (total >> coarse) + BUCKETS * !shares_word_0(search, group);
             queue->groups[group] = (Entry){(uint32_t)bounds.leading[group - first], (uint32_t)total, *head};
             *head = (uint32_t)group;
-            if (total > highest) highest = total;
         }
     }
     queue->coarse = coarse;

@@ -42,6 +42,7 @@ typedef struct {
     const uint64_t *codes;        /* [word][block][BLOCK] */
     const uint32_t *arrivals;     /* [block][BLOCK] */
     const uint16_t *allowed;      /* [block], a bit a code */
+    const uint16_t *present;      /* what `allowed` is without a filter or a removed row; no block's is 0 */
     const uint64_t *block_masks;  /* [all, any][word][blocks + BLOCK]: the spare entries let a Measure overrun */
     const uint32_t *block_firsts; /* [block], its lowest arrival */
     const uint64_t *group_masks;  /* [all, any][word][groups + BLOCK] */

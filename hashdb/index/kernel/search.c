@@ -17,7 +17,8 @@ bool read_code_blocks(ArrayFile *file, CodeBlocks *blocks) {
                            .blocks = count,
                            .codes = take_array(file, "codes", 8, words * count, BLOCK),
                            .arrivals = take_array(file, "arrivals", 4, count, BLOCK),
-                           .allowed = take_array(file, "present", 2, count, 1)};
+                           .present = take_array(file, "present", 2, count, 1)};
+    blocks->allowed = blocks->present;
     if (starts > 1) {
         blocks->groups = starts - 1;
         blocks->block_masks = take_array(file, "block_masks", 8, 2 * words, count + BLOCK);
