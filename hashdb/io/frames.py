@@ -63,13 +63,13 @@ def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBP
 
 
 def from_records(given: Any, same_keys: bool = False) -> Any:
-    """One row as a dict, a list of such, or a dict of columns, as a table. Anything else is given back as it is."""
+    """One row as a dict, or a list of such, as a table. A dict of columns, or anything else, is given back as it is."""
     if isinstance(given, Mapping):
         sizes = {len(value) if _is_sequence(value) else None for value in given.values()}
         # A lone list of numbers is a vector, since a column of numbers alone could not make an item.
         lone = len(given) == 1 and None not in sizes and isinstance(next(chain(*given.values()), None), Number)
         if None not in sizes and len(sizes) < 2 and not lone:
-            return from_columns("<dict>", given)
+            return given
         given = [given]
     if not (isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given)):
         return given

@@ -1,6 +1,7 @@
 """`Store.add`. Calls that arrive while a commit is under way share the next one, and its wait for the disk."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,7 +44,8 @@ class Adder:
         self._waiting: list[Call] = []
 
     def add(self, given: Any, options: IngestOptions) -> Report:
-        rows = frames.from_records(given)
+        if isinstance(rows := frames.from_records(given), Mapping):
+            rows = frames.from_columns("<dict>", rows)
         # Under the other options, rows may be left out, and then the calls' reports could not be told apart.
         plain = options.on_conflict == "error" and not options.skip_unreadable
         if not (plain and isinstance(rows, pa.Table) and 0 < len(rows) <= SHARED_ROWS):
