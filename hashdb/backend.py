@@ -7,6 +7,7 @@ from hashdb.index.weights import Weights
 from hashdb.query.answering import query_matrix
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
+from hashdb.query.scale_check import warn_of_scale
 from hashdb.query.searcher import Searcher
 from hashdb.query.snapshot import Versions
 from hashdb.report import Report
@@ -40,7 +41,10 @@ class Backend:
         with self.handle.reading() as (db, stored):
             stored.modality(name := str(request.modality))
             functions = Versions(changes.versions(db)).functions(db, name, request.last_k, None)
-        return functions.weigh(query_matrix(request, stored), request.rank == "soft")
+        vectors = query_matrix(request, stored)
+        if not functions.normalize:
+            warn_of_scale(stored, name, vectors)
+        return functions.weigh(vectors, request.rank == "soft")
 
     def state(self) -> "StoreState":
         from hashdb.write.state import load

@@ -47,6 +47,8 @@ class FeatureMap:
     unit: bool = False
     #: Append the ReLU of this layer's outputs to the centred vector.
     hidden: Layer | None = None
+    #: Before all else, scale the vector to length one, so that its scale does not matter. A zero vector stays zero.
+    normalize: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "center", as_stored(self.center))
@@ -63,17 +65,24 @@ class FeatureMap:
 
     def shifted(self, vectors: Floats) -> Floats:
         """A new float64 array, with the centre at zero."""
+        shifted = np.array(vectors, np.float64)
+        if self.normalize:
+            _to_length_one(shifted)
         if self.root:
-            vectors = np.copysign(np.sqrt(np.abs(vectors), dtype=np.float64), vectors)
-        shifted: Floats = vectors - self.center
+            shifted = np.copysign(np.sqrt(np.abs(shifted)), shifted)
+        shifted -= self.center
         return shifted
 
     def scaled(self, shifted: Floats) -> Floats:
         """In place."""
         if self.unit:
-            length = np.sqrt(np.einsum("ij,ij->i", shifted, shifted))[:, None]
-            shifted /= np.where(length > 0, length, 1)
+            _to_length_one(shifted)
         return shifted
+
+
+def _to_length_one(rows: Floats) -> None:
+    length = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    rows /= np.where(length > 0, length, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ CodeRank = Literal["hamming", "soft"]
 
 #: Each is the module of that name in `hashdb.hashing`, with `_` for `-`. The first is the default.
 METHODS = ("codebook", "cph", "oh-els")
+#: By method: the settings that came later than some stores, each with the value that keeps such a store as it was.
+ADDED_LATER: dict[str, dict[str, Scalar]] = {"codebook": {"normalize": False, "detail_modality": ""}}
 DEFAULT_K = 10
 DEFAULT_TIMEOUT = 60.0
 
@@ -33,13 +35,18 @@ class Settings:
 
     def flat(self) -> dict[str, Scalar]:
         """Every setting by the name a user gives it."""
-        return {name: value for name, value in vars(self).items() if name != "own"} | dict(self.own)
+        return {name: value for name, value in vars(self).items() if name != "own"} | self.options()
+
+    def options(self) -> dict[str, Scalar]:
+        """`own`, and those that the store is too old to have."""
+        later = ADDED_LATER.get(self.method, {})
+        return dict(self.own) | {name: value for name, value in later.items() if name not in self.own}
 
     def inherited(self, asked: Mapping[str, object]) -> dict[str, object]:
         """For a new store: `asked`, and these settings less those whose default follows from one that it changes."""
-        dropped: set[str] = set()
+        dropped = self.options().keys() - self.own.keys()
         if asked.get("method", self.method) != self.method:
-            dropped = {*self.own, "bits", "detail_bits"}
+            dropped |= {*self.own, "bits", "detail_bits"}
         elif str(asked.get("bits", self.bits)) != str(self.bits) and self.detail_bits:
-            dropped = {"detail_bits"}
+            dropped.add("detail_bits")
         return {**{name: value for name, value in self.flat().items() if name not in dropped}, **asked}

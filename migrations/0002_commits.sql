@@ -18,6 +18,13 @@ ALTER TABLE ${db}.hashdb_round_log ADD COLUMN waiting BOOLEAN DEFAULT false;
 -- How many of its deleted items compact has left no trace of.
 ALTER TABLE ${db}.hashdb_round_log ADD COLUMN erased BIGINT DEFAULT 0;
 
+-- Whether a vector is scaled to length one before anything else.
+ALTER TABLE ${db}.hashdb_lifts ADD COLUMN normalize BOOLEAN DEFAULT false;
+
+-- The usual lengths of its vectors, by which to warn of another scale. The Python step fills them in.
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN shortest DOUBLE;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN longest DOUBLE;
+
 -- An item as it was before its labels changed, for searches as of that time. Its code is in hashdb_deleted.
 CREATE TABLE ${db}.hashdb_relabelled (
     arrival BIGINT NOT NULL,

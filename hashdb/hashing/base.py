@@ -30,7 +30,7 @@ class Learner(ABC):
 
     def __init__(self, settings: Settings, state: Arrays, functions: Mapping[str, HashFunction]) -> None:
         self.settings = settings
-        self.options = self.Options(**settings.own)
+        self.options = self.Options(**settings.options())
         self.state = restore(self.State, state)
         #: Each modality's newest function.
         self.functions = dict(functions)

@@ -1,6 +1,6 @@
 """Drift, for every method: how well the current version finds the arriving rows' classes, and if that has dropped."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from typing import Annotated
 
@@ -19,6 +19,12 @@ SAMPLE_ROWS = 1000  # more steady the score, at a cost that grows as the square
 CHANCE = 2.5 * 0.35  # less trains sooner after a drop, and more often for nothing
 #: A shortfall this small is no reason to train, however sure.
 TOLERANCE = 0.01
+#: Whether a score is down to chance is judged on this many rows at least, and at most. Fewer raise false alarms.
+CHANCE_ROWS = 100, 300
+#: A score is at chance if it is above it by less than this share of it, and by less than this much.
+NEAR_CHANCE = 0.25, 0.05
+#: Where nearly all items share a label, chance itself scores above this, and such a score is no cause for alarm.
+EASY = 0.8
 
 
 class ReferenceSet(PackedItems):
@@ -104,6 +110,27 @@ class DriftMonitor:
             replaced[name] = HashFunction(replaced[name].lift, Layer(layer[:, :-1], layer[:, -1]))
         lost = self._current - self._scores(replaced)
         return bool(lost.mean() > TOLERANCE + lost.std() / np.sqrt(len(lost)))
+
+    def warnings(self) -> Iterator[str]:
+        """For each modality whose queries found known classes no better than the codes of arbitrary items would."""
+        if self._sample is None or not len(self._references.keys):
+            return
+        for name in sorted(self._functions.keys() & self._sample.present.keys()):
+            known = self._sample.labels[:, : self._known].sum(axis=1) > 0
+            rows = self._sample.lowest(CHANCE_ROWS[1], self._sample.present[name] & known)
+            queries = self._functions[name].encode(rows.vectors[name])
+            stored = self._references.unpacked(queries.shape[1], rows.labels.shape[1]).codes > 0
+            arbitrary = np.random.default_rng(0).choice(stored, len(rows))
+            scores = np.array([self._references.scores(own, rows.labels, self._known) for own in (queries, arbitrary)])
+            if (seated := ~np.isnan(scores[0])).sum() < CHANCE_ROWS[0]:
+                continue
+            score, chance = scores[:, seated].mean(axis=1)
+            if score < min(chance + min(NEAR_CHANCE[0] * chance, NEAR_CHANCE[1]), EASY):
+                yield (
+                    f"Warning: the {name} function scored {score:.2f} on this round's labelled rows, which is no "
+                    f"better than chance ({chance:.2f}). Check that the vectors are made as the earlier ones were, "
+                    "and that each label is on the right row."
+                )
 
     def state_after(self, version: Version, encode: Callable[[Rows], Bits], novel: bool, auto: bool) -> Arrays:
         """Take in the round's codes and functions. Training on something `novel` makes earlier scores no guide."""

@@ -40,4 +40,4 @@ def run_round(
     for name, old in state.items():
         if name in new_state and np.array_equal(old, new_state[name]):
             new_state[name] = old  # storage tells an unchanged array by its identity
-    return Outcome(version, new_state, monitor.score, learner.notes, learner.encode)
+    return Outcome(version, new_state, monitor.score, [*monitor.warnings(), *learner.notes], learner.encode)

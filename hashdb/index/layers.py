@@ -36,8 +36,8 @@ class Layers:
 
     @cached_property
     def feature_map(self) -> FeatureMap:
-        root, unit = map(bool, self.arrays["flags"])
-        return FeatureMap(self.arrays["center"], root, unit, self.layer("hidden"))
+        root, unit, normalize = map(bool, self.arrays["flags"])
+        return FeatureMap(self.arrays["center"], root, unit, self.layer("hidden"), normalize)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,11 @@ class Functions:
         return outputs, scored
 
     @cached_property
+    def normalize(self) -> bool:
+        """Whether a query's scale makes no difference to any of them."""
+        return all(features.arrays["flags"][2] for features, _ in self.pairs)
+
+    @cached_property
     def _bits(self) -> int:
         return len(self.pairs[0][1].arrays["projection.bias"])
 
@@ -79,7 +84,7 @@ class Functions:
 
 
 def of_feature_map(features: FeatureMap) -> Arrays:
-    flags = np.array([features.root, features.unit], np.uint8)
+    flags = np.array([features.root, features.unit, features.normalize], np.uint8)
     return {"center": features.center.astype(np.float32), "flags": flags, **_of_layer("hidden", features.hidden)}
 
 

@@ -19,6 +19,7 @@ from hashdb.io import query_input
 from hashdb.query import fetching, kept
 from hashdb.query.filtering import Filters
 from hashdb.query.request import Request
+from hashdb.query.scale_check import warn_of_scale
 from hashdb.query.snapshot import NeedsFile
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Filter
@@ -132,12 +133,16 @@ def _hits(plan: Plan, query: Query, request: Request, db: Session | None, thread
         from hashdb.query.by_cosine import CosineSearch
 
         assert vectors is not None
+        if blend and code is None and not blend.function.normalize:
+            warn_of_scale(stored, str(modality), vectors)
         return CosineSearch(db, index, request, str(modality), blend, itself).hits(vectors, threads)
 
     if code is not None:
         weights = summed(unpack(code, stored.settings.bits)[None])
     else:
         assert functions and vectors is not None
+        if request.rerank or not functions.normalize:
+            warn_of_scale(stored, str(modality), vectors)
         weights = functions.weigh(vectors, request.rank == "soft")
     if request.rerank and vectors is not None and len(vectors):
         from hashdb.query.rescoring import Reranking

@@ -34,12 +34,14 @@ class Functions:
     def get(self, db: Session, modality: str, number: int) -> HashFunction:
         lift_round, last_k = self._versions[modality][number]
         if (modality, lift_round) not in self._lifts:
-            [(center, root, unit)] = db.run(
-                f"SELECT center, root, unit FROM {db}.hashdb_lifts WHERE modality = {literal(modality)} "
-                f"AND round = {lift_round}"
-            )
+            [lift] = db.table(
+                f"FROM {db}.hashdb_lifts WHERE modality = {literal(modality)} AND round = {lift_round}"
+            ).to_pylist()
             hidden = _layer(db, modality, lift_round, "hidden")
-            self._lifts[modality, lift_round] = FeatureMap(np.array(center), root, unit, hidden)
+            normalize = lift.get("normalize", False)  # format 1 has no such column
+            self._lifts[modality, lift_round] = FeatureMap(
+                np.array(lift["center"]), lift["root"], lift["unit"], hidden, normalize
+            )
         names = ("projection", "scores", "decoder")
         layers: dict[str, Any] = {name: _layer(db, modality, number, name) for name in names}
         return HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
@@ -58,10 +60,8 @@ class Functions:
                 (at for (name, at), held in self._lifts.items() if held is lift and name == modality), number
             )
             if lift_round == number:
-                center = lift.center.tolist()
-                db.insert(
-                    "hashdb_lifts", round=number, modality=modality, center=center, root=lift.root, unit=lift.unit
-                )
+                flags = {"root": lift.root, "unit": lift.unit, "normalize": lift.normalize}
+                db.insert("hashdb_lifts", round=number, modality=modality, center=lift.center.tolist(), **flags)
             else:
                 layers.pop("hidden", None)
             db.insert("hashdb_versions", round=number, modality=modality, lift_round=lift_round, last_k=function.last_k)
@@ -76,7 +76,7 @@ def checksum(version: Version) -> str:
     digest = hashlib.sha256()
     for modality, function in sorted(version.items()):
         lift = function.lift
-        digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode())
+        digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode() + b" 1" * lift.normalize)
         digest.update(_stable_bytes(lift.center))
         for name, layer in _layers(function).items():
             digest.update(name.encode() + _stable_bytes(layer.weights) + _stable_bytes(layer.bias))

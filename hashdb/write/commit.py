@@ -137,7 +137,8 @@ def _log_round(this: Transaction, state: StoreState, change: Change, fitted: Fit
 def _save_learning(db: Session, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
     for name, total in change.stats.sums.items():
         modality = Modality(change.stats.widths[name], change.encoders.get(name))
-        catalog.add_modality(db, name, fitted.round, modality, (total / change.stats.vectors[name]).tolist())
+        mean = (total / change.stats.vectors[name]).tolist()
+        catalog.add_modality(db, name, fitted.round, modality, mean, change.stats.scales[name].usual)
     fitted.before.functions.save(db, fitted.round, outcome.version)
     versions.save_state(db, fitted.before.arrays, outcome.state)
     if change.already_stored:

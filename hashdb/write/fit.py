@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow
 from hashdb.bits import Bits, pack
 from hashdb.errors import InputError, Option
+from hashdb.hash_function import Version
 from hashdb.hashing.base import Learner
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Chunk, Reduce, Rows
@@ -18,6 +19,7 @@ from hashdb.hashing.training import Outcome, run_round
 from hashdb.io.batches import THUMBNAIL, metadata_names, prefixed
 from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
 from hashdb.report import Report
+from hashdb.scale import Lengths
 from hashdb.settings import Train
 from hashdb.storage.session import word_columns
 from hashdb.write.state import Learned, StoreState
@@ -53,6 +55,7 @@ class Fitted:
     #: None for rows that wait to be trained on.
     outcome: Outcome | None = None
     seconds: float = 0.0
+    warnings: Sequence[str] = ()
 
     @property
     def new_classes(self) -> list[str]:
@@ -60,9 +63,8 @@ class Fitted:
 
     def described(self, report: Report) -> Report:
         doubts = _doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
-        report = replace(
-            report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=[*report.notes, *doubts]
-        )
+        notes = [*report.notes, *doubts, *self.warnings]
+        report = replace(report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=notes)
         if not (outcome := self.outcome):
             return report
         notes = report.notes + outcome.notes
@@ -81,7 +83,8 @@ def fit(
     chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows))
     outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
     coder = Coder(rows, outcome.encode, state.settings.bits)
-    return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, time.perf_counter() - start)
+    seconds, warnings = time.perf_counter() - start, _doubts_about_vectors(state, stats, before.newest | outcome.version)
+    return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, seconds, warnings)
 
 
 class AddedRows:
@@ -110,7 +113,8 @@ class AddedRows:
             )
             learner.ready_to_add(len(classes))
         coder = Coder(RowMaker.of(classes, stats.widths), learner.encode, state.settings.bits)
-        return Fitted(number - state.stored.last.waiting, first_arrival, stats.rows, before, classes, coder)
+        number, warnings = number - state.stored.last.waiting, _doubts_about_vectors(state, stats, before.newest)
+        return Fitted(number, first_arrival, stats.rows, before, classes, coder, warnings=warnings)
 
 
 def _next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
@@ -127,6 +131,15 @@ def _next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int,
 def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.RecordBatch) -> Coder:
     """How any round that does not train codes rows of known classes and modalities. Only `batch`'s columns are read."""
     return fit(state, "", ChunkStats(widths=dict(widths)), lambda rows: rows(batch[:0]).reduce, "never").coder
+
+
+def _doubts_about_vectors(state: StoreState, stats: ChunkStats, functions: Version) -> list[str]:
+    warnings, lengths = [], state.stored.lengths if state.stored else {}
+    for name, scale in stats.scales.items():
+        warnings.append(scale.constant_warning(name))
+        if not functions[name].lift.normalize:
+            warnings.append(scale.length_warning(name, Lengths(*lengths[name]) if name in lengths else None))
+    return [warning for warning in warnings if warning]
 
 
 def _doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from hashdb.hashing.rows import Rows
 from hashdb.io import id_column
 from hashdb.io.batches import VECTOR, prefixed
 from hashdb.limits import MAX_CLASSES
+from hashdb.scale import Scale
 
 
 @dataclass
@@ -28,6 +29,7 @@ class ChunkStats:
     widths: dict[str, int] = field(default_factory=dict)
     sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # only of modalities new to the store
     largest_id: int = -1
+    scales: dict[str, Scale] = field(default_factory=dict)
 
     def count(self, batch: pa.RecordBatch, stored: Mapping[str, object]) -> pa.RecordBatch:
         """Adds a checked batch, and hands it back. `stored` has the store's modalities."""
@@ -39,8 +41,9 @@ class ChunkStats:
         for name, column in prefixed(batch.schema, VECTOR).items():
             if rows := len(batch) - batch[column].null_count:
                 part.vectors[name], part.widths[name] = rows, len(batch[column].flatten()) // rows
+                part.scales[name] = Scale.of(vectors := to_matrix(batch[column], part.widths[name]))
                 if name not in stored:
-                    part.sums[name] = to_matrix(batch[column], part.widths[name]).sum(axis=0, dtype=np.float64)
+                    part.sums[name] = vectors.sum(axis=0, dtype=np.float64)
         self.add(part)
         return batch
 
@@ -52,6 +55,8 @@ class ChunkStats:
         self.labels.update(other.labels)
         self.vectors.update(other.vectors)
         self.sums |= {name: self.sums.get(name, 0) + total for name, total in other.sums.items()}
+        for name, scale in other.scales.items():
+            self.scales[name] = self.scales[name].plus(scale) if name in self.scales else scale
         self.largest_id = max(self.largest_id, other.largest_id)
         _check_classes(len(self.labels))
         return self

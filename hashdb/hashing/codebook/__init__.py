@@ -15,7 +15,7 @@ from hashdb.hashing.codebook.class_bits import with_class_bits
 from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
 from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
 from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, imitated_projection, own_projection, tally_pairs
-from hashdb.hashing.codebook.hidden_units import Features, hidden_units
+from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
 from hashdb.hashing.codebook.row_coder import RowCoder
 from hashdb.hashing.common.itq import nearest_orthonormal
 from hashdb.hashing.common.likelihood import signs
@@ -42,6 +42,10 @@ class CodebookOptions:
     ridge: float = 0.5
     #: Let a class's old rows fade once its new ones look different.
     forget: bool = True
+    #: Scale vectors to length one before all else, so that no row's or query's scale can do harm.
+    normalize: bool = True
+    #: The one modality that the detail bits describe. By default the first round's modalities share them.
+    detail_modality: str = ""
 
     def __post_init__(self) -> None:
         check_ranges(self, ridge=(0, 1_000_000))
@@ -215,7 +219,7 @@ class Codebook(Learner):
 
     def _start(self, name: str, primary: str, sample: Floats, earlier: int) -> FeatureMap:
         """Fix the modality's centre and ITQ, in its first round or in place of those from a few `earlier` rows."""
-        state, feature_map = self.state, FeatureMap(sample.mean(axis=0, dtype=np.float64), unit=True)
+        state, feature_map = self.state, centred_on(sample, self.options.normalize)
         centred, before = feature_map(sample).astype(np.float32), state.detail_projection.get(name)
         state.detail_projection[name] = own_projection(centred, self.settings, self.random(DETAIL), before)
         state.rows[name] = RowCounts(len(sample), earlier + len(sample), name == primary)

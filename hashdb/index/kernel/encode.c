@@ -22,10 +22,10 @@ static Layer read_layer(ArrayFile *file, const char *name, size_t inputs) {
 
 bool read_feature_map(ArrayFile *file, FeatureMap *features) {
     size_t width = array_length(file, "center", sizeof(float));
-    const uint8_t *flags = take_array(file, "flags", 1, 2, 1);
+    const uint8_t *flags = take_array(file, "flags", 1, 3, 1);
     if (!width || !flags) return false;
     *features = (FeatureMap){width, take_array(file, "center", sizeof(float), width, 1), flags[0], flags[1],
-                             read_layer(file, "hidden", width)};
+                             read_layer(file, "hidden", width), flags[2]};
     return file->sound;
 }
 
@@ -96,13 +96,20 @@ typedef struct {
     double *dense, *margins, *totals;
 } Work;
 
+static void to_length_one(double *x, size_t count) {
+    double squares = 0;
+    for (size_t i = 0; i < count; i++) squares += x[i] * x[i];
+    double length = squares > 0 ? sqrt(squares) : 1;
+    for (size_t i = 0; i < count; i++) x[i] /= length;
+}
+
 static void map_features(const FeatureMap *map, const float *vector, Work *work) {
-    double *x = work->dense, squares = 0;
-    for (size_t i = 0; i < map->width; i++) {
-        x[i] = (map->root ? copysign(sqrt(fabs(vector[i])), vector[i]) : vector[i]) - (double)map->center[i];
-        squares += x[i] * x[i];
-    }
-    for (size_t i = 0; map->unit && squares > 0 && i < map->width; i++) x[i] /= sqrt(squares);
+    double *x = work->dense;
+    for (size_t i = 0; i < map->width; i++) x[i] = vector[i];
+    if (map->normalize) to_length_one(x, map->width);
+    for (size_t i = 0; map->root && i < map->width; i++) x[i] = copysign(sqrt(fabs(x[i])), x[i]);
+    for (size_t i = 0; i < map->width; i++) x[i] -= map->center[i];
+    if (map->unit) to_length_one(x, map->width);
     work->features.count = 0;
     append(&work->features, x, map->width, 0);
     work->apply(&map->hidden, &work->features, x);

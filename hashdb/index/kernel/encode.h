@@ -18,6 +18,7 @@ typedef struct {
     const float *center;
     bool root, unit;
     Layer hidden;
+    bool normalize;
 } FeatureMap;
 
 typedef struct {

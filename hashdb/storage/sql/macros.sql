@@ -32,12 +32,18 @@ WITH hashdb_given AS MATERIALIZED (
     FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name COLLATE C
     QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
         <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
+), hashdb_measured AS MATERIALIZED (
+    SELECT c.name, c.x, sqrt(list_dot_product(c.x, c.x)) AS length
+    FROM (SELECT c.name, c.x::FLOAT[]::DOUBLE[] AS x FROM hashdb_checked c) c
 ), hashdb_centred AS MATERIALIZED (
     SELECT c.name, l.round, l.unit, list_transform(
-        list_zip(c.x::FLOAT[]::DOUBLE[], l.center::DOUBLE[]),
+        list_zip(
+            list_transform(c.x, lambda value: CASE WHEN l.normalize AND c.length > 0 THEN value / c.length ELSE value END),
+            l.center::DOUBLE[]
+        ),
         lambda pair: CASE WHEN l.root THEN sign(pair[1]) * sqrt(abs(pair[1])) ELSE pair[1] END - pair[2]
     ) AS x
-    FROM hashdb_checked c JOIN ${in}hashdb_lifts l ON l.modality = c.name COLLATE C
+    FROM hashdb_measured c JOIN ${in}hashdb_lifts l ON l.modality = c.name COLLATE C
     WHERE l.round IN (SELECT s.lift_round FROM hashdb_chosen s)
 ), hashdb_scaled AS MATERIALIZED (
     SELECT c.name, c.round,

@@ -15,7 +15,7 @@ SELECT e.id, v.modality, v.vector FROM hashdb_vectors v JOIN hashdb_entries e ON
 
 CREATE OR REPLACE VIEW ${db}.hashdb_functions AS
 SELECT v.round, v.modality, p.weights, p.bias, l.center, l.root, l.unit,
-       h.weights AS hidden_weights, h.bias AS hidden_bias, v.last_k
+       h.weights AS hidden_weights, h.bias AS hidden_bias, v.last_k, l.normalize
 FROM hashdb_versions v
 JOIN hashdb_lifts l ON l.round = v.lift_round AND l.modality = v.modality COLLATE C
 JOIN (

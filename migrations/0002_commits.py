@@ -1,0 +1,10 @@
+"""Records how long the vectors of each modality usually are."""
+
+from hashdb.settings import Settings
+from hashdb.storage import catalog
+from hashdb.storage.session import Session
+
+
+def upgrade(db: Session, settings: Settings, id_type: str) -> None:
+    for name, lengths in catalog.measured_lengths(db).items():
+        db.run(f"UPDATE {db}.hashdb_modalities SET shortest = ?, longest = ? WHERE modality = ?", *lengths, name)
