@@ -2,14 +2,18 @@
 
 import json
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from hashdb.errors import InputError, Option
+from hashdb.scale import UNUSUAL, Lengths
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
-from hashdb.storage.session import Session, listed
+from hashdb.storage.session import Session, listed, literal
+
+#: A format-1 store's usual lengths are taken from this many of a modality's first vectors.
+MEASURED_ROWS = 256
 
 
 class RoundRecord(NamedTuple):
@@ -60,6 +64,8 @@ class Catalog:
     waiting: int = 0
     #: The last round that gave an item other labels.
     relabelled_in: int = 0
+    #: By modality, the fields of `scale.Lengths`, unless its first round had only zeros.
+    lengths: dict[str, list[float]] = field(default_factory=dict)
 
     def modality(self, name: str) -> Modality:
         if name not in self.modalities:
@@ -75,18 +81,33 @@ class Catalog:
 def load(db: Session, format: int) -> Catalog:
     later = f"""(SELECT coalesce(sum(rows), 0)::BIGINT FROM {db}.hashdb_round_log WHERE waiting),
         (SELECT coalesce(max(until), 0) FROM {db}.hashdb_relabelled)"""
-    [(settings, layout, *counts)] = db.run(
+    [(settings, layout, waiting, relabelled_in)] = db.run(
         f"SELECT settings, layout, {later if format > 1 else '0, 0'} FROM {db}.hashdb_store"
     )
-    modalities = {
-        name: Modality(width, Encoder(*encoder) if encoder[0] else None)
-        for name, width, *encoder in db.run(
-            f"SELECT modality, width, content, encoder, revision FROM {db}.hashdb_modalities ORDER BY round, modality"
-        )
-    }
+    rows = db.run(
+        f"SELECT modality, width, [content, encoder, revision], {'shortest, longest' if format > 1 else 'NULL, NULL'} "
+        f"FROM {db}.hashdb_modalities ORDER BY round, modality"
+    )
+    modalities = {name: Modality(width, Encoder(*encoder) if encoder[0] else None) for name, width, encoder, *_ in rows}
+    lengths = {name: ends for name, _, _, *ends in rows if ends[0]} if format > 1 else measured_lengths(db)
     [last] = round_records(db, "ORDER BY round DESC LIMIT 1")
     (commit, next_id), chosen = last_commit(db, format), Settings(**json.loads(settings))
-    return Catalog(format, commit, chosen, json.loads(layout), next_id, modalities, last, *entry_types(db), *counts)
+    known = format, commit, chosen, json.loads(layout), next_id, modalities, last
+    return Catalog(*known, *entry_types(db), waiting, relabelled_in, lengths)
+
+
+def measured_lengths(db: Session) -> dict[str, list[float]]:
+    """For a store that did not record them. Without kept features, vectors are at least as long as their mean."""
+    found = {}
+    for name, mean in db.run(f"SELECT modality, sqrt(list_dot_product(mean, mean)) FROM {db}.hashdb_modalities"):
+        first = f"""SELECT vector::DOUBLE[] AS x FROM {db}.hashdb_vectors
+            WHERE modality = {literal(name)} LIMIT {MEASURED_ROWS}"""
+        ends = db.one(
+            f"SELECT quantile_disc(nullif(sqrt(list_dot_product(x, x)), 0), {[UNUSUAL, 1 - UNUSUAL]}) FROM ({first})"
+        )
+        if ends or mean:
+            found[name] = ends or [mean, float("inf")]
+    return found
 
 
 def last_commit(db: Session, format: int) -> tuple[Commit, int]:
@@ -124,9 +145,10 @@ def classes(db: Session) -> list[str]:
     return [label for (label,) in db.run(f"SELECT label FROM {db}.hashdb_classes ORDER BY class")]
 
 
-def add_modality(db: Session, name: str, number: int, modality: Modality, mean: list[float]) -> None:
+def add_modality(db: Session, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None) -> None:
     encoder = dict(zip(("content", "encoder", "revision"), modality.encoder or (), strict=False))
-    db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder)
+    lengths = usual._asdict() if usual else {}
+    db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder, **lengths)
 
 
 def add_round(db: Session, record: RoundRecord) -> None:
