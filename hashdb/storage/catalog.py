@@ -72,7 +72,7 @@ class Catalog:
             raise InputError(f"This store has no modality {name!r}. It has {', '.join(self.modalities)}.")
         return self.modalities[name]
 
-    def require_features(self, purpose: str, *cure: str) -> None:
+    def require_features(self, purpose: str, *cure: str | Option) -> None:
         if not self.settings.keep_features:
             problem = " needs kept features, and this store was made with "
             raise InputError(purpose, problem, Option("keep_features", False), ".", *cure)
