@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from . import evaluating, reading, serving, writing
+from . import evaluating, labels, reading, serving, writing
 from .options import OWN_PROCESS
 
 
@@ -20,7 +20,7 @@ def main() -> None:
     """
 
 
-for command in (*writing.COMMANDS, *reading.COMMANDS, *evaluating.COMMANDS, *serving.COMMANDS):
+for command in (*writing.COMMANDS, *reading.COMMANDS, *labels.COMMANDS, *evaluating.COMMANDS, *serving.COMMANDS):
     main.add_command(command)
 
 

@@ -17,6 +17,7 @@ from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 
 if TYPE_CHECKING:
+    from hashdb.query.labels import Questions
     from hashdb.write.add import Adder
     from hashdb.write.pipeline import Prepare, Writer
     from hashdb.write.state import StoreState
@@ -53,6 +54,12 @@ class Backend:
 
     def write(self, prepare: "Prepare", train: TrainOrWait, small: bool = False) -> Report:
         return self._writer.write(prepare, train, small)
+
+    @cached_property
+    def questions(self) -> "Questions":
+        from hashdb.query.labels import Questions
+
+        return Questions(self.handle, self.searcher)
 
     @cached_property
     def adder(self) -> "Adder":

@@ -19,6 +19,10 @@ METHODS = ("codebook", "cph", "oh-els")
 #: By method: the settings that came later than some stores, each with the value that keeps such a store as it was.
 ADDED_LATER: dict[str, dict[str, Scalar]] = {"codebook": {"normalize": False, "detail_modality": ""}}
 DEFAULT_K = 10
+#: How many classes `classify` gives a query, and how many items `audit` and `suggest` give.
+DEFAULT_CLASSES, DEFAULT_ITEMS = 3, 100
+#: Within which `duplicates` pairs items, as 1 - cosine.
+DEFAULT_RADIUS = 0.03
 DEFAULT_TIMEOUT = 60.0
 
 

@@ -17,7 +17,7 @@ from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.query.request import Request
 from hashdb.report import Report
-from hashdb.settings import DEFAULT_K, DEFAULT_TIMEOUT, Missing, OnConflict, Rank, Train, TrainOrWait
+from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, DEFAULT_TIMEOUT, Missing, OnConflict, Rank, Train, TrainOrWait
 from hashdb.storage import features, migrate
 from hashdb.storage.database import Borrowed, Database, File
 from hashdb.storage.filters import Filter, Parameters
@@ -224,6 +224,35 @@ class Store:
         """These items, in the order asked: `id`, and `columns` as in `search`."""
         one_of("missing", missing, Missing)
         return backend(self).searcher.get(several(ids), [] if columns is None else several(columns), missing)
+
+    def classify(self, modality: str, vectors: Any, k: int = DEFAULT_CLASSES) -> pa.Table:
+        """The k likeliest labels of each query, the likeliest first: `query`, `label`, `probability` and `novelty`.
+
+        `vectors` is as in `search`. `novelty` is the share of the labelled items that fit in better than the query
+        does, so a query near 1 may belong to no known class.
+        """
+        return backend(self).questions.classify(modality, vectors, k)
+
+    def duplicates(self, modality: str, radius: float = DEFAULT_RADIUS) -> pa.Table:
+        """Pairs of items whose 1 - cosine is at most `radius`, the nearest first: `id`, `other` and `distance`.
+
+        Each pair comes once, with the item that arrived first as `id`. In a large store about 1 in 200 may be missed.
+        """
+        return backend(self).questions.duplicates(modality, radius)
+
+    def audit(self, modality: str, k: int = DEFAULT_ITEMS) -> pa.Table:
+        """Up to k labels that look wrong, the worst first: `id`, `label`, `suggested` and its `probability`.
+
+        Each item is judged by the other items' labels alone.
+        """
+        return backend(self).questions.audit(modality, k)
+
+    def suggest(self, modality: str, k: int = DEFAULT_ITEMS) -> pa.Table:
+        """The k unlabelled items most worth labelling: `id`, the `suggested` label and its `probability`.
+
+        Until the store has two classes, they are typical items of all kinds, and those two columns are null.
+        """
+        return backend(self).questions.suggest(modality, k)
 
     def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""

@@ -1,7 +1,7 @@
 """From a request and a snapshot to a table of hits."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -153,7 +153,11 @@ def _hits(plan: Plan, query: Query, request: Request, db: Session | None, thread
 
 
 def query_matrix(request: Request, stored: Catalog) -> NDArray[np.float32]:
-    given, modality = request.vectors, stored.modality(name := str(request.modality))
+    return query_vectors(request.vectors, str(request.modality), stored)
+
+
+def query_vectors(given: Any, name: str, stored: Catalog) -> NDArray[np.float32]:
+    modality = stored.modality(name)
     if contents := query_input.contents(given):
         if modality.encoder is None:
             raise InputError(

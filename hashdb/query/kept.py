@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError
 from hashdb.index.cosine.sketched import LimitBlas
 from hashdb.index.parts import Memory
+from hashdb.limits import MAX_ITEMS
 from hashdb.query.request import Request
 from hashdb.query.snapshot import NeedsFile, Snapshot
 from hashdb.storage import features
@@ -31,10 +32,13 @@ def opened(db: Session | None) -> Session:
 
 def sketch_if_needed(snapshot: Snapshot, request: Request, db: Session | None, limit_blas: LimitBlas) -> None:
     """The folder's segments come with sketches. One in memory gets them from the first search that needs them."""
-    if not (request.reads_vectors and snapshot.catalog.settings.keep_features):
-        return
+    if request.reads_vectors and snapshot.catalog.settings.keep_features:
+        sketch_segments(snapshot, db, limit_blas, MAX_ITEMS if request.by_cosine else SKETCHED_FOR_RERANK)
+
+
+def sketch_segments(snapshot: Snapshot, db: Session | None, limit_blas: LimitBlas, most_rows: int = MAX_ITEMS) -> None:
     for part in snapshot.index.segments:
-        if part.slot.sketched is None and (request.by_cosine or len(part) <= SKETCHED_FOR_RERANK):
+        if part.slot.sketched is None and len(part) <= most_rows:
             from hashdb.query.sketching import sketch
 
             session = opened(db)

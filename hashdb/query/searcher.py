@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -21,6 +21,8 @@ from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 from hashdb.storage.locks import retry
 from hashdb.storage.session import Session
+
+T = TypeVar("T")
 
 
 class Known(NamedTuple):
@@ -56,6 +58,19 @@ class Searcher:
                 return fetching.get(ids, columns, missing, known.snapshot, db)
 
         return self._mending(fetch)
+
+    def ask(self, prepare: Callable[[Snapshot, Session | None], T], answer: Callable[[T], pa.Table]) -> pa.Table:
+        """For work on a current snapshot that may take long. Only `prepare` can have the file."""
+
+        def prepared() -> T:
+            known, current = self._without_waiting()
+            if known and current:
+                with suppress(NeedsFile):
+                    return prepare(known.snapshot, None)
+            with self._reading(wait=True) as (db, known):
+                return prepare(known.snapshot, db)
+
+        return self._mending(lambda: answer(prepared()))
 
     def _mending(self, read: Callable[[], pa.Table]) -> pa.Table:
         try:

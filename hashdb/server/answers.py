@@ -89,6 +89,51 @@ class Hits(Answer):
     hits: list[Hit]
 
 
+class Prediction(Answer):
+    query: int
+    label: str
+    probability: float
+    novelty: float
+    """The share of the labelled items that fit in better than the query does."""
+
+
+class Predictions(Answer):
+    predictions: list[Prediction]
+
+
+class Pair(Answer):
+    id: str
+    other: str
+    distance: float
+
+
+class Pairs(Answer):
+    pairs: list[Pair]
+
+
+class Doubt(Answer):
+    id: str
+    label: str
+    suggested: str
+    probability: float
+    """Of the suggested label."""
+
+
+class Doubts(Answer):
+    items: list[Doubt]
+
+
+class Suggestion(Answer):
+    id: str
+    suggested: str | None
+    """Null until the store has two classes."""
+    probability: float | None
+
+
+class Suggestions(Answer):
+    items: list[Suggestion]
+
+
 class Ingested(Answer):
     round: int | None
     """Null if no round was made."""

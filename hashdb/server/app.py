@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
 from hashdb.report import Report
-from hashdb.server import answers, bodies, problems, searching, writing
+from hashdb.server import answers, bodies, labels, problems, searching, writing
 from hashdb.server.access import Access
 from hashdb.server.guard import Guard
 from hashdb.store import Store, backend
@@ -47,6 +47,7 @@ def create(store: Store, access: Access, writable: bool) -> FastAPI:
     # The guard checks the token. This only puts it in the OpenAPI description.
     described = [Depends(HTTPBearer(auto_error=False))] if access.token else []
     app.include_router(_reading(store, writable), dependencies=described)
+    app.include_router(labels.router(store), dependencies=described)
     app.include_router(_writing(store), dependencies=described if writable else [*described, Depends(_refuse_writes)])
     return app
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
 from hashdb.query.request import MAX_LABEL_WEIGHT
 from hashdb.server import request_limits as limits
-from hashdb.settings import DEFAULT_K, Missing, OnConflict, Rank, Train
+from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Missing, OnConflict, Rank, Train
 
 
 def _up_to(most: int, least: int = 0, description: str | None = None) -> Any:
@@ -112,6 +112,36 @@ class Get(Body):
     columns: Columns = ["*"]
     """As in a search."""
     missing: Missing = "error"
+
+
+class Classify(Body):
+    """Give one of `vectors`, `texts` and `pictures`."""
+
+    modality: Text
+    vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    texts: Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    k: int = Field(DEFAULT_CLASSES, ge=1, le=limits.MAX_K)
+
+    @model_validator(mode="after")
+    def _one_bounded_query(self) -> Self:
+        batches = [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
+        if len(batches) != 1:
+            raise ValueError("give exactly one of vectors, texts and pictures")
+        if len(batches[0]) * self.k > limits.MAX_HITS:
+            raise ValueError(f"k times the number of queries is limited to {limits.MAX_HITS:,}")
+        return self
+
+
+class Duplicates(Body):
+    modality: Text
+    radius: float = Field(DEFAULT_RADIUS, ge=0, le=2)
+    """The largest 1 - cosine."""
+
+
+class Review(Body):
+    modality: Text
+    k: int = Field(DEFAULT_ITEMS, ge=1, le=limits.MAX_K)
 
 
 class Item(Body):

@@ -7,6 +7,8 @@ MAX_EFFORT = 100
 MAX_QUERIES = 100
 #: k times the number of queries.
 MAX_HITS = 10_000
+#: Of `duplicates`. A larger answer is refused.
+MAX_PAIRS = 100_000
 #: The items of an ingest, or the ids of a delete.
 MAX_BATCH = 10_000
 MAX_FILTERS = 16

@@ -32,6 +32,15 @@ def rotate(vectors: Floats) -> NDArray[np.float32]:
     return np.ascontiguousarray(columns.reshape(padded, count).T, np.float32)
 
 
+def unrotate(rotated: Floats, width: int) -> NDArray[np.float32]:
+    """The inverse of `rotate`."""
+    count, padded = rotated.shape
+    columns = rotated.T.reshape(padded // GROUP, GROUP, count)
+    for matrices in _rounds(padded)[::-1]:
+        columns = (matrices.transpose(0, 2, 1) @ columns).transpose(1, 0, 2).reshape(padded // GROUP, GROUP, count)
+    return np.ascontiguousarray(columns.reshape(padded, count)[:width].T, np.float32)
+
+
 @lru_cache(maxsize=16)
 def _rounds(padded: int) -> NDArray[np.float64]:
     """(round, group, output, input): the Hadamard matrix with each group's signs folded in."""

@@ -56,9 +56,9 @@ class RowClasses:
         return classes.completed(*self._of(rows))
 
     def _of(self, rows: NDArray[np.int64]) -> tuple[Codes, Labels]:
-        return self._codes.of_rows(rows), self._labels.take(rows)
+        return self._codes.of_rows(rows), self.labels.take(rows)
 
     @cached_property
-    def _labels(self) -> Labels:
+    def labels(self) -> Labels:
         file = self._file.verified("starts", "classes")
         return Labels(file["starts"].astype(np.intp), file["classes"].astype(np.intp))

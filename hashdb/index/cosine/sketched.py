@@ -40,6 +40,7 @@ class Vectors:
         self.centre: NDArray[np.float64] = file["centre"]
         self._guessed: tuple[Guide, LabelSets] | None = None
 
+    @cached_property
     def rows(self) -> NDArray[np.int64]:
         """The segment's rows that have a sketch."""
         return self._arrivals.searchsorted(self.sketches.file["row_arrivals"])
@@ -51,7 +52,7 @@ class Vectors:
         spare = -(-count // BLOCK) * BLOCK
         if count < len(self._arrivals):
             positions = np.full(len(self._arrivals), spare, np.uint32)
-            positions[self.rows()] = self.sketches.positions
+            positions[self.rows] = self.sketches.positions
         return positions, np.packbits(np.arange(spare + BLOCK) < count, bitorder="little")
 
     def sets(self, classes: RowClasses, guide: Guide, limit_blas: LimitBlas) -> LabelSets:
@@ -59,7 +60,7 @@ class Vectors:
             return self._saved_sets
         if self._guessed is None or not self._guesses_hold(self._guessed[0], guide):
             with limit_blas():
-                labels = classes.completed(self.rows(), guide.classes)
+                labels = classes.completed(self.rows, guide.classes)
             self._guessed = guide, LabelSets(ArrayFile.in_memory(build_label_sets(self.sketches.file, labels)))
         return self._guessed[1]
 
