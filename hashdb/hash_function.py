@@ -10,6 +10,9 @@ from hashdb.bits import Bits
 
 Floats = NDArray[np.floating[Any]]
 
+#: The log-odds of the best class, where scores only compare classes. As in `kernel/encode.c`.
+BEST_LOG_ODDS = 3.0
+
 
 def as_stored(values: Floats) -> NDArray[np.float64]:
     """Weights are stored as float32 and applied in float64. Rounding at birth makes a reloaded function identical."""
@@ -94,16 +97,22 @@ class HashFunction:
     #: How many versions a query sums over by default, while this one is the newest.
     last_k: int = 1
     #: For soft ranking, both or neither.
-    scores: Layer | None = None  # features -> classes
+    scores: Layer | None = None  # features, or only the first of them, -> classes
     decoder: Layer | None = None  # classes -> bits
 
     def encode(self, vectors: Floats) -> Bits:
         """A projection of exactly zero gives a 0 bit, here, in a search and in SQL."""
         return self.projection(self.lift(vectors)) > 0
 
+    @property
+    def has_prototypes(self) -> bool:
+        """Whether the scores read no hidden units. They then only compare classes: the best is taken as likely."""
+        return self.scores is not None and self.scores.weights.shape[1] < self.projection.weights.shape[1]
+
     def class_outputs(self, vectors: Floats) -> tuple[Floats, bool]:
         """What says most about each vector's class: the scores and True, or else the projection and False."""
-        return (self.scores or self.projection)(self.lift(vectors)), self.scores is not None
+        features = self.lift(vectors)
+        return self._log_odds(self.scores, features) if self.scores else self.projection(features), bool(self.scores)
 
     def confidence(self, features: Floats) -> Floats:
         """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
@@ -112,9 +121,15 @@ class HashFunction:
             return margins
         # The scores are log-odds, so this is -log(1 - p): summed over an item's classes, it ranks items by the
         # chance of sharing one. The margins are capped so that no one bit outweighs that evidence.
-        evidence = np.logaddexp(0, self.scores(features))
+        evidence = np.logaddexp(0, self._log_odds(self.scores, features))
         confidence: Floats = np.tanh(3 * margins) + self.decoder(evidence)
         return confidence
+
+    def _log_odds(self, scores: Layer, features: Floats) -> Floats:
+        outputs = scores(features[:, : scores.weights.shape[1]])
+        if self.has_prototypes:
+            outputs += BEST_LOG_ODDS - outputs.max(axis=1, keepdims=True)
+        return outputs
 
 
 #: The functions trained in one round, by modality.

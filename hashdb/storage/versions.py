@@ -44,6 +44,10 @@ class Functions:
             )
         names = ("projection", "scores", "decoder")
         layers: dict[str, Any] = {name: _layer(db, modality, number, name) for name in names}
+        if layers["scores"] is None and (prototypes := _latest(db, modality, lift_round, number, "prototypes")):
+            words = _latest(db, modality, lift_round, number, "codewords")
+            layers["scores"] = prototypes
+            layers["decoder"] = words and Layer(words.weights.T, np.zeros(words.weights.shape[1]))
         return HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
 
     def newest(self, db: Session) -> Version:
@@ -53,7 +57,8 @@ class Functions:
         names = [name for name, rounds in self._versions.items() if number in rounds]
         return {name: self.get(db, name, number) for name in names}
 
-    def save(self, db: Session, number: int, version: Version) -> None:
+    def save(self, db: Session, number: int, version: Version, before: Version) -> None:
+        """`before` has each modality's newest function so far."""
         for modality, function in version.items():
             lift, layers = function.lift, _layers(function)
             lift_round = next(
@@ -65,11 +70,35 @@ class Functions:
             else:
                 layers.pop("hidden", None)
             db.insert("hashdb_versions", round=number, modality=modality, lift_round=lift_round, last_k=function.last_k)
+            if by_class := _by_class(function):
+                layers = {name: layers[name] for name in ("hidden", "projection") if name in layers} | by_class
+            saved = _by_class(before[modality]) if lift_round < number else {}
             for name, layer in layers.items():
-                outputs = len(layer.bias)
-                rows = {"round": [number] * outputs, "modality": [modality] * outputs, "layer": [name] * outputs}
-                values = {"bias": layer.bias, "weights": to_lists(layer.weights.astype(np.float32))}
-                db.append("hashdb_weights", pa.table(rows | {"output": np.arange(outputs)} | values))
+                if count := len(outputs := _changed(layer, saved.get(name))):
+                    rows = {"round": [number] * count, "modality": [modality] * count, "layer": [name] * count}
+                    weights = to_lists(layer.weights[outputs].astype(np.float32))
+                    values = {"output": outputs, "bias": layer.bias[outputs], "weights": weights}
+                    db.append("hashdb_weights", pa.table(rows | values))
+
+
+def _by_class(function: HashFunction) -> dict[str, Layer]:
+    """The scores and the decoder of a function with prototypes, each with a row for each class.
+
+    Most such rows stay the same from round to round, so only those that change are saved.
+    """
+    if not (function.has_prototypes and function.scores and function.decoder):
+        return {}
+    words = function.decoder.weights.T
+    return {"prototypes": function.scores, "codewords": Layer(words, np.zeros(len(words)))}
+
+
+def _changed(layer: Layer, saved: Layer | None) -> NDArray[np.intp]:
+    """The outputs that are not as they were saved."""
+    differs = np.ones(len(layer.bias), np.bool_)
+    if saved:
+        old = slice(len(saved.bias))
+        differs[old] = (layer.weights[old] != saved.weights).any(axis=1) | (layer.bias[old] != saved.bias)
+    return np.flatnonzero(differs)
 
 
 def checksum(version: Version) -> str:
@@ -99,10 +128,21 @@ def _layers(function: HashFunction) -> dict[str, Layer]:
 
 
 def _layer(db: Session, modality: str, number: int, name: str) -> Layer | None:
-    rows = db.table(
-        f"SELECT output, bias, weights FROM {db}.hashdb_weights "
-        f"WHERE round = {number} AND modality = {literal(modality)} AND layer = '{name}'",
-    )
+    return _read(db, f"{_rows_of(db, modality, name)} AND round = {number}")
+
+
+def _latest(db: Session, modality: str, first: int, last: int, name: str) -> Layer | None:
+    """Each output as the last of these rounds to save it left it."""
+    rows = f"{_rows_of(db, modality, name)} AND round BETWEEN {first} AND {last}"
+    return _read(db, f"{rows} AND (output, round) IN (SELECT (output, max(round)) FROM {rows} GROUP BY output)")
+
+
+def _rows_of(db: Session, modality: str, name: str) -> str:
+    return f"{db}.hashdb_weights WHERE modality = {literal(modality)} AND layer = '{name}'"
+
+
+def _read(db: Session, source: str) -> Layer | None:
+    rows = db.table(f"SELECT output, bias, weights FROM {source}")
     if not len(rows):
         return None
     order = np.argsort(to_numpy(rows["output"], np.int32))

@@ -139,7 +139,7 @@ def _save_learning(db: Session, state: StoreState, change: Change, fitted: Fitte
         modality = Modality(change.stats.widths[name], change.encoders.get(name))
         mean = (total / change.stats.vectors[name]).tolist()
         catalog.add_modality(db, name, fitted.round, modality, mean, change.stats.scales[name].usual)
-    fitted.before.functions.save(db, fitted.round, outcome.version)
+    fitted.before.functions.save(db, fitted.round, outcome.version, fitted.before.newest)
     versions.save_state(db, fitted.before.arrays, outcome.state)
     if change.already_stored:
         entries.stop_waiting(db, state.settings.keep_features)

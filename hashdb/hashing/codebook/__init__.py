@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashdb.bits import Bits
+from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.base import Learner, check_ranges
 from hashdb.hashing.codebook.class_bits import with_class_bits
 from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
 from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
-from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, imitated_projection, own_projection, tally_pairs
+from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, bit_shares, imitated_projection, own_projection, tally_pairs
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
+from hashdb.hashing.codebook.many_classes import MANY_CLASSES, ManyClasses, PooledSums
 from hashdb.hashing.codebook.row_coder import RowCoder
 from hashdb.hashing.common.itq import nearest_orthonormal
 from hashdb.hashing.common.likelihood import signs
@@ -31,7 +33,8 @@ FEW_ROWS, OUTGROWN = 256, 3
 #: A store is multi-label from this many labels a labelled row. It then neither forgets nor balances its classes.
 SEVERAL_LABELS = 1.25
 MOST_RIVALS = 1024  # the largest classes that an item is kept within reach of: each costs time for every row
-FEWEST_DETAIL_BITS = 32  # with fewer, an item moved toward its own query would still be lost among the rest
+#: Fewer cannot tell a class's items apart, so no primary modality gets fewer, and no item is moved toward its query.
+FEWEST_DETAIL_BITS = 32
 #: Purposes of random numbers.
 HADAMARD, WORDS, DETAIL, UNITS, THRESHOLDS = range(5)
 
@@ -55,7 +58,7 @@ class CodebookOptions:
 class RowCounts:
     fitted: int  # the rows that the modality's feature map was fitted on
     arrived: int
-    primary: Annotated[bool, "anchor"]  # whether the detail bits describe this modality
+    primary: Annotated[bool, "anchor"]  # whether some of the detail bits describe this modality
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,10 @@ class CodebookState:
     landmarks: Annotated[Landmarks | None, ""]
     rows: dict[str, RowCounts]
     detail_projection: Annotated[dict[str, Floats], "looks.directions"]  # each modality's own ITQ, (bits, width)
-    pairs: dict[str, PairSums]  # for imitating the primary modality's ITQ
+    pairs: dict[str, PairSums]  # for imitating each primary modality's ITQ, by `_pair`
     classes: dict[str, ClassSums]  # packed
     raw: dict[str, RawSums]
+    pooled: dict[str, PooledSums]  # in place of `classes`, past `MANY_CLASSES`
 
 
 class Codebook(Learner):
@@ -95,14 +99,16 @@ class Codebook(Learner):
 
     def partial_fit(self, chunk: Chunk, train: bool) -> Version:
         codewords = self._fit_codewords(chunk, train)
-        primary = self._primary(chunk)
-        names = sorted(chunk.widths, key=lambda name: (name != primary, name))
-        version: Version = {}
+        primaries = self._primaries() or self._choose_primaries(chunk)
+        names = sorted(chunk.widths, key=lambda name: (name not in primaries, name))
+        fitted: dict[str, FeatureMap] = {}
         for name in names:
             if train or name not in self.functions:
-                version[name] = self._fit_function(chunk, name, primary, codewords, self.functions | version)
+                fitted[name] = self._fit_feature_map(chunk, name, name in primaries, codewords)
             else:
                 self._count(name, chunk.size)
+        feature_maps = {name: function.lift for name, function in self.functions.items()} | fitted
+        version = {name: self._fit_function(chunk, name, feature_maps, codewords) for name in fitted}
         if (new := len(chunk.class_rows) - chunk.known) and codewords.words.size and len(version) < len(names):
             self.notes.append(
                 f"{new} new {'class has its codeword' if new == 1 else 'classes have their codewords'}, "
@@ -110,16 +116,14 @@ class Codebook(Learner):
             )
         functions = self.functions | version
         rivals = self._rivals(chunk, codewords) if len(version) == len(names) else codewords.words[:0]
-        self._coder = RowCoder(self.settings.bits, {name: functions[name] for name in names}, codewords, rivals)
+        self._coder = self._row_coder({name: functions[name] for name in names}, codewords, rivals)
         return version
 
     def ready_to_add(self, classes: int) -> None:
         state, codewords = self.state, self._codewords(classes)
         if state.several_labels and state.landmarks:
             codewords = replace(codewords, set_codes=state.landmarks.coder(codewords))
-        names = sorted(self.functions, key=lambda name: (not state.rows[name].primary, name))
-        functions = {name: self.functions[name] for name in names}
-        self._coder = RowCoder(self.settings.bits, functions, codewords, codewords.words[:0])
+        self._coder = self._row_coder(self.functions, codewords, codewords.words[:0])
 
     def encode(self, rows: Rows) -> Bits:
         return self._coder(rows)
@@ -128,10 +132,21 @@ class Codebook(Learner):
         """A pickled `encode` travels without the sums."""
         return {"_coder": self._coder}
 
-    def _primary(self, chunk: Chunk) -> str:
-        """The modality that the detail bits describe."""
-        chosen = [name for name, rows in self.state.rows.items() if rows.primary]
-        return chosen[0] if chosen else "image" if "image" in chunk.widths else next(iter(chunk.widths))
+    def _primaries(self) -> list[str]:
+        """The modalities that the detail bits describe. There are none before the first round."""
+        return sorted((name for name, rows in self.state.rows.items() if rows.primary), key=_pictures_first)
+
+    def _choose_primaries(self, chunk: Chunk) -> list[str]:
+        if not (asked := self.options.detail_modality):
+            return sorted(chunk.widths, key=_pictures_first)[: max(1, self.settings.detail_bits // FEWEST_DETAIL_BITS)]
+        if asked not in chunk.widths:
+            raise InputError(f"detail_modality is {asked!r}, but the first round has only {', '.join(chunk.widths)}.")
+        return [asked]
+
+    def _row_coder(self, functions: Version, codewords: Codewords, rivals: Floats) -> RowCoder:
+        shares = bit_shares(self._primaries(), self.settings)
+        names = [name for name in shares if name in functions] + sorted(functions.keys() - shares.keys())
+        return RowCoder(self.settings.bits, {name: functions[name] for name in names}, shares, codewords, rivals)
 
     def _codewords(self, classes: int) -> Codewords:
         """Classes that came with added rows have none saved yet. Each follows from its number and those before."""
@@ -191,18 +206,22 @@ class Codebook(Learner):
             return codewords.set_codes.anchors.codes.astype(np.float32)
         return codewords.words[np.argsort(-chunk.class_rows, kind="stable")[:MOST_RIVALS]]
 
-    def _fit_function(self, chunk: Chunk, name: str, primary: str, words: Codewords, newest: Version) -> HashFunction:
+    def _fit_function(self, chunk: Chunk, name: str, maps: dict[str, FeatureMap], words: Codewords) -> HashFunction:
         """ITQ for every bit, and once the modality has had labelled rows, a regression for the class bits."""
-        feature_map = self._fit_feature_map(chunk, name, primary, words)
-        features = Features(feature_map)
-        weights = self._fit_detail_projection(chunk, name, features, primary, newest)
+        features = Features(feature_map := maps[name])
+        weights = self._fit_detail_projection(chunk, name, features, maps)
         weights = np.pad(weights, ((0, 0), (0, 0 if feature_map.hidden is None else len(feature_map.hidden.bias))))
         function = HashFunction(feature_map, Layer(weights, np.zeros(len(weights))))
-        if feature_map.hidden is None or (sums := self._add_class_sums(chunk, name, features, words)) is None:
+        if feature_map.hidden is None:
             return function
-        return with_class_bits(function, sums, words, self.options.ridge, self.random(THRESHOLDS, chunk.round))
+        ridge, random = self.options.ridge, self.random(THRESHOLDS, chunk.round)
+        if len(chunk.class_rows) > MANY_CLASSES:
+            many = self._add_pooled_sums(chunk, name, features, words)
+            return many.with_class_bits(function, words, ridge, random) if many else function
+        sums = self._add_class_sums(chunk, name, features, words)
+        return with_class_bits(function, sums, words, ridge, random) if sums else function
 
-    def _fit_feature_map(self, chunk: Chunk, name: str, primary: str, codewords: Codewords) -> FeatureMap:
+    def _fit_feature_map(self, chunk: Chunk, name: str, primary: bool, codewords: Codewords) -> FeatureMap:
         """The one that the modality has, unless that is outgrown or lacks the units that labels now need."""
         feature_map = self.functions[name].lift if name in self.functions else None
         earlier = self.state.rows[name].arrived if feature_map else 0
@@ -217,14 +236,15 @@ class Codebook(Learner):
             self._restart_class_sums(name, Features(feature_map), codewords)
         return feature_map
 
-    def _start(self, name: str, primary: str, sample: Floats, earlier: int) -> FeatureMap:
+    def _start(self, name: str, primary: bool, sample: Floats, earlier: int) -> FeatureMap:
         """Fix the modality's centre and ITQ, in its first round or in place of those from a few `earlier` rows."""
         state, feature_map = self.state, centred_on(sample, self.options.normalize)
         centred, before = feature_map(sample).astype(np.float32), state.detail_projection.get(name)
         state.detail_projection[name] = own_projection(centred, self.settings, self.random(DETAIL), before)
-        state.rows[name] = RowCounts(len(sample), earlier + len(sample), name == primary)
-        for stale in self.functions if name == primary else [name]:
-            state.pairs.pop(stale, None)
+        state.rows[name] = RowCounts(len(sample), earlier + len(sample), primary)
+        for place, target in enumerate(self._primaries()):
+            for stale in self.functions if name == target else [name]:
+                state.pairs.pop(_pair(stale, place), None)
         if earlier:
             self.notes.append(
                 f"The {name} function was fitted afresh, since the first rounds had only {earlier} rows. "
@@ -242,17 +262,33 @@ class Codebook(Learner):
                 "arrived. A rebuild would give better codes."
             )
 
-    def _fit_detail_projection(self, chunk: Chunk, name: str, own: Features, primary: str, newest: Version) -> Floats:
-        """(bits, width): the modality's own ITQ, or its imitation of the primary's once they share enough rows."""
-        state = self.state
-        needed = self.settings.detail_bits > 0 or name not in state.classes
-        if needed and name != primary and primary in chunk.widths:
-            target = state.detail_projection[primary]
-            tallied = tally_pairs(chunk, name, own, primary, Features(newest[primary].lift), target)
-            state.pairs[name] = accumulated(PairSums, state.pairs.get(name), tallied)
-        if needed and name in state.pairs and state.pairs[name].rows >= FEWEST_PAIRS:
-            return imitated_projection(state.pairs[name], own)
-        return state.detail_projection[name]
+    def _fit_detail_projection(self, chunk: Chunk, name: str, own: Features, maps: dict[str, FeatureMap]) -> Floats:
+        """(bits, width): the modality's own ITQ, or for a primary's bits an imitation, once they share enough rows."""
+        state, parts = self.state, []
+        needed = self.settings.detail_bits > 0 or not (name in state.classes or name in state.pooled)
+        for place, (primary, bits) in enumerate(bit_shares(self._primaries(), self.settings).items()):
+            pair = _pair(name, place)
+            if needed and name != primary and primary in chunk.widths:
+                target = state.detail_projection[primary][bits]
+                tallied = tally_pairs(chunk, name, own, primary, Features(maps[primary]), target)
+                state.pairs[pair] = accumulated(PairSums, state.pairs.get(pair), tallied)
+            imitates = needed and pair in state.pairs and state.pairs[pair].rows >= FEWEST_PAIRS
+            parts.append(imitated_projection(state.pairs[pair], own) if imitates else state.detail_projection[name][bits])
+        return np.vstack(parts)
+
+    def _add_pooled_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ManyClasses | None:
+        """As `_add_class_sums`."""
+        self._add_raw_sums(chunk, name)
+        if kept := self.state.classes.pop(name, None):
+            many = ManyClasses.pooled(kept.unpacked(len(kept.totals)), features, codewords)
+        elif name in self.state.pooled and (scores := self.functions[name].scores):
+            many = ManyClasses(self.state.pooled[name], scores.weights)
+        else:
+            many = ManyClasses.empty(features, codewords.words.shape[1])
+        if not (many := many.plus(chunk, name, features, codewords)).sums.rows.any():
+            return None
+        self.state.pooled[name] = many.sums
+        return many
 
     def _add_class_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ClassSums | None:
         """The modality's sums with this round in them. None until it has had a labelled row."""
@@ -284,11 +320,21 @@ class Codebook(Learner):
     def _restart_class_sums(self, name: str, features: Features, codewords: Codewords) -> None:
         """Sums under an old feature map mean nothing under a new one, so each class starts from its mean vector."""
         self.state.classes.pop(name, None)
-        if raw := self.state.raw.get(name):
+        self.state.pooled.pop(name, None)
+        if (raw := self.state.raw.get(name)) and raw.rows.any():
             present = np.flatnonzero(raw.rows)
             labels = sparse.eye_array(len(raw.rows), format="csr")[present]
             means = features(raw.vectors[present] / raw.rows[present, None])
             self.state.classes[name] = ClassSums.first(tally(means, labels, raw.rows[present], codewords)).packed()
+
+
+def _pictures_first(name: str) -> tuple[bool, str]:
+    return name != "image", name
+
+
+def _pair(name: str, place: int) -> str:
+    """The key of a modality's sums with the primary at this place."""
+    return name + "\t" * place
 
 
 def _outgrown(earlier: int, arriving: int) -> bool:

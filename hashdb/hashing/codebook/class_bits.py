@@ -9,9 +9,7 @@ from hashdb.hashing.codebook.codewords import Codewords
 from hashdb.hashing.codebook.hidden_units import Features
 from hashdb.hashing.common.ridge import ridge_solve
 
-#: Past this many classes a version carries no class scores, which would dwarf the rest of it.
-MOST_SCORED = 256
-#: Where there are class scores they settle a class bit's soft weight, and its margin only breaks ties.
+#: Class scores settle a class bit's soft weight, and its margin only breaks ties.
 TIE_BREAK = 1e-3
 #: The soft weight that one unit of evidence for a class puts on each class bit. A detail bit's is at most 1.
 EVIDENCE = 0.6  # more ranks by class, and less by likeness
@@ -34,32 +32,34 @@ def with_class_bits(
         decoder = _label_decoder(sums)
     else:
         sums, decoder = sums.balanced(), codewords.words * seen[:, None]
-    bits, scored = decoder.shape[1], len(seen) <= MOST_SCORED
     targets = sums.totals.T @ decoder
     if codewords.several_labels:
         targets += OWN_CODE * sums.codes_by_features().T
-    solved = _regress(sums.gram, np.hstack([targets, sums.totals.T]) if scored else targets, ridge)
-    margins, scores = solved[:, :bits], solved[:, bits:]
-
-    common = decoder[seen].mean(axis=0)
-    if not codewords.several_labels:
-        margins[-1] -= CENTRING * common
-    margins /= np.sqrt(np.mean(np.sum(margins * (sums.gram @ margins), axis=0)) / sums.gram[-1, -1]) + 1e-12
-    if not codewords.several_labels:
-        margins[-1] += STAGGER * (1 - np.abs(common)) * random.uniform(-1, 1, bits)
-
-    features, weights = Features(function.lift), function.projection.weights[bits:]
-    layer = features.layer(TIE_BREAK * margins if scored else margins)
-    projection = Layer(np.vstack([layer.weights, weights]), np.pad(layer.bias, (0, len(weights))))
-    if not scored:
-        return HashFunction(function.lift, projection)
-    decoder = EVIDENCE * (decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12))
-    to_bits = Layer(np.pad(decoder.T, ((0, len(weights)), (0, 0))), np.zeros(bits + len(weights)))
-    logits = features.layer(_logits(scores, sums, codewords.several_labels))
-    return HashFunction(function.lift, projection, scores=logits, decoder=to_bits)
+    solved, scores = np.hsplit(regress(sums.gram, np.hstack([targets, sums.totals.T]), ridge), [decoder.shape[1]])
+    margins = class_margins(solved, sums.gram, None if codewords.several_labels else decoder[seen], random)
+    logits = Features(function.lift).layer(_logits(scores, sums, codewords.several_labels))
+    return with_layers(function, margins, logits, EVIDENCE * (decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)))
 
 
-def _regress(gram: Floats, cross: Floats, ridge: float) -> Floats:
+def class_margins(solved: Floats, gram: Floats, words: Floats | None, random: np.random.Generator) -> Floats:
+    """A regression onto the class bits, scaled in place to margins near 1. `words` are for one label a row."""
+    if words is not None:
+        solved[-1] -= CENTRING * words.mean(axis=0)
+    solved /= np.sqrt(np.mean(np.sum(solved * (gram @ solved), axis=0)) / gram[-1, -1]) + 1e-12
+    if words is not None:
+        solved[-1] += STAGGER * (1 - np.abs(words.mean(axis=0))) * random.uniform(-1, 1, words.shape[1])
+    return solved
+
+
+def with_layers(function: HashFunction, margins: Floats, scores: Layer, decoder: Floats) -> HashFunction:
+    """`function` keeps its detail bits. `decoder` is (classes, class bits)."""
+    layer, detail = Features(function.lift).layer(TIE_BREAK * margins), function.projection.weights[margins.shape[1] :]
+    projection = Layer(np.vstack([layer.weights, detail]), np.pad(layer.bias, (0, len(detail))))
+    to_bits = Layer(np.pad(decoder.T, ((0, len(detail)), (0, 0))), np.zeros(len(projection.bias)))
+    return HashFunction(function.lift, projection, scores=scores, decoder=to_bits)
+
+
+def regress(gram: Floats, cross: Floats, ridge: float) -> Floats:
     """Ridge regression on features that end in a 1, whose coefficient is left free.
 
     `ridge` is in rows: the penalty is that many rows' worth of the features' total variance. So it follows the

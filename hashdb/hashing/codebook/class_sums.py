@@ -46,18 +46,30 @@ def tally(features: Floats, labels: Labels, weights: Floats, codewords: Codeword
     return sums
 
 
+class Thinning:
+    """Picks about `MOST_ROWS` of the labelled rows that have a modality. It can be pickled."""
+
+    def __init__(self, chunk: Chunk, modality: str) -> None:
+        class_rows = chunk.class_rows
+        if class_rows.sum() > MOST_ROWS and len(chunk.widths) > 1:
+            class_rows = chunk.reduce(lambda rows: rows.labels[rows.present[modality]].sum(axis=0), np.add)
+        self._modality, self._class_rates = modality, np.minimum(1, _quota(class_rows) / np.maximum(class_rows, 1))
+
+    def __call__(self, rows: Rows) -> tuple[Floats, Labels, Floats]:
+        """The vectors and labels of those in this batch, and how many rows each stands for."""
+        wanted = np.flatnonzero(rows.present[self._modality] & rows.labelled)
+        labels = rows.labels[wanted]
+        rates = np.maximum.reduceat(self._class_rates[labels.indices], labels.indptr[:-1])
+        kept = drawn(rows.keys[wanted], rates)
+        return rows.vectors[self._modality][wanted[kept]], labels[kept], 1 / rates[kept]
+
+
 def tally_round(chunk: Chunk, modality: str, features: Features, codewords: Codewords) -> Arrays:
-    class_rows = chunk.class_rows
-    if class_rows.sum() > MOST_ROWS and len(chunk.widths) > 1:
-        class_rows = chunk.reduce(lambda rows: rows.labels[rows.present[modality]].sum(axis=0), np.add)
-    class_rates = np.minimum(1, _quota(class_rows) / np.maximum(class_rows, 1))
+    thinning = Thinning(chunk, modality)
 
     def summarise(rows: Rows) -> Arrays:
-        wanted = np.flatnonzero(rows.present[modality] & rows.labelled)
-        labels = rows.labels[wanted]
-        rates = np.maximum.reduceat(class_rates[labels.indices], labels.indptr[:-1])
-        kept = drawn(rows.keys[wanted], rates)
-        return tally(features(rows.vectors[modality][wanted[kept]]), labels[kept], 1 / rates[kept], codewords)
+        vectors, labels, weights = thinning(rows)
+        return tally(features(vectors), labels, weights, codewords)
 
     return chunk.total(summarise)
 

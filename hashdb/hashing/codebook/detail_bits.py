@@ -1,4 +1,4 @@
-"""Detail bits tell a class's items apart: ITQ on the primary modality, which the others learn to imitate."""
+"""Detail bits tell a class's items apart: ITQ on each primary modality, which the others learn to imitate."""
 
 from dataclasses import dataclass
 
@@ -26,6 +26,12 @@ class PairSums:
     gram: Floats  # a `triangle`
     cross: Floats  # (features, bits)
     rows: NDArray[np.int64]
+
+
+def bit_shares(primaries: list[str], settings: Settings) -> dict[str, slice]:
+    """Each one's equal part of the detail bits. The first also has the class bits, until there are labels."""
+    ends = np.linspace(settings.bits - settings.detail_bits, settings.bits, len(primaries) + 1).astype(int).tolist()
+    return {name: slice(start, end) for name, start, end in zip(primaries, [0, *ends[1:-1]], ends[1:], strict=True)}
 
 
 def own_projection(centred: Floats, settings: Settings, random: np.random.Generator, before: Floats | None) -> Floats:

@@ -28,8 +28,9 @@ CAUTION = 6.0
 @dataclass(frozen=True)
 class RowCoder:
     bits: int
-    #: A row's detail bits come from the first of these modalities that it has.
+    #: A bit comes from the modality whose share it is, or else from the first of these that the row has.
     functions: dict[str, HashFunction]
+    shares: dict[str, slice]
     codewords: Codewords
     #: The codes that crowds of items have. With none, a labelled row keeps its labels' code whatever it looks like.
     rivals: Floats
@@ -40,16 +41,15 @@ class RowCoder:
 
     def _encode(self, rows: Rows) -> Bits:
         class_bits = self.codewords.words.shape[1]
-        codes = np.empty((len(rows), self.bits), np.bool_)
-        as_query = np.zeros((len(rows), class_bits), np.bool_)
         votes = np.zeros((len(rows), class_bits))
         votes[rows.labelled] = self.codewords.codes(rows.labels[rows.labelled])
+        as_query = {name: np.zeros((len(rows), self.bits), np.bool_) for name in self.functions}
         for name, function in reversed(self.functions.items()):
             present = np.flatnonzero(rows.present[name])
             vectors = rows.vectors[name]
             shifted = function.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
             detail = function.projection.weights[class_bits:, : vectors.shape[1]]
-            codes[present, class_bits:] = shifted @ detail.T > 0  # a vector's length changes no sign
+            as_query[name][present, class_bits:] = shifted @ detail.T > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
             if not (wanted := unlabelled | (len(self.rivals) > 0)).any():
@@ -57,13 +57,19 @@ class RowCoder:
             centred = function.lift.scaled(shifted[wanted]).astype(np.float32)
             features = np.hstack([centred, Features(function.lift).units(centred)])
             margins = _in_float32(function.projection, features, class_bits)
-            logits = None if function.scores is None else _in_float32(function.scores, features[unlabelled[wanted]])
-            as_query[present[wanted]] = margins > 0
-            votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
-        codes[:, :class_bits] = votes > 0
-        if len(self.rivals):
-            slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - class_bits))
-            codes[:, :class_bits] = within_reach(codes[:, :class_bits], as_query, self.rivals, slack)
+            as_query[name][present[wanted], :class_bits] = margins > 0
+            if unlabelled.any():
+                logits = function.scores and _in_float32(function.scores, features[unlabelled[wanted]])
+                votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
+
+        codes, by_class = np.empty((len(rows), self.bits), np.bool_), votes > 0
+        slack = int((SET_SLACK if self.codewords.several_labels else SLACK) * (self.bits - class_bits))
+        for primary, share in reversed(self.shares.items()):
+            own = _preferring(primary, as_query, rows)
+            codes[:, share] = own[:, share]
+            if len(self.rivals):
+                by_class = within_reach(by_class, own[:, :class_bits], self.rivals, slack)
+        codes[:, :class_bits] = by_class
         return codes
 
     def _guess(self, margins: Floats, logits: Floats | None) -> Floats:
@@ -83,9 +89,19 @@ class RowCoder:
         return np.asarray(np.hstack([words[second, :hedged], words[first, hedged:]]) * surety[:, None])
 
 
+def _preferring(primary: str, as_query: dict[str, Bits], rows: Rows) -> Bits:
+    """Each row's bits by this modality, or else by the first that it has."""
+    first, *others = sorted(reversed(as_query), key=lambda name: name == primary)
+    chosen = as_query[first]
+    for name in others:
+        chosen = np.where(rows.present[name][:, None], as_query[name], chosen)
+    return chosen
+
+
 def _in_float32(layer: Layer, features: Floats, outputs: int | None = None) -> Floats:
     """The layer's first `outputs`, so that a row pays only for those it needs."""
-    return features @ layer.weights[:outputs].T.astype(np.float32) + layer.bias[:outputs].astype(np.float32)
+    weights = layer.weights[:outputs].T.astype(np.float32)
+    return features[:, : len(weights)] @ weights + layer.bias[:outputs].astype(np.float32)
 
 
 def within_reach(codes: Bits, as_query: Bits, rivals: Floats, slack: int) -> Bits:

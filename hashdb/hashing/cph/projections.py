@@ -18,6 +18,8 @@ from hashdb.hashing.rows import Arrays
 RIDGE = 0.05
 #: Round 1 looks for each bit among this many of the best directions, or among `bits` if that is more.
 DIRECTIONS = 128  # more leave each bit a wider choice, and a larger eigenproblem
+#: Among equal eigenvalues the direction with more variance wins, by this much, so that rounding does not choose.
+TIE_BREAK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,25 @@ class Moments:
         return self.mean + self.class_sums / self.class_rows[:, None]
 
 
-def similarity_directions(moments: Moments, beta: float) -> tuple[Floats, Floats]:
+def similarity_directions(moments: Moments, beta: float, count: int = 0) -> tuple[Floats, Floats]:
     """Eq. 9's matrix X'SX + beta X'X, as its eigenvectors (d, k) and falling eigenvalues against X'X plus a ridge.
 
-    Only the k <= classes directions in which the classes' means differ are given. Eq. 7 is zero in all others.
+    First come the directions in which the classes' means differ. All others share the eigenvalue beta - 1, and Eq. 7
+    is zero in them. If the first are fewer than `count`, those with the most variance make up the number.
     """
     factor = ridge_factor(moments.gram, RIDGE * max(1, len(moments.gram) / moments.rows))
     whitened = linalg.solve_triangular(factor, moments.class_sums.T, lower=True)
     basis, singular, _ = linalg.svd(whitened, full_matrices=False)
     real = singular > 1e-6 * singular[0]
-    return linalg.solve_triangular(factor, basis[:, real], lower=True, trans="T"), 2 * singular[real] ** 2 - 1 + beta
+    basis, gains = basis[:, real], 2 * singular[real] ** 2 - 1 + beta
+    if (wanted := min(count, len(basis)) - len(gains)) > 0:
+        variances, axes = linalg.eigh(moments.gram, subset_by_index=[len(basis) - wanted, len(basis) - 1])
+        axes = factor.T @ axes[:, variances > 1e-6 * variances[-1]][:, ::-1]
+        others, lengths = linalg.qr(np.hstack([basis, axes / np.linalg.norm(axes, axis=0)]), mode="economic")
+        others = others[:, len(gains) :][:, np.abs(np.diag(lengths))[len(gains) :] > 1e-3]
+        basis = np.hstack([basis, others])
+        gains = np.concatenate([gains, beta - 1 - TIE_BREAK * np.arange(others.shape[1])])
+    return linalg.solve_triangular(factor, basis, lower=True, trans="T"), gains
 
 
 def similarity_budget(moments: Moments, bits: int) -> float:
@@ -63,7 +74,7 @@ def sequential_projection(moments: Moments, sample: Floats, bits: int, beta: flo
 
     The bit's weights are the least-squares fit to h, which moves its boundary out of the classes it cut through.
     """
-    basis, gains = similarity_directions(moments, beta)
+    basis, gains = similarity_directions(moments, beta, max(bits, DIRECTIONS))
     basis, gains = basis[:, : max(bits, DIRECTIONS)], gains[: max(bits, DIRECTIONS)]
     z = (sample - moments.mean) @ basis
     residual = np.diag(gains) * similarity_budget(moments, bits)  # Z'RZ

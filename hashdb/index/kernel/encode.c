@@ -6,6 +6,8 @@
 
 /* The weight of a query's surest bit under soft ranking, as in weights.py. */
 #define SOFT_SCALE 127
+/* The log-odds of the best class, where scores only compare classes, as in hash_function.py. */
+#define BEST_LOG_ODDS 3.0
 
 static Layer read_layer(ArrayFile *file, const char *name, size_t inputs) {
     char weights[24], bias[24], inputs_read[24];
@@ -32,7 +34,8 @@ bool read_feature_map(ArrayFile *file, FeatureMap *features) {
 bool read_function(ArrayFile *file, Function *function) {
     function->projection = read_layer(file, "projection", 0);
     if (!function->projection.inputs) return false;
-    function->scores = read_layer(file, "scores", function->projection.inputs);
+    function->scores = read_layer(file, "scores", 0);
+    if (function->scores.inputs > function->projection.inputs) return false;
     function->decoder = read_layer(file, "decoder", function->scores.outputs);
     return file->sound && function->decoder.outputs == (function->scores.outputs ? function->projection.outputs : 0);
 }
@@ -67,6 +70,7 @@ static inline __attribute__((always_inline)) void apply(const Layer *layer, cons
     for (size_t first = 0; first < layer->outputs; first += OUTPUTS) {
         const float *block = layer->weights + first * layer->inputs;
         size_t read = layer->inputs_read[first / OUTPUTS];
+        if (read > layer->inputs) read = layer->inputs;
         Doubles sums[OUTPUTS / 4] = {0};
         for (size_t i = 0; i < inputs->count && inputs->places[i] < read; i++) {
             const float *row = block + inputs->places[i] * OUTPUTS;
@@ -117,10 +121,20 @@ static void map_features(const FeatureMap *map, const float *vector, Work *work)
     append(&work->features, x, map->hidden.outputs, map->width);
 }
 
+/* Scores that read fewer inputs than the projection are HashFunction.has_prototypes. */
+static void apply_class_layer(const Function *function, Work *work, double *outputs) {
+    const Layer *layer = class_layer(function);
+    work->apply(layer, &work->features, outputs);
+    if (layer->inputs == function->projection.inputs) return;
+    double best = -INFINITY;
+    for (size_t i = 0; i < layer->outputs; i++) best = fmax(best, outputs[i]);
+    for (size_t i = 0; i < layer->outputs; i++) outputs[i] += BEST_LOG_ODDS - best;
+}
+
 /* Turns the margins into HashFunction.confidence. */
 static void add_evidence(const Function *function, Work *work) {
     double *x = work->dense;
-    work->apply(&function->scores, &work->features, x);
+    apply_class_layer(function, work, x);
     for (size_t i = 0; i < function->scores.outputs; i++) x[i] = fmax(x[i], 0) + log1p(exp(-fabs(x[i])));
     work->evidence.count = 0;
     append(&work->evidence, x, function->scores.outputs, 0);
@@ -186,7 +200,7 @@ bool class_outputs(const Version *version, const float *vector, bool vectorised,
     if (allocated) {
         Work work = {vectorised ? apply_vectorised : apply_portable, {0, places, numbers}, .dense = numbers + room};
         map_features(version->features, vector, &work);
-        work.apply(class_layer(version->function), &work.features, outputs);
+        apply_class_layer(version->function, &work, outputs);
     }
     free(numbers);
     free(places);
