@@ -149,7 +149,13 @@ def duplicates(data: Path, items: int) -> Iterator[list[Any]]:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             ids, others, count = pairs["id"].to_numpy(), pairs["other"].to_numpy(), parts.stop * step
-            yield [count, len(pairs), np.sum((ids % 100 == 0) & (others == ids + 1)) / (count / 100), seconds, peak / 1e6]
+            yield [
+                count,
+                len(pairs),
+                np.sum((ids % 100 == 0) & (others == ids + 1)) / (count / 100),
+                seconds,
+                peak / 1e6,
+            ]
 
 
 if __name__ == "__main__":

@@ -92,10 +92,10 @@ class Scale:
                 f"are {usual}. Their codes will be poor. Scale them as the stored ones were."
             )
         if huge := sum(rows for step, rows in self.steps.items() if 2 ** (step / STEPS) > usual.longest * OUTLYING):
-            harm = "Their codes will be poor" if stored else "That drags the centre that every code depends on"
+            cure = "Check them" if stored else "That drags the centre of all codes. Delete them, and rebuild"
             return (
                 f"Warning: in {_rows(huge)}, the {modality} vector is far from the scale of the rest: up to "
-                f"{self._quantile(1):.3g} long, against {usual}. {harm}. Delete them{'' if stored else ', and rebuild'}."
+                f"{self._quantile(1):.3g} long, against {usual}. {cure}."
             )
         return None
 

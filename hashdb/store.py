@@ -17,7 +17,18 @@ from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.query.request import Request
 from hashdb.report import Report
-from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, DEFAULT_TIMEOUT, Missing, OnConflict, Rank, Train, TrainOrWait
+from hashdb.settings import (
+    DEFAULT_CLASSES,
+    DEFAULT_ITEMS,
+    DEFAULT_K,
+    DEFAULT_RADIUS,
+    DEFAULT_TIMEOUT,
+    Missing,
+    OnConflict,
+    Rank,
+    Train,
+    TrainOrWait,
+)
 from hashdb.storage import features, migrate
 from hashdb.storage.database import Borrowed, Database, File
 from hashdb.storage.filters import Filter, Parameters

@@ -55,8 +55,8 @@ class Blends:
     def _log_misses(self, queries: Floats) -> Floats:
         outputs, scored = self._function.class_outputs(queries)
         logits = [blend.class_logits(row, scored, self._classes) for row in outputs]
-        votes = [None] * len(queries) if self._classes.several_labels else self._votes(queries)
-        return np.array([blend.log_misses(*query) for query in zip(logits, votes, strict=True)])
+        each = zip(logits, self._votes(queries), strict=True)
+        return np.array([blend.log_misses(*query, self._classes.several_labels) for query in each])
 
     def _votes(self, queries: Floats) -> list[Floats]:
         nearest, rows, done = np.empty((len(queries), 0)), np.empty((len(queries), 0), np.intp), 0
@@ -66,8 +66,8 @@ class Blends:
             done += part.shape[1]
         sizes = np.concatenate([[0], *(np.diff(labels.starts) for labels in self._completed)])
         every = Labels(np.cumsum(sizes), np.concatenate([labels.classes for labels in self._completed]))
-        tallies = []
+        tallies, radius, count = [], blend.voting_radius(self._classes.several_labels), len(self._classes.counts)
         for distances, found in zip(nearest, rows, strict=True):
-            voters = found[np.lexsort((found, distances))][: min(blend.VOTERS, np.isfinite(distances).sum())]
-            tallies.append(blend.tallied(every.take(voters), np.arange(len(voters)), len(self._classes.counts)))
+            voting = np.lexsort((found, distances))[: min(blend.VOTERS, np.sum(distances < radius))]
+            tallies.append(blend.tallied(every.take(found[voting]), np.arange(len(voting)), distances[voting], count))
         return tallies

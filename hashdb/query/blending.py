@@ -26,8 +26,8 @@ class Blend(NamedTuple):
     ) -> list[CosineSegment]:
         """`segments` are the voters' own, as a filter sees them."""
         logits = blend.class_logits(*self.function.class_outputs(query.vector), self.classes)
-        votes = None if self.classes.several_labels else blend.votes(self.voters, query, len(logits))
-        misses = blend.log_misses(logits, votes)
+        votes = blend.votes(self.voters, query, len(logits), self.classes.several_labels)
+        misses = blend.log_misses(logits, votes, self.classes.several_labels)
         weight = blend.default_label_weight(self.classes) if label_weight is None else label_weight
         return [
             CosineSegment(part.sketches, part.allowed, sets, blend.penalties(sets.table, misses, weight))

@@ -145,7 +145,9 @@ def classes(db: Session) -> list[str]:
     return [label for (label,) in db.run(f"SELECT label FROM {db}.hashdb_classes ORDER BY class")]
 
 
-def add_modality(db: Session, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None) -> None:
+def add_modality(
+    db: Session, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None
+) -> None:
     encoder = dict(zip(("content", "encoder", "revision"), modality.encoder or (), strict=False))
     lengths = usual._asdict() if usual else {}
     db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder, **lengths)

@@ -83,7 +83,10 @@ def fit(
     chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows))
     outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
     coder = Coder(rows, outcome.encode, state.settings.bits)
-    seconds, warnings = time.perf_counter() - start, _doubts_about_vectors(state, stats, before.newest | outcome.version)
+    seconds, warnings = (
+        time.perf_counter() - start,
+        _doubts_about_vectors(state, stats, before.newest | outcome.version),
+    )
     return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, seconds, warnings)
 
 

@@ -60,13 +60,18 @@ def test_eq_9_each_bit_is_the_best_for_what_earlier_bits_left_unexplained(no_rid
     tiny, bits = Tiny(), 6
     projection = sequential_projection(tiny.moments, tiny.raw, bits, BETA)
     residual, gram = bits / 3 * (tiny.s + BETA * np.eye(len(tiny.x))), tiny.x.T @ tiny.x
-    span = linalg.orth(np.linalg.solve(gram, tiny.x.T @ tiny.hot), rcond=1e-8)
     for bit in range(bits):
-        z = tiny.x @ span
-        h = np.sign(z @ linalg.eigh(z.T @ residual @ z, z.T @ z)[1][:, -1])
-        fitted = z @ np.linalg.lstsq(z, h)[0]
+        h = np.sign(tiny.x @ linalg.eigh(tiny.x.T @ residual @ tiny.x, gram)[1][:, -1])
+        fitted = tiny.x @ np.linalg.lstsq(tiny.x, h)[0]
         assert abs(np.corrcoef(fitted, projection(tiny.raw)[:, bit])[0, 1]) == pytest.approx(1, abs=1e-6)
         residual -= np.outer(h, h)
+
+
+def test_two_classes_get_many_codes_in_round_one_and_still_lie_apart():
+    world, feed = World(), Feed({"method": "cph"})
+    feed.ingest(world.draw(range(2), 300))
+    assert len(np.unique(feed.codes[0], axis=0)) > 500
+    assert feed.precision(world.draw(range(2), 20)) > 0.95
 
 
 @pytest.mark.parametrize("classes", [(0, 1, 2), (0, 1, 2, (0, 1))], ids=["one label", "several"])

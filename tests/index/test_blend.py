@@ -70,8 +70,8 @@ def test_a_class_that_came_after_the_function_is_not_ruled_out():
 def test_one_label_a_row_multiplies_the_scores_by_the_neighbours_votes():
     rows = [[0], [1], [0]]
     segment = segment_of(np.eye(6)[:3], rows)
-    votes = blend.votes([segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1), 2)
-    misses = blend.log_misses(np.log([1, 3]), votes)
+    votes = blend.votes([segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1), 2, False)
+    misses = blend.log_misses(np.log([1, 3]), votes, False)
     odds = np.array([1 + 1 / 3 + blend.PRIOR_VOTES, 3 * (1 / 2 + blend.PRIOR_VOTES)])
     expected = -0.1 * np.log(odds / odds.sum())
     assert blend.penalties(segment.sets.table, misses, 0.1)[segment.sets.of_rows] == pytest.approx(expected[[0, 1, 0]])
@@ -80,7 +80,7 @@ def test_one_label_a_row_multiplies_the_scores_by_the_neighbours_votes():
 def test_several_labels_a_row_pay_for_the_chance_of_sharing_none():
     rows = [[0], [0, 1], [1, 2]]
     segment, classes = segment_of(np.eye(6)[:3], rows), ClassCodes.of(pack(WORDS), labels_of(rows), 3, 6)
-    misses = blend.log_misses(np.log([1, 1, 3]), None)
+    misses = blend.log_misses(np.log([1, 1, 3]), np.zeros(3), True)
     assert blend.default_label_weight(classes) == blend.SEVERAL_LABELS_WEIGHT
     assert blend.penalties(segment.sets.table, misses, 1)[segment.sets.of_rows] == pytest.approx(
         -np.log([0.5, 0.75, 0.875])

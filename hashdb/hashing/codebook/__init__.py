@@ -15,7 +15,14 @@ from hashdb.hashing.base import Learner, check_ranges
 from hashdb.hashing.codebook.class_bits import with_class_bits
 from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
 from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
-from hashdb.hashing.codebook.detail_bits import FEWEST_PAIRS, PairSums, bit_shares, imitated_projection, own_projection, tally_pairs
+from hashdb.hashing.codebook.detail_bits import (
+    FEWEST_PAIRS,
+    PairSums,
+    bit_shares,
+    imitated_projection,
+    own_projection,
+    tally_pairs,
+)
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
 from hashdb.hashing.codebook.many_classes import MANY_CLASSES, ManyClasses, PooledSums
 from hashdb.hashing.codebook.row_coder import RowCoder
@@ -273,7 +280,9 @@ class Codebook(Learner):
                 tallied = tally_pairs(chunk, name, own, primary, Features(maps[primary]), target)
                 state.pairs[pair] = accumulated(PairSums, state.pairs.get(pair), tallied)
             imitates = needed and pair in state.pairs and state.pairs[pair].rows >= FEWEST_PAIRS
-            parts.append(imitated_projection(state.pairs[pair], own) if imitates else state.detail_projection[name][bits])
+            parts.append(
+                imitated_projection(state.pairs[pair], own) if imitates else state.detail_projection[name][bits]
+            )
         return np.vstack(parts)
 
     def _add_pooled_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ManyClasses | None:

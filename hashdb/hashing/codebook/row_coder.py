@@ -91,9 +91,9 @@ class RowCoder:
 
 def _preferring(primary: str, as_query: dict[str, Bits], rows: Rows) -> Bits:
     """Each row's bits by this modality, or else by the first that it has."""
-    first, *others = sorted(reversed(as_query), key=lambda name: name == primary)
-    chosen = as_query[first]
-    for name in others:
+    *preferred, last = sorted(as_query, key=lambda name: name != primary)
+    chosen = as_query[last]
+    for name in reversed(preferred):
         chosen = np.where(rows.present[name][:, None], as_query[name], chosen)
     return chosen
 

@@ -18,6 +18,8 @@ from hashdb.hashing.rows import Arrays
 RIDGE = 0.05
 #: Round 1 looks for each bit among this many of the best directions, or among `bits` if that is more.
 DIRECTIONS = 128  # more leave each bit a wider choice, and a larger eigenproblem
+#: Class means that differ in fewer directions cannot give the bits different cuts, so all others are searched too.
+FEWEST_DIRECTIONS = 3  # more tells a class's items apart better, and costs mAP
 #: Among equal eigenvalues the direction with more variance wins, by this much, so that rounding does not choose.
 TIE_BREAK = 1e-4
 
@@ -74,7 +76,9 @@ def sequential_projection(moments: Moments, sample: Floats, bits: int, beta: flo
 
     The bit's weights are the least-squares fit to h, which moves its boundary out of the classes it cut through.
     """
-    basis, gains = similarity_directions(moments, beta, max(bits, DIRECTIONS))
+    basis, gains = similarity_directions(moments, beta)
+    if len(gains) < FEWEST_DIRECTIONS:
+        basis, gains = similarity_directions(moments, beta, max(bits, DIRECTIONS))
     basis, gains = basis[:, : max(bits, DIRECTIONS)], gains[: max(bits, DIRECTIONS)]
     z = (sample - moments.mean) @ basis
     residual = np.diag(gains) * similarity_budget(moments, bits)  # Z'RZ

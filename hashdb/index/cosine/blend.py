@@ -1,5 +1,6 @@
 """The blend's penalty: `label_weight * -log p`, where p is the chance that the query has one of an item's classes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ LABEL_WEIGHT = 0.1
 SEVERAL_LABELS_WEIGHT = 5.0
 #: The query's nearest rows vote for their classes, the n-th with 1 / n of a vote.
 VOTERS = 10
+#: A row this near is the query itself, give or take an encoder's rounding. It has enough votes to settle the class.
+SAME_DISTANCE, SAME_VOTES = 1e-4, 1e6
 #: The share of a query's effort that finding them gets. Less is quicker, and misses a voter more often.
 VOTING_EFFORT = 0.4
 #: Every class starts with this many votes. More leaves more to the hash function.
@@ -42,30 +45,34 @@ def class_logits(outputs: Floats, scored: bool, classes: ClassCodes) -> Floats:
     return np.where(logits > UNTRAINED, logits, classes.prior_odds if classes.several_labels else logits.max())
 
 
-def votes(segments: Sequence[CosineSegment], query: CosineQuery, classes: int) -> Floats:
+def votes(segments: Sequence[CosineSegment], query: CosineQuery, classes: int, several_labels: bool) -> Floats:
     """`segments` should allow every live row, so that no filter changes an item's distance."""
     plain = [CosineSegment(segment.sketches, segment.allowed) for segment in segments]
-    voters, _ = nearest(
-        plain, CosineQuery(query.vector, VOTERS, effort=VOTING_EFFORT * query.effort, exact=query.exact)
-    )
+    radius, effort = voting_radius(several_labels), VOTING_EFFORT * query.effort
+    voters, distances = nearest(plain, CosineQuery(query.vector, VOTERS, radius, effort, query.exact))
     tally = np.zeros(classes)
     for segment in segments:
         ranks, positions = segment.find(voters[:VOTERS])
         if (sets := segment.sets) is not None and len(ranks):
-            tally += tallied(sets.table.take(sets.of_rows[positions].astype(np.intp)), ranks, classes)
+            tally += tallied(sets.table.take(sets.of_rows[positions].astype(np.intp)), ranks, distances[ranks], classes)
     return tally
 
 
-def tallied(voters: Labels, ranks: NDArray[np.intp], classes: int) -> Floats:
-    tally = np.zeros(classes)
-    np.add.at(tally, voters.classes, np.repeat(1 / (1 + ranks), np.diff(voters.starts)))
+def voting_radius(several_labels: bool) -> float:
+    """With several labels a row, only the query's own copies vote."""
+    return SAME_DISTANCE if several_labels else math.inf
+
+
+def tallied(voters: Labels, ranks: NDArray[np.intp], distances: Floats, classes: int) -> Floats:
+    tally, each = np.zeros(classes), np.where(distances <= SAME_DISTANCE, SAME_VOTES, 1 / (1 + ranks))
+    np.add.at(tally, voters.classes, np.repeat(each, np.diff(voters.starts)))
     return tally
 
 
-def log_misses(logits: Floats, votes: Floats | None) -> Floats:
-    """For each class, log(1 - p) for the chance p that the query has it. With several labels a row nobody votes."""
-    if votes is None:
-        return -np.logaddexp(0, logits)
+def log_misses(logits: Floats, votes: Floats, several_labels: bool) -> Floats:
+    """For each class, log(1 - p) for the chance p that the query has it."""
+    if several_labels:
+        return -np.logaddexp(0, logits + np.log1p(votes))
     # The hash function and the neighbours make different mistakes, so their product beats either.
     chances = np.exp(logits - logits.max()) * (PRIOR_VOTES + votes)
     misses: Floats = np.log1p(-np.minimum(chances / chances.sum(), 1 - LEAST_CHANCE))

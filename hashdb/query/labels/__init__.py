@@ -1,6 +1,6 @@
 """What the kept vectors and their labels can tell: `classify`, `duplicates`, `audit` and `suggest` (`docs/labels.md`).
 
-All four read the index's sketches and the labels as they are now, so they work under every method, and need no training.
+All four read the index's sketches and the labels as they are now, so they work under every method, without training.
 """
 
 from collections.abc import Callable, Hashable

@@ -1,4 +1,4 @@
-"""From class scores to probabilities, by a logistic regression fitted on items that were scored without their labels."""
+"""From class scores to probabilities, by a logistic regression fitted on items scored without their labels."""
 
 from dataclasses import dataclass
 

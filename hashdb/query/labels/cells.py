@@ -27,7 +27,7 @@ from hashdb.query.labels.kernel_ridge import (
 from hashdb.storage.entries import Arrivals
 
 #: About this many labelled items belong to a cell. More are more accurate, at a cost an item that grows as the square.
-CELL_ROWS = 128
+CELL_ROWS = 64
 #: An item is read by this many of the cells nearest to it, its own included.
 OVERLAP = 3
 #: No regression reads more items than this. Up to this many need no cells.

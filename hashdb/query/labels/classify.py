@@ -22,7 +22,7 @@ NEIGHBOURS = 100  # more are a little more accurate, at a cost that grows as the
 #: The kernel's reach, in mean squared distances of the neighbours. Less trusts the very nearest more.
 REACH = 2.0
 RIDGE = 0.1  # more suits noisy labels
-#: Stored items that are classified without their own labels, to calibrate on. More do it better, and delay a first call.
+#: Stored items classified without their own labels, to calibrate on. More do it better, and delay a first call.
 HELD_OUT = 1000
 #: The calibration is fitted again after each round, and this many times as the number of labelled items doubles.
 REFITS = 8
