@@ -186,9 +186,10 @@ def test_a_query_of_one_class_skips_most_strays_of_the_others(kernel, strays_dif
 
 @pytest.mark.parametrize("width", [1, 31, 33, 100])
 @pytest.mark.parametrize(
-    ("root", "unit", "hidden", "classes"), [(False, False, 0, 0), (True, True, 70, 5), (False, True, 32, 40)]
+    ("root", "unit", "normalize", "hidden", "classes", "prototypes"),
+    [(0, 0, 0, 0, 0, False), (1, 1, 1, 70, 5, False), (0, 1, 0, 32, 40, False), (0, 1, 1, 32, 40, True)],
 )
-def test_a_query_is_weighed_as_its_functions_say(width, root, unit, hidden, classes):
+def test_a_query_is_weighed_as_its_functions_say(width, root, unit, normalize, hidden, classes, prototypes):
     random, bits = np.random.default_rng(width), 37
 
     def layer(outputs, inputs):
@@ -196,9 +197,10 @@ def test_a_query_is_weighed_as_its_functions_say(width, root, unit, hidden, clas
         weights[32:, inputs // 2 :] = 0
         return Layer(weights, random.normal(size=outputs)) if outputs and inputs else None
 
-    maps = [FeatureMap(random.normal(size=width), root, unit, layer(hidden, width)) for _ in range(2)]
+    maps = [FeatureMap(random.normal(size=width), root, unit, layer(hidden, width), normalize) for _ in range(2)]
+    scored = width if prototypes else width + hidden
     functions = [
-        HashFunction(lift, layer(bits, width + hidden), 1, layer(classes, width + hidden), layer(bits, classes))
+        HashFunction(lift, layer(bits, width + hidden), 1, layer(classes, scored), layer(bits, classes))
         for lift in (maps[0], maps[0], maps[1])
     ]
     held = {lift: layers.Layers(ArrayFile.in_memory(layers.of_feature_map(lift))) for lift in maps}

@@ -29,7 +29,10 @@ def partition_count(rows: int, width: int) -> int:
 
 def k_means(points: Points, count: int) -> Points:
     """At most `count` centroids: those that no point chose are dropped."""
-    centroids = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    return settled(points, points[np.random.default_rng(0).choice(len(points), count, replace=False)])
+
+
+def settled(points: Points, centroids: Points) -> Points:
     for _ in range(ITERATIONS):
         members = _members(Assigner(centroids)(points))
         centroids = np.array([points[rows].mean(axis=0) for rows in members if len(rows)])

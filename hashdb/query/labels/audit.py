@@ -26,8 +26,10 @@ def audit(items: Items, k: int) -> pa.Table:
         column = np.pad(scores.classes[rows] == given[:, None], ((0, 0), (0, 1)), constant_values=True).argmax(axis=1)
         rival = lacks.argmax(axis=1)[rows]
         own, other = chances[rows, column], chances[rows, rival]
-        doubted = lacks.any(axis=1)[rows] & (other > own) & (own < 0.5)
-        columns = places[rows], given, scores.classes[rows, rival], other, own / other
+        # With several labels an item, one can be wrong though no other is missing.
+        odds = own / (1 - np.minimum(own, 0.5) if calibration.several_labels else other)
+        doubted = lacks.any(axis=1)[rows] & (odds < 1)
+        columns = places[rows], given, scores.classes[rows, rival], other, odds
         found.append([part[doubted] for part in columns])
     places, given, suggested, chances, odds = map(np.concatenate, zip(*found, strict=True))
     worst = np.argsort(odds, kind="stable")[:k]

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_arrow
-from hashdb.index.cosine.partitions import Assigner, k_means
+from hashdb.index.cosine.partitions import Assigner, settled
 from hashdb.query.labels.cells import survey
 from hashdb.query.labels.items import Items
 from hashdb.query.labels.kernel_ridge import Floats32
@@ -15,7 +15,7 @@ SHORTLIST = 6
 #: With nothing yet to be unsure between, they come from a draw of this many times as many.
 DRAW = 30
 #: Past this many candidates, grouping them would take long and much memory, and so many are varied as they are.
-MOST_GROUPED = 50_000
+MOST_GROUPED = 10_000
 
 
 def suggest(items: Items, k: int) -> pa.Table:
@@ -51,9 +51,21 @@ def _shortlist(k: int, times: int) -> int:
 def _groups(vectors: Floats32, count: int) -> tuple[NDArray[np.intp], Floats32]:
     """Each vector's group, of at most `count`, and its distance from that group's centre."""
     vectors = vectors - vectors.mean(axis=0)
-    centres = k_means(vectors, count)
+    centres = settled(vectors, _far_apart(vectors, count))
     groups = Assigner(centres)(vectors)
     return groups, np.linalg.norm(vectors - centres[groups], axis=1)
+
+
+def _far_apart(vectors: Floats32, count: int) -> Floats32:
+    """Starting centres by k-means++, which never takes two copies of one vector."""
+    random, squares, chosen = np.random.default_rng(0), np.vecdot(vectors, vectors), [0]
+    gaps = np.full(len(vectors), np.inf)
+    while len(chosen) < count:
+        gaps = np.clip(squares + squares[chosen[-1]] - 2 * (vectors @ vectors[chosen[-1]]), 0, gaps)
+        if not gaps.any():
+            break
+        chosen.append(random.choice(len(gaps), p=gaps / gaps.sum()))
+    return vectors[chosen]
 
 
 def _typical(vectors: Floats32, k: int) -> NDArray[np.intp]:
