@@ -38,7 +38,7 @@ class Lengths(NamedTuple):
 
 def lengths_of(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
     """In float64, because the square of a float32 can overflow."""
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)))
 
 
 @dataclass

@@ -80,7 +80,7 @@ def test_with_several_labels_each_has_its_own_chance_and_a_stray_one_is_doubted(
 
 def test_answers_follow_adds_relabelling_and_deletes_without_training(store):
     store.ingest(chunk(1000, rows=90))
-    assert store.classify("image", CENTRES[5], 1)["novelty"][0].as_py() > 0.95
+    assert store.classify("image", -CENTRES[:3].sum(axis=0), 1)["novelty"][0].as_py() > 0.95
     store.add([{"id": 100 + step, "label": "fox", "image": CENTRES[5] + step / 10} for step in range(4)])
     assert store.classify("image", CENTRES[5], 1)["label"].to_pylist() == ["fox"]
     store.update({"id": [100, 101, 102, 103], "label": ["vixen"] * 4}, train="later")

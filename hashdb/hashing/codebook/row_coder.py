@@ -59,7 +59,7 @@ class RowCoder:
             margins = _in_float32(function.projection, features, class_bits)
             as_query[name][present[wanted], :class_bits] = margins > 0
             if unlabelled.any():
-                logits = function.scores and _in_float32(function.scores, features[unlabelled[wanted]])
+                logits = _in_float32(function.scores, features[unlabelled[wanted]]) if function.scores else None
                 votes[present[unlabelled]] += self._guess(margins[unlabelled[wanted]], logits)
 
         codes, by_class = np.empty((len(rows), self.bits), np.bool_), votes > 0

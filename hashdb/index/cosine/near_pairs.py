@@ -122,7 +122,7 @@ def _candidates(signed: Words, plan: Plan, random: np.random.Generator) -> Itera
     """The pairs that share a group and have like signatures, each from the first table in which they do."""
     chosen = np.tile(np.arange(BITS) < plan.key_bits, (plan.tables, 1))
     masks = np.ascontiguousarray(np.packbits(random.permuted(chosen, axis=1), axis=1)).view(np.uint64)
-    multipliers = random.integers(2**64, size=signed.shape[1], dtype=np.uint64) | np.uint64(1)
+    multipliers = np.asarray(random.integers(2**64, size=signed.shape[1], dtype=np.uint64) | 1)
     for number, mask in enumerate(masks):
         passed = []
         for first, second in _grouped(_keys(signed, mask, multipliers)):

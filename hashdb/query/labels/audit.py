@@ -28,7 +28,7 @@ def audit(items: Items, k: int) -> pa.Table:
         own, other = chances[rows, column], chances[rows, rival]
         # With several labels an item, one can be wrong though no other is missing.
         odds = own / (1 - np.minimum(own, 0.5) if calibration.several_labels else other)
-        doubted = lacks.any(axis=1)[rows] & (odds < 1)
+        doubted = lacks[rows, rival] & (odds < 1)
         columns = places[rows], given, scores.classes[rows, rival], other, odds
         found.append([part[doubted] for part in columns])
     places, given, suggested, chances, odds = map(np.concatenate, zip(*found, strict=True))

@@ -87,7 +87,8 @@ class Classifier:
         items = self._labelled
         step = min(BATCH_ROWS, max(1, BATCH_VALUES // len(items.classes)))
         none = np.empty((0, min(kept, len(items.classes_in_use))), np.float32)
-        scores, gaps = [Scores(none.astype(np.int32), none)], []
+        scores = [Scores(none.astype(np.int32), none)]
+        gaps: list[float] = []
         for start in range(0, len(units), step):
             some = units[start : start + step]
             left_out = np.full(len(some), -1) if own is None else own[start : start + step]
@@ -97,7 +98,7 @@ class Classifier:
             classes, columns = np.unique(labels.col, return_inverse=True)
             values = np.zeros((len(some), len(classes)), np.float32)
             np.add.at(values, (asker[labels.row], columns), np.concatenate(weights)[labels.row])
-            scores.append(Scores.of(values, classes, items.classes_in_use, kept))
+            scores.append(Scores.of(values, classes.astype(np.intp), items.classes_in_use, kept))
             gaps += nearest_ones
         found = Scores.joined(scores)
         return Evidence(found, np.column_stack([gaps, 1 - np.clip(found.values[:, 0], 0, 1)]))

@@ -64,7 +64,7 @@ class Items:
     def ids(self, arrivals: Arrivals) -> pa.Array:
         return self.index.locate(np.ascontiguousarray(arrivals))[1]
 
-    def names(self, classes: NDArray[np.intp]) -> pa.Array:
+    def names(self, classes: NDArray[np.int32]) -> pa.Array:
         return pa.array([self.classes[number] for number in classes.tolist()], pa.string())
 
     @cached_property

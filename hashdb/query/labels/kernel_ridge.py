@@ -67,7 +67,7 @@ def squared_distances(rows: Floats32, others: Floats32) -> Floats32:
 
 def kernel(squares: Floats32, reach: float) -> Floats32:
     """Gaussian: it falls to 1 / e at a squared distance of `reach`."""
-    return np.exp(squares * np.float32(-1 / max(reach, LEAST_SPREAD)))
+    return np.asarray(np.exp(squares * np.float32(-1 / max(reach, LEAST_SPREAD))))
 
 
 def factor(gram: Floats32, ridge: float) -> Floats32:
