@@ -38,7 +38,8 @@ def run(examples):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("guide", "applications", "python", "rankings", "sql"))]
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("guide", "applications", "python", "rankings", "sql", "labels"))],
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -65,6 +66,7 @@ def first_cells(text):
 def test_a_commands_own_table_has_exactly_its_options(name):
     assert any(cell.startswith(f"`hashdb {name}") for cell in first_cells(section("cli.md", "Command line")))
     pages = {"evaluate": ("evaluate.md", "Options"), "serve": ("server.md", "Options")}
+    pages |= {own: ("labels.md", own) for own in ("classify", "duplicates", "audit", "suggest")}
     text = section("cli.md", "Every command")
     if name in pages or f"\n## {name}\n" in (ROOT / "docs/cli.md").read_text():
         text += section(*pages.get(name, ("cli.md", name)))

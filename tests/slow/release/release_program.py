@@ -117,7 +117,7 @@ def create():
     """The stores that the other parts start from."""
     for name, settings in STORES.items():
         with use(hashdb.connect, f"{name}.duckdb", **settings) as store:
-            learned = ask if name in ("cph", "oh-els") else use
+            learned = ask if name == "oh-els" else use
             ask(store.ingest, chunk(0, store=name))
             learned(store.ingest, chunk(100, 4, name))
             ask(store.delete, named(name, [3, 104]))
