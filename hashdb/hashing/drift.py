@@ -21,8 +21,8 @@ CHANCE = 2.5 * 0.35  # less trains sooner after a drop, and more often for nothi
 TOLERANCE = 0.01
 #: Whether a score is down to chance is judged on this many rows at least, and at most. Fewer raise false alarms.
 CHANCE_ROWS = 100, 300
-#: A score is at chance if it is above it by less than this share of it, and by less than this much.
-NEAR_CHANCE = 0.25, 0.05
+#: A score is at chance if above it by less than this share of it, and by less than this share of what it leaves.
+NEAR_CHANCE = 0.25, 0.07
 #: Where nearly all items share a label, chance itself scores above this, and such a score is no cause for alarm.
 EASY = 0.8
 
@@ -125,7 +125,7 @@ class DriftMonitor:
             if (seated := ~np.isnan(scores[0])).sum() < CHANCE_ROWS[0]:
                 continue
             score, chance = scores[:, seated].mean(axis=1)
-            if score < min(chance + min(NEAR_CHANCE[0] * chance, NEAR_CHANCE[1]), EASY):
+            if score < min(chance + min(NEAR_CHANCE[0] * chance, NEAR_CHANCE[1] * (1 - chance)), EASY):
                 yield (
                     f"Warning: the {name} function scored {score:.2f} on this round's labelled rows, which is no "
                     f"better than chance ({chance:.2f}). Check that the vectors are made as the earlier ones were, "
