@@ -1,7 +1,8 @@
 """A user's program: `python release_program.py PART` works in the current folder, and prints its answers as JSON.
 
 It uses only public names, so that it runs under any release. A new store of the default method may learn other codes
-than the release's, so no answer is kept that depends on those.
+than the release's, so no answer is kept that depends on those. So may a cph store that starts with under four classes,
+and none here does.
 """
 
 import base64
@@ -59,7 +60,7 @@ def chunk(first, classes=3, store="shop", rows=40):
 
 def odd(first, shift=0):
     """Columns whose roles are not found by themselves."""
-    rows, kinds = chunk(first), np.eye(3, dtype=int)[(np.arange(40) + shift) % 3]
+    rows, kinds = chunk(first), np.eye(4, dtype=int)[(np.arange(40) + shift) % 4]
     return pa.table({"sku": rows["id"], "kinds": list(kinds), "photo": rows["image"], "sizes": rows["text"]})
 
 
@@ -117,8 +118,8 @@ def create():
     """The stores that the other parts start from."""
     for name, settings in STORES.items():
         with use(hashdb.connect, f"{name}.duckdb", **settings) as store:
-            learned = ask if name == "oh-els" else use
-            ask(store.ingest, chunk(0, store=name))
+            learned = ask if name in ("cph", "oh-els") else use
+            ask(store.ingest, chunk(0, 4 if name == "cph" else 3, name))
             learned(store.ingest, chunk(100, 4, name))
             ask(store.delete, named(name, [3, 104]))
             ask(store.update, {"id": named(name, [5, 6]), "year": [1999, None]})
