@@ -116,7 +116,7 @@ class DriftMonitor:
         if self._sample is None or not len(self._references.keys):
             return
         for name in sorted(self._functions.keys() & self._sample.present.keys()):
-            known = self._sample.labels[:, : self._known].sum(axis=1) > 0
+            known = self._sample.labels[:, self._known :].sum(axis=1) == 0
             rows = self._sample.lowest(CHANCE_ROWS[1], self._sample.present[name] & known)
             queries = self._functions[name].encode(rows.vectors[name])
             stored = self._references.unpacked(queries.shape[1], rows.labels.shape[1]).codes > 0
