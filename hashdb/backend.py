@@ -7,6 +7,7 @@ from hashdb.index.weights import Weights
 from hashdb.query.answering import query_matrix
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
+from hashdb.query.scale_check import warn_of_scale
 from hashdb.query.searcher import Searcher
 from hashdb.query.snapshot import Versions
 from hashdb.report import Report
@@ -16,6 +17,7 @@ from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 
 if TYPE_CHECKING:
+    from hashdb.query.labels import Questions
     from hashdb.write.add import Adder
     from hashdb.write.pipeline import Prepare, Writer
     from hashdb.write.state import StoreState
@@ -40,7 +42,10 @@ class Backend:
         with self.handle.reading() as (db, stored):
             stored.modality(name := str(request.modality))
             functions = Versions(changes.versions(db)).functions(db, name, request.last_k, None)
-        return functions.weigh(query_matrix(request, stored), request.rank == "soft")
+        vectors = query_matrix(request, stored)
+        if not functions.normalize:
+            warn_of_scale(stored, name, vectors)
+        return functions.weigh(vectors, request.rank == "soft")
 
     def state(self) -> "StoreState":
         from hashdb.write.state import load
@@ -49,6 +54,12 @@ class Backend:
 
     def write(self, prepare: "Prepare", train: TrainOrWait, small: bool = False) -> Report:
         return self._writer.write(prepare, train, small)
+
+    @cached_property
+    def questions(self) -> "Questions":
+        from hashdb.query.labels import Questions
+
+        return Questions(self.handle, self.searcher)
 
     @cached_property
     def adder(self) -> "Adder":
