@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 INT64 = range(-(2**63), 2**63)
 
+#: In a batch of changes: the columns that each row does not mention, and so leaves as they are.
+ABSENT = "hashdb_absent"
+
 Content = Literal["pictures", "text"]
 
 DEFAULT_ENCODERS: dict[Content, str] = {
