@@ -59,7 +59,7 @@ class Fitted:
         return self.classes[len(self.before.classes) :]
 
     def described(self, report: Report) -> Report:
-        doubts = _doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
+        doubts = doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
         report = replace(
             report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=[*report.notes, *doubts]
         )
@@ -74,7 +74,7 @@ class Fitted:
 def fit(
     state: StoreState, source: str, stats: ChunkStats, passes: Callable[[RowMaker], Reduce], train: Train
 ) -> Fitted:
-    (number, first_arrival), before = _next_round(state, source, stats), state.all_learned
+    (number, first_arrival), before = next_round(state, source, stats), state.all_learned
     classes = stats.classes_after(before.classes)
     rows, start = RowMaker.of(classes, stats.widths), time.perf_counter()
     class_rows = np.array([stats.labels[label] for label in classes], np.int64)
@@ -101,7 +101,7 @@ class AddedRows:
         """None if a modality has no function yet."""
         if not (state.stored and stats.widths.keys() <= state.stored.modalities.keys()):
             return None
-        (number, first_arrival), before = _next_round(state, source, stats), self.learned(state)
+        (number, first_arrival), before = next_round(state, source, stats), self.learned(state)
         classes = stats.classes_after(before.classes)
         if (learner := self._learners.get(kind := (len(classes), frozenset(stats.widths)))) is None:
             functions = {name: before.newest[name] for name in stats.widths}
@@ -113,7 +113,7 @@ class AddedRows:
         return Fitted(number - state.stored.last.waiting, first_arrival, stats.rows, before, classes, coder)
 
 
-def _next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
+def next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
     """Its number and its first arrival, if it is within the limits."""
     number, first_arrival = (state.stored.last.round + 1, state.stored.last.end) if state.stored else (1, 0)
     if len(stats.widths.keys() | state.context.modalities.keys()) > MAX_MODALITIES:
@@ -129,7 +129,7 @@ def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.Reco
     return fit(state, "", ChunkStats(widths=dict(widths)), lambda rows: rows(batch[:0]).reduce, "never").coder
 
 
-def _doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:
+def doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:
     known, new, by_case = set(classes), set(new_classes), defaultdict(list)
     for label in classes:
         by_case[label.casefold()].append(label)
