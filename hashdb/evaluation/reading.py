@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from hashdb.errors import InputError, Option
 from hashdb.evaluation.holdout import QueryPool, held_out
 from hashdb.evaluation.stream import Batches, ReplayRound
-from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed, text_columns
+from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
+from hashdb.io.hints import Hints
 from hashdb.io.roles import Context, Schema
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
@@ -104,7 +105,7 @@ class Reader:
             return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 
         (self.folder / kind).mkdir(exist_ok=True)
-        opened = sources.opened(given, text_columns(options.columns, context))
+        opened = sources.opened(given, Hints(options.columns, context))
         change = prepare_source(opened, options, context, self.folder / kind, keep_every_row)
         log_notes(change.report.notes)
         return change

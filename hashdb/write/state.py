@@ -74,8 +74,7 @@ def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
         pa.string() if stored.id_type == "VARCHAR" else pa.int64(),
         stored.next_id,
         learner_for(settings.method).one_modality,
-        [name for name, kind in stored.metadata.items() if kind == "VARCHAR"],
-        list(stored.metadata),
+        stored.metadata,
     )
 
 
