@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Report:
     roles: dict[str, str] = field(default_factory=dict)
     #: What the user should know. Each is also logged to the `hashdb` logger.
     notes: list[str] = field(default_factory=list)
+    #: From a dry run: each column's type in the store, and its first value.
+    preview: dict[str, tuple[str, Any]] = field(default_factory=dict)
 
 
 def log_notes(notes: Iterable[str]) -> None:

@@ -126,6 +126,8 @@ class Store:
         chunk: Any = None,
         *,
         sql: str | None = None,
+        with_: Any = None,
+        dry_run: bool = False,
         train: Train = "always",
         on_conflict: OnConflict = "error",
         id_column: str | None = None,
@@ -140,10 +142,11 @@ class Store:
 
         `chunk` is a file, a folder of pictures, an Arrow table or reader, a pandas or Polars frame, a DuckDB relation
         or a dict of columns. Or give `sql`, a SELECT over the store's own database. `modality` maps names to columns,
-        and `encoder` maps names to models.
+        and `encoder` maps names to models. `with_` is another chunk, or a list of them, whose columns are added row
+        by row. A `dry_run` reads and checks the chunk, and writes nothing.
         """
+        from hashdb.write import preview, sources
         from hashdb.write.append import IngestOptions, prepare
-        from hashdb.write.sources import Query
 
         if (chunk is None) == (sql is None):
             raise InputError("Give either a chunk or sql, and not both.")
@@ -151,7 +154,10 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         options = IngestOptions(train, on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
-        return backend(self).write(partial(prepare, chunk if sql is None else Query(sql), options), train)
+        given = sources.of(chunk, sql, with_)
+        if dry_run:
+            return preview.preview(self._handle, given, options)
+        return backend(self).write(partial(prepare, given, options), train)
 
     def add(
         self,
