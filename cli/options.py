@@ -55,7 +55,7 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 
 def _as_flag(option: Option) -> str:
-    name, value = {"database": "db"}.get(option.name, option.name.replace("_", "-")), option.value
+    name, value = {"database": "db"}.get(option.name, option.name.rstrip("_").replace("_", "-")), option.value
     if isinstance(value, dict):
         return " ".join(f"--{name} {key}={inner}" for key, inner in value.items())
     return f"--no-{name}" if value is False else f"--{name}" if value in (None, True) else f"--{name} {value}"
@@ -190,7 +190,11 @@ column_options = stacked(
     ),
 )
 modality_option = click.option(
-    "--modality", metavar="NAME=COLUMN", multiple=True, callback=pairs, help="Make this column the modality NAME."
+    "--modality",
+    metavar="NAME=COLUMN",
+    multiple=True,
+    callback=pairs,
+    help="Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
 )
 encoder_options = stacked(
     click.option(

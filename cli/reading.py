@@ -1,11 +1,13 @@
 """The commands that leave the store as it is, and `sql`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_args
 
 import click
 
 import hashdb
 from hashdb.errors import NoStoreError
+from hashdb.schema import normalize_label
 from hashdb.settings import DEFAULT_K, Rank
 
 from . import output
@@ -21,8 +23,8 @@ columns_option = click.option(
 
 
 @click.command()
-@click.option("--image", metavar="FILE", help="A .npy file, or a picture. A 2-D array is a batch of queries.")
-@click.option("--text", metavar="WORDS|FILE", help="A .npy file, or words.")
+@click.option("--image", metavar="FILE", help="A file of vectors, a JSON list, a picture, or - for standard input.")
+@click.option("--text", metavar="WORDS|FILE", help="The same, or words, or a .txt file of them.")
 @click.option(
     "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
 )
@@ -77,7 +79,7 @@ def query(
         raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id.")
     modality, value = given[0] if given else (None, None)
     options |= {"label": options["label"] or None, "id": options["id"] or None}
-    with connect(read_only=True) as store:
+    with _query(value) as value, connect(read_only=True) as store:
         try:
             hits = store.search(modality, value, **options)
         except hashdb.InputError:
@@ -86,7 +88,30 @@ def query(
                 raise
             hits = store.search(names[0], value, **options)
             click.echo(f"This store has no modality 'image', so its only one, {names[0]!r}, was searched.", err=True)
+        if len(options["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
+            _note_unknown(store, options["label"])
     output.show(hits, form)
+
+
+def _query(value: str | None) -> AbstractContextManager[Any]:
+    """The usual query, a .npy file, is spared the import of the other readers."""
+    if value is None or value.lower().endswith(".npy"):
+        return nullcontext(value)
+    from hashdb.io.query_files import from_argument
+
+    return from_argument(value, click.open_file("-", "rb"))
+
+
+def _note_unknown(store: "hashdb.Store", labels: tuple[str, ...]) -> None:
+    from difflib import get_close_matches
+
+    known = store.sql("SELECT label FROM hashdb_classes ORDER BY label")[0].to_pylist()
+    by_case = {name.casefold(): name for name in known}
+    for label in labels:
+        if normalize_label(label) not in known:
+            nearest = [repr(by_case[name]) for name in get_close_matches(label.casefold(), by_case, cutoff=0)]
+            others = f"The nearest are {', '.join(nearest)}." if nearest else "It has no labels."
+            click.echo(f"This store has no label {label!r}. {others}", err=True)
 
 
 @click.command()

@@ -12,9 +12,11 @@ from typing import Any
 import click
 
 import hashdb
+from hashdb.errors import NoStoreError
 from hashdb.landing import Landing, landing
 from hashdb.settings import Train, TrainOrWait
 
+from . import output
 from .options import (
     OWN_PROCESS,
     Connect,
@@ -35,6 +37,14 @@ from .options import (
 @click.command()
 @click.argument("chunks", metavar="[FILE|FOLDER]...", nargs=-1, type=click.Path())
 @click.option("--sql", metavar="SELECT", help="Take the rows from a query over the store's own database.")
+@click.option(
+    "--with",
+    "with_",
+    metavar="FILE",
+    multiple=True,
+    help="Add this file's columns, row by row, such as the ids and labels of a matrix. Repeat it for each.",
+)
+@click.option("--dry-run", is_flag=True, help="Check each file, show how it would be read, and write nothing.")
 @with_settings
 @train_option(Train)
 @on_conflict_option
@@ -45,18 +55,26 @@ from .options import (
 def ingest(
     connect: Connect, chunks: tuple[str, ...], sql: str | None, settings: dict[str, Any], **options: Any
 ) -> None:
-    """Add each file, or folder of pictures, as a round. The first round creates the store and fixes its settings.
+    """Add each file, or folder, as a round. The first round creates the store and fixes its settings.
 
     \b
     Example:
       hashdb ingest monday.parquet tuesday.parquet
+      hashdb ingest vectors.npy --with labels.csv --dry-run
       hashdb ingest --sql "SELECT sku AS id, category AS label, image FROM products"
     """
     if bool(chunks) == (sql is not None):
         raise click.ClickException("Give either files or --sql, and not both.")
     # A mistyped name must not be found only after the files before it have gone in.
-    if missing := [chunk for chunk in chunks if not Path(chunk).exists()]:
+    if missing := [chunk for chunk in (*chunks, *options["with_"]) if not Path(chunk).exists()]:
         raise click.ClickException(f"There is no file {missing[0]}.")
+    if options["with_"] and len(chunks) > 1:
+        raise click.ClickException("--with describes the rows of one file. Ingest the files one at a time.")
+    if options["dry_run"]:
+        with _only_to_read(connect, settings) as store:
+            for chunk in chunks or [None]:
+                _show_preview(store.ingest(chunk, sql=sql, **options))
+        return
     done = 0
     try:
         with connect(**settings) as store:
@@ -220,21 +238,39 @@ def _change(last: bool = True) -> Iterator[Landing]:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
+def _only_to_read(connect: Connect, settings: dict[str, Any]) -> "hashdb.Store":
+    """Otherwise a store of an older format would be upgraded."""
+    try:
+        return connect(read_only=True, **settings)
+    except NoStoreError:
+        return connect(**settings)
+
+
+def _show_preview(report: hashdb.Report) -> None:
+    if report.preview:
+        rows = [(name, role, *report.preview[name]) for name, role in report.roles.items()]
+        output.show_rows(["column", "role", "type", "first"], rows, "table")
+        classes = _counted(len(report.new_classes), "new class", "new classes") + _some(report.new_classes, 50)
+        click.echo(f"Would ingest {', '.join(_counts(report, classes))}. Nothing was written.")
+
+
+def _counts(report: hashdb.Report, classes: str) -> list[str]:
+    others = ((report.skipped, "skipped"), (report.replaced, "replaced"))
+    rows = f"{_counted(report.rows, 'row', 'rows')} from {report.source}"
+    return [rows, classes, *(f"{count:,} {what}" for count, what in others if count)]
+
+
 def _show(report: hashdb.Report) -> None:
     if report.round is None:
         return
     classes = _counted(len(report.new_classes), "new class", "new classes")
-    classes += _some(report.new_classes)
-    parts = [f"{_counted(report.rows, 'row', 'rows')} from {report.source}", classes]
-    parts += [
-        f"{count:,} {what}" for count, what in ((report.skipped, "skipped"), (report.replaced, "replaced")) if count
-    ]
+    parts = _counts(report, classes + _some(report.new_classes))
     parts.append(f"trained in {report.train_seconds:.2f} s" if report.trained else "not trained")
     click.echo(f"Round {report.round}: {', '.join(parts)}.")
 
 
-def _some(values: list[Any]) -> str:
-    return f" ({', '.join(map(repr, values[:5]))}{', ...' * (len(values) > 5)})" if values else ""
+def _some(values: list[Any], most: int = 5) -> str:
+    return f" ({', '.join(map(repr, values[:most]))}{', ...' * (len(values) > most)})" if values else ""
 
 
 def _counted(count: int, one: str, many: str) -> str:

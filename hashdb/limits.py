@@ -12,3 +12,8 @@ MAX_NAME_BYTES = 65_536
 MAX_ITEMS = 2**32 - 1
 MAX_LAST_K = 1000
 MAX_PIXELS = 120_000_000
+#: Of a line of text, or of one JSON value.
+MAX_LINE_BYTES = 2**24
+#: How many times its own size a compressed file may expand to, once that is more than `UNCHECKED_BYTES`.
+MAX_EXPANSION = 200
+UNCHECKED_BYTES = 2**26

@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Option
-from hashdb.io import exports, id_column, label_column, vector_column
+from hashdb.io import exports, id_column, label_column, nested, vector_column
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context, Schema, infer_schema
-from hashdb.io.source import Source, Verbatim, normalize_name, rebatched
+from hashdb.io.source import Source, first_few, normalize_name, rebatched
 from hashdb.io.types import BadCell, is_list, mostly, plain
 from hashdb.limits import MAX_NAME_BYTES
-from hashdb.schema import INT64, as_integer
+from hashdb.schema import ABSENT, INT64, as_integer
 
 VECTOR, CONTENT, THUMBNAIL = "hashdb_vector:", "hashdb_content:", "hashdb_thumbnail:"
 #: The rows of a batch that a learner sees.
@@ -34,18 +34,6 @@ def prefixed(schema: pa.Schema, prefix: str) -> dict[str, str]:
 
 def metadata_names(schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if name not in ("id", "labels") and not name.startswith("hashdb_")]
-
-
-def text_columns(asked: ColumnOptions, context: Context) -> Verbatim:
-    """The columns of a CSV file whose cells must not be taken for numbers or dates."""
-    old = context.remembered
-    # A metadata column that has held text stays text, even in a file where it looks like numbers.
-    stored_text = {form.lower() for name in context.text for form in (name, name.removesuffix("_"))} & {*old.metadata}
-    ids = normalize_name(asked.id_column or old.id_column or "id")
-    names = {
-        normalize_name(name) for name in (asked.label_column or old.label_column or "label", "labels", *stored_text)
-    }
-    return Verbatim(names | {ids} if context.id_type == pa.string() else names - {ids}, ids)
 
 
 @dataclass
@@ -62,7 +50,7 @@ class Checker:
     widths: dict[str, int] = field(default_factory=dict)
 
     def __call__(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
-        schema, given = self.schema, _plain(self.name, batch)
+        schema, given = self.schema, plain_batch(self.name, batch)
         columns = {"id": self._ids(given, first_row)}
         with self.locating(schema.labels, first_row, columns["id"]):
             columns["labels"] = label_column.read(_label_cells(given, schema, self.untyped), schema.multi_hot)
@@ -74,7 +62,8 @@ class Checker:
                 _refuse_long("label", columns["labels"])
         columns |= {name: given[column] for name, column in schema.metadata.items()}
         if not self.whole_items:
-            return pa.record_batch(columns)
+            absent = {ABSENT: _absent(given, schema)} if ABSENT in given.schema.names else {}
+            return pa.record_batch(columns | absent)
         modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
         for name, names in schema.vectors.items():
             with self.locating(names, first_row, columns["id"]):
@@ -103,6 +92,8 @@ class Checker:
             found = id_column.read(batch[self.schema.id])
             if self.untyped and stored == pa.string():
                 return found.cast(stored)
+            if self.untyped and stored is not None and found.type != stored:
+                return id_column.from_text(found)
             if stored is not None and found.type != stored:
                 row = next((row for row, text in enumerate(found.to_pylist()) if as_integer(str(text)) is None), 0)
                 kind = "strings" if stored == pa.string() else "integers"
@@ -127,7 +118,7 @@ def checker_for(
     source: Source, first: pa.RecordBatch, asked: ColumnOptions, context: Context, whole_items: bool = True
 ) -> Checker:
     """Gives the columns their roles, judging by the first batch, and refuses a chunk whose roles cannot work."""
-    name, first = source.name, _plain(source.name, first)
+    name, first = source.name, plain_batch(source.name, first)
     schema = infer_schema(name, first, source.untyped, asked, context)
     if not schema.multi_hot and label_column.looks_multi_hot(_label_cells(first, schema, source.untyped)):
         raise InputError(
@@ -140,7 +131,8 @@ def checker_for(
             f"{name}: no column holds a modality. Expected a list of 8 or more numbers, a run such as image_0 ... "
             "image_511, or a choice by ",
             Option("modality", {"NAME": "COLUMN"}),
-            f". The columns are {', '.join(first.schema.names[:12])}.",
+            ", where COLUMN may also be several, as in a,b,c or a...z. "
+            f"The columns are {first_few(nested.dotted_names(first.schema))}.",
         )
     if schema.id is None and (not whole_items or context.remembered.id_column or context.id_type == pa.string()):
         raise InputError(
@@ -162,6 +154,10 @@ def checked(
 ) -> tuple[Schema, Iterator[pa.RecordBatch]] | None:
     """None if the source has no rows."""
     given = exports.restored(source.name, rebatched(source.batches))
+    old = context.remembered
+    choices = (asked.id_column or old.id_column, asked.label_column or old.label_column, *asked.metadata, *old.metadata)
+    if paths := [name for name in (*choices, *{**old.modalities, **asked.modalities}.values()) if name and "." in name]:
+        given = (nested.lifted(plain_batch(source.name, batch), paths) for batch in given)
     if (first := next(given, None)) is None:
         return None
     checker = checker_for(source, first, asked, context, whole_items)
@@ -175,7 +171,7 @@ def checked(
     return checker.schema, batches()
 
 
-def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+def plain_batch(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         try:
@@ -187,6 +183,16 @@ def _plain(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
         for old, column in zip(batch.schema, columns, strict=True)
     ]
     return pa.record_batch(columns, schema=pa.schema(fields))
+
+
+def _absent(batch: pa.RecordBatch, schema: Schema) -> pa.Array:
+    """The keys that each row lacks, by their names in the store. A field of a struct counts as absent if it is null."""
+    stored_as = {column: name for name, column in schema.metadata.items()} | dict.fromkeys(schema.labels, "labels")
+    rows = [[stored_as[key] for key in keys if key in stored_as] for keys in batch[ABSENT].to_pylist()]
+    for column in batch.schema.names[batch.schema.names.index(ABSENT) + 1 :]:
+        for row in pc.indices_nonzero(batch[column].is_null()).to_pylist() if column in stored_as else ():
+            rows[row].append(stored_as[column])
+    return pa.array(rows, pa.list_(pa.string()))
 
 
 def _refuse_long(what: str, column: pa.Array) -> None:

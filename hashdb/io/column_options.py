@@ -22,11 +22,13 @@ class ColumnOptions:
         id_column: str | None,
         label_column: str | None,
         multi_hot: bool,
-        modality: Mapping[str, str] | None,
+        modality: Mapping[str, str | Sequence[str]] | None,
         metadata: str | Sequence[str],
     ) -> "ColumnOptions":
         """From a caller's keywords."""
         # A frame's columns may be named by numbers, which become strings.
         id_column, label_column = (None if name is None else str(name) for name in (id_column, label_column))
         kept = [str(name) for name in several(metadata) if name is not None]
+        if isinstance(modality, Mapping):  # several columns are one choice, as on the command line
+            modality = {name: ",".join(map(str, several(columns))) for name, columns in modality.items()}
         return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), kept)

@@ -2,24 +2,36 @@
 
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError, Option
+from hashdb.errors import InputError, Message, Option
 from hashdb.io.folders import PICTURE_SUFFIXES
-from hashdb.io.source import ROLE, SAVED_RANGE, normalize_name
-from hashdb.io.types import is_number, is_numbers, mostly
+from hashdb.io.nested import dotted_names
+from hashdb.io.printed import NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
+from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, normalize_name
+from hashdb.io.types import is_list, is_number, is_numbers, is_spark_vector, mostly, mostly_true
 from hashdb.schema import Content
 
-#: A list or a run of columns is a modality from this many numbers up.
-VECTOR_WIDTH = 8
+#: What a tokenizer adds to a dataset. Padded, they would pass for vectors.
+TOKENS = ("input_ids", "attention_mask", "token_type_ids")
+#: Pixels by row and column: 1x1, r1c1, 1_1 or pixel_1_1. Other names with two numbers are a run for each first one.
+_GRID = re.compile(r"(?i)(?:(\D*?)[_. ]?(?=\d+x)|r(?=\d+_?c)|(pixel|px|)_?(?=\d+_))(\d+)(?:x|_?c|_)(\d+)")
+_BRACKETED = re.compile(r"(?i)^\s*[\[({]([-+\d.,e\s\N{MINUS SIGN}]|nan|inf|true|false)+[\])}]\s*$")
+_LIKE_A_NUMBER = r"^\s*[-+.(\N{MINUS SIGN}]?\d[-+\d.,eE\s)]*$"
+
+#: A title, and each column by its number.
+Run = tuple[str, dict[int, str]]
+#: The columns of a vector, and its title.
+Found = tuple[list[str], str]
 
 
 class Columns:
     """The columns that have no role yet. A name finds a column, or else a run of numbered ones."""
 
     def __init__(self, source: str, first: pa.RecordBatch, notes: list[str]) -> None:
-        self.source, self.first = source, first
+        self.source, self.first, self._notes = source, first, notes
         self._free: dict[str, str] = {}
         for place, column in enumerate(first.schema.names):
             key, marks = normalize_name(column), first.schema[place].metadata or {}
@@ -42,13 +54,18 @@ class Columns:
                 self._free[key] = column
         self._runs = self._find_runs()
 
-    def _find_runs(self) -> dict[str, tuple[str, dict[int, str]]]:
-        runs: dict[str, tuple[str, dict[int, str]]] = {}
+    def _find_runs(self) -> dict[str, Run]:
+        runs: dict[str, Run] = {}
+        grids: dict[str, dict[tuple[int, int], str]] = {}
         for column in self._free.values():
             if numbered := re.fullmatch(r"(.*?)[_. ]?(\d+)", column.strip()):
-                title = numbered[1] or "vector"
+                title = numbered[1] or UNNAMED
                 runs.setdefault(normalize_name(title), (title, {}))[1][int(numbered[2])] = column
-        return {key: run for key, run in runs.items() if len(run[1]) > 1}
+                if cell := _GRID.fullmatch(column.strip()):
+                    grids.setdefault(cell[1] or cell[2] or UNNAMED, {})[int(cell[3]), int(cell[4])] = column
+        # A grid comes first, so that its rows are not each taken for a vector.
+        whole = {normalize_name(title): (title, _row_by_row(grid)) for title, grid in grids.items()}
+        return {key: run for key, run in (whole | runs).items() if len(run[1]) > 1}
 
     def has(self, name: str) -> bool:
         return normalize_name(name) in self._free
@@ -56,6 +73,8 @@ class Columns:
     def find(self, name: str) -> list[str]:
         if self.has(name):
             return [self._free[normalize_name(name)]]
+        if "," in name or "..." in name:
+            return self._listed(name)
         title, run = self._runs.get(normalize_name(name), ("", {}))
         run = {number: column for number, column in run.items() if self.has(column)}
         if run and (gaps := set(range(min(min(run), 1), min(max(run), len(run) + 1))) - set(run)):
@@ -67,40 +86,108 @@ class Columns:
             )
         return [run[number] for number in sorted(run)]
 
+    def _listed(self, names: str) -> list[str]:
+        """As in `a,b,c`, or `a...c` for those and all between them. Empty unless each is there."""
+        columns, order = [], list(self._free)
+        for part in names.split(","):
+            ends = list(map(normalize_name, part.split("...")))
+            if not all(map(self.has, ends)):
+                return []
+            columns += [self._free[key] for key in order[order.index(ends[0]) : order.index(ends[-1]) + 1]]
+        return list(dict.fromkeys(columns))
+
     def take(self, name: str | None, required: bool = False) -> list[str]:
         columns = self.find(name) if name is not None else []
         if name is not None and required and not columns:
-            names = self.first.schema.names
-            listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             raise InputError(
-                f"{self.source}: there is no column {name!r}, or it has two roles. The columns are {listing}."
+                f"{self.source}: there is no column {name!r}, or it has two roles. "
+                f"The columns are {first_few(dotted_names(self.first.schema))}."
             )
         return [self._free.pop(normalize_name(column)) for column in columns]
 
     def rest(self) -> list[str]:
         return list(self._free.values())
 
-    def vector_like(self, untyped: bool) -> list[tuple[list[str], str]]:
-        def wide_enough(name: str, width: int) -> bool:
-            return width >= VECTOR_WIDTH or (width > 0 and normalize_name(name) in ("image", "text"))
+    def vectors(self, untyped: bool, has_one: bool = False) -> list[Found]:
+        """Less usual forms count only where there is no other vector, since beside one they are likelier metadata."""
+        lists = [column for column in self.rest() if _wide_enough(column, _widest(self.first[column], untyped))]
+        runs = self._numeric_runs()
+        tokens = [column for column in lists if _holds_tokens(column, self.first[column])]
+        if has_one or runs or len(tokens) < len(lists) or self.has("text") or self.has("image"):
+            lists = [column for column in lists if column not in tokens]
+            for column in tokens:
+                problem = f"The column {column!r} is kept as metadata, since its lists look like ids, not vectors."
+                self._notes.append(Message(problem, " Otherwise pass ", Option("modality", {"NAME": column}), "."))
+        if not (has_one or lists or runs):
+            lists = [column for column in self.rest() if column not in tokens and _hides_vector(column, self.first)]
+        return [([column], column.strip()) for column in lists] + runs
 
-        found = [
-            ([column], column.strip())
-            for column in self.rest()
-            if wide_enough(column, _widest(self.first[column], untyped))
-        ]
+    def _numeric_runs(self) -> list[Found]:
+        found, taken = [], set[str]()
         for title, run in self._runs.values():
-            columns = [self.first[column] for column in run.values() if self.has(column)]
+            columns = [self.first[column] for column in run.values() if self.has(column) and column not in taken]
             # One bad cell makes a CSV column text. The run is still a vector, so that the cell is refused.
-            numeric = sum(is_number(column.type) or mostly(column, r"^\s*[-+.]?\d[-+\d.,eE\s]*$") for column in columns)
-            if (
-                wide_enough(title, len(columns))
-                and 2 * numeric > len(columns)
-                and min(run) <= 1
-                and not self.has(title)
-            ):
+            numeric = sum(is_number(column.type) or mostly(column, _LIKE_A_NUMBER) for column in columns)
+            is_vector = _wide_enough(title, len(columns)) and 2 * numeric > len(columns)
+            if is_vector and min(run) <= 1 and not self.has(title):
                 found.append((self.find(title), title))
+                taken.update(run.values())
         return found
+
+
+def _row_by_row(grid: dict[tuple[int, int], str]) -> dict[int, str]:
+    rows, places = zip(*grid, strict=True)
+    top, left, width = min(rows), min(places), max(places) - min(places) + 1
+    return {(row - top) * width + place - left: column for (row, place), column in grid.items()}
+
+
+def _wide_enough(name: str, width: int) -> bool:
+    return width >= VECTOR_WIDTH or (width > 0 and normalize_name(name) in ("image", "text"))
+
+
+def _holds_tokens(name: str, column: pa.Array) -> bool:
+    """Lists of integers, of many lengths. A few of another length are damaged vectors, and will be refused."""
+    if normalize_name(name) in TOKENS:
+        return True
+    if pa.types.is_string(column.type) and mostly(column, r"^[\s\[({][-\d,\s]*[\])}]\s*$"):
+        lengths = pc.count_substring_regex(column, r"\d+")
+    elif is_list(column.type) and pa.types.is_integer(column.type.value_type):
+        lengths = pc.list_value_length(column)
+    else:
+        return False
+    odd = len(lengths := lengths.drop_null()) - (pc.mode(lengths)[0]["count"].as_py() if len(lengths) else 0)
+    return 4 * odd > len(lengths) and normalize_name(name) not in ("image", "text")
+
+
+def _hides_vector(name: str, first: pa.RecordBatch) -> bool:
+    """Numbers as text, in quotes, nested, or in Spark's struct. Hashes look like packed ones, so those need a name."""
+    column, is_named = first[name], bool(re.search(r"(?i)emb|vec|feat", name))
+    if pa.types.is_string(column.type):
+        return mostly_true(
+            column,
+            lambda cell: (
+                (is_named and (prints_numbers(cell) or packs_numbers(cell)))
+                or (cell.count(".") >= VECTOR_WIDTH and prints_numbers(cell))
+                or (normalize_name(name) in ("image", "text") and prints_numbers(cell))
+            ),
+        )
+    if pa.types.is_binary(column.type):
+        return (is_named or normalize_name(name) == "image") and mostly_true(column, is_raw_numbers)
+    if is_list(column.type) and pa.types.is_string(column.type.value_type):
+        return mostly_true(column, _quotes_numbers)
+    if is_list(column.type) and is_list(column.type.value_type):
+        return mostly_true(column, _nests_one_vector)
+    return is_spark_vector(column.type)
+
+
+def _quotes_numbers(cell: list[str | None]) -> bool:
+    numbers = [text for text in cell if text and NUMBER.fullmatch(text)]
+    return len(cell) >= VECTOR_WIDTH and 2 * len(numbers) > len(cell) and any("." in text for text in numbers)
+
+
+def _nests_one_vector(cell: list[object]) -> bool:
+    values = np.squeeze(np.array(cell, object))
+    return values.ndim == 1 and len(values) >= VECTOR_WIDTH and isinstance(values[0], float)
 
 
 def _widest(column: pa.Array, untyped: bool) -> int:
@@ -110,20 +197,21 @@ def _widest(column: pa.Array, untyped: bool) -> int:
         if widest is None:
             return VECTOR_WIDTH if pa.types.is_floating(column.type.value_type) else 0
         return int(widest)
-    if untyped and _spells_vectors(column):
+    if untyped and pa.types.is_string(column.type) and mostly_true(column, _BRACKETED.search):
         return int(pc.max(pc.count_substring_regex(column, r"[^\s,\[\]]+")).as_py())
     return 0
 
 
-def _spells_vectors(column: pa.Array) -> bool:
-    return mostly(column, r"(?i)^\s*[\[({]([-+\d.,e\s]|nan|inf|true|false)+[\])}]\s*$")
+def _is_numbers(cell: str) -> bool:
+    return bool(_BRACKETED.search(cell)) or prints_numbers(cell) or packs_numbers(cell)
 
 
 def content_of(column: pa.Array) -> Content | None:
-    if pa.types.is_binary(column.type) or (
-        pa.types.is_struct(column.type) and {"bytes", "path"} & set(column.type.names)
-    ):
+    """None for numbers, in whatever form."""
+    if pa.types.is_binary(column.type):
+        return None if mostly_true(column, is_raw_numbers) else "pictures"
+    if pa.types.is_struct(column.type) and {"bytes", "path"} & set(column.type.names):
         return "pictures"
-    if not pa.types.is_string(column.type) or _spells_vectors(column):
+    if not pa.types.is_string(column.type) or mostly_true(column, _is_numbers):
         return None
     return "pictures" if mostly(column, rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$") else "text"

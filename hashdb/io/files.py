@@ -1,84 +1,114 @@
-"""Opens a chunk file by its extension."""
+"""Opens a chunk file by its extension, or a folder by what it holds."""
 
+import csv
+import lzma
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import duckdb
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hashdb.errors import InputError, summary
-from hashdb.io import delimited, folders, frames, json_lines
-from hashdb.io.source import Source, Verbatim, read_rows
+from hashdb.io import folders
+from hashdb.io.formats import arrow, delimited, excel, hdf5, json_rows, matlab, numpy_files, unpacking, word_vectors
+from hashdb.io.hints import Hints
+from hashdb.io.source import Batches, Source
+from hashdb.report import log_notes
 
-Batches = Iterator[pa.RecordBatch]
+
+class Format(NamedTuple):
+    title: str
+    read: Callable[[Path, Hints, list[str]], Batches]
+    #: Its reader is given UTF-8.
+    text: bool = False
+    #: Its cells may spell numbers and lists.
+    untyped: bool = False
 
 
-def open_file(path: Path, verbatim: Verbatim) -> Source:
+def _text(title: str, read: Callable[[Path, Hints, list[str]], Batches]) -> Format:
+    return Format(title, read, text=True, untyped=True)
+
+
+FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), Format("Parquet", arrow.read)),
+    **dict.fromkeys((".arrow", ".arrows", ".ipc"), Format("Arrow", arrow.read)),
+    ".feather": Format("Feather", arrow.read),
+    ".csv": _text("CSV", delimited.read),
+    ".tsv": _text("TSV", delimited.read),
+    ".json": _text("JSON", json_rows.read),
+    **dict.fromkeys((".jsonl", ".ndjson"), _text("JSON Lines", json_rows.read)),
+    **dict.fromkeys((".txt", ".vec"), _text("vectors in text", word_vectors.read)),
+    ".xlsx": Format("an Excel workbook", excel.read, untyped=True),
+    ".npy": Format("a NumPy array", numpy_files.read_npy),
+    ".npz": Format("NumPy arrays", numpy_files.read_npz),
+    **dict.fromkeys((".fvecs", ".bvecs"), Format("TEXMEX vectors", numpy_files.read_vecs)),
+    **dict.fromkeys((".h5", ".hdf5"), Format("HDF5", hdf5.read)),
+    ".mat": Format("MATLAB arrays", matlab.read),
+}
+_DAMAGE = (OSError, EOFError, ValueError, BadZipFile, csv.Error, lzma.LZMAError, zlib.error)
+
+
+def format_of(path: Path) -> Format | None:
+    return FORMATS.get(unpacking.inner_name(path).suffix.lower())
+
+
+def open_file(path: Path, hints: Hints) -> Source:
     if path.is_dir():
-        return folders.open_folder(path)
+        return _open_folder(path, hints)
     if not path.exists():
         raise InputError(f"There is no file {path}.")
-    suffix = path.suffix.lower()
-    if suffix not in FORMATS:
-        raise InputError(f"{path}: cannot tell its format. A chunk's name must end in one of {', '.join(FORMATS)}.")
-    kind, read = FORMATS[suffix]
+    if not (form := format_of(path)):
+        raise InputError(
+            f"{path}: cannot tell its format. A chunk's name must end in one of {', '.join(FORMATS)}, "
+            f"and then in one of {', '.join(unpacking.COMPRESSED)} if it is compressed."
+        )
+    notes: list[str] = []
 
     def batches() -> Batches:
-        with _reading(path, kind):
-            yield from read(path, verbatim)
+        with _reading(path, form.title), unpacking.unpacked(path, form.text, notes) as plain:
+            yield from form.read(plain, hints, notes)
 
-    source = Source(str(path), batches(), untyped=read in (delimited.read, json_lines.read), folder=path.parent)
-    if read is _parquet:
-        with _reading(path, kind), path.open("rb") as file:
-            return replace(source, rows=pq.read_metadata(file).num_rows)
+    source = Source(str(path), batches(), untyped=form.untyped, folder=path.parent, notes=notes)
+    if path.suffix.lower() in arrow.PARQUET:
+        with _reading(path, form.title):
+            return replace(source, rows=arrow.parquet_rows(path))
     return source
 
 
+def text_of(path: Path) -> str:
+    notes: list[str] = []
+    with _reading(path, "text"), unpacking.unpacked(path, True, notes) as plain:
+        log_notes(notes)
+        return plain.read_text("utf-8-sig")
+
+
+def _open_folder(folder: Path, hints: Hints) -> Source:
+    paths = folders.walk(folder)
+    tables, notes = arrow.parts_among(folder, paths), list[str]()
+    if len(tables) <= sum(map(folders.is_picture, paths)):
+        return folders.of_pictures(folder, paths)
+
+    def read(path: Path) -> Batches:
+        with _reading(path, FORMATS[path.suffix.lower()].title):
+            yield from arrow.read_part(path, hints)
+
+    def batches() -> Batches:
+        with _reading(folder, "one table"):
+            yield from arrow.joined(folder, tables, read, hints, notes)
+
+    return Source(str(folder), batches(), folder=folder, notes=notes)
+
+
 @contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
+def _reading(path: Path, title: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, ValueError, BadZipFile, pa.ArrowException, duckdb.Error) as error:
-        raise InputError(f"{path}: cannot be read as {kind}: {summary(error)}") from error
-
-
-def _parquet(path: Path, verbatim: Verbatim) -> Batches:
-    with pa.OSFile(str(path)) as file:
-        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        yield from frames.with_index(parquet.iter_batches(read_rows(parquet.schema_arrow)), parquet.metadata.num_rows)
-
-
-def _arrow_file(path: Path, verbatim: Verbatim) -> Batches:
-    with pa.OSFile(str(path)) as file:
-        reader = pa.ipc.open_file(file)
-        yield from frames.with_index(map(reader.get_batch, range(reader.num_record_batches)), None)
-
-
-def _arrow_stream(path: Path, verbatim: Verbatim) -> Batches:
-    with pa.OSFile(str(path)) as file:
-        yield from frames.with_index(pa.ipc.open_stream(file), None)
-
-
-def _npz(path: Path, verbatim: Verbatim) -> Batches:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-        yield from frames.from_columns(str(path), dict(arrays)).to_batches()
-
-
-FORMATS: dict[str, tuple[str, Callable[[Path, Verbatim], Batches]]] = {
-    ".parquet": ("Parquet", _parquet),
-    ".pq": ("Parquet", _parquet),
-    ".arrow": ("an Arrow file (an Arrow stream must be named .arrows)", _arrow_file),
-    ".feather": ("Feather", _arrow_file),
-    ".ipc": ("an Arrow file", _arrow_file),
-    ".arrows": ("an Arrow stream", _arrow_stream),
-    ".csv": ("UTF-8 CSV", delimited.read),
-    ".tsv": ("UTF-8 TSV", delimited.read),
-    ".jsonl": ("JSON Lines", json_lines.read),
-    ".ndjson": ("JSON Lines", json_lines.read),
-    ".npz": ("NumPy arrays", _npz),
-}
+    except unpacking.Unreadable as error:
+        raise InputError(f"{path}: ", *error.args) from None
+    except (*_DAMAGE, pa.ArrowException, duckdb.Error) as error:
+        raise InputError(f"{path}: cannot be read as {title}: {summary(error)}") from error

@@ -1,6 +1,7 @@
-"""A folder of pictures as a source: sub-folders are labels, and relative paths are ids."""
+"""The files in a folder, and its pictures as a source: sub-folders are labels, and relative paths are ids."""
 
 import os
+from itertools import filterfalse
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,20 +12,28 @@ from hashdb.io.source import Source
 PICTURE_SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 
 
-def open_folder(folder: Path) -> Source:
-    """A picture in `animals/cats` has both labels. One at the top has none. Hidden files and folders are skipped."""
-    pictures: list[Path] = []
-    strays: list[Path] = []
+def walk(folder: Path) -> list[Path]:
+    """Every file outside hidden folders, by its relative path, in order."""
+    paths: list[Path] = []
     for parent, inner, names in os.walk(folder, onerror=_refuse, followlinks=True):
         # A link back to a folder above would never end.
         above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
         inner[:] = [name for name in inner if not _hidden(name) and Path(parent, name).resolve() not in above]
-        for name in names:
-            path = Path(parent, name).relative_to(folder)
-            (pictures if path.suffix.lower() in PICTURE_SUFFIXES and not _hidden(name) else strays).append(path)
+        paths += [Path(parent, name).relative_to(folder) for name in names]
+    return sorted(paths)
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES and not _hidden(path.name)
+
+
+def of_pictures(folder: Path, paths: list[Path]) -> Source:
+    """A picture in `animals/cats` has both labels. One at the top has none."""
+    pictures, strays = list(filter(is_picture, paths)), list(filterfalse(is_picture, paths))
     if not pictures:
-        raise InputError(f"{folder} holds no pictures. To ingest chunk files, name them: {folder}/*.parquet")
-    pictures.sort()
+        raise InputError(
+            f"{folder} holds no pictures, and no Parquet or Arrow files. To ingest others, name them: {folder}/*.csv"
+        )
     try:
         ids = pa.array([path.as_posix() for path in pictures])
     except UnicodeEncodeError as error:

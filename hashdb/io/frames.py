@@ -1,8 +1,9 @@
 """Python objects as sources: Arrow tables and readers, pandas, Polars, DuckDB relations, dicts of arrays."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
@@ -12,11 +13,12 @@ import pyarrow as pa
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, summary
-from hashdb.io import relations
-from hashdb.io.source import SAVED_RANGE, Source
+from hashdb.io import class_names, relations
+from hashdb.io.source import READ_ROWS_OF_PICTURES, SAVED_RANGE, Source
 
 
-def open_frame(frame: Any, name: str | None = None) -> Source:
+def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], Container[str]] = set) -> Source:
+    """`keep_numbers` gives the columns whose class numbers must not become names."""
     library = type(frame).__module__.partition(".")[0]
     name = name or f"<{type(frame).__name__}>"
     if library == "polars" and hasattr(frame, "lazy"):
@@ -26,6 +28,8 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
         if frame.columns.has_duplicates:
             raise InputError(f"{name}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}.")
         frame = from_columns(name, dict((frame.reset_index(named) if named else frame).items()))
+    elif library == "datasets":
+        frame = _from_datasets(name, frame)
     elif isinstance(frame, duckdb.DuckDBPyRelation):
         frame = _from_duckdb(name, frame)
     elif isinstance(frame, Mapping):
@@ -48,11 +52,26 @@ def open_frame(frame: Any, name: str | None = None) -> Source:
                     "rows that Arrow has moved. Pass the pandas frame or the file itself, or make the table with "
                     "from_pandas(frame, preserve_index=True)."
                 )
-            yield from reader
+            if reader.schema.metadata:
+                yield from (class_names.restored(name, batch, keep_numbers()) for batch in reader)
+            else:
+                yield from reader
         except (pa.ArrowException, duckdb.Error, OSError) as error:
             raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
     return Source(name, batches(), rows)
+
+
+def _from_datasets(name: str, dataset: Any) -> pa.RecordBatchReader:
+    """Through its own iterator, since its table does not follow a shuffle or a filter."""
+    if isinstance(dataset, Mapping):
+        raise InputError(f"{name} has the splits {', '.join(map(str, dataset))}. Pass one of them.")
+    tables = iter(dataset.with_format("arrow").iter(READ_ROWS_OF_PICTURES))
+    first = list(islice(tables, 1))
+    schema = first[0].schema if first else pa.schema([])
+    schema = schema.with_metadata(dataset.features.arrow_schema.metadata) if dataset.features else schema
+    batches = (batch for table in chain(first, tables) for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(schema, (pa.record_batch(b.columns, schema=schema) for b in batches))
 
 
 def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
@@ -146,18 +165,30 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
         raise TypeError(f"expected a value for each row, not one {type(values).__name__}")
     if hasattr(values, "__array__") and not hasattr(values, "isna"):
         values = _native(np.asarray(values))
+        if values.ndim > 2 and sum(size != 1 for size in values.shape[1:]) < 2:  # as a pooling layer leaves them
+            values = values.reshape(len(values), max(values.shape[1:]))
         if values.ndim == 2 and values.dtype.kind in "biuf":
             flat = pa.array(values.ravel()) if values.dtype.kind == "b" else to_arrow(values)
             return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
         if values.ndim > 2:
-            raise TypeError(f"expected 1 or 2 dimensions, not the shape {values.shape}")
+            raise TypeError(f"expected 1 or 2 dimensions, not the shape {values.shape}. Pool or flatten each row")
         values = values.tolist() if values.ndim == 2 else values
     if getattr(values, "dtype", object) == object:  # noqa: E721 - a dtype equals `object` without being it
         values = [_cell(cell) for cell in values]
     try:
         return pa.array(values, from_pandas=True)
+    except OverflowError:
+        return _unsigned(values)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return _mixed(values)
+
+
+def _unsigned(values: Any) -> pa.Array:
+    """Arrow takes every Python integer for a signed one."""
+    for kind in (pa.uint64(), pa.list_(pa.uint64())):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return pa.array(values, kind, from_pandas=True)
+    raise OverflowError("no 64-bit type holds all its integers. Give them as strings")
 
 
 def _native(values: Any) -> Any:

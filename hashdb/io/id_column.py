@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_numpy
 from hashdb.io.types import BadCell, is_number
-from hashdb.schema import INT64
+from hashdb.schema import INT64, as_integer
 
 
 def read(column: pa.Array) -> pa.Array:
@@ -34,6 +34,15 @@ def read(column: pa.Array) -> pa.Array:
         if int(value) not in INT64:
             raise BadCell(row, f"the id {value} is past the signed 64-bit range. Save the ids as strings")
     return pa.array(map(int, values), pa.int64())
+
+
+def from_text(ids: pa.Array) -> pa.Array:
+    """As integers, if each is one that was quoted, padded, or written by a spreadsheet as 7.0."""
+    digits = pc.replace_substring_regex(pc.utf8_trim_whitespace(ids), r"^(-?\d{1,15})\.0+$", r"\1")
+    for row, text in enumerate(digits.to_pylist()):
+        if as_integer(text) is None:
+            raise BadCell(row, f"the id is {ids[row].as_py()!r}, but this store's ids are integers")
+    return digits.cast(pa.int64())
 
 
 def keys(ids: pa.Array) -> NDArray[np.uint64]:

@@ -15,8 +15,8 @@ from hashdb.schema import normalize_label
 LABELS = pa.list_(pa.string())
 #: An element of a list as JSON, Python, NumPy or DuckDB writes it into a cell.
 _ELEMENT = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,]+)[\s,]*""")
-#: Round and curly brackets make a list only around quoted strings, as Python writes a tuple or a set.
-_OPENS = r"""(\[|[({](['"]|np\.))"""
+#: Curly brackets are Postgres's. Round ones make a list only around quoted strings, as Python writes a tuple.
+_OPENS = r"""([\[{]|\((['"]|np\.))"""
 _NUMBER = r"-?\d+(\.\d*)?"
 
 

@@ -9,20 +9,31 @@ from numpy.typing import NDArray
 
 from hashdb.errors import InputError
 
+#: A path that ends so names a file of queries. A string is words, unless it ends in .npy.
+_NUMBERS = ".npy .npz .json .jsonl .ndjson .csv .tsv .txt .vec .xlsx .parquet .pq .arrow .arrows .ipc .feather"
+_NUMBERS += " .fvecs .bvecs .h5 .hdf5 .mat .gz .bz2 .xz .zst .zip"
+SUFFIXES = tuple(_NUMBERS.split())
 
-def _names_npy(given: Any) -> bool:
-    """Only a lone string can. Strings in a list are always words, or paths of pictures."""
-    return isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy")
+
+def _names_file(given: Any) -> bool:
+    """Strings in a list are always words, or paths of pictures."""
+    return isinstance(given, str | os.PathLike) and (
+        os.fspath(given).lower().endswith(".npy" if isinstance(given, str) else SUFFIXES)
+    )
 
 
 def contents(given: Any) -> list[Any]:
     """The words or pictures in a query. Empty for a query of numbers."""
     several = given if isinstance(given, list | tuple) else [given]
     is_content = several and (isinstance(several[0], str | bytes | os.PathLike) or hasattr(several[0], "getexif"))
-    return list(several) if is_content and not _names_npy(given) else []
+    return list(several) if is_content and not _names_file(given) else []
 
 
-def _load(path: Path) -> NDArray[Any]:
+def _load(path: Path, modality: str, width: int) -> NDArray[Any]:
+    if not path.name.lower().endswith(".npy"):
+        from hashdb.io import query_files
+
+        return query_files.read(path, modality, width)
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
@@ -35,10 +46,10 @@ def _load(path: Path) -> NDArray[Any]:
 
 
 def matrix(vectors: Any, modality: str, width: int) -> NDArray[np.float32]:
-    """(width,) is one query, and (n, width) is a batch. A path names a .npy file of either."""
+    """(width,) is one query, and (n, width) is a batch. A path names a file of either."""
     name = "The query"
-    if _names_npy(vectors):
-        name, vectors = os.fspath(vectors), _load(Path(vectors).expanduser())
+    if _names_file(vectors):
+        name, vectors = os.fspath(vectors), _load(Path(vectors).expanduser(), modality, width)
     try:
         given = np.asarray(vectors)
         if given.dtype == object and given.ndim == 1:  # an Arrow or pandas column of lists

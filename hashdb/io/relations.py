@@ -25,7 +25,7 @@ def for_arrow(source: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPy
     """Refuses a type that Arrow lacks at once, and a value that it cannot hold when the row is read."""
     changes = []
     for name, kind in zip(relation.columns, relation.types, strict=True):
-        column, inside, unfit = _quoted(name), leaves(kind), []
+        column, inside, unfit = quoted(name), leaves(kind), []
         cure = f"Cast the column, as in {column}::VARCHAR."
         if not inside <= _CARRIED:
             raise InputError(f"{source}, column {name!r}: the type {kind} cannot be stored unchanged. {cure}")
@@ -57,7 +57,7 @@ def replaced(kind: Any, new: Mapping[str, str]) -> str:
         return f"{inner[0]}[]"
     if kind.id in ("map", "tuple"):
         return f"{kind.id}({', '.join(inner)})"
-    return f"{kind.id}({', '.join(f'{_quoted(name)} {part}' for name, part in zip(names, inner, strict=True))})"
+    return f"{kind.id}({', '.join(f'{quoted(name)} {part}' for name, part in zip(names, inner, strict=True))})"
 
 
 def _parts(kind: Any) -> list[tuple[str, Any]]:
@@ -65,5 +65,5 @@ def _parts(kind: Any) -> list[tuple[str, Any]]:
     return list(kind.children[:1] if kind.id == "array" else kind.children[kind.id == "union" :])
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

@@ -1,6 +1,6 @@
 """Which column plays which role: by the user's choices, then by what the store already has, then by name and type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -28,10 +28,8 @@ class Context:
     next_id: int = 0
     #: The method takes one modality, so once the user has named it other vectors are metadata.
     one_modality: bool = False
-    #: The metadata columns that hold text.
-    text: Sequence[str] = ()
-    #: Every metadata column.
-    metadata: Sequence[str] = ()
+    #: Each metadata column, and its SQL type.
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -100,8 +98,9 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
             named[modality] = free.take(column)
     forced += [column for choice in old.metadata for column in free.take(choice)]
     chosen = asked.modalities or old.modalities
-    if not (context.one_modality and chosen):
-        for columns, title in free.vector_like(untyped):
+    if free.rest() and not (context.one_modality and chosen):
+        has_one = bool(schema.vectors) or any(_is_vector(first, columns) for columns in named.values() if columns)
+        for columns, title in free.vectors(untyped, has_one):
             named.setdefault(normalize_name(title) if normalize_name(title) in ("image", "text") else title, columns)
             free.take(title)
     _sort_modalities(first, {name: columns for name, columns in named.items() if columns}, context, schema)
@@ -131,6 +130,10 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
         sorted({*old.metadata, *map(normalize_name, [*asked.metadata, *settled])} - recast),
     )
     return schema
+
+
+def _is_vector(first: pa.RecordBatch, columns: list[str]) -> bool:
+    return len(columns) > 1 or not content_of(first[columns[0]])
 
 
 def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context: Context, schema: Schema) -> None:

@@ -1,9 +1,9 @@
 """Rows as they come from a file or a frame, before any column has a role."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,6 +14,10 @@ READ_ROWS_OF_PICTURES = 128
 ROLE = b"hashdb"
 #: In a field's metadata: the column was made from a range that pandas saved in the schema.
 SAVED_RANGE = b"hashdb_range"
+#: The modality of vectors that have no name.
+UNNAMED = "vector"
+
+Batches = Iterator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,8 @@ class Source:
     untyped: bool = False
     #: Where the relative paths of pictures start.
     folder: Path = Path()
-    notes: tuple[str, ...] = ()
-
-
-class Verbatim(NamedTuple):
-    """Columns, normalize_name, whose type must not be guessed from their text."""
-
-    text: set[str]
-    id: str  # integers if every one is written as an integer, and else text
+    #: Whole once the first batch has been read.
+    notes: Sequence[str] = ()
 
 
 def normalize_name(column: str) -> str:
@@ -58,3 +56,8 @@ def rebatched(batches: Iterable[pa.RecordBatch], rows: int | None = None) -> Ite
                 held, count = [], 0
     if held:
         yield pa.concat_batches(held)
+
+
+def first_few(names: Iterable[object], most: int = 12) -> str:
+    some = list(map(str, islice(names, most + 1)))
+    return ", ".join(some[:most] + ["..."] * (len(some) > most))

@@ -40,5 +40,6 @@ class Spool:
             for number in range(reader.num_record_batches):
                 yield reader.get_batch(number).select(names)
 
-    def reader(self, columns: Sequence[str]) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(pa.schema(map(self.schema.field, columns)), self.batches(columns))
+    def reader(self, columns: Sequence[str] | None) -> pa.RecordBatchReader:
+        schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
+        return pa.RecordBatchReader.from_batches(schema, self.batches(columns))

@@ -1,6 +1,8 @@
 """Arrow has many spellings of each type. This reduces them to one, and tells what a column holds."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
@@ -30,8 +32,16 @@ def is_numbers(kind: pa.DataType) -> bool:
 
 def mostly(column: pa.Array, pattern: str) -> bool:
     """Whether half or more of a text column's first few values match."""
-    values = column.drop_null()[:16].to_pylist() if pa.types.is_string(column.type) else []
-    return 2 * sum(bool(re.search(pattern, value)) for value in values) >= max(len(values), 1)
+    return pa.types.is_string(column.type) and mostly_true(column, re.compile(pattern).search)
+
+
+def mostly_true(column: pa.Array, test: Callable[[Any], object]) -> bool:
+    values = column.drop_null()[:16].to_pylist()
+    return 2 * sum(bool(test(value)) for value in values) >= max(len(values), 1)
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.StructType) and list(kind.names) == ["type", "size", "indices", "values"]
 
 
 def plain(column: pa.Array) -> pa.Array:

@@ -2,19 +2,35 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from hashdb.errors import InputError
-from hashdb.storage.session import Session, quoted
+from hashdb.schema import ABSENT
+from hashdb.storage.session import Session, literal, quoted
 
-#: Gives a fresh reader over the named columns of the rows that are about to be written.
-Columns = Callable[[list[str]], pa.RecordBatchReader]
+#: Gives a fresh reader over the named columns, or all, of the rows that are about to be written.
+Columns = Callable[[list[str] | None], pa.RecordBatchReader]
 
 _NUMBER = re.compile(r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE)\b|\bDECIMAL\(\d+, ?\d+\)")
+_INTEGER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\(\d+, ?0\)")
 _MOMENT = re.compile(r"\b(DATE|TIMESTAMP(_S|_MS|_NS)?)\b(?! WITH)")
+#: SQL: the text `v` is a code such as 02134, +4930123 or SW1A 1AA, rather than a number with a flaw or a unit.
+_IS_CODE = r"""regexp_full_match(v, '\+?[0-9A-Z]+([- ][0-9A-Z]+)*') AND regexp_matches(v, '\d')
+    AND NOT regexp_full_match(v, '\d{1,3}( \d{3})+|\d+ [A-Z]+')"""
 #: The SQL type that DuckDB gives each Arrow type that has been seen.
 _SQL_TYPES: dict[pa.DataType, str] = {pa.null(): "VARCHAR"}
+
+
+def sql_type(kind: pa.DataType, db: Session | None = None) -> str:
+    if kind not in _SQL_TYPES:
+        db = db or Session(duckdb.connect(), "memory", "main")
+        with db.incoming(pa.table({"v": pa.nulls(0, kind)})):
+            _SQL_TYPES[kind] = db.types("hashdb_incoming")["v"]
+    return _SQL_TYPES[kind]
 
 
 def evolve_schema(db: Session, stored: Mapping[str, str], columns: Columns, names: list[str], source: str) -> bool:
@@ -22,53 +38,114 @@ def evolve_schema(db: Session, stored: Mapping[str, str], columns: Columns, name
 
     DuckDB needs this before any row is written.
     """
-    changed = False
+    wider = wider_types(db, stored, columns, names, source)
+    for name, kind in wider.items():
+        change = f"ALTER {quoted(name)} TYPE" if name in stored else f"ADD COLUMN {quoted(name)}"
+        db.run(f"ALTER TABLE {db}.hashdb_entries {change} {kind}")
+    return bool(wider)
+
+
+def wider_types(
+    db: Session, stored: Mapping[str, str], columns: Columns, names: list[str], source: str, lenient: bool = True
+) -> dict[str, str]:
+    """Of the columns that are new, or must change. If `lenient`, text and integers may be taken for each other."""
+    wider = {}
     for name in names:
-        if (kind := (rows := columns([name])).schema[0].type) not in _SQL_TYPES:
-            with db.incoming(rows):
-                _SQL_TYPES[kind] = db.types("hashdb_incoming")[name]
-        given, held = _SQL_TYPES[kind], stored.get(name)
+        kind, held = columns([name]).schema[0].type, stored.get(name)
+        given = sql_type(kind, db)
         if held is None:
-            db.run(f"ALTER TABLE {db}.hashdb_entries ADD COLUMN {quoted(name)} {given}")
-        elif held != given and kind != pa.null() and (wider := _widening(db, columns, name, held, given, source)):
-            db.run(f"ALTER TABLE {db}.hashdb_entries ALTER {quoted(name)} TYPE {wider}")
-        else:
-            continue
-        changed = True
-    return changed
+            wider[name] = given
+        elif held != given and kind != pa.null():
+            values, parse = _Values(db, columns, name, source, lenient), db.connection.sqltype
+            if (both := str(parse(values.fitting(parse(held), parse(given))))) != held:
+                wider[name] = both
+    return wider
 
 
-def _widening(db: Session, columns: Columns, name: str, held: str, given: str, source: str) -> str | None:
-    """The type the stored column must take, or None if the new values fit it as it is."""
-    column = quoted(name)
+@dataclass(frozen=True)
+class _Values:
+    """A column's stored and new values, or those at one place inside its structs and lists."""
 
-    def new_values(aggregate: str) -> int:
-        with db.incoming(columns([name])):
-            return int(db.one(f"SELECT {aggregate} FROM hashdb_incoming"))
+    db: Session
+    columns: Columns
+    name: str
+    source: str
+    lenient: bool
+    #: Expressions that each lead one level down from `v`.
+    path: tuple[str, ...] = ()
 
-    def changed_by(own: str, other: str) -> str:
-        return f"count(*) FILTER (TRY_CAST(TRY_CAST({column} AS {other}) AS {own}) IS DISTINCT FROM {column})"
+    def fitting(self, held: Any, given: Any) -> str:
+        """A type that holds both without loss."""
+        # Nulls, and empty lists, say nothing about a type.
+        if held == given or not self._new("count(v)"):
+            return str(held)
+        if not self._stored("count(v)"):
+            return str(given)
+        if held.id == given.id == "list":
+            return f"{self._inside('unnest(v)').fitting(held.child, given.child)}[]"
+        if held.id == given.id == "struct":
+            return self._struct(held, given)
+        return self._leaf(str(held), str(given))
 
-    # Nulls, and empty lists, say nothing about a column's type.
-    lists = held.endswith("[]") and given.endswith("[]")
-    telling = f"count(*) FILTER (len({column}) > 0)" if lists else f"count({column})"
-    if not new_values(telling):
-        return None
-    if not db.one(f"SELECT {telling} FROM {db}.hashdb_entries"):
-        return given
-    if _family(held) == _family(given):
-        candidates = [held, given, _NUMBER.sub("BIGINT", held), _NUMBER.sub("DOUBLE", held)]
-        for wider in dict.fromkeys(candidates):
-            if new_values(changed_by(given, wider)):
-                continue
-            if wider == held:
-                return None
-            if not db.one(f"SELECT {changed_by(held, wider)} FROM {db}.hashdb_entries"):
-                return wider
-    raise InputError(
-        f"{source}, column {name!r}: it holds {given} and the store holds {held}, and no type fits both without loss. "
-        "Convert the column, or rename it."
-    )
+    def _struct(self, held: Any, given: Any) -> str:
+        """The keys of both, matched by name."""
+        new, fields = {name.lower(): (name, kind) for name, kind in given.children}, {}
+        for name, kind in held.children:
+            _, other = new.pop(name.lower(), (name, kind))
+            fields[name] = self._inside(f"v.{quoted(name)}").fitting(kind, other)
+        return f"STRUCT({', '.join(f'{quoted(name)} {kind}' for name, kind in (*fields.items(), *new.values()))})"
+
+    def _leaf(self, held: str, given: str) -> str:
+        def changed_by(own: str, other: str) -> str:
+            return f"count(*) FILTER (TRY_CAST(TRY_CAST(v AS {other}) AS {own}) IS DISTINCT FROM v)"
+
+        if _family(held) == _family(given):
+            for wider in dict.fromkeys([held, given, _NUMBER.sub("BIGINT", held), _NUMBER.sub("DOUBLE", held)]):
+                if not self._new(changed_by(given, wider)) and (
+                    wider == held or not self._stored(changed_by(held, wider))
+                ):
+                    return wider
+        if given == "VARCHAR" and not self.path:
+            return self._with_text(held)
+        raise self._clash(held, given)
+
+    def _with_text(self, held: str) -> str:
+        fits = f"TRY_CAST(v AS {held})::VARCHAR IS NOT DISTINCT FROM v"
+        fits += r" OR regexp_full_match(v, '-?(0|[1-9]\d{0,14})(\.\d+)?')" * (held == "DOUBLE")
+        is_plain = _family(held) in ("number", "moment", "BOOLEAN")
+        if self.lenient and is_plain and not self._new(f"count(*) FILTER (NOT ({fits}))"):
+            return held
+        fits += f" OR ({_IS_CODE})" * bool(self.lenient and _INTEGER.fullmatch(held))
+        with self.db.incoming(self.columns(["id", self.name])):
+            cells = f"SELECT row_number() OVER () - 1 AS place, id, {quoted(self.name)} AS v FROM hashdb_incoming"
+            odd = self.db.run(f"FROM ({cells}) WHERE v IS NOT NULL AND NOT ({fits}) ORDER BY place LIMIT 1")
+        if self.lenient and not odd and _INTEGER.fullmatch(held):
+            return "VARCHAR"
+        cell = "".join(f"See row {row} (id {own!r}; rows count from 0), which is {v!r:.80}. " for row, own, v in odd)
+        raise self._clash(held, "VARCHAR", cell)
+
+    def _clash(self, held: str, given: str, cell: str = "") -> InputError:
+        inner = "".join(step.removeprefix("v") for step in self.path if step.startswith("v."))
+        return InputError(
+            f"{self.source}, column {self.name!r}{inner}: it holds {given} and the store holds {held}, and no type "
+            f"fits both without loss. {cell}{'Correct the cell' if cell else 'Convert the column'}, or rename "
+            f"{'the column' if cell else 'it'}."
+        )
+
+    def _inside(self, step: str) -> "_Values":
+        return replace(self, path=(*self.path, step))
+
+    def _of(self, table: str, aggregate: str) -> int:
+        for step in (quoted(self.name), *self.path):
+            table = f"(SELECT {step} AS v FROM {table})"
+        return int(self.db.one(f"SELECT {aggregate} FROM {table}"))
+
+    def _stored(self, aggregate: str) -> int:
+        return self._of(f"{self.db}.hashdb_entries", aggregate)
+
+    def _new(self, aggregate: str) -> int:
+        with self.db.incoming(self.columns([self.name])):
+            return self._of("hashdb_incoming", aggregate)
 
 
 def _family(kind: str) -> str:
@@ -76,9 +153,16 @@ def _family(kind: str) -> str:
 
 
 def update(db: Session, columns: Columns, names: list[str], change: int) -> None:
-    """Sets these columns for the items whose ids the rows hold."""
+    """Sets these columns for the items whose ids the rows hold, but not those that a row lists as absent."""
     if not names:
         return
-    changes = f"hashdb_change = {change}, " + ", ".join(f"{quoted(name)} = new.{quoted(name)}" for name in names)
-    with db.incoming(columns(["id", *names])):
+    rows = columns(None)
+
+    def value(name: str) -> str:
+        new, old = f"new.{quoted(name)}", f"e.{quoted(name)}"
+        kept = f"CASE WHEN list_contains(new.{ABSENT}, {literal(name)}) THEN {old} ELSE cast_to_type({new}, {old}) END"
+        return kept if ABSENT in rows.schema.names else new
+
+    changes = f"hashdb_change = {change}, " + ", ".join(f"{quoted(name)} = {value(name)}" for name in names)
+    with db.incoming(rows):
         db.run(f"UPDATE {db}.hashdb_entries e SET {changes} FROM hashdb_incoming new WHERE e.id = new.id")

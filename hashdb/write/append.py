@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hashdb.errors import InputError, Message, Option
-from hashdb.io.batches import BATCH_ROWS, checked, text_columns
+from hashdb.io.batches import BATCH_ROWS, checked
 from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import Hints
 from hashdb.io.progress import progress
 from hashdb.io.roles import Context, Schema
 from hashdb.io.source import Source, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, TrainOrWait
-from hashdb.write import conflicts, sources
+from hashdb.write import column_types, conflicts, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
 from hashdb.write.one_pass import OnePass, Unforeseen, worth_trying
@@ -34,10 +34,17 @@ class IngestOptions:
 
 
 def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
+    notes: list[str] = []
+
+    def resolve(source: str, schema: Schema, spool: Spool) -> conflicts.Resolution:
+        notes[:] = column_types.check(state, given, source, spool)
+        return conflicts.resolve(state, options.on_conflict, source, schema, spool)
+
     def attempt(one_pass: OnePass | None) -> Change:
-        opened = sources.opened(given, text_columns(options.columns, state.context), state.handle)
-        resolve = partial(conflicts.resolve, state, options.on_conflict)
-        return prepare_source(opened, options, state.context, folder, resolve, one_pass)
+        opened = sources.opened(given, Hints(options.columns, state.context), state.handle)
+        change = prepare_source(opened, options, state.context, folder, resolve, one_pass)
+        change.report.notes.extend(notes)
+        return change
 
     if worth_trying(state, given, options.train, options.on_conflict):
         with suppress(Unforeseen):

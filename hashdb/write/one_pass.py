@@ -1,6 +1,5 @@
 """A bulk load in one pass: rows are coded as they are read, so their vectors are never written to disk."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from hashdb.hashing.rows import Reduce, Rows
 from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict, TrainOrWait
 from hashdb.write.fit import Coder, untrained_coder
+from hashdb.write.sources import is_file
 from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats, RowMaker
 
@@ -22,8 +22,7 @@ class Unforeseen(Exception):
 
 def worth_trying(state: StoreState, given: Any, train: TrainOrWait, on_conflict: OnConflict) -> bool:
     """Nothing may need the vectors later, no row may be dropped, and the chunk must bear being read twice."""
-    is_file = isinstance(given, str | os.PathLike) and Path(given).expanduser().is_file()
-    return is_file and train == "never" and on_conflict == "error" and not state.settings.keep_features
+    return train == "never" and on_conflict == "error" and not state.settings.keep_features and is_file(given)
 
 
 class OnePass:

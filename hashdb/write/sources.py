@@ -1,17 +1,18 @@
 """From whatever a caller passes as a chunk to a `Source`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from hashdb.errors import InputError, Option, failed_query
-from hashdb.io import files, frames, relations
-from hashdb.io.source import READ_ROWS, Source, Verbatim
+from hashdb.io import frames, relations
+from hashdb.io.hints import Hints
+from hashdb.io.source import READ_ROWS, Source
 from hashdb.storage.handle import Handle
 
 
@@ -22,12 +23,41 @@ class Query:
     sql: str
 
 
+@dataclass(frozen=True)
+class Joined:
+    """A chunk, and others that each add columns to it, row by row."""
+
+    main: Any
+    others: Sequence[Any]
+
+
+def of(chunk: Any, sql: str | None, others: Any) -> Any:
+    main = chunk if sql is None else Query(sql)
+    others = others if isinstance(others, list | tuple) else [] if others is None else [others]
+    return Joined(main, others) if others else main
+
+
+def is_file(given: Any) -> bool:
+    """Or a folder. Such a chunk can be read twice."""
+    if isinstance(given, Joined):
+        return all(map(is_file, (given.main, *given.others)))
+    return isinstance(given, str | os.PathLike)
+
+
 @contextmanager
-def opened(given: Any, verbatim: Verbatim, handle: Handle | None = None) -> Iterator[Source]:
+def opened(given: Any, hints: Hints, handle: Handle | None = None) -> Iterator[Source]:
     if isinstance(given, Source):
         yield given
     elif isinstance(given, str | os.PathLike):
-        yield files.open_file(Path(given).expanduser(), verbatim)
+        from hashdb.io import files
+
+        yield files.open_file(Path(given).expanduser(), hints)
+    elif isinstance(given, Joined):
+        from hashdb.io.beside import side_by_side
+
+        with ExitStack() as stack:
+            parts = [(given.main, hints), *((other, replace(hints, beside=True)) for other in given.others)]
+            yield side_by_side([stack.enter_context(opened(part, own, handle)) for part, own in parts])
     elif isinstance(given, Query):
         name = " ".join(given.sql.split())
         with handle.database.for_user() if handle and handle.database.exists() else duckdb.connect() as db:
@@ -40,4 +70,4 @@ def opened(given: Any, verbatim: Verbatim, handle: Handle | None = None) -> Iter
                 raise failed_query(error) from error
             yield frames.open_frame(reader, name)
     else:
-        yield frames.open_frame(given)
+        yield frames.open_frame(given, keep_numbers=lambda: hints.stored_integers)

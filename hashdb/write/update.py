@@ -10,15 +10,17 @@ import pyarrow as pa
 
 from hashdb.errors import InputError, Message, Option
 from hashdb.io import frames
-from hashdb.io.batches import BATCH_ROWS, checked, metadata_names, text_columns
+from hashdb.io.batches import BATCH_ROWS, checked, metadata_names
 from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import Hints
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
+from hashdb.schema import ABSENT
 from hashdb.settings import Missing
 from hashdb.storage import entries
 from hashdb.storage.entries import Arrivals
-from hashdb.write import conflicts, items, sources
+from hashdb.write import column_types, conflicts, items, sources
 from hashdb.write.append import no_rows
 from hashdb.write.assignments import Assignments
 from hashdb.write.change import Change, LocalExecutor
@@ -31,11 +33,9 @@ _TO_SKIP = Message("Use ingest to add items, or pass over it with ", Option("mis
 
 def prepare(given: Any, columns: ColumnOptions, missing: Missing, state: StoreState, folder: Path) -> Change:
     stored = state.require_store()
-    assigns, verbatim = isinstance(given, Assignments), text_columns(columns, state.context)
+    assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, changes=True)
     with (
-        given.opened(state)
-        if assigns
-        else sources.opened(frames.from_records(given, same_keys=True), verbatim) as source
+        given.opened(state) if assigns else sources.opened(frames.from_records(given, same_keys=True), hints) as source
     ):
         if not (reading := checked(source, columns, state.context, whole_items=False)):
             return Change(Report(source.name)) if assigns else no_rows(source.name)
@@ -45,6 +45,7 @@ def prepare(given: Any, columns: ColumnOptions, missing: Missing, state: StoreSt
         raise InputError(f"{source.name} has neither labels nor metadata. ", _TO_CHANGE_VECTORS)
     if unused := [*schema.vectors, *(name for name in schema.contents if name in stored.modalities)]:
         notes.append(Message(f"update leaves the vectors of {', '.join(unused)} as they are. ", _TO_CHANGE_VECTORS))
+    notes += column_types.check(state, given, source.name, updates)
 
     clash = conflicts.find(state, updates)
     conflicts.refuse_any(updates, source.name, schema.id, clash.repeats, "is repeated. Give each item one row.")
@@ -75,10 +76,12 @@ def _relabelled(
     """The items whose labels differ from the file's, with the file's labels. Their arrivals are added to `replaced`."""
     stored = state.require_store()
     with state.reading() as db:
-        for batch in updates.batches(["labels"]):
+        for batch in updates.batches([name for name in ("labels", ABSENT) if name in updates.schema.names]):
             these, arrivals = arrivals[: len(batch)], arrivals[len(batch) :]
             old = entries.columns_at(db, ["labels"], these)["labels"].to_pylist()
             rows = np.flatnonzero([set(a) != set(b) for a, b in zip(old, batch["labels"].to_pylist(), strict=True)])
+            if ABSENT in batch.schema.names:
+                rows = rows[["labels" not in keys for keys in batch[ABSENT].take(rows).to_pylist()]]
             if len(rows):
                 stored.require_features("Changing labels", " ", _TO_CHANGE_VECTORS)
                 rows = rows[np.argsort(these[rows])]

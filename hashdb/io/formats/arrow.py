@@ -1,0 +1,115 @@
+"""Parquet and Arrow files, alone or as the parts of one table in a folder."""
+
+import json
+from collections.abc import Callable
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hashdb.errors import InputError
+from hashdb.io import class_names, frames
+from hashdb.io.formats import cells
+from hashdb.io.hints import Hints
+from hashdb.io.source import Batches, first_few, normalize_name, read_rows
+
+PARQUET = (".parquet", ".pq")
+_PARTS = (*PARQUET, ".arrow", ".arrows", ".feather", ".ipc")
+
+
+def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
+    partition = _partitions([path], hints)
+    for number, batch in enumerate(read_part(path, hints)):
+        own, batch = batch.num_columns, _with_partition(batch, partition, 0)
+        if not number and (added := batch.schema.names[own:]):
+            notes.append(f"{path} has no {first_few(map(repr, added))}, so the name of its folder gave the value.")
+        yield batch
+
+
+def parquet_rows(path: Path) -> int:
+    with path.open("rb") as file:
+        return int(pq.read_metadata(file).num_rows)
+
+
+def read_part(path: Path, hints: Hints) -> Batches:
+    with pa.OSFile(str(path)) as file:
+        rows = None
+        if path.suffix.lower() in PARQUET:
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            batches, rows = parquet.iter_batches(read_rows(parquet.schema_arrow)), parquet.metadata.num_rows
+        elif file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            file.seek(0)
+            batches = pa.ipc.open_stream(file)
+        for batch in frames.with_index(batches, rows):
+            yield class_names.restored(str(path), batch, hints.stored_integers)
+
+
+def parts_among(folder: Path, paths: list[Path]) -> list[Path]:
+    """Without what writers leave beside their data: logs, and the caches of a saved Hugging Face dataset."""
+    parts = [path for path in paths if path.suffix.lower() in _PARTS]
+    if parts and any("_delta_log" in path.parts or path.name.endswith(".metadata.json") for path in paths):
+        raise InputError(
+            f"{folder} is a Delta or Iceberg table, whose files also hold deleted rows. Export it as Parquet."
+        )
+    saved = {path.parent: _saved_parts(folder / path) for path in paths if path.name == "state.json"}
+    return [
+        folder / path
+        for path in parts
+        if not any(name.startswith((".", "_")) and "=" not in name for name in path.parts)
+        and path.name in (saved.get(path.parent) or [path.name])
+    ]
+
+
+def _saved_parts(state: Path) -> list[str]:
+    try:
+        return [part["filename"] for part in json.loads(state.read_bytes())["_data_files"]]
+    except (OSError, ValueError, LookupError, TypeError):  # some other program's file of that name
+        return []
+
+
+def joined(folder: Path, paths: list[Path], read: Callable[[Path], Batches], hints: Hints, notes: list[str]) -> Batches:
+    """A column that some parts lack is null there."""
+    partitions = _partitions(paths, hints)
+
+    def part(number: int) -> Batches:
+        return (_with_partition(batch, partitions, number) for batch in read(paths[number]))
+
+    schemas = [first.schema for number in range(len(paths)) if (first := next(part(number), None)) is not None]
+    if not schemas:
+        return
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    if len(paths) > 1:
+        names = first_few((path.relative_to(folder) for path in paths), 4)
+        notes.append(f"{folder} is one round, of {len(paths):,} files: {names}")
+    for number in range(len(paths)):
+        for batch in part(number):
+            held = batch.schema.names
+            columns = [batch[f.name].cast(f.type) if f.name in held else pa.nulls(len(batch), f.type) for f in schema]
+            yield pa.record_batch(columns, schema=schema)
+
+
+def _partitions(paths: list[Path], hints: Hints) -> dict[str, pa.Array]:
+    """A value for each file, from the `name=value` folders just above it. They are typed as CSV cells are."""
+    rows = []
+    for path in paths:
+        folders = takewhile(lambda name: "=" in name[1:], reversed(path.absolute().parent.parts))
+        rows.append({unquote(name): unquote(value) for name, _, value in (part.partition("=") for part in folders)})
+    partitions = {}
+    for name in dict.fromkeys(name for row in rows for name in reversed(row)):
+        texts = pa.array([row.get(name, "").replace("__HIVE_DEFAULT_PARTITION__", "") for row in rows])
+        column = cells.Column(name, hints)
+        column.see(texts)
+        partitions[name] = column.typed(texts, column.kind())
+    return partitions
+
+
+def _with_partition(batch: pa.RecordBatch, partitions: dict[str, pa.Array], number: int) -> pa.RecordBatch:
+    for name, values in partitions.items():
+        if normalize_name(name) not in map(normalize_name, batch.schema.names):
+            batch = batch.append_column(name, pa.repeat(values[number], len(batch)))
+    return batch

@@ -1,0 +1,195 @@
+"""Where a table of text starts, what separates its cells, and what its columns are called.
+
+DuckDB's sniffer is not used. It picks the delimiter that splits the rows most, which is often the one inside a vector,
+and then drops the header, which no longer fits.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from hashdb.errors import Message, Option
+from hashdb.io.formats.unpacking import Unreadable
+from hashdb.io.hints import Hints
+from hashdb.io.printed import NUMBER, prints_numbers
+from hashdb.io.source import normalize_name
+from hashdb.limits import MAX_LINE_BYTES
+
+DELIMITERS = ",;\t|"
+#: A title or a block of comments is looked for in this many lines.
+TOP_LINES = 40
+
+
+class Layout(NamedTuple):
+    #: The lines above the first row of data.
+    skip: int
+    delimiter: str
+    names: list[str]
+    #: A space follows every delimiter as the file's style, and is no part of its values.
+    padded: bool = False
+
+
+class Line(NamedTuple):
+    #: From 1.
+    number: int
+    text: str
+    delimiter: str
+    cells: list[str]
+
+    @classmethod
+    def of(cls, number: int, text: str) -> "Line":
+        """Split by the delimiter that splits it most. A row of data has commas in its numbers, so others come first."""
+        splits = {mark: _split(text, mark) for mark in DELIMITERS}
+        for mark in "\t;":
+            if len(splits[mark]) > 1 and _is_data(splits[mark]) and not prints_numbers(splits[","][-1]):
+                return cls(number, text, mark, splits[mark])
+        delimiter = max(splits, key=lambda mark: len(splits[mark]))
+        return cls(number, text, delimiter, splits[delimiter])
+
+    @property
+    def names(self) -> list[str]:
+        # NumPy writes a header as a comment.
+        return [re.sub(r"^# +(?=\w)", "", self.cells[0]), *self.cells[1:]] if self._is_numpys() else self.cells
+
+    def _is_numpys(self) -> bool:
+        return bool(re.fullmatch(r"# (id|labels?|\w*[01])", self.cells[0], re.I))
+
+    @property
+    def filled(self) -> int:
+        """The first cell counts even if it is blank, as it is above an index."""
+        return 1 + sum(map(bool, self.cells[1:]))
+
+    def has(self, names: set[str]) -> bool:
+        return not names.isdisjoint(map(normalize_name, self.names)) and not any(map(prints_numbers, self.cells))
+
+
+def lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        while line := file.readline(MAX_LINE_BYTES + 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise Unreadable(f"a line has more than {MAX_LINE_BYTES:,} bytes, which is the limit.")
+            yield line.rstrip("\n")
+
+
+def top_lines(path: Path) -> list[Line]:
+    telling = (pair for pair in enumerate(lines(path), 1) if pair[1].strip(DELIMITERS + ' "'))
+    return [Line.of(number, text) for number, text in islice(telling, TOP_LINES) if not text.startswith("sep=")]
+
+
+def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
+    """None for a file with nothing in it."""
+    if not (top := top_lines(path)):
+        return None
+    place = _start(top, hints)
+    first = top[place]
+    if place:
+        notes.append(f"Left out what is above line {first.number} as a title, from {top[0].text.strip(',;')[:40]!r}.")
+    spaced = first.text.split(first.delimiter)[1:]
+    padded = bool(spaced) and all(part.startswith(" ") for part in spaced)
+    is_header = first.has(hints.known - {*map(str, range(len(first.cells)))}) and not _is_row(first, top[place + 1 :])
+    if is_header or not (_is_data(first.cells) or (hints.beside and len(first.cells) == 1)):
+        return Layout(first.number, first.delimiter, first.names, padded)
+    rows = [_split(line.text, first.delimiter) for line in top[place:]]
+    return Layout(first.number - 1, first.delimiter, _made_up_names(path, rows, hints, notes), padded)
+
+
+def _split(text: str, delimiter: str) -> list[str]:
+    """Not by `csv`, whose limit on a cell is less than a wide vector, and is shared by the whole process."""
+    mark = re.escape(delimiter)
+    return [_unquoted(cell) for cell in re.findall(rf'{mark}( *(?:"[^"]*")+ *|[^{mark}]*)', delimiter + text)]
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return (cell[1:-1].replace('""', '"') if cell.startswith('"') and cell.endswith('"') else cell).strip(' "')
+
+
+def _start(top: list[Line], hints: Hints) -> int:
+    """Which line is the header, or else the first row."""
+    for place, line in enumerate(top):
+        # A row of data may hold a word such as "image", but then the header above it is as wide.
+        above = [earlier for earlier in top[:place] if not earlier.text.startswith("#") or len(earlier.cells) > 1]
+        set_apart = place and line.number > top[place - 1].number + 1 and line.has({hints.id})
+        narrower = all(earlier.filled < line.filled for earlier in above)
+        if line.has(hints.known) and (set_apart or narrower) and not _is_row(line, top[place + 1 :]):
+            return place
+    if hints.beside and len(top[0].cells) == 1:
+        return 0
+    for place, (line, following) in enumerate(pairwise([*top, top[-1]])):
+        is_comment = line.text.startswith("#") and len(line.cells) != len(following.cells)
+        if line.filled > 1 and not is_comment:
+            return place
+    return 0
+
+
+def _is_row(line: Line, below: list[Line]) -> bool:
+    """A row whose label happens to be a word such as "text"."""
+    return _is_data(line.cells) and sum(bool(re.search(r"\d[.,]\d", cell)) for cell in line.cells) > 1 and bool(below)
+
+
+def _is_data(cells: list[str]) -> bool:
+    """pandas names a matrix's columns 0, 1, 2, so numbers that count up are a header."""
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell.replace(",", "."))]
+    if any(map(prints_numbers, cells)):
+        return True
+    counts = len(numbers) > 1 and all(map(str.isdecimal, numbers))
+    if counts and sorted(map(int, numbers)) == list(range(least := min(map(int, numbers)), least + len(numbers))):
+        return False
+    return 2 * len(numbers) >= sum(map(bool, cells))
+
+
+def _made_up_names(path: Path, rows: list[list[str]], hints: Hints, notes: list[str]) -> list[str]:
+    """A column is called by its place, and those that no option names are the vector, unless that is in doubt."""
+    names = [str(place) for place in range(len(rows[0]))]
+    if hints.beside and len(names) == 1:
+        return [lone_column(path, hints, notes)]
+    free = [place for place, name in enumerate(names) if name not in hints.known and any(_at(rows, place))]
+    printed = [place for place in free if prints_numbers(rows[0][place])]
+    if not (hints.beside or hints.changes):
+        if len(printed) == 1 and (len(free) == 1 or len(free) < len(names)):
+            names[printed[0]] = hints.unnamed
+            return names
+        if free and _all_alike([_at(rows, place) for place in free]):
+            notes.append(f"{path.name} has no header, so its {len(free)} columns of numbers are one vector. ")
+            notes[-1] = Message(notes[-1], *_name_them(len(names)))
+            return [f"{hints.unnamed}_{free.index(at)}" if at in free else name for at, name in enumerate(names)]
+    if len(free) < len(names) and not hints.known.isdisjoint(names):
+        return names
+    raise Unreadable(f"there is no header: its first row, {', '.join(rows[0])[:40]!r}, is data. ", *_name_them(2))
+
+
+def _at(rows: list[list[str]], place: int) -> list[str]:
+    return [row[place] for row in rows if place < len(row)]
+
+
+def _all_alike(columns: list[list[str]]) -> bool:
+    """Numbers, and no column of whole ones at either end of fractions, which would be the ids or the labels."""
+    if not all(NUMBER.fullmatch(column[0].replace(",", ".")) for column in columns):
+        return False
+    whole = [all(re.fullmatch(r"-?\d+", cell) for cell in column) for column in columns]
+    return len(columns[0]) < 3 or 2 * sum(whole) > len(whole) or not (whole[0] or whole[-1])
+
+
+def _name_them(width: int) -> tuple[str | Option, ...]:
+    return (
+        "To give columns their roles, add a first line of names, or count them from 0, as in ",
+        Option("id_column", "0"),
+        " and ",
+        Option("label_column", str(width - 1)),
+        ".",
+    )
+
+
+def lone_column(path: Path, hints: Hints, notes: list[str]) -> str:
+    """The name for the one column of a file that describes another's rows: the file's own if an option gives it."""
+    stem = normalize_name(path.stem)
+    if stem in hints.known | set(hints.context.remembered.metadata):
+        return path.stem
+    if re.search(r"(^|[\W_])ids?$", stem):
+        return hints.id
+    if "label" not in stem:
+        problem = f"The column in {path.name} has no name, and was taken for the labels. Otherwise pass "
+        notes.append(Message(problem, Option("id_column", path.stem), " or ", Option("metadata", path.stem), "."))
+    return hints.label

@@ -1,0 +1,73 @@
+"""What a reader needs to know of the user's choices and of the store, before any column has a role."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from hashdb.io.column_options import ColumnOptions
+from hashdb.io.roles import Context
+from hashdb.io.source import UNNAMED, normalize_name
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Its names are normalized. Each is worked out on demand, since rows that are already in memory need none."""
+
+    asked: ColumnOptions = field(default_factory=ColumnOptions)
+    context: Context = field(default_factory=Context)
+    #: The rows are changes, so a key that a row lacks is not a null.
+    changes: bool = False
+    #: The file describes the rows of another, so a column with no name is not a vector.
+    beside: bool = False
+    #: The rows are queries, so a lone column of numbers is one vector.
+    queries: bool = False
+
+    @cached_property
+    def id(self) -> str:
+        return normalize_name(self.asked.id_column or self.context.remembered.id_column or "id")
+
+    @cached_property
+    def label(self) -> str:
+        return normalize_name(self.asked.label_column or self.context.remembered.label_column or "label")
+
+    @cached_property
+    def stored_text(self) -> set[str]:
+        """Metadata that has held text stays text, even in a file where it looks like numbers."""
+        return self._stored(["VARCHAR"]) & {*self.context.remembered.metadata}
+
+    @cached_property
+    def stored_integers(self) -> set[str]:
+        return self._stored(kind for kind in self.context.metadata.values() if kind.endswith(("INT", "INTEGER")))
+
+    @cached_property
+    def text(self) -> set[str]:
+        """Columns whose cells must not be taken for numbers or dates."""
+        names = {self.label, "labels", *self.stored_text}
+        return names | {self.id} if self.context.id_type == pa.string() else names - {self.id}
+
+    @cached_property
+    def modalities(self) -> set[str]:
+        """The columns that the user has made modalities, now or for an earlier chunk."""
+        choices = {**self.context.remembered.modalities, **self.asked.modalities}.values()
+        return {normalize_name(name) for choice in choices for name in (choice, *choice.split(","))}
+
+    @cached_property
+    def known(self) -> set[str]:
+        """Names that have a role, and so mark a row as the header or an array as a column."""
+        usual = ("id", "label", "labels", "image", "text", *self.context.modalities, *self.asked.metadata)
+        return {self.id, self.label, *self.modalities, *map(normalize_name, usual)}
+
+    @cached_property
+    def unnamed(self) -> str:
+        """The column for vectors that have no name in their file. They join a store's only modality."""
+        if self.asked.modalities or len(self.context.modalities) != 1:
+            return UNNAMED
+        [name] = self.context.modalities
+        return self.context.remembered.modalities.get(name, name)
+
+    def _stored(self, types: Iterable[str]) -> set[str]:
+        wanted = set(types)
+        names = [name.lower() for name, kind in self.context.metadata.items() if kind in wanted]
+        return {*names, *(name.removesuffix("_") for name in names)}
