@@ -1,6 +1,7 @@
 """Learning from a round's rows, which gives the means to encode them."""
 
 import time
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -132,10 +133,10 @@ def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.Reco
 def doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:
     known, new, by_case = set(classes), set(new_classes), defaultdict(list)
     for label in classes:
-        by_case[label.casefold()].append(label)
+        by_case[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     twins = [" and ".join(map(repr, group)) for group in by_case.values() if len(group) > 1 and new & set(group)]
     if twins:
-        yield f"Warning: these labels differ only in case, and are separate classes: {'; '.join(twins[:10])}."
+        yield f"Warning: these labels differ only in case, width or a full stop, and are separate classes: {'; '.join(twins[:10])}."
     if blanks := sorted(new & {"NA", "N/A", "#N/A", "NULL", "null", "None"}):
         yield f"Warning: {blanks[0]!r} is taken as a class. Leave the cell empty for a row that has no label."
     for label in new_classes:
