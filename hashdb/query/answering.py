@@ -149,6 +149,8 @@ def _hits(plan: Plan, query: Query, request: Request, db: Session | None, thread
 
 def query_matrix(request: Request, stored: Catalog) -> NDArray[np.float32]:
     given, modality = request.vectors, stored.modality(name := str(request.modality))
+    if modality.encoder is None and isinstance(given, str):
+        given = query_input.as_path(given)
     if contents := query_input.contents(given):
         if modality.encoder is None:
             raise InputError(
