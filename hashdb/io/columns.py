@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from hashdb.errors import InputError, Message, Option
 from hashdb.io.folders import PICTURE_SUFFIXES
 from hashdb.io.nested import dotted_names
-from hashdb.io.printed import NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
+from hashdb.io.printed import LIKE_A_NUMBER, NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
 from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, normalize_name
 from hashdb.io.types import is_list, is_number, is_numbers, is_spark_vector, mostly, mostly_true
 from hashdb.schema import Content
@@ -19,7 +19,6 @@ TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 #: Pixels by row and column: 1x1, r1c1, 1_1 or pixel_1_1. Other names with two numbers are a run for each first one.
 _GRID = re.compile(r"(?i)(?:(\D*?)[_. ]?(?=\d+x)|r(?=\d+_?c)|(pixel|px|)_?(?=\d+_))(\d+)(?:x|_?c|_)(\d+)")
 _BRACKETED = re.compile(r"(?i)^\s*[\[({]([-+\d.,e\s\N{MINUS SIGN}]|nan|inf|true|false)+[\])}]\s*$")
-_LIKE_A_NUMBER = r"^\s*[-+.(\N{MINUS SIGN}]?\d[-+\d.,eE\s)]*$"
 
 #: A title, and each column by its number.
 Run = tuple[str, dict[int, str]]
@@ -127,7 +126,7 @@ class Columns:
         for title, run in self._runs.values():
             columns = [self.first[column] for column in run.values() if self.has(column) and column not in taken]
             # One bad cell makes a CSV column text. The run is still a vector, so that the cell is refused.
-            numeric = sum(is_number(column.type) or mostly(column, _LIKE_A_NUMBER) for column in columns)
+            numeric = sum(is_number(column.type) or mostly(column, LIKE_A_NUMBER) for column in columns)
             is_vector = _wide_enough(title, len(columns)) and 2 * numeric > len(columns)
             if is_vector and min(run) <= 1 and not self.has(title):
                 found.append((self.find(title), title))

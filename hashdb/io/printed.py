@@ -8,6 +8,8 @@ import numpy as np
 VECTOR_WIDTH = 8
 
 NUMBER = re.compile(r"(?i)[-+\N{MINUS SIGN}]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)")
+#: However it is spelled: 1,5 or (1.5) or 1.5-.
+LIKE_A_NUMBER = r"^\s*[-+.(\N{MINUS SIGN}]?\d[-+\d.,eE\s)]*$"
 _STARTS = re.compile(r"\s*([\w.]*[(\[{]|[-+.\N{MINUS SIGN}]{0,2}\d)")
 #: What libraries print around numbers: `tensor(`, `np.float32(`, `dtype=float32`, and `...` for those left out.
 _WRAPPING = re.compile(r"\b[A-Za-z_][\w.]*(?=[(\[])|\b[a-z_]+=\S+|\.\.\.")
@@ -23,6 +25,13 @@ def prints_numbers(cell: str) -> bool:
     parts = list(filter(None, _SEPARATORS.split(_WRAPPING.sub(" ", cell))))
     fractions = sum("." in part for part in parts)
     return (len(parts) >= VECTOR_WIDTH or fractions >= 3) and all(map(NUMBER.fullmatch, parts))
+
+
+def holds_vector(line: str) -> bool:
+    """A row of a table, of which the greater part is a vector."""
+    parts = list(filter(None, _SEPARATORS.split(line)))
+    numbers = sum(map(bool, map(NUMBER.fullmatch, parts)))
+    return numbers >= VECTOR_WIDTH and 2 * numbers > len(parts)
 
 
 def packs_numbers(cell: str) -> bool:

@@ -18,7 +18,7 @@ from hashdb.io import files, vector_column
 from hashdb.io.batches import Checker, plain_batch
 from hashdb.io.columns import Columns
 from hashdb.io.hints import Hints
-from hashdb.io.printed import NUMBER, prints_numbers
+from hashdb.io.printed import NUMBER, holds_vector, prints_numbers
 from hashdb.io.roles import Context, Schema
 from hashdb.io.source import first_few, rebatched
 from hashdb.io.types import is_number
@@ -36,6 +36,8 @@ def from_argument(value: str, stdin: IO[bytes]) -> Iterator[Any]:
             yield query
     elif not os.path.isfile(file := os.path.expanduser(value)):  # noqa: PTH111, PTH113 - words may be no valid path
         with _from_bytes(os.fsencode(value), "query") as query:
+            if " " not in value and files.format_of(Path(value)):
+                log_notes([f"There is no file {value}, so the name itself is the query."])
             yield query if isinstance(query, Path) else value
     elif (path := Path(file)).suffix.lower() in (".txt", ".md"):
         text = files.text_of(path)
@@ -69,7 +71,7 @@ def _suffix_for(text: str) -> str | None:
             except ValueError:
                 continue
             return ".json"
-    has_vector = prints_numbers(text) or (len(lines) > 1 and prints_numbers(lines[-1].partition(",")[2]))
+    has_vector = prints_numbers(text) or (len(lines) > 1 and holds_vector(lines[-1]))
     return ".txt" if has_vector or (len(lines) > 2 and all(map(NUMBER.fullmatch, lines))) else None
 
 

@@ -22,6 +22,11 @@ def _names_file(given: Any) -> bool:
     )
 
 
+def as_path(given: str) -> str | Path:
+    """For a modality that takes no words, where a string can only name a file."""
+    return Path(given) if given.lower().endswith(SUFFIXES) else given
+
+
 def contents(given: Any) -> list[Any]:
     """The words or pictures in a query. Empty for a query of numbers."""
     several = given if isinstance(given, list | tuple) else [given]

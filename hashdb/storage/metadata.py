@@ -121,15 +121,18 @@ class _Values:
             odd = self.db.run(f"FROM ({cells}) WHERE v IS NOT NULL AND NOT ({fits}) ORDER BY place LIMIT 1")
         if self.lenient and not odd and _INTEGER.fullmatch(held):
             return "VARCHAR"
-        cell = "".join(f"See row {row} (id {own!r}; rows count from 0), which is {v!r:.80}. " for row, own, v in odd)
-        raise self._clash(held, "VARCHAR", cell)
+        for row, own, value in odd:
+            cure = "Correct it, with numbers written like 1234.5 and dates like 2024-03-01, or rename the column."
+            raise self._clash(
+                held, "VARCHAR", f"See row {row} (id {own!r}; rows count from 0), which has {value!r:.80}. {cure}"
+            )
+        raise self._clash(held, "VARCHAR")
 
-    def _clash(self, held: str, given: str, cell: str = "") -> InputError:
+    def _clash(self, held: str, given: str, cure: str = "Convert the column, or rename it.") -> InputError:
         inner = "".join(step.removeprefix("v") for step in self.path if step.startswith("v."))
         return InputError(
             f"{self.source}, column {self.name!r}{inner}: it holds {given} and the store holds {held}, and no type "
-            f"fits both without loss. {cell}{'Correct the cell' if cell else 'Convert the column'}, or rename "
-            f"{'the column' if cell else 'it'}."
+            f"fits both without loss. {cure}"
         )
 
     def _inside(self, step: str) -> "_Values":

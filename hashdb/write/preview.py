@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_python
@@ -77,5 +78,8 @@ def _columns(schema: Schema, batch: pa.RecordBatch, widths: dict[str, int]) -> d
         name = stored_as.get(role) or titles[column]
         width = widths.get(name.removeprefix(VECTOR)) if name.startswith(VECTOR) else None
         values = to_python(pa.chunked_array([batch[name].drop_null()[:1]]))
-        found[column] = (f"FLOAT[{width}]" if width else metadata.sql_type(batch[name].type), next(iter(values), None))
+        value = next(iter(values), None)
+        if width and value:  # with the fewest digits that tell each float32 from the next
+            value = [float(str(number)) for number in np.array(value, np.float32)]
+        found[column] = (f"FLOAT[{width}]" if width else metadata.sql_type(batch[name].type), value)
     return found

@@ -14,10 +14,12 @@ from hashdb.io import class_names, frames
 from hashdb.io.formats.unpacking import Unreadable
 from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Batches, first_few, normalize_name
-from hashdb.limits import MAX_CLASSES, MAX_LINE_BYTES, MAX_WIDTH
+from hashdb.limits import MAX_CLASSES, MAX_WIDTH
 
 #: An array of one of these names, if it is not a column, names the numbers in the labels.
 CLASS_NAMES = ("classes", "class_names", "classnames", "label_names", "target_names")
+#: No row of a vector or of 0/1 labels has more values, so a wider array is refused before it is read.
+WIDEST = max(MAX_WIDTH, MAX_CLASSES)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Lazy:
 
 def dense(matrix: Any) -> Lazy:
     """Of a SciPy sparse matrix, a few rows at a time."""
-    if matrix.ndim != 2 or matrix.shape[1] > max(MAX_WIDTH, MAX_CLASSES):
+    if matrix.ndim != 2 or matrix.shape[1] > WIDEST:
         raise Unreadable(
             f"its sparse matrix has the shape {matrix.shape}, and a vector takes up to {MAX_WIDTH} values."
         )
@@ -85,7 +87,7 @@ def read(source: str, arrays: Mapping[str, Any], hints: Hints, notes: list[str])
         shapes = first_few(f"{name} {arrays[name].shape}" for name in others)
         notes.append(f"Left out the arrays that do not have {count:,} rows: {shapes}.")
     for name, array in columns.items():
-        if math.prod(array.shape[1:]) > MAX_LINE_BYTES // 8 // 64:
+        if math.prod(array.shape[1:]) > WIDEST:
             problem = f"{name!r} has the shape {array.shape}, and a vector takes up to {MAX_WIDTH} values. "
             raise Unreadable(problem, "An item is a row; choose arrays with ", Option("modality"), ".")
     for start in range(0, count, READ_ROWS):

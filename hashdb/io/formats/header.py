@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hashdb.errors import Message, Option
 from hashdb.io.formats.unpacking import Unreadable
 from hashdb.io.hints import Hints
-from hashdb.io.printed import NUMBER, prints_numbers
+from hashdb.io.printed import LIKE_A_NUMBER, NUMBER, prints_numbers
 from hashdb.io.source import normalize_name
 from hashdb.limits import MAX_LINE_BYTES
 
@@ -50,11 +50,8 @@ class Line(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        # NumPy writes a header as a comment.
-        return [re.sub(r"^# +(?=\w)", "", self.cells[0]), *self.cells[1:]] if self._is_numpys() else self.cells
-
-    def _is_numpys(self) -> bool:
-        return bool(re.fullmatch(r"# (id|labels?|\w*[01])", self.cells[0], re.I))
+        """NumPy writes a header as a comment."""
+        return [re.sub(r"(?i)^# (id|labels?|\w*[01])$", r"\1", self.cells[0]), *self.cells[1:]]
 
     @property
     def filled(self) -> int:
@@ -82,17 +79,22 @@ def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
     """None for a file with nothing in it."""
     if not (top := top_lines(path)):
         return None
+    is_list = hints.beside and path.suffix.lower() in (".tsv", ".txt") and all("\t" not in line.text for line in top)
+    if is_list and not top[0].has(hints.known):  # a value on each line, commas and all
+        return Layout(0, "\t", [lone_column(path, hints, notes)])
     place = _start(top, hints)
     first = top[place]
     if place:
         notes.append(f"Left out what is above line {first.number} as a title, from {top[0].text.strip(',;')[:40]!r}.")
     spaced = first.text.split(first.delimiter)[1:]
     padded = bool(spaced) and all(part.startswith(" ") for part in spaced)
-    is_header = first.has(hints.known - {*map(str, range(len(first.cells)))}) and not _is_row(first, top[place + 1 :])
+    is_header = first.has(hints.known - {*map(str, range(len(first.cells)))}) and not _is_row(first)
     if is_header or not (_is_data(first.cells) or (hints.beside and len(first.cells) == 1)):
         return Layout(first.number, first.delimiter, first.names, padded)
     rows = [_split(line.text, first.delimiter) for line in top[place:]]
-    return Layout(first.number - 1, first.delimiter, _made_up_names(path, rows, hints, notes), padded)
+    # In a file of one column, a blank line at the top is a row.
+    skip = 0 if hints.beside and len(first.cells) == 1 else first.number - 1
+    return Layout(skip, first.delimiter, _made_up_names(path, rows, hints, notes), padded)
 
 
 def _split(text: str, delimiter: str) -> list[str]:
@@ -113,7 +115,7 @@ def _start(top: list[Line], hints: Hints) -> int:
         above = [earlier for earlier in top[:place] if not earlier.text.startswith("#") or len(earlier.cells) > 1]
         set_apart = place and line.number > top[place - 1].number + 1 and line.has({hints.id})
         narrower = all(earlier.filled < line.filled for earlier in above)
-        if line.has(hints.known) and (set_apart or narrower) and not _is_row(line, top[place + 1 :]):
+        if line.has(hints.known) and (set_apart or narrower) and not _is_row(line):
             return place
     if hints.beside and len(top[0].cells) == 1:
         return 0
@@ -124,9 +126,9 @@ def _start(top: list[Line], hints: Hints) -> int:
     return 0
 
 
-def _is_row(line: Line, below: list[Line]) -> bool:
+def _is_row(line: Line) -> bool:
     """A row whose label happens to be a word such as "text"."""
-    return _is_data(line.cells) and sum(bool(re.search(r"\d[.,]\d", cell)) for cell in line.cells) > 1 and bool(below)
+    return _is_data(line.cells) and sum(bool(re.search(r"\d[.,]\d", cell)) for cell in line.cells) > 1
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -152,12 +154,12 @@ def _made_up_names(path: Path, rows: list[list[str]], hints: Hints, notes: list[
             names[printed[0]] = hints.unnamed
             return names
         if free and _all_alike([_at(rows, place) for place in free]):
-            notes.append(f"{path.name} has no header, so its {len(free)} columns of numbers are one vector. ")
-            notes[-1] = Message(notes[-1], *_name_them(len(names)))
+            problem = f"{path.name} has no header, so its {len(free)} columns of numbers are one vector. "
+            notes += [] if hints.queries else [Message(problem, *_name_them(len(names)))]
             return [f"{hints.unnamed}_{free.index(at)}" if at in free else name for at, name in enumerate(names)]
     if len(free) < len(names) and not hints.known.isdisjoint(names):
         return names
-    raise Unreadable(f"there is no header: its first row, {', '.join(rows[0])[:40]!r}, is data. ", *_name_them(2))
+    raise Unreadable(f"there is no header: its first row, {', '.join(rows[0])[:40]!r}..., is data. ", *_name_them(2))
 
 
 def _at(rows: list[list[str]], place: int) -> list[str]:
@@ -166,7 +168,8 @@ def _at(rows: list[list[str]], place: int) -> list[str]:
 
 def _all_alike(columns: list[list[str]]) -> bool:
     """Numbers, and no column of whole ones at either end of fractions, which would be the ids or the labels."""
-    if not all(NUMBER.fullmatch(column[0].replace(",", ".")) for column in columns):
+    # One bad cell does not make a column text. It will be refused by its row.
+    if not all(any(re.fullmatch(LIKE_A_NUMBER, cell) for cell in column) for column in columns):
         return False
     whole = [all(re.fullmatch(r"-?\d+", cell) for cell in column) for column in columns]
     return len(columns[0]) < 3 or 2 * sum(whole) > len(whole) or not (whole[0] or whole[-1])

@@ -190,7 +190,8 @@ def _wrapped(whole: pa.RecordBatch, hints: Hints) -> pa.RecordBatch | None:
     """The rows inside a file that is one object: under one key, as an API answers, or as a list for each column."""
     lists = {name: whole[name].flatten() for name in whole.schema.names if is_list(whole[name].type)}
     objects = [values for values in lists.values() if pa.types.is_struct(values.type)]
-    if len(objects) == len(lists) == 1 and hints.id not in map(normalize_name, whole.schema.names):
+    is_row = not hints.known.isdisjoint(map(normalize_name, whole.schema.names))
+    if len(objects) == len(lists) == 1 and not (is_row or hints.changes):  # a struct does not show absent keys
         return pa.RecordBatch.from_struct_array(objects[0])
     columnar = any(is_list(values.type) or normalize_name(name) == hints.id for name, values in lists.items())
     if columnar and len(lists) == whole.num_columns and len(set(map(len, lists.values()))) == 1:

@@ -90,15 +90,16 @@ def _expand(path: Path, target: Path) -> None:
 
 
 def _not_utf8(path: Path) -> bytes:
-    """The first block that is not UTF-8, if there is one."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
+    """Empty if the file is UTF-8, and otherwise its first block that is not ASCII."""
+    decoder, first = codecs.getincrementaldecoder("utf-8")(), b""
     with path.open("rb") as file:
         try:
             while block := file.read(BLOCK):
+                first = first or (b"" if block.isascii() else block)
                 decoder.decode(block)
             decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            return error.object
+        except UnicodeDecodeError:
+            return first
     return b""
 
 

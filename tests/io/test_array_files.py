@@ -1,0 +1,182 @@
+"""Matrices, workbooks and the field's own formats, and a second file that describes their rows."""
+
+import datetime
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from trees import FRAME, LABELS, NAMES, NUMBERS, VECTORS, WIDE, assert_holds, column, new_store, stocked, write
+
+import hashdb
+from hashdb.io.formats import arrays
+
+SPARSE = np.where(VECTORS > 0, VECTORS, 0)
+
+
+@pytest.fixture(autouse=True)
+def in_small_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "READ_ROWS", 5)
+    monkeypatch.chdir(tmp_path)
+    np.save("matrix.npy", VECTORS)
+
+
+def fvecs(path):
+    np.c_[np.full(12, 8, "<i4"), np.float32(VECTORS).view("<i4")].tofile(path)
+
+
+def ann_benchmarks(path):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        file.update(train=VECTORS, test=VECTORS[::-1], neighbors=np.ones((12, 10), int))
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "vectors"),
+    [
+        ("a.npy", lambda path: np.save(path, np.asfortranarray(VECTORS, ">f8")), VECTORS),
+        ("a.npy", lambda path: np.save(path, VECTORS[:, None]), VECTORS),
+        ("a.fvecs", fvecs, VECTORS),
+        ("a.hdf5", ann_benchmarks, VECTORS),
+        ("a.npz", lambda path: scipy.sparse.save_npz(path, scipy.sparse.csr_array(SPARSE)), SPARSE),
+        ("a.npz", lambda path: scipy.sparse.save_npz(path, scipy.sparse.coo_matrix(SPARSE)), SPARSE),
+    ],
+)
+def test_a_matrix_alone_gives_unlabelled_items(name, save, vectors):
+    save(name)
+    (store := new_store()).ingest(name)
+    assert_holds(store, None, vectors)
+
+
+def test_a_matrix_joins_a_stores_only_modality():
+    (store := stocked()).ingest("matrix.npy")
+    assert_holds(store, LABELS + [None] * 12, np.r_[VECTORS, VECTORS], range(24))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"image": VECTORS[:, :, None, None], "label": LABELS},
+        {"image": np.asfortranarray(VECTORS), "label": NUMBERS, "classes": NAMES, "model": "demo"},
+    ],
+)
+def test_an_npz_may_have_pooled_vectors_and_the_names_of_its_classes(columns):
+    np.savez_compressed("a.npz", **columns)
+    (store := new_store()).ingest("a.npz")
+    assert_holds(store)
+
+
+def test_hdf5_gives_a_column_for_each_dataset():
+    with pytest.importorskip("h5py").File("a.h5", "w") as file:
+        file.update({"features/pooled": VECTORS, "label": LABELS, "id": np.arange(12), "mean": VECTORS[0]})
+    assert "mean (8,)" in (store := new_store()).ingest("a.h5").notes[0]
+    assert_holds(store)
+
+
+def as_version_73(path, variables):
+    """As MATLAB saves them: axes reversed, and text as 16-bit numbers behind references."""
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            if value.dtype == object:
+                for row, text in enumerate(value.flat):
+                    file[f"#refs#/{row}"] = np.array([[ord(letter)] for letter in text], "<u2")
+                    file[f"#refs#/{row}"].attrs["MATLAB_class"] = np.bytes_("char")
+                value = np.array([[file[f"#refs#/{row}"].ref] for row in range(value.size)], h5py.ref_dtype)
+            file[name] = value.T
+            file[name].attrs["MATLAB_class"] = np.bytes_("cell" if value.dtype == object else "double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, as_version_73])
+def test_matlab_files_take_their_roles_from_options(tmp_path, save):
+    labels = NUMBERS[:, None] + 1.0
+    save(tmp_path / "a.mat", {"I_tr": VECTORS, "T_tr": -VECTORS, "L_tr": labels, "I_te": VECTORS + 1})
+    store = hashdb.connect(":memory:", bits=16)
+    store.ingest("a.mat", modality={"image": "I_tr", "text": "T_tr"}, label_column="L_tr")
+    assert list(store.info()["modalities"]) == ["image", "text"]
+    assert store.get(4, columns=["labels", "text"]).to_pylist() == [
+        {"id": 4, "labels": ["2"], "text": np.float32(-VECTORS[4]).tolist()}
+    ]
+    save(tmp_path / "b.mat", {"fea": VECTORS.T, "label": np.array(LABELS, object)[:, None]})
+    (store := new_store()).ingest("b.mat")
+    assert_holds(store)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("matrix_labels.npy", None),
+        ("metadata.tsv", "\n".join(LABELS) + "\n"),
+        ("labels.txt", "\r\n".join(LABELS)),
+        ("named.csv", "label\n" + "\n".join(LABELS)),
+        ("both.csv", FRAME[["id", "label"]].to_csv(index=False)),
+        ("labels.json", str(LABELS).replace("'", '"')),
+    ],
+)
+def test_a_second_file_gives_the_labels(tmp_path, name, content):
+    write(tmp_path / name, content) if content else np.save(name, LABELS)
+    (store := new_store()).ingest("matrix.npy", with_=name)
+    assert_holds(store)
+
+
+def test_lines_beside_a_matrix_keep_their_blanks_and_commas(tmp_path):
+    labels = ["tench, Tinca tinca", None, "oak"] * 4
+    np.savetxt("vectors.tsv", VECTORS, delimiter="\t")
+    np.save("ids.npy", np.arange(100, 112))
+    file = write(tmp_path / "metadata.tsv", "\n".join(label or "" for label in labels))
+    (store := new_store()).ingest("vectors.tsv", with_=[file, "ids.npy", {"year": range(12)}])
+    assert_holds(store, labels, ids=range(100, 112))
+    assert column(store, "year") == list(range(12))
+
+
+def test_rows_that_cannot_be_matched_are_refused(tmp_path):
+    np.save("labels.npy", LABELS[1:])
+    np.savez("a.npz", image=VECTORS, label=LABELS[1:])
+    np.savez("b.npz", image=VECTORS, label=NUMBERS + 1, classes=NAMES)
+    np.save("pickle.npy", np.array([{}]))
+    fvecs("a.fvecs")
+    write(tmp_path / "a.fvecs", (tmp_path / "a.fvecs").read_bytes()[:-3])
+    for given, options, message in (
+        ("matrix.npy", {"with_": "labels.npy"}, "matrix.npy has 12 rows, but labels.npy has 11"),
+        ("a.npz", {}, "'image' has 12, 'label' has 11"),
+        ("b.npz", {}, "class 3 has no name"),
+        ("labels.npy", {}, "a matrix with a row for each item"),
+        ("pickle.npy", {}, "pickle, which is never loaded"),
+        ("a.fvecs", {}, "cut short"),
+        (write(tmp_path / "a.mat", "not MATLAB"), {}, "cannot be read as MATLAB"),
+    ):
+        with pytest.raises(hashdb.InputError, match=message):
+            new_store().ingest(given, **options)
+
+
+def workbook(*rows):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("data")
+    for row in rows:
+        sheet.append(row)
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+def test_a_workbooks_table_is_found_and_typed():
+    day = datetime.date(2024, 3, 1)
+    file = workbook(["Trees"], [], [*WIDE.columns, "day", "zip"], *([*row, day, "02134"] for row in WIDE.values))
+    assert "sheet 'data'" in (store := new_store()).ingest(file).notes[0]
+    assert (column(store, "day")[0], column(store, "zip")[0]) == (day, "02134")
+    store.update(workbook(["id", "label"], [0, "elm"], [1.0, "oak"]))
+    assert_holds(store, ["elm", "oak", *LABELS[2:]])
+
+
+@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "row 1 .*#DIV/0!"), ("=1+1", "cell B3 has no saved value")])
+def test_a_cell_without_a_value_does_not_clear_the_stored_one(cell, message):
+    with pytest.raises(hashdb.InputError, match=message):
+        stocked().update(workbook(["id", "stock"], [0, 5], [1, cell]))
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(hashdb.Error, match=r"needs the formats extra"):
+        new_store().ingest(write(tmp_path / "a.h5", ""))
