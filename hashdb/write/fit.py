@@ -136,7 +136,7 @@ def doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[
         by_case[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     twins = [" and ".join(map(repr, group)) for group in by_case.values() if len(group) > 1 and new & set(group)]
     if twins:
-        yield f"Warning: these labels differ only in case, width or a full stop, and are separate classes: {'; '.join(twins[:10])}."
+        yield f"Warning: these labels are nearly the same, and are separate classes: {'; '.join(twins[:10])}."
     if blanks := sorted(new & {"NA", "N/A", "#N/A", "NULL", "null", "None"}):
         yield f"Warning: {blanks[0]!r} is taken as a class. Leave the cell empty for a row that has no label."
     for label in new_classes:
