@@ -69,7 +69,8 @@ def test_an_npz_may_have_pooled_vectors_and_the_names_of_its_classes(columns):
 def test_hdf5_gives_a_column_for_each_dataset():
     with pytest.importorskip("h5py").File("a.h5", "w") as file:
         file.update({"features/pooled": VECTORS, "label": LABELS, "id": np.arange(12), "mean": VECTORS[0]})
-    assert "mean (8,)" in (store := new_store()).ingest("a.h5").notes[0]
+    store = new_store()
+    assert "mean (8,)" in store.ingest("a.h5").notes[0]
     assert_holds(store)
 
 
@@ -164,7 +165,8 @@ def workbook(*rows):
 def test_a_workbooks_table_is_found_and_typed():
     day = datetime.date(2024, 3, 1)
     file = workbook(["Trees"], [], [*WIDE.columns, "day", "zip"], *([*row, day, "02134"] for row in WIDE.values))
-    assert "sheet 'data'" in (store := new_store()).ingest(file).notes[0]
+    store = new_store()
+    assert "sheet 'data'" in store.ingest(file).notes[0]
     assert (column(store, "day")[0], column(store, "zip")[0]) == (day, "02134")
     store.update(workbook(["id", "label"], [0, "elm"], [1.0, "oak"]))
     assert_holds(store, ["elm", "oak", *LABELS[2:]])
