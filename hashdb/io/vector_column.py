@@ -1,6 +1,7 @@
 """A modality's column, or run of columns, as lists of finite float32 values of one width."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from hashdb.io.types import BadCell, is_list, is_number, is_spark_vector
 from hashdb.limits import MAX_WIDTH
 
 VECTORS = pa.list_(pa.float32())
+_SPACES = " \t\r\n\N{NO-BREAK SPACE}"
 #: As in "0,5; 1,25": something else parts the numbers, so their commas are decimal marks.
 _DECIMAL_COMMAS = r"^{0}((,?\s+|\s*[;|]\s*){0})+$".format(r"[-+\x{2212}]?\d+(,\d+)?([eE][-+]?\d+)?")
 
@@ -47,10 +49,13 @@ def _one_column(column: pa.Array) -> pa.Array:
 
 def _split(texts: pa.Array) -> pa.Array:
     blank = pc.equal(pc.utf8_trim_whitespace(texts), "")
-    inside = pc.replace_substring_regex(texts, r"^\s*(\[[\s\[]*|[({]\s*)?|(\s*[)}]|[\s\]]*\])?\s*$", "")
-    if pc.any(commas := pc.match_substring_regex(inside, _DECIMAL_COMMAS)).as_py():
+    inside = pc.if_else(blank, None, pc.utf8_rtrim(pc.utf8_ltrim(texts, "[({" + _SPACES), "])}" + _SPACES))
+    if not pc.any(pc.match_substring_regex(inside, r"[^,\s]\s+[^,\s]|[;|]|\d,\d+,\s")).as_py():
+        return pc.split_pattern(inside, ",")  # the usual form, several times faster
+    commas = pc.match_substring_regex(inside, _DECIMAL_COMMAS)
+    if pc.any(commas).as_py():
         inside = pc.if_else(commas, pc.replace_substring_regex(inside, r"(\d),(\d)", r"\1.\2"), inside)
-    return pc.split_pattern_regex(pc.if_else(blank, None, inside), r"\s*[,;|]\s*|\s+")
+    return pc.split_pattern_regex(inside, r"\s*[,;|]\s*|\s+")
 
 
 def _squeezed(nested: pa.Array) -> pa.Array:
@@ -123,6 +128,7 @@ def read(lists: pa.Array, width: int | None) -> pa.ListArray:
     if not np.isfinite(numbers).all():
         at = int(np.isfinite(numbers).argmin())
         value = values[at].as_py()
+        value = value.strip() if isinstance(value, str) else value
         _refuse_printed(rows[at // width], [value])
         shown = "null" if value is None else "NaN" if value != value else f"{value!r:.40}"
         raise BadCell(rows[at // width], f"value {at % width} of the vector is {shown}, not a finite float32 number")
@@ -132,7 +138,7 @@ def read(lists: pa.Array, width: int | None) -> pa.ListArray:
 def _refuse_printed(row: int, parts: list[object]) -> None:
     """Each library prints a vector its own way, often without all its digits, so none of those ways is parsed."""
     for part in parts:
-        if isinstance(part, str) and (packs_numbers(part) or re.match(r"[A-Za-z_][\w.]*[(\[]", part)):
+        if isinstance(part, str) and (packs_numbers(part) or re.match(r"\s*[A-Za-z_][\w.]*[(\[]", part)):
             form = "packed as base64 or hexadecimal" if packs_numbers(part) else "a printed Python object"
             raise BadCell(
                 row,
@@ -144,7 +150,10 @@ def _refuse_printed(row: int, parts: list[object]) -> None:
 def _numbers(values: pa.Array) -> NDArray[np.float32] | NDArray[np.float64]:
     """NaN for a null, and for text that is not a number."""
     if pa.types.is_string(values.type):
-        values = pc.replace_substring(pc.utf8_lower(pc.utf8_trim(values, " \t\r\n\xa0\"'")), "\N{MINUS SIGN}", "-")
+        values = pc.utf8_trim(values, _SPACES + "\"'")
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(values.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        values = pc.replace_substring(pc.utf8_lower(values), "\N{MINUS SIGN}", "-")
         values = pc.replace_substring(pc.replace_substring(values, "true", "1"), "false", "0")
         values = pc.if_else(pc.match_substring_regex(values, r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"), values, None)
     if values.type != pa.float32():

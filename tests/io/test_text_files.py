@@ -48,6 +48,7 @@ SAME = {
     "bare.csv": printed(joined(",")).to_csv(index=False),
     "nested.csv": printed(joined(", ", "[[", "]]")).to_csv(index=False),
     "decimal_commas.csv": printed(joined(" ", "[", "]")).to_csv(index=False, sep=";").replace(".", ","),
+    "commas_twice.csv": printed(lambda v: joined("|")(v).replace(".", ",").replace("|", ", ")).to_csv(index=False),
     "postgres.csv": printed(joined(",", "{", "}")).to_csv(index=False),
     "spreadsheet.txt": FRAME.to_csv(index=False, sep="\t"),
     "a.csv.gz": gzip.compress(CSV.encode()),
@@ -86,6 +87,13 @@ def test_text_that_is_not_utf8_is_decoded_with_a_note(tmp_path, encoding, word):
     [note] = (store := new_store()).ingest(write(tmp_path / "a.csv", content)).notes
     assert column(store, "note")[0] == word
     assert "not UTF-8" in note
+
+
+def test_a_very_long_row_loses_and_repeats_none_of_the_others(tmp_path):
+    notes = ["a" * 300_000] * 10 + ["b" * 3_000_000, "c"]
+    (store := new_store()).ingest(write(tmp_path / "a.csv", FRAME.assign(note=notes).to_csv(index=False)))
+    assert_holds(store)
+    assert column(store, "note") == notes
 
 
 def test_rows_that_only_look_like_a_header_or_a_total_stay_rows(tmp_path):

@@ -14,10 +14,13 @@ import pyarrow.csv
 from hashdb.io.formats import header
 from hashdb.io.formats.cells import Column
 from hashdb.io.formats.header import DELIMITERS, Layout
+from hashdb.io.formats.unpacking import BLOCK
 from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Batches
 from hashdb.limits import MAX_LINE_BYTES
 
+#: A block has at least this much of each column. Less saves memory, and costs more calls for each cell.
+COLUMN_BYTES = 8192
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean)\W*")
 
 
@@ -65,15 +68,26 @@ def _cells(path: Path, layout: Layout, keep_blank: bool) -> Batches:
 
 
 def _by_arrow(path: Path, layout: Layout, places: list[str]) -> Batches:
+    """Arrow reads 32 blocks ahead, so they are small unless a row turns out not to fit in one."""
+    done = 0
+    try:
+        for batch in _in_blocks(path, layout, places, min(max(BLOCK, COLUMN_BYTES * len(places)), MAX_LINE_BYTES)):
+            done += len(batch)
+            yield batch
+    except pa.ArrowInvalid:  # any other fault is raised again
+        for batch in _in_blocks(path, layout, places, MAX_LINE_BYTES):
+            yield batch[done:]
+            done = max(done - len(batch), 0)
+
+
+def _in_blocks(path: Path, layout: Layout, places: list[str], size: int) -> Batches:
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         return "skip" if _is_blank(row.text) else "error"
 
     with pa.OSFile(str(path)) as file:
         yield from pyarrow.csv.open_csv(
             file,
-            pyarrow.csv.ReadOptions(
-                column_names=places, skip_rows=layout.skip, block_size=MAX_LINE_BYTES, use_threads=False
-            ),
+            pyarrow.csv.ReadOptions(column_names=places, skip_rows=layout.skip, block_size=size, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
             ),
