@@ -158,6 +158,8 @@ def query_matrix(request: Request, stored: Catalog) -> NDArray[np.float32]:
 
 def query_vectors(given: Any, name: str, stored: Catalog) -> NDArray[np.float32]:
     modality = stored.modality(name)
+    if modality.encoder is None and isinstance(given, str):
+        given = query_input.as_path(given)
     if contents := query_input.contents(given):
         if modality.encoder is None:
             raise InputError(

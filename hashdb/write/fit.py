@@ -1,6 +1,7 @@
 """Learning from a round's rows, which gives the means to encode them."""
 
 import time
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -62,7 +63,7 @@ class Fitted:
         return self.classes[len(self.before.classes) :]
 
     def described(self, report: Report) -> Report:
-        doubts = _doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
+        doubts = doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
         notes = [*report.notes, *doubts, *self.warnings]
         report = replace(report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=notes)
         if not (outcome := self.outcome):
@@ -76,7 +77,7 @@ class Fitted:
 def fit(
     state: StoreState, source: str, stats: ChunkStats, passes: Callable[[RowMaker], Reduce], train: Train
 ) -> Fitted:
-    (number, first_arrival), before = _next_round(state, source, stats), state.all_learned
+    (number, first_arrival), before = next_round(state, source, stats), state.all_learned
     classes = stats.classes_after(before.classes)
     rows, start = RowMaker.of(classes, stats.widths), time.perf_counter()
     class_rows = np.array([stats.labels[label] for label in classes], np.int64)
@@ -107,7 +108,7 @@ class AddedRows:
         """None if a modality has no function yet."""
         if not (state.stored and stats.widths.keys() <= state.stored.modalities.keys()):
             return None
-        (number, first_arrival), before = _next_round(state, source, stats), self.learned(state)
+        (number, first_arrival), before = next_round(state, source, stats), self.learned(state)
         classes = stats.classes_after(before.classes)
         if (learner := self._learners.get(kind := (len(classes), frozenset(stats.widths)))) is None:
             functions = {name: before.newest[name] for name in stats.widths}
@@ -120,7 +121,7 @@ class AddedRows:
         return Fitted(number, first_arrival, stats.rows, before, classes, coder, warnings=warnings)
 
 
-def _next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
+def next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
     """Its number and its first arrival, if it is within the limits."""
     number, first_arrival = (state.stored.last.round + 1, state.stored.last.end) if state.stored else (1, 0)
     if len(stats.widths.keys() | state.context.modalities.keys()) > MAX_MODALITIES:
@@ -145,13 +146,13 @@ def _doubts_about_vectors(state: StoreState, stats: ChunkStats, functions: Versi
     return [warning for warning in warnings if warning]
 
 
-def _doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:
+def doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:
     known, new, by_case = set(classes), set(new_classes), defaultdict(list)
     for label in classes:
-        by_case[label.casefold()].append(label)
+        by_case[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     twins = [" and ".join(map(repr, group)) for group in by_case.values() if len(group) > 1 and new & set(group)]
     if twins:
-        yield f"Warning: these labels differ only in case, and are separate classes: {'; '.join(twins[:10])}."
+        yield f"Warning: these labels are nearly the same, and are separate classes: {'; '.join(twins[:10])}."
     if blanks := sorted(new & {"NA", "N/A", "#N/A", "NULL", "null", "None"}):
         yield f"Warning: {blanks[0]!r} is taken as a class. Leave the cell empty for a row that has no label."
     for label in new_classes:
