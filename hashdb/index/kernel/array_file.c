@@ -19,10 +19,10 @@ typedef struct {
     Entry table[];
 } Header;
 
-/* zlib's CRC-32, a bit at a time: a table is under a kilobyte. */
-static uint32_t crc32(const unsigned char *from, const unsigned char *to) {
+/* A bit at a time, since it is used on small arrays alone. */
+uint32_t checksum_of(const void *bytes, size_t size) {
     uint32_t sum = UINT32_MAX;
-    for (; from < to; from++) {
+    for (const unsigned char *from = bytes; size--; from++) {
         sum ^= *from;
         for (int bit = 0; bit < 8; bit++) sum = sum >> 1 ^ (sum & 1 ? 0xEDB88320 : 0);
     }
@@ -34,8 +34,8 @@ ArrayFile open_array_file(const void *bytes, size_t size) {
     const Header *header = bytes;
     if ((uintptr_t)bytes % 8 || size < sizeof *header || memcmp(header->magic, MAGIC, 8) || header->size != size ||
         header->count > (size - sizeof *header) / sizeof(Entry) ||
-        header->checksum != crc32((const unsigned char *)bytes + offsetof(Header, count),
-                                  (const unsigned char *)(header->table + header->count)))
+        header->checksum != checksum_of((const unsigned char *)bytes + offsetof(Header, count),
+                                        sizeof *header - offsetof(Header, count) + header->count * sizeof(Entry)))
         return damaged;
     for (const Entry *entry = header->table; entry < header->table + header->count; entry++)
         if (entry->offset % ALIGNMENT || entry->offset > size || entry->size > size - entry->offset) return damaged;
@@ -48,6 +48,15 @@ static const Entry *find(const ArrayFile *file, const char *name) {
         if (!strncmp(entry->name, name, sizeof entry->name)) return entry;
     }
     return NULL;
+}
+
+bool verify_arrays(const ArrayFile *file, const char *name) {
+    for (size_t i = 0; i < file->count; i++) {
+        const Entry *entry = ((const Header *)file->bytes)->table + i;
+        bool wanted = !name || !strncmp(entry->name, name, sizeof entry->name);
+        if (wanted && checksum_of(file->bytes + entry->offset, entry->size) != entry->checksum) return false;
+    }
+    return file->sound;
 }
 
 size_t array_length(const ArrayFile *file, const char *name, size_t item_size) {

@@ -15,6 +15,12 @@ typedef struct {
 /* `bytes` must be aligned to 8. Checks the header's checksum, and that every array lies inside the buffer. */
 ArrayFile open_array_file(const void *bytes, size_t size);
 
+/* zlib's CRC-32. */
+uint32_t checksum_of(const void *bytes, size_t size);
+
+/* Whether the array of this name, or with NULL every array, matches its checksum. */
+bool verify_arrays(const ArrayFile *file, const char *name);
+
 /* How many items the array has. 0 if there is no such array. */
 size_t array_length(const ArrayFile *file, const char *name, size_t item_size);
 

@@ -129,8 +129,7 @@ static void hadamard(float values[GROUP]) {
     }
 }
 
-/* As rotation.py. */
-static void rotate(float *values, float *scratch, size_t padded) {
+void rotate(float *values, float *scratch, size_t padded) {
     size_t groups = padded / GROUP;
     for (uint32_t round = 0, counter = 0; round < ROUNDS; round++) {
         for (size_t group = 0; group < groups; group++) {

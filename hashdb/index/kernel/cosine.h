@@ -17,15 +17,22 @@ typedef struct {
     const float *mean;
     const int8_t *centroids;
     const float *centroid_steps, *centroid_squares;
-    const uint32_t *starts, *arrivals;
+    const uint32_t *starts, *arrivals, *row_arrivals, *positions;
     const uint8_t *signs;
     const float *biases, *scales, *worst_sine;
     const uint8_t *codes;
     const Factors *factors;
 } Sketches;
 
+/* Row r has the classes from starts[r] up to starts[r + 1]. There are `listed` in all. */
+typedef struct {
+    const uint32_t *starts, *classes;
+    size_t listed;
+} Labels;
+
 typedef struct {
     size_t count, rows, partitions;
+    Labels table;                           /* a row for each set */
     const uint32_t *of_rows;                /* [position] */
     const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
 } LabelSets;
@@ -36,6 +43,12 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets);
 
 /* Whether they can be searched together. */
 bool sets_fit(const LabelSets *sets, const Sketches *sketches);
+
+/* The position of the row with this arrival, or SIZE_MAX. */
+size_t position_of(const Sketches *sketches, int64_t arrival);
+
+/* The fixed rotation of rotation.py, in place. Both arrays have `padded` values. */
+void rotate(float *values, float *scratch, size_t padded);
 
 /* One segment's part in one search. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* Finds a cosine search's arrays in a file, and checks that they fit together. */
 #include "cosine.h"
+#include "search.h"
 
 /* Whether `count` ranges run in order from 0 to `total`. */
 static bool covers(const uint32_t *starts, size_t count, size_t total) {
@@ -19,6 +20,8 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
     sketches->centroid_squares = take_array(file, "centroid_squares", 4, partitions, 1);
     sketches->starts = take_array(file, "starts", 4, partitions + 1, 1);
     sketches->arrivals = take_array(file, "arrivals", 4, rows, 1);
+    sketches->row_arrivals = take_array(file, "row_arrivals", 4, rows, 1);
+    sketches->positions = take_array(file, "positions", 4, rows, 1);
     sketches->signs = take_array(file, "signs", SKETCH_BLOCK, blocks, padded / 8);
     sketches->biases = take_array(file, "biases", 4, blocks, SKETCH_BLOCK);
     sketches->scales = take_array(file, "scales", 4, blocks, SKETCH_BLOCK);
@@ -39,6 +42,9 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets) {
     size_t listed = array_length(file, "partition_sets", 4), bounds = array_length(file, "set_starts", 4);
     size_t rows = array_length(file, "row_sets", 4), starts = array_length(file, "partition_set_starts", 4);
     *sets = (LabelSets){.count = bounds - 1, .rows = rows, .partitions = starts - 1};
+    sets->table.listed = array_length(file, "set_classes", 4);
+    sets->table.starts = take_array(file, "set_starts", 4, bounds, 1);
+    sets->table.classes = take_array(file, "set_classes", 4, sets->table.listed, 1);
     sets->of_rows = take_array(file, "row_sets", 4, rows, 1);
     sets->starts = take_array(file, "partition_set_starts", 4, starts, 1);
     sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
@@ -47,4 +53,11 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets) {
 
 bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
     return sets->rows == sketches->rows && sets->partitions == sketches->partitions;
+}
+
+size_t position_of(const Sketches *sketches, int64_t arrival) {
+    const RowKeys keys = {.rows = sketches->rows, .arrivals = sketches->row_arrivals};
+    int64_t row, id;
+    bool found = locate(&keys, 1, arrival, &row, &id) && sketches->positions[row] < sketches->rows;
+    return found ? sketches->positions[row] : SIZE_MAX;
 }
