@@ -43,5 +43,17 @@ def nearest_by_cosine(
 def class_outputs(
     path: int, version: tuple[object, object], vector: NDArray[np.float32], outputs: NDArray[np.float64], /
 ) -> None: ...
+def model_classes(rows: int, counts: _Int64s, ones: _Int64s, /) -> object: ...
+def blend_penalties(
+    path: int,
+    model: object,
+    version: tuple[object, object],
+    voters: tuple[tuple[Any, ...], ...],
+    vector: NDArray[np.float32],
+    effort: float,
+    exact: bool,
+    label_weight: float,
+    /,
+) -> bytes: ...
 def assign(values: _Words, centres: _Words, bands: _Words, cells: NDArray[np.uint16], /) -> None: ...
 def split(codes: _Words, fill: int, order: NDArray[np.uint32], sizes: NDArray[np.uint32], /) -> int: ...

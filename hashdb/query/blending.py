@@ -1,9 +1,14 @@
 """What the blend adds to a cosine search: each segment's label sets, and a query's penalty for each set."""
 
 from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.index import native
 from hashdb.index.cosine import blend
 from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
 from hashdb.index.cosine.class_codes import ClassCodes
@@ -13,7 +18,8 @@ from hashdb.index.layers import Functions
 from hashdb.query.snapshot import Snapshot
 
 
-class Blend(NamedTuple):
+@dataclass(frozen=True)
+class Blend:
     """For one modality, in one snapshot, as of one round."""
 
     function: Functions
@@ -25,15 +31,33 @@ class Blend(NamedTuple):
         self, segments: Sequence[CosineSegment], query: CosineQuery, label_weight: float | None
     ) -> list[CosineSegment]:
         """`segments` are the voters' own, as a filter sees them."""
+        weight = blend.default_label_weight(self.classes) if label_weight is None else label_weight
+        each = self._in_numpy(query, weight) if (path := native.path()) is None else self._in_core(path, query, weight)
+        return [
+            CosineSegment(part.sketches, part.allowed, voter.sets, penalties)
+            for part, voter, penalties in zip(segments, self.voters, each, strict=True)
+        ]
+
+    def _in_core(self, path: int, query: CosineQuery, weight: float) -> list[NDArray[np.float32]]:
+        features, own = self.function.pairs[-1]
+        version, vector = (features.compiled, own.compiled), np.ascontiguousarray(query.vector, np.float32)
+        voters = tuple((part.compiled, allowed, sets and sets.compiled, None) for part, allowed, sets, _ in self.voters)
+        found = native.core.blend_penalties(
+            path, self._model, version, voters, vector, query.effort, query.exact, weight
+        )
+        ends = accumulate((len(voter.sets or ()) for voter in self.voters), initial=0)
+        return [np.frombuffer(found, np.float32)[start:end] for start, end in pairwise(ends)]
+
+    @cached_property
+    def _model(self) -> object:
+        return native.core.model_classes(self.classes.rows, self.classes.counts, self.classes.ones)
+
+    def _in_numpy(self, query: CosineQuery, weight: float) -> list[NDArray[np.float32]]:
+        """The twin of `kernel/blend.c`."""
         logits = blend.class_logits(*self.function.class_outputs(query.vector), self.classes)
         votes = None if self.classes.several_labels else blend.votes(self.voters, query, len(logits))
         misses = blend.log_misses(logits, votes)
-        weight = blend.default_label_weight(self.classes) if label_weight is None else label_weight
-        return [
-            CosineSegment(part.sketches, part.allowed, sets, blend.penalties(sets.table, misses, weight))
-            for part, (_, _, sets, _) in zip(segments, self.voters, strict=True)
-            if sets is not None
-        ]
+        return [blend.penalties(voter.sets.table, misses, weight) for voter in self.voters if voter.sets]
 
 
 def prepared(snapshot: Snapshot, then: Index, modality: str, function: Functions, limit: LimitBlas) -> Blend | None:

@@ -6,8 +6,7 @@
 #include <Python.h>
 #include <stdlib.h>
 
-#include "../kernel/cosine.h"
-#include "../kernel/encode.h"
+#include "../kernel/blend.h"
 #include "../kernel/search.h"
 
 extern Path paths[MAX_PATHS];
@@ -38,6 +37,8 @@ PyObject *py_nearest(PyObject *module, PyObject *args);
 PyObject *py_locate(PyObject *module, PyObject *args);
 PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args);
 PyObject *py_class_outputs(PyObject *module, PyObject *args);
+PyObject *py_model_classes(PyObject *module, PyObject *args);
+PyObject *py_blend_penalties(PyObject *module, PyObject *args);
 PyObject *py_assign(PyObject *module, PyObject *args);
 PyObject *py_split(PyObject *module, PyObject *args);
 

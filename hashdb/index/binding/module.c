@@ -89,6 +89,8 @@ static PyMethodDef methods[] = {
     {"split", py_split, METH_VARARGS, NULL},
     {"nearest_by_cosine", py_nearest_by_cosine, METH_VARARGS, NULL},
     {"class_outputs", py_class_outputs, METH_VARARGS, NULL},
+    {"model_classes", py_model_classes, METH_VARARGS, NULL},
+    {"blend_penalties", py_blend_penalties, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
