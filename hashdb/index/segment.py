@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_numpy
 from hashdb.bits import Codes, words_for
 from hashdb.index import code_blocks, columns, native
-from hashdb.index.array_file import ArrayFile, Damaged
+from hashdb.index.array_file import ArrayFile, Arrays, Damaged
 from hashdb.index.code_blocks import CodeBlocks
 from hashdb.index.columns import Columns
 from hashdb.index.cosine.arguments import CosineSegment
@@ -47,7 +47,7 @@ class Slot:
 class Segment:
     #: It holds the rows that commits after this one wrote, up to the next segment's.
     since: int
-    #: `arrivals`, the rows in order of id, and the ids themselves if they are integers.
+    #: `arrivals`, the rows in order of id, and the ids themselves: `ids`, or else `id_text` cut at `id_starts`.
     keys: ArrayFile
     columns: Columns
     codes: CodeBlocks
@@ -163,11 +163,17 @@ def build(
     return Segment(since, keys, Columns(stream, keys), blocks)
 
 
-def _id_arrays(ids: pa.ChunkedArray) -> dict[str, NDArray[np.int64] | NDArray[np.uint32]]:
+def _id_arrays(ids: pa.ChunkedArray) -> Arrays:
     if pa.types.is_integer(ids.type):
         numbers = to_numpy(ids, np.int64)
         return {"ids": numbers, "id_order": np.argsort(numbers).astype(np.uint32)}
     import pyarrow.compute as pc
 
     # UTF-8 sorts as Python's strings do.
-    return {"id_order": to_numpy(pc.sort_indices(ids), np.uint64).astype(np.uint32)}
+    order = to_numpy(pc.sort_indices(ids), np.uint64).astype(np.uint32)
+    _, starts, text = pa.concat_arrays(ids.cast(pa.large_string()).chunks).buffers()
+    return {
+        "id_order": order,
+        "id_starts": np.frombuffer(starts, np.int64, len(ids) + 1),
+        "id_text": np.frombuffer(text, np.uint8),
+    }
