@@ -4,7 +4,7 @@ from importlib.resources import files
 from string import Template
 
 from hashdb.limits import MAX_LAST_K
-from hashdb.storage.session import Session, code_list, quoted, word_columns
+from hashdb.storage.session import Session, code_list, literal, quoted, word_columns
 
 #: A query pays only for the first of these plane counts that holds its heaviest weight.
 PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
@@ -27,6 +27,7 @@ def install(db: Session, bits: int, id_type: str, metadata: list[str]) -> None:
     values = {
         "db": db,
         "in": "" if ambiguous else f"{quoted(db.schema)}.",
+        "schema": literal(db.schema),
         "metadata": "".join(f", {quoted(name)}" for name in metadata),
         "code": code_list(bits),
         "id_type": id_type,
@@ -38,7 +39,7 @@ def install(db: Session, bits: int, id_type: str, metadata: list[str]) -> None:
         "plain_distance": " + ".join(f"bit_count(xor(e.{word}, q.{word}))::INTEGER" for word in words),
     }
     with db.in_use():
-        for name in ("views.sql", "macros.sql"):
+        for name in ("views.sql", "macros.sql", "nearest.sql"):
             db.run(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))
 
 
