@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from hashdb.errors import InputError, failed_query
+from hashdb.query import in_sql
 from hashdb.storage.database import Borrowed
 from hashdb.storage.handle import Handle
 from hashdb.storage.session import Connection
@@ -39,7 +40,11 @@ def run(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any
     opened = handle.database.for_user(write)
     if handle.read_only and isinstance(handle.database, Borrowed):
         opened = _unable_to_write(handle.database, set(kinds) == {duckdb.StatementType.SELECT} and _only_reads(query))
-    with handle.write_lock() if write else nullcontext(), opened as connection:
+    with (
+        handle.write_lock() if write else nullcontext(),
+        opened as connection,
+        in_sql.registered(connection, for_good=isinstance(handle.database, Borrowed)),
+    ):
         try:
             relation = connection.sql(query, params=parameters)
             return pa.table({}) if relation is None else relation.to_arrow_table()

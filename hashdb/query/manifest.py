@@ -1,9 +1,10 @@
 """A snapshot to and from the index folder. The manifest says which commit it is of, and names its parts."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import asdict, replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from hashdb.index.columns import Columns
 from hashdb.index.cosine.sketched import Sketched
 from hashdb.index.index import Index
 from hashdb.index.layers import Layers
-from hashdb.index.parts import MANIFEST, Folder
+from hashdb.index.parts import MANIFEST, Folder, Memory
 from hashdb.index.segment import Segment, Slot
 from hashdb.query.snapshot import Snapshot, Versions
 from hashdb.schema import Encoder, Modality
@@ -85,8 +86,25 @@ def publish(folder: Folder, snapshot: Snapshot, stamp: Hashable) -> None:
         "segments": [_names(part) for part in snapshot.index.segments],
     }
     text, schema = json.dumps(fields, default=datetime.isoformat).encode(), snapshot.index.schema.serialize()
-    folder.publish({"json": np.frombuffer(text, np.uint8), "schema": np.frombuffer(schema, np.uint8)})
+    outline = "".join(f"{field}\0" for field in _outline(snapshot)).encode()
+    arrays = {"json": text, "schema": schema, "outline": outline}
+    folder.publish({name: np.frombuffer(content, np.uint8) for name, content in arrays.items()})
     folder.keep_only(_parts(fields))
+
+
+def _outline(snapshot: Snapshot) -> Iterator[str | int]:
+    """What a reader without JSON needs, each list after its length. `extension/src/folder.c` reads it."""
+    stored, settings, versions = snapshot.catalog, snapshot.catalog.settings, snapshot.versions
+    yield from (stored.commit.token, stored.commit.change, stored.last.end, stored.last.round)
+    yield from (settings.bits, settings.detail_bits, int(settings.keep_features), len(stored.modalities))
+    for name in stored.modalities:
+        pairs = versions.read(None, Memory(), {}, name, None, None)
+        yield from (name, versions.records[name][-1].classes, len(pairs))
+        yield from (layers.arrays.name for pair in pairs for layers in pair)
+    yield len(snapshot.index.segments)
+    for names in map(_names, snapshot.index.segments):
+        yield from (names["keys"], names["codes"], names["removed"], names["labels"], len(names["sketches"]))
+        yield from chain.from_iterable(names["sketches"].items())
 
 
 def _names(part: Segment) -> dict[str, Any]:

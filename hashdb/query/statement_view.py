@@ -1,0 +1,115 @@
+"""A store as one of the application's statements sees it, which is the commit whose token the statement has read."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from hashdb.arrays import to_flags
+from hashdb.errors import InputError, StoreError
+from hashdb.index.array_file import Damaged
+from hashdb.index.index import Index
+from hashdb.query import answering
+from hashdb.query.filtering import Filters
+from hashdb.query.indexer import Indexer
+from hashdb.query.request import Request
+from hashdb.query.snapshot import NeedsFile, Snapshot
+from hashdb.storage.database import Borrowed
+from hashdb.storage.handle import Handle
+from hashdb.storage.locks import retry
+from hashdb.storage.session import Connection, Session, quoted
+
+
+class View:
+    def __init__(self, handle: Handle, indexer: Indexer, snapshot: Snapshot, lock: AbstractContextManager[Any]) -> None:
+        self.handle, self.indexer, self.snapshot, self._lock = handle, indexer, snapshot, lock
+        self.token, self.id_type = snapshot.catalog.commit.token, snapshot.index.schema.field("id").type
+        self._filters = Filters(snapshot, watched=False)
+        self._last_filter: tuple[pa.Array, Index] | None = None
+
+    def search(self, modality: str | None, vectors: Any, k: Any, rank: Any, among: pa.Array | None) -> pa.Table:
+        if modality is None:
+            raise InputError("The modality is NULL.")
+        unused = dict.fromkeys(("id", "last_k", "where", "label", "radius", "as_of", "rerank", "columns"))
+        request = Request(modality=modality, vectors=vectors, k=k, rank=rank, **unused)
+        try:
+            with suppress(NeedsFile):
+                return self._answer(request, among, None)
+            with self._reading() as db:
+                return self._answer(request, among, db)
+        except (Damaged, IndexError) as error:
+            self.indexer.distrust(self.snapshot)
+            self.token = ""  # so that the next statement makes the index again
+            raise StoreError(f"The store's index is damaged ({error}). Repeat the statement to mend it.") from error
+
+    def _answer(self, request: Request, among: pa.Array | None, db: Session | None) -> pa.Table:
+        plan = answering.plan(self._filters, request, db, self.handle.limit_blas)
+        if among is not None:
+            plan = plan._replace(filtered=self._among(among))
+        return answering.answer(plan, request, db, threads=1)  # DuckDB shares the rows among its own threads
+
+    def _among(self, ids: pa.Array) -> Index:
+        import pyarrow.compute as pc
+
+        if (last := self._last_filter) is None or not last[0].equals(ids):
+            index = self.snapshot.index
+            keep = to_flags(pc.is_in(index.table(["id"])[0], ids))
+            last = self._last_filter = pa.concat_arrays([ids]), index.restricted(keep)  # a copy outlives DuckDB's batch
+        return last[1]
+
+    @contextmanager
+    def _reading(self) -> Iterator[Session]:
+        with self._lock, self.handle.reading() as (db, stored):
+            if stored.commit != self.snapshot.catalog.commit:
+                raise StoreError(
+                    "The store has been written since this transaction began. End it, and repeat the statement."
+                )
+            yield db
+
+
+class Views:
+    """The latest view of each store that one DuckDB instance has been asked about. Call with `lock` held."""
+
+    def __init__(self, cursor: Connection, lock: AbstractContextManager[Any]) -> None:
+        self._cursor, self._lock = cursor, lock
+        self._latest: dict[tuple[str, str, bool], View] = {}
+        self._cursors: dict[str, Connection] = {}
+
+    def find(self, database: str, schema: str, external_access: bool, token: str, may_read: bool) -> View | None:
+        held = self._latest.get(key := (database, schema, external_access))
+        if held and held.token == token:
+            return held
+        if not (may_read and self._is_at(database, schema, token)):
+            return None
+        handle = Handle(Borrowed(self._cursor_in(database), schema), read_only=True)
+        if not external_access:
+            handle.database.path = None  # and so it has no folder
+        if held and held.handle.database.path != handle.database.path:
+            held = None
+        indexer, earlier = held.indexer if held else Indexer(handle), held.snapshot if held and held.token else None
+
+        def catch_up() -> Snapshot:
+            with handle.reading() as (db, stored):
+                return indexer.caught_up(db, stored, None, earlier)
+
+        view = View(handle, indexer, retry(catch_up, handle.database.name, handle.timeout), self._lock)
+        self._latest[key] = view
+        return view if view.token == token else None
+
+    def close(self) -> None:
+        for cursor in (*self._cursors.values(), self._cursor):
+            cursor.close()
+
+    def _is_at(self, database: str, schema: str, token: str) -> bool:
+        """Not if it has been closed, or is another instance than the statement's."""
+        query = f"SELECT arg_max(token, change)::VARCHAR FROM {quoted(database)}.{quoted(schema)}.hashdb_commits"
+        with suppress(duckdb.Error):
+            return self._cursor.execute(query).fetchall() == [(token,)]
+        return False
+
+    def _cursor_in(self, database: str) -> Connection:
+        if database not in self._cursors:
+            self._cursors[database] = self._cursor.cursor().execute(f"USE {quoted(database)}.main")
+        return self._cursors[database]
