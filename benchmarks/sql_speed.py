@@ -4,7 +4,7 @@
 
 DATA holds cifar100.parquet. The stores and the HNSW index are built in WORK, and kept there for the next run.
 Run `make extension` first. PYTHON has duckdb==1.5.5, duckdb-extension-vss==1.5.5 and numpy.
-Each statement is planned anew, with its vector as a parameter. Every answer is checked, against the peer's or the truth.
+Each statement is planned anew, with its vector as a parameter. Answers are checked, against the peer's or the truth.
 """
 
 import json

@@ -257,7 +257,7 @@ class TestNearest:
             ]:
                 with pytest.raises(duckdb.Error, match=cause):
                     connection.execute(f"FROM hashdb_nearest({arguments})").fetchall()
-            with pytest.raises(duckdb.Error, match="12|width"):
+            with pytest.raises(duckdb.Error, match=r"12|width"):
                 connection.execute(f"FROM (VALUES ({QUERY}), ([1])) q(v), hashdb_nearest('image', v)").fetchall()
             assert len(nearest(connection, k=10**15)) == 300
             assert nearest(connection, [0] * WIDTH, k=2, rank="cosine") == [(0, 1), (1, 1)]

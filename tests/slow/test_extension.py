@@ -1,5 +1,6 @@
 """The loadable extension, as `make extension` builds it, in Python's DuckDB. `make sanitize` runs these too."""
 
+import json
 import os
 import shutil
 import sys
@@ -60,6 +61,17 @@ def test_the_short_query_is_used_only_while_the_file_stays_as_it_is(large):
         assert reads_the_tables(connection)
         assert connection.execute("EXECUTE early").fetchall() == [(-1, 0)]
         assert nearest(connection, k=1, rank="cosine") == [(-1, 0)]
+
+
+def test_a_lateral_join_reads_the_stores_tables_once_and_not_for_each_row(small):
+    def most_rows(step):
+        own = step.get("intermediate_rows") or step.get("operator_cardinality") or 0
+        return max([own, *map(most_rows, step.get("children", step.get("operator", [])))])
+
+    with loaded(small) as connection:
+        join = "SELECT n.id FROM hashdb_features f, hashdb_nearest('image', f.vector, 1) n"
+        [(_, plan)] = connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {join}").fetchall()
+        assert most_rows(json.loads(plan)) == connection.execute("SELECT count(*) FROM hashdb_weights").fetchall()[0][0]
 
 
 def test_a_transaction_that_is_older_than_the_folder_gets_its_own_answer(large):
