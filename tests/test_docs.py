@@ -30,6 +30,7 @@ def run(examples):
             exec(code, names)
         elif language == "sql":
             with duckdb.connect("hashdb.duckdb", read_only=True) as connection:
+                hashdb.register(connection)
                 for statement in connection.extract_statements(code):
                     assert connection.execute(statement).fetchall() or statement.type == duckdb.StatementType.SET
         else:
