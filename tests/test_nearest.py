@@ -208,10 +208,12 @@ class TestNearest:
         assert list(map(len, each)) == [1, 2, 0, 3]
 
     def test_the_callers_settings_change_nothing(self, connect, small):
-        expected = answers(hashdb.connect(small))
+        expected = answers(hashdb.connect(small), where="id < 100")
         with connect(small, read_only=True) as connection:
-            connection.execute("SET default_order = 'DESC'; SET default_collation = 'nocase'; SET threads = 1")
-            assert_answers(connection, expected)
+            connection.execute("""SET default_order = 'DESC'; SET default_collation = 'nocase'; SET threads = 1;
+                SET preserve_insertion_order = false; SET integer_division = true; SET arrow_large_buffer_size = true;
+                SET arrow_output_version = '1.4'; SET arrow_output_list_view = true""")
+            assert_answers(connection, expected, among=list(range(100)))
 
     def test_a_write_through_the_same_database_is_seen_by_the_next_statement(self, connect):
         with connect() as connection, hashdb.connect(connection) as store:
@@ -271,9 +273,13 @@ class TestNearest:
                 nearest(connection, rank="cosine")
 
     def test_closing_the_connection_lets_go_of_the_file(self, connect, large):
+        other = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", large]
         with connect(large) as connection:
             nearest(connection, rank="blend")
-        subprocess.run([sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", large], check=True)
+            assert subprocess.run(other, capture_output=True).returncode  # it has not lost the lock
+        subprocess.run(other, check=True)
+        nearest(connect(large))  # which is dropped, and not closed
+        subprocess.run(other, check=True)
 
 
 def test_without_either_binding_the_error_names_both(small):

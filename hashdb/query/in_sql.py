@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import duckdb
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hashdb.arrays import to_arrow, to_numpy, whole
 from hashdb.errors import InputError, StoreError, summary
@@ -78,11 +79,11 @@ def _hits(states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filte
     options = zip(*(column.to_pylist() for column in (states, modalities, ks, ranks, filtered)), strict=True)
     for (state, modality, k, rank, is_filtered), rows in groupby(options):
         view, end = _view(state), start + sum(1 for _ in rows)
-        if view.id_type != among.type.value_type:
+        if pa.types.is_integer(view.id_type) != pa.types.is_integer(among.type.value_type):
             raise InputError("This hashdb_nearest is another store's. First run USE on that store's database.")
         changes = [row for row in range(start + 1, end) if among[row] != among[row - 1]] if is_filtered else []
         for first, last in pairwise([start, *changes, end]):
-            allowed = (among[first].values or among.values[:0]) if is_filtered else None
+            allowed = among[first : first + 1].flatten().cast(view.id_type) if is_filtered else None
             hits = view.search(modality, _matrix(vectors[first:last]), _whole(k), rank, allowed)
             counts.append(np.bincount(to_numpy(hits["query"], np.int64), minlength=last - first))
             columns = [whole(hits["id"]), whole(hits["distance"]).cast(pa.float64())]
@@ -111,16 +112,12 @@ def _whole(k: float | None) -> float | None:
     return int(k) if k is not None and k.is_integer() else k
 
 
-def _matrix(vectors: pa.ListArray) -> np.ndarray[Any, Any]:
+def _matrix(vectors: pa.ListArray) -> NDArray[np.float64]:
     values = vectors.flatten()
     if vectors.null_count or values.null_count:
         raise InputError("The query is NULL, or holds a NULL.")
-    if len(widths := np.unique(np.diff(to_numpy(vectors.offsets, _offset_type(vectors))))) > 1:
+    if len(widths := vectors.value_lengths().unique()) > 1:
         raise InputError(
             f"The queries must all have their modality's width, but have {widths[0]} and {widths[1]} values."
         )
-    return to_numpy(values, np.float64).reshape(len(vectors), widths[0])
-
-
-def _offset_type(lists: pa.ListArray) -> type[np.generic]:
-    return np.int64 if pa.types.is_large_list(lists.type) else np.int32
+    return to_numpy(values, np.float64).reshape(len(vectors), widths[0].as_py())
