@@ -61,13 +61,6 @@ static uint64_t key_of(float distance, size_t index) {
     return (uint64_t)bits << 32 | index;
 }
 
-static float distance_of(uint64_t key) {
-    uint32_t bits = (uint32_t)(key >> 32);
-    float distance;
-    memcpy(&distance, &bits, 4);
-    return distance;
-}
-
 static void sift_down(uint64_t *heap, size_t count, size_t at, uint64_t key) {
     for (size_t child; (child = 2 * at + 1) < count; at = child) {
         child += child + 1 < count && heap[child + 1] > heap[child];
@@ -129,8 +122,7 @@ static void hadamard(float values[GROUP]) {
     }
 }
 
-/* As rotation.py. */
-static void rotate(float *values, float *scratch, size_t padded) {
+void rotate(float *values, float *scratch, size_t padded) {
     size_t groups = padded / GROUP;
     for (uint32_t round = 0, counter = 0; round < ROUNDS; round++) {
         for (size_t group = 0; group < groups; group++) {

@@ -2,6 +2,8 @@
 #ifndef HASHDB_COSINE_H
 #define HASHDB_COSINE_H
 
+#include <string.h>
+
 #include "array_file.h"
 
 #define SKETCH_BLOCK 32
@@ -17,15 +19,22 @@ typedef struct {
     const float *mean;
     const int8_t *centroids;
     const float *centroid_steps, *centroid_squares;
-    const uint32_t *starts, *arrivals;
+    const uint32_t *starts, *arrivals, *row_arrivals, *positions;
     const uint8_t *signs;
     const float *biases, *scales, *worst_sine;
     const uint8_t *codes;
     const Factors *factors;
 } Sketches;
 
+/* Row r has the classes from starts[r] up to starts[r + 1]. There are `listed` in all. */
+typedef struct {
+    const uint32_t *starts, *classes;
+    size_t listed;
+} Labels;
+
 typedef struct {
     size_t count, rows, partitions;
+    Labels table;                           /* a row for each set */
     const uint32_t *of_rows;                /* [position] */
     const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
 } LabelSets;
@@ -36,6 +45,12 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets);
 
 /* Whether they can be searched together. */
 bool sets_fit(const LabelSets *sets, const Sketches *sketches);
+
+/* The position of the row with this arrival, or SIZE_MAX. */
+size_t position_of(const Sketches *sketches, int64_t arrival);
+
+/* The fixed rotation of rotation.py, in place. Both arrays have `padded` values. */
+void rotate(float *values, float *scratch, size_t padded);
 
 /* One segment's part in one search. */
 typedef struct {
@@ -58,6 +73,13 @@ typedef struct {
     uint64_t *keys;
     size_t count, room;
 } Keys;
+
+static inline float distance_of(uint64_t key) {
+    uint32_t bits = (uint32_t)(key >> 32);
+    float distance;
+    memcpy(&distance, &bits, 4);
+    return distance;
+}
 
 /* For each of a block's rows, the sum of the table entries that its signs pick: a table of 16 for every 4 signs.
  * A later block's signs, `ahead`, are prefetched along the way: asked for all at once, they would stall the core. */
