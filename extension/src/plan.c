@@ -103,9 +103,9 @@ static const char *filled(Pool *pool, const char *query, const Store *store, con
 }
 
 static const char *long_query(Pool *pool, Store *store) {
-    const char *ticket_and_path =
-        formatted(pool, "%" PRId64 ", (SELECT min(d.path) FROM duckdb_databases() d WHERE d.database_name = %s COLLATE C)",
-                  new_ticket(store), quoted(pool, store->database, '\''));
+    const char *ticket_and_path = formatted(
+        pool, "%" PRId64 ", (SELECT min(d.path) FROM duckdb_databases() d WHERE d.database_name = %s COLLATE C)",
+        new_ticket(store), quoted(pool, store->database, '\''));
     return filled(pool, LONG_QUERY, store, filled(pool, BASE, store, ticket_and_path));
 }
 

@@ -32,7 +32,9 @@ class View:
     def search(self, modality: str | None, vectors: Any, k: Any, rank: Any, among: pa.Array | None) -> pa.Table:
         if modality is None:
             raise InputError("The modality is NULL.")
-        unused: dict[str, Any] = dict.fromkeys(("id", "last_k", "where", "label", "radius", "as_of", "rerank", "columns"))
+        unused: dict[str, Any] = dict.fromkeys(
+            ("id", "last_k", "where", "label", "radius", "as_of", "rerank", "columns")
+        )
         request = Request(modality=modality, vectors=vectors, k=k, rank=rank, **unused)
         try:
             with suppress(NeedsFile):

@@ -127,6 +127,18 @@ def test_the_blend_finds_the_class_where_cosine_cannot(path, method):
     assert blend > cosine + 0.1
 
 
+@pytest.mark.parametrize("labels", [["ant", "bee", "cat"], [["ant", "bee"], ["bee", "cat"], ["dog"]]], ids=str)
+def test_the_core_blends_as_its_twin_does_whether_or_not_the_query_is_a_stored_copy(labels, monkeypatch):
+    with hashdb.connect(":memory:") as store:
+        store.ingest(rows := chunk(0, 300, label=labels * 100))
+        queries = np.vstack([matrix(rows)[:3], QUERIES])
+        found = store.search("image", queries, 300, rank="blend", exact=True)
+        assert found["id"].to_pylist()[:900:300] == [0, 1, 2]
+        monkeypatch.setenv("HASHDB_KERNEL", "numpy")
+        twin = store.search("image", queries, 300, rank="blend", exact=True)
+    assert found["distance"].to_numpy() == pytest.approx(twin["distance"].to_numpy(), abs=1e-4)
+
+
 def test_until_a_round_has_trained_on_labels_the_blend_is_cosine(store):
     for rows, train in ((chunk(label=None), "always"), (chunk(100), "never")):
         store.ingest(rows, train=train)

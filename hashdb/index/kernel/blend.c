@@ -104,7 +104,8 @@ static bool count_votes(const Blend *blend, const CosineQuery *query, const Cosi
     if (!plain) return false;
     for (size_t s = 0; s < blend->count; s++)
         plain[s] = (CosineSegment){.sketches = blend->voters[s].sketches, .allowed = blend->voters[s].allowed};
-    float effort = (float)(VOTING_EFFORT * query->effort), radius = blend->model->several_labels ? SAME_DISTANCE : INFINITY;
+    float effort = (float)(VOTING_EFFORT * query->effort),
+          radius = blend->model->several_labels ? SAME_DISTANCE : INFINITY;
     const CosineQuery voting = {query->vector, query->width, VOTERS, radius, effort, query->exact};
     Keys hits;
     bool found = nearest_by_cosine(plain, blend->count, &voting, path, &hits);
@@ -146,8 +147,8 @@ bool blend_penalties(const Blend *blend, const CosineQuery *query, double label_
     double *misses = calloc(2 * classes + count, sizeof *misses);
     if (!misses) return false;
     double *votes = misses + classes, *outputs = misses + 2 * classes;
-    bool done = class_outputs(&blend->version, query->vector, vectorised, outputs) &&
-                count_votes(blend, query, path, votes);
+    bool done =
+        class_outputs(&blend->version, query->vector, vectorised, outputs) && count_votes(blend, query, path, votes);
     if (blend->version.function->scores.outputs)
         logits_by_scores(model, outputs, count, misses);
     else

@@ -26,8 +26,12 @@ bool read_feature_map(ArrayFile *file, FeatureMap *features) {
     size_t width = array_length(file, "center", sizeof(float));
     const uint8_t *flags = take_array(file, "flags", 1, 3, 1);
     if (!width || !flags) return false;
-    *features = (FeatureMap){width, take_array(file, "center", sizeof(float), width, 1), flags[0], flags[1],
-                             read_layer(file, "hidden", width), flags[2]};
+    *features = (FeatureMap){width,
+                             take_array(file, "center", sizeof(float), width, 1),
+                             flags[0],
+                             flags[1],
+                             read_layer(file, "hidden", width),
+                             flags[2]};
     return file->sound;
 }
 
