@@ -202,7 +202,17 @@ encoder_options = stacked(
         metavar="NAME=MODEL",
         multiple=True,
         callback=pairs,
-        help="The model, by name or folder, for a modality's pictures or words.",
+        help="The model, by name or folder, that encodes a modality, or that made its vectors.",
+    ),
+    *(
+        click.option(
+            f"--{kind}-prefix",
+            metavar="NAME=TEXT",
+            multiple=True,
+            callback=pairs,
+            help=f"Goes before each {kind} of this modality, in place of the model's own prompt.",
+        )
+        for kind in ("query", "document")
     ),
     click.option(
         "--skip-unreadable", is_flag=True, help="Leave out corrupt or oversized pictures, instead of stopping."

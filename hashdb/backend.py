@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hashdb.index.weights import Weights
-from hashdb.query.answering import query_matrix
+from hashdb.query.encoding import query_vectors
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
 from hashdb.query.scale_check import warn_of_scale
@@ -42,7 +42,7 @@ class Backend:
         with self.handle.reading() as (db, stored):
             stored.modality(name := str(request.modality))
             functions = Versions(changes.versions(db)).functions(db, name, request.last_k, None)
-        vectors = query_matrix(request, stored)
+        vectors = query_vectors(request.vectors, name, stored, self.handle.encoders)
         if not functions.normalize:
             warn_of_scale(stored, name, vectors)
         return functions.weigh(vectors, request.rank == "soft")

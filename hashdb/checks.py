@@ -52,7 +52,11 @@ def given_only(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def by_modality(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in keyed_by_modality(option, given).items()}
+
+
+def keyed_by_modality(option: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
     names_hold = isinstance(given, Mapping) and all(isinstance(name, str) and name.strip() for name in given)
     if given is not None and not names_hold:
         raise InputError(f"{option} must be a dict with modality names as its keys, not {given!r}.")
-    return {name: str(value) for name, value in (given or {}).items()}
+    return given or {}

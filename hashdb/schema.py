@@ -16,6 +16,15 @@ DEFAULT_ENCODERS: dict[Content, str] = {
     "text": "sentence-transformers/all-MiniLM-L6-v2",
 }
 
+_PICTURES = ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .png .ppm .pgm .tif .tiff .webp"
+PICTURE_SUFFIXES = tuple(_PICTURES.split())
+
+#: How new modalities are encoded. A fix that changes vectors makes a new recipe, and stored ones keep theirs.
+#: 2 added prompts, full padding for words beside pictures, other poolings than token 0, and deep pictures' scales.
+RECIPE = 2
+#: Starts the name of an encoder that is the user's own function or object.
+OWN = "python:"
+
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
@@ -25,6 +34,20 @@ class Encoder(NamedTuple):
     content: Content
     name: str  # on the Hugging Face Hub, or a folder
     revision: str
+    recipe: int = 1
+    #: It puts words in the space of its pictures.
+    takes_words: bool = False
+    #: In place of the model's own prompts.
+    query_prefix: str | None = None
+    document_prefix: str | None = None
+
+    def takes(self, content: Content) -> bool:
+        """As a query."""
+        return content == self.content or self.takes_words
+
+
+class Words(str):
+    """A query that must never be taken for a picture's path."""
 
 
 class Modality(NamedTuple):

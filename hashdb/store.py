@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hashdb.admin import info, user_sql
 from hashdb.backend import Backend
-from hashdb.checks import by_modality, check_where, given_only, one_of, several, whole_number
+from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
 from hashdb.query.request import Request
@@ -48,6 +48,7 @@ def connect(
     hold: bool = False,
     threads: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    encoder: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> "Store":
     """Opens the store in a DuckDB file, or in an open DuckDB connection. The first `ingest` creates it.
@@ -58,7 +59,8 @@ def connect(
 
     `settings` are `method`, `bits`, `detail_bits`, `seed`, `keep_features` and the method's own, such as `alpha`. The
     first round fixes them, and a later value that differs is an error. `timeout` is how many seconds a call waits for
-    another process. `threads` defaults to every core.
+    another process. `threads` defaults to every core. `encoder` maps modalities to the functions or model objects that
+    make their vectors, which a store cannot keep as it keeps a model's name.
     """
     threads = None if threads is None else whole_number("threads", threads, 1)
     if not isinstance(timeout, Real) or not timeout >= 0:
@@ -77,9 +79,19 @@ def connect(
         opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    handle = Handle(opened, read_only, threads, given_only(settings), timeout)
+    handle = Handle(opened, read_only, threads, given_only(settings), timeout, _own_encoders(encoder))
     _check_existing(internals := Backend(handle))
     return Store(internals)
+
+
+def _own_encoders(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not (encoders := keyed_by_modality("encoder", given)):
+        return {}
+    from hashdb.embeddings.own import Own
+
+    if any(isinstance(model, str | os.PathLike) for model in encoders.values()):
+        raise InputError("connect takes functions and model objects as encoders. Give a model's name to ingest.")
+    return {name: Own(model) for name, model in encoders.items()}
 
 
 def _is_schema_name(name: str) -> bool:
@@ -146,29 +158,37 @@ class Store:
         multi_hot: bool = False,
         modality: Mapping[str, str] | None = None,
         metadata: str | Sequence[str] = (),
-        encoder: Mapping[str, str] | None = None,
+        encoder: Mapping[str, Any] | None = None,
+        query_prefix: Mapping[str, str] | None = None,
+        document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
     ) -> Report:
         """Adds one round, whole or not at all.
 
         `chunk` is a file, a folder of pictures, an Arrow table or reader, a pandas or Polars frame, a DuckDB relation
         or a dict of columns. Or give `sql`, a SELECT over the store's own database. `modality` maps names to columns,
-        and `encoder` maps names to models. `with_` is another chunk, or a list of them, whose columns are added row
-        by row. A `dry_run` reads and checks the chunk, and writes nothing.
+        and `encoder` maps them to models: a name, a folder, a function or an object. For ready-made vectors, it names
+        the model that made them. The two prefixes, also by modality, go before each query and each stored text.
+        `with_` is another chunk, or a list of them, whose columns are added row by row. A `dry_run` reads and checks
+        the chunk, and writes nothing.
         """
         from hashdb.write import preview, sources
         from hashdb.write.append import IngestOptions, prepare
+        from hashdb.write.encoders import EncoderOptions
 
         if (chunk is None) == (sql is None):
             raise InputError("Give either a chunk or sql, and not both.")
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        options = IngestOptions(train, on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
+        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable)
         given = sources.of(chunk, sql, with_)
         if dry_run:
             return preview.preview(self._handle, given, options)
-        return backend(self).write(partial(prepare, given, options), train)
+        report = backend(self).write(partial(prepare, given, options), train)
+        self._handle.encoders |= encoders.own
+        return report
 
     def add(
         self,
@@ -180,7 +200,9 @@ class Store:
         multi_hot: bool = False,
         modality: Mapping[str, str] | None = None,
         metadata: str | Sequence[str] = (),
-        encoder: Mapping[str, str] | None = None,
+        encoder: Mapping[str, Any] | None = None,
+        query_prefix: Mapping[str, str] | None = None,
+        document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
     ) -> Report:
         """Stores a few rows without training. They are durable and searchable on return, and wait for `train`.
@@ -188,11 +210,14 @@ class Store:
         `rows` is one row as a dict, a list of such, or any chunk that `ingest` takes. The report has their `ids`.
         """
         from hashdb.write.append import IngestOptions
+        from hashdb.write.encoders import EncoderOptions
 
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        options = IngestOptions("later", on_conflict, columns, by_modality("encoder", encoder), skip_unreadable)
-        return backend(self).adder.add(rows, options)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
+        report = backend(self).adder.add(rows, IngestOptions("later", on_conflict, columns, encoders, skip_unreadable))
+        self._handle.encoders |= encoders.own
+        return report
 
     def train(self) -> Report:
         """Learns from the added rows that it has not yet seen, in a round of its own. Their codes stay as they are."""

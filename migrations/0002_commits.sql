@@ -25,6 +25,12 @@ ALTER TABLE ${db}.hashdb_lifts ADD COLUMN normalize BOOLEAN DEFAULT false;
 ALTER TABLE ${db}.hashdb_modalities ADD COLUMN shortest DOUBLE;
 ALTER TABLE ${db}.hashdb_modalities ADD COLUMN longest DOUBLE;
 
+-- How the encoder is run. Recipe 1 is hashdb 0.1's, which its modalities keep so that their vectors stay comparable.
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN recipe INTEGER DEFAULT 1;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN takes_words BOOLEAN DEFAULT false;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN query_prefix VARCHAR;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN document_prefix VARCHAR;
+
 -- An item as it was before its labels changed, for searches as of that time. Its code is in hashdb_deleted.
 CREATE TABLE ${db}.hashdb_relabelled (
     arrival BIGINT NOT NULL,

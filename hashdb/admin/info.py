@@ -8,6 +8,7 @@ from hashdb.admin import index_checks
 from hashdb.errors import StoreError
 from hashdb.index.native import kernel
 from hashdb.query.indexer import Indexer
+from hashdb.schema import Modality
 from hashdb.storage import catalog, entries, migrate, verify
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
@@ -17,10 +18,6 @@ from hashdb.storage.session import Session
 def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
     with handle.reading() as (db, stored):
         live = entries.count(db)
-        modalities = {
-            name: {"width": width} | dict(zip(("content", "encoder", "revision"), encoder or (), strict=False))
-            for name, (width, encoder) in stored.modalities.items()
-        }
         return {
             "store": handle.database.name,
             "collection": db.schema,
@@ -32,12 +29,18 @@ def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
             "rounds": stored.last.round,
             "classes": len(catalog.classes(db)),
             "id_type": stored.id_type,
-            "modalities": modalities,
+            "modalities": {name: _described(modality) for name, modality in stored.modalities.items()},
             "metadata": stored.metadata,
             **stored.settings.flat(),
             "index": index_checks.describe(indexer, db, stored),
             "kernel": kernel(),
         }
+
+
+def _described(modality: Modality) -> dict[str, Any]:
+    """Without the fields that do not apply to it."""
+    fields = zip(catalog.ENCODER_COLUMNS, modality.encoder or (), strict=False)
+    return {"width": modality.width} | {name: value for name, value in fields if value and name != "recipe"}
 
 
 def rounds(handle: Handle) -> pa.Table:

@@ -1,39 +1,75 @@
-"""Pictures and words in, vectors out, by pretrained models. Only `load` needs the `encoders` extra."""
+"""Pictures and words in, vectors out. Only a model that is given by name needs the `encoders` extra."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hashdb.errors import missing_extra
+from hashdb.embeddings.base import Model
+from hashdb.embeddings.own import Own
+from hashdb.errors import InputError, Option, missing_extra
 from hashdb.forks import freed_in_child
-from hashdb.schema import Encoder
-
-if TYPE_CHECKING:
-    from hashdb.embeddings.models import Model
+from hashdb.schema import OWN, Content, Encoder
 
 _loading = freed_in_child(threading.Lock())
 
 
-def full_name(name: str) -> str:
+def name_of(model: str | Own) -> str:
     """A folder is recorded by its full path, so that the store finds it from any working directory."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    if isinstance(model, Own):
+        return model.name
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model
 
 
-def load(encoder: Encoder) -> "Model":
+def content_for(modality: str, model: str | Own) -> Content:
+    """What a model reads, where no column shows it."""
+    if isinstance(model, Own):
+        order: list[Content] = ["pictures", "text"] if modality == "image" else ["text", "pictures"]
+        return next((content for content in order if model.sampled(content) is not None), order[0])
+    with _needs_extra("words or pictures"):
+        from hashdb.embeddings import checkpoints
+
+        _, folder = checkpoints.locate(Encoder("text", name_of(model), ""))
+    return "pictures" if modality != "text" and checkpoints.reads_pictures(folder) else "text"
+
+
+def load(encoder: Encoder, own: Own | None = None) -> Model:
     """With an empty revision, the model as it is now. The result's `encoder` says which revision that was."""
-    try:
+    if encoder.name.startswith(OWN):
+        if own is None:
+            raise InputError(
+                f"These vectors were made by {encoder.name}, and a store keeps no code. In Python, pass it to connect ",
+                "as ",
+                Option("encoder"),
+                "; or give vectors instead.",
+            )
+        return own.load(encoder)
+    with _needs_extra(encoder.content):
         from hashdb.embeddings import checkpoints, models  # noqa: F401 - so that nothing is fetched without the extra
 
         with _loading:
-            return _model(*checkpoints.locate(encoder))
+            return _model(*checkpoints.locate(encoder._replace(takes_words=False)))
+
+
+def flaw_note(name: str, flaw: str) -> str:
+    return (
+        f"The modality {name!r} is encoded as hashdb 0.1 did it, so that new vectors match the stored ones: {flaw}. "
+        "To mend that, ingest the originals into a new store."
+    )
+
+
+@contextmanager
+def _needs_extra(content: str) -> Iterator[None]:
+    try:
+        yield
     except ModuleNotFoundError as error:
-        raise missing_extra("encoders", f"Encoding {encoder.content}", error) from error
+        raise missing_extra("encoders", f"Encoding {content}", error) from error
 
 
 @lru_cache(4)
-def _model(encoder: Encoder, folder: Path) -> "Model":
+def _model(encoder: Encoder, folder: Path) -> Model:
     from hashdb.embeddings import models
 
     return models.load(encoder, folder)

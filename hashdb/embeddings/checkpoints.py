@@ -52,6 +52,10 @@ def locate(encoder: Encoder) -> tuple[Encoder, Path]:
     return encoder._replace(revision=revision), folder
 
 
+def reads_pictures(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json"))
+
+
 def _checksum(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(path for pattern in DATA_FILES for path in folder.rglob(pattern)):

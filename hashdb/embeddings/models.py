@@ -1,54 +1,53 @@
-"""The two kinds of model, through their usual libraries, on a GPU when there is one."""
+"""Pretrained models, through their usual libraries, on a GPU when there is one. They give unit vectors."""
 
-import os
-import threading
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
 from PIL import Image
 
-from hashdb.embeddings import pictures
-from hashdb.errors import InputError, summary
-from hashdb.forks import freed_in_child
+from hashdb.embeddings import pooling
+from hashdb.embeddings.base import BATCH, Model, Vectors, count_longer
+from hashdb.errors import Error, InputError, summary
 from hashdb.schema import Encoder
 
-BATCH = 32
 
-
-class Picture(NamedTuple):
-    #: At the model's size, so that a batch of large photographs takes little memory.
-    prepared: torch.Tensor
-    thumbnail: bytes
-
-
-class Model(ABC):
+class Pretrained(Model):
     def __init__(self, encoder: Encoder) -> None:
-        self.encoder = encoder
-        self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        self._lock = freed_in_child(threading.Lock())  # tokenizers cannot be shared between threads
-
-    def encode(self, inputs: Sequence[Any]) -> NDArray[np.float32]:
-        """Unit vectors, from strings or from the `prepared` part of pictures."""
-        with self._lock, torch.inference_mode():
-            vectors = torch.cat([self._embed(inputs[start : start + BATCH]) for start in range(0, len(inputs), BATCH)])
-            return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
-
-    @abstractmethod
-    def encode_queries(self, queries: Sequence[Any]) -> NDArray[np.float32]: ...
-
-    @abstractmethod
-    def _embed(self, inputs: Sequence[Any]) -> torch.Tensor: ...
-
-
-class PictureModel(Model):
-    def __init__(self, encoder: Encoder, folder: Path) -> None:
         super().__init__(encoder)
+        self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        self._width: int | None = None
+
+    @abstractmethod
+    def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor: ...
+
+    def _embed(self, inputs: Sequence[Any], are_queries: bool) -> Vectors:
+        with torch.inference_mode():
+            return torch.nn.functional.normalize(self._run(inputs, are_queries).float()).cpu().numpy()
+
+    def width(self) -> int:
+        """Refuses a model that gives one input two vectors."""
+        if self._width is None:
+            with _loading(self.encoder):
+                first, second = (self.encode([self.sample(self.encoder.content)])[0] for _ in range(2))
+            if not np.allclose(first, second, atol=1e-4):
+                raise InputError(f"The model {self.encoder.name} gives another vector at each call. Choose another.")
+            self._width = len(first)
+        return self._width
+
+
+class PictureModel(Pretrained):
+    """With a text tower, as in SigLIP and CLIP, it also takes words."""
+
+    def __init__(self, encoder: Encoder, folder: Path) -> None:
         # One backend whether or not torchvision is installed, since the two resize differently.
         self._processor = transformers.AutoImageProcessor.from_pretrained(
             folder, backend="pil", trust_remote_code=False
@@ -56,62 +55,123 @@ class PictureModel(Model):
         network = transformers.AutoModel.from_pretrained(
             folder, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
         )
-        self._network = network.to(self.device).eval()
-        # A checkpoint made for classifying may lack the pooling layer, which would then be random at every load.
-        self._pools = not isinstance(getattr(getattr(network, "pooler", None), "dense", None), torch.nn.Linear)
+        super().__init__(encoder._replace(takes_words=encoder.content == "pictures" and _has_two_towers(folder)))
+        self._network, self._folder = network.to(self.device).eval(), folder
+        self._pooling: pooling.Pooling | None = None
+        if network.config.model_type == "vit_mae" and encoder.recipe == 1:
+            self.flaw = "it hides other parts of a picture at each call"
+        elif network.config.model_type == "vit_mae":
+            network.config.mask_ratio = 0.0
 
-    def open(self, given: bytes | Path | Image.Image) -> Picture:
-        picture = pictures.upright(given)
-        return Picture(
-            self._processor(images=picture, return_tensors="pt")["pixel_values"][0], pictures.thumbnail(picture)
-        )
+    def _prepare(self, picture: Image.Image) -> torch.Tensor:
+        pixels: torch.Tensor = self._processor(images=picture, return_tensors="pt")["pixel_values"][0]
+        return pixels
 
-    def encode_queries(self, queries: Sequence[Any]) -> NDArray[np.float32]:
-        try:
-            given = [Path(query).expanduser() if isinstance(query, str | os.PathLike) else query for query in queries]
-            if not all(isinstance(query, bytes | Path | Image.Image) for query in given):
-                raise InputError("a picture is given as a path, as bytes or as a Pillow image")
-            return self.encode([self.open(query).prepared for query in given])
-        except InputError as error:
-            raise InputError(f"Cannot use the query: {error}.") from error
-
-    def _embed(self, inputs: Sequence[Any]) -> torch.Tensor:
+    def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor:
+        if isinstance(inputs[0], str):
+            # SigLIP reads its last position and was trained with full padding, so less would give other vectors.
+            full = {"padding": "max_length", "max_length": self._most_tokens, "truncation": True}
+            tokens = self._tokenizer(self.prefixed(inputs, are_queries), return_tensors="pt", **full)
+            return pooling.pooled(self._network.get_text_features(**tokens.to(self.device)), "pooler")
         run = getattr(self._network, "get_image_features", self._network)
         output = run(pixel_values=torch.stack(list(inputs)).to(self.device))
-        pooled = getattr(output, "pooler_output", None) if self._pools else None
-        vectors: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
-        return vectors.flatten(1)
+        self._pooling = self._pooling or self._pooling_for(output)
+        return pooling.pooled(output, self._pooling)
+
+    def _pooling_for(self, output: Any) -> pooling.Pooling:
+        if self.encoder.recipe > 1:
+            return pooling.choose(self._network, output)
+        first = pooling.first_recipe(self._network, output)
+        try:
+            is_right = pooling.choose(self._network, output) == first
+        except InputError:
+            is_right = False
+        if not is_right:
+            self.flaw = "its vectors are one part of the model's output, and no summary of the picture"
+        return first
+
+    def _count_cut(self, texts: Sequence[str]) -> int:
+        return count_longer(self._tokenizer, self.prefixed(texts, False), self._most_tokens)
+
+    @property
+    def _most_tokens(self) -> int:
+        return int(self._network.config.text_config.max_position_embeddings)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """Not loaded for pictures alone, since it may need packages that they do not."""
+        with _loading(self.encoder):
+            return transformers.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
 
 
-class TextModel(Model):
+class TextModel(Pretrained):
     def __init__(self, encoder: Encoder, folder: Path) -> None:
         from sentence_transformers import SentenceTransformer
 
         super().__init__(encoder)
-        self._network = SentenceTransformer(
+        self._network = network = SentenceTransformer(
             str(folder),
             device=str(self.device),
             trust_remote_code=False,
             local_files_only=True,
             model_kwargs={"use_safetensors": True},
         )
+        usual = network.prompts.get(network.default_prompt_name or "") or ""
 
-    def encode_queries(self, queries: Sequence[Any]) -> NDArray[np.float32]:
-        if not all(isinstance(query, str) and query.strip() for query in queries):
-            raise InputError("A query in words must be a string that is not blank.")
-        return self.encode(queries)
+        def prompt(prefix: str | None, *names: str) -> str:
+            return next(filter(None, map(network.prompts.get, names)), usual) if prefix is None else prefix
 
-    def _embed(self, inputs: Sequence[Any]) -> torch.Tensor:
-        vectors: torch.Tensor = self._network.encode(
-            list(inputs), batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False
-        )
-        return vectors
+        self._query_prompt = prompt(encoder.query_prefix, "query")
+        self._document_prompt = prompt(encoder.document_prefix, "document", "passage", "corpus")
+        if encoder.recipe == 1:
+            if {self._query_prompt, self._document_prompt} != {usual}:
+                self.flaw = "it leaves out the model's query and document prompts"
+            elif _has_two_towers(folder):
+                self.flaw = "it pads a text only to the longest of its batch, on which its vector may then depend"
+            self._document_prompt = usual
+
+    def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor:
+        network = self._network
+        options: dict[str, Any] = {"batch_size": BATCH, "convert_to_tensor": True, "show_progress_bar": False}
+        if self.encoder.recipe == 1:
+            vectors: Any = network.encode(list(inputs), **options)
+        elif are_queries:
+            vectors = network.encode_query(list(inputs), prompt=self._query_prompt, **options)
+        else:
+            vectors = network.encode_document(list(inputs), prompt=self._document_prompt, **options)
+        return torch.as_tensor(vectors)
+
+    def _count_cut(self, texts: Sequence[str]) -> int:
+        tokenizer, limit = self._network.tokenizer, self._network.max_seq_length
+        whole = [self._document_prompt + text for text in texts]
+        return count_longer(getattr(tokenizer, "tokenizer", tokenizer), whole, limit) if callable(tokenizer) else 0
 
 
-def load(encoder: Encoder, folder: Path) -> Model:
+def load(encoder: Encoder, folder: Path) -> Pretrained:
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with _loading(encoder):
+        if encoder.content == "pictures" or (encoder.recipe > 1 and _has_two_towers(folder)):
+            return PictureModel(encoder, folder)
+        return TextModel(encoder, folder)
+
+
+def _has_two_towers(folder: Path) -> bool:
+    """Whether it puts pictures and words in one space."""
+    settings = json.loads(path.read_text()) if (path := folder / "config.json").exists() else {}
+    kind = settings.get("model_type")
+    mapping = transformers.models.auto.modeling_auto.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    return kind in mapping
+
+
+@contextmanager
+def _loading(encoder: Encoder) -> Iterator[None]:
     try:
-        return PictureModel(encoder, folder) if encoder.content == "pictures" else TextModel(encoder, folder)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        yield
+    except ImportError as error:
+        named = re.search(r"requires the (\S+) library", str(error))
+        package = error.name or (named and named[1].lower())
+        cure = f"the package {package}. Run: pip install {package}" if package else f"a package: {summary(error)}"
+        raise Error(f"The model {encoder.name} needs {cure}") from error
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"Cannot load {encoder.name} as a model for {encoder.content}: {summary(error)}") from error

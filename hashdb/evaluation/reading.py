@@ -23,6 +23,7 @@ from hashdb.schema import Modality
 from hashdb.write import conflicts, sources
 from hashdb.write.append import IngestOptions, prepare_source
 from hashdb.write.change import Change
+from hashdb.write.encoders import EncoderOptions
 from hashdb.write.stats import ChunkStats, RowMaker
 
 
@@ -90,9 +91,9 @@ class Reader:
 
         metadata = [*old.remembered.metadata, *filter(None, [old.remembered.id_column])]
         context = replace(old, remembered=replace(old.remembered, id_column=None, metadata=metadata), id_type=None)
-        change = self._prepared(
-            "queries", given, IngestOptions(skip_unreadable=self.options.skip_unreadable), context, review
-        )
+        encoders = EncoderOptions(known=self.options.encoders.own)
+        options = IngestOptions(encoders=encoders, skip_unreadable=self.options.skip_unreadable)
+        change = self._prepared("queries", given, options, context, review)
         if change.features is None:
             raise InputError(f"{change.report.source} has no rows, so it gives no queries.")
         return change.features

@@ -13,7 +13,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from hashdb.checks import by_modality, given_only, one_of, several, whole_number
+from hashdb.checks import given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
 from hashdb.evaluation import plot as plotting
 from hashdb.evaluation import results
@@ -28,6 +28,7 @@ from hashdb.io.roles import Context
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import METHODS, Rank
 from hashdb.write.append import IngestOptions
+from hashdb.write.encoders import EncoderOptions
 
 DEFAULT_HOLDOUT = 0.1
 
@@ -50,7 +51,9 @@ def evaluate(
     multi_hot: bool = False,
     modality: Mapping[str, str] | None = None,
     metadata: str | Sequence[str] = (),
-    encoder: Mapping[str, str] | None = None,
+    encoder: Mapping[str, Any] | None = None,
+    query_prefix: Mapping[str, str] | None = None,
+    document_prefix: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
     **settings: Any,
 ) -> pa.Table:
@@ -71,7 +74,8 @@ def evaluate(
     lengths = [] if bits is None else list(dict.fromkeys(several(bits)))
     compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
     columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-    options = IngestOptions(columns=columns, encoders=by_modality("encoder", encoder), skip_unreadable=skip_unreadable)
+    encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, {})
+    options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable)
     if plot is not None:
         plotting.check(plot := Path(plot).expanduser())
 

@@ -7,12 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Message, Option
-from hashdb.io.folders import PICTURE_SUFFIXES
 from hashdb.io.nested import dotted_names
 from hashdb.io.printed import LIKE_A_NUMBER, NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
 from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, normalize_name
 from hashdb.io.types import is_list, is_number, is_numbers, is_spark_vector, mostly, mostly_true
-from hashdb.schema import Content
+from hashdb.schema import PICTURE_SUFFIXES, Content
 
 #: What a tokenizer adds to a dataset. Padded, they would pass for vectors.
 TOKENS = ("input_ids", "attention_mask", "token_type_ids")

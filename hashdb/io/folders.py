@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from hashdb.errors import InputError
 from hashdb.io.source import Source
-
-PICTURE_SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+from hashdb.schema import PICTURE_SUFFIXES
 
 
 def walk(folder: Path) -> list[Path]:

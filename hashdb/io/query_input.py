@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.errors import InputError
+from hashdb.schema import PICTURE_SUFFIXES, Words
 
 #: A path that ends so names a file of queries. A string is words, unless it ends in .npy.
 _NUMBERS = ".npy .npz .json .jsonl .ndjson .csv .tsv .txt .vec .xlsx .parquet .pq .arrow .arrows .ipc .feather"
@@ -25,6 +26,15 @@ def _names_file(given: Any) -> bool:
 def as_path(given: str) -> str | Path:
     """For a modality that takes no words, where a string can only name a file."""
     return Path(given) if given.lower().endswith(SUFFIXES) else given
+
+
+def picture_or_words(given: Any) -> Any:
+    """For a modality of pictures, where a string is a path if it names a file or ends as a picture's name does."""
+    if not isinstance(given, str) or isinstance(given, Words):
+        return given
+    # Not by pathlib, since words may be no valid path.
+    is_path = given.lower().endswith(PICTURE_SUFFIXES) or os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113
+    return Path(given) if is_path else given
 
 
 def contents(given: Any) -> list[Any]:

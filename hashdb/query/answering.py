@@ -1,7 +1,7 @@
 """From a request and a snapshot to a table of hits."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ from hashdb.index.index import Index
 from hashdb.index.layers import Functions
 from hashdb.index.scan import Hits
 from hashdb.index.weights import summed
-from hashdb.io import query_input
 from hashdb.query import fetching, kept
+from hashdb.query.encoding import query_vectors
 from hashdb.query.filtering import Filters
 from hashdb.query.request import Request
 from hashdb.query.scale_check import warn_of_scale
@@ -128,7 +128,7 @@ def _numbered(each: list[Hits], request: Request) -> Hits:
 def _hits(plan: Plan, query: Query, request: Request, db: Session | None, threads: int) -> Hits:
     (stored, index, _, functions, _), (modality, blend, itself, code, vectors) = plan, query
     if code is None:
-        vectors = query_matrix(request, stored)
+        vectors = query_vectors(request.vectors, str(modality), stored, {})
     if request.by_cosine:
         from hashdb.query.by_cosine import CosineSearch
 
@@ -150,23 +150,3 @@ def _hits(plan: Plan, query: Query, request: Request, db: Session | None, thread
         return Reranking(db, stored, index, request, str(modality), itself, threads).hits(weights, vectors)
     hits = index.nearest(weights, request.k + (itself is not None), request.code_radius, threads)
     return hits if itself is None else hits.take(np.flatnonzero(hits.arrivals != itself)[: request.k])
-
-
-def query_matrix(request: Request, stored: Catalog) -> NDArray[np.float32]:
-    return query_vectors(request.vectors, str(request.modality), stored)
-
-
-def query_vectors(given: Any, name: str, stored: Catalog) -> NDArray[np.float32]:
-    modality = stored.modality(name)
-    if modality.encoder is None and isinstance(given, str):
-        given = query_input.as_path(given)
-    if contents := query_input.contents(given):
-        if modality.encoder is None:
-            raise InputError(
-                f"The modality {name!r} has no encoder, so its query must be numbers or a .npy file, "
-                f"not {contents[0]!r:.80}."
-            )
-        from hashdb import embeddings
-
-        given = embeddings.load(modality.encoder).encode_queries(contents)
-    return query_input.matrix(given, name, modality.width)

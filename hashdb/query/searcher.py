@@ -12,6 +12,7 @@ from hashdb.forks import freed_in_child
 from hashdb.index.array_file import Damaged
 from hashdb.io import query_input
 from hashdb.query import answering, fetching, kept
+from hashdb.query.encoding import query_vectors
 from hashdb.query.filtering import Filters
 from hashdb.query.indexer import Indexer
 from hashdb.query.request import Request
@@ -43,7 +44,8 @@ class Searcher:
         """One that needs the file, and may not `wait` for it, raises `BusyError`."""
         if request.modality is not None and query_input.contents(request.vectors):
             # Before the file is held, since a model may take long to load.
-            request.vectors = answering.query_matrix(request, self.catalog(wait))
+            stored, own = self.catalog(wait), self._handle.encoders
+            request.vectors = query_vectors(request.vectors, request.modality, stored, own, not request.by_cosine)
         return self._mending(lambda: self._search(request, wait))
 
     def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:

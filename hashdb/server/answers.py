@@ -26,6 +26,10 @@ class Modality(Answer):
     """What its encoder reads, if it has one."""
     encoder: str | None = None
     revision: str | None = None
+    takes_words: bool = False
+    """Whether its pictures can be searched by `texts`."""
+    query_prefix: str | None = None
+    document_prefix: str | None = None
 
 
 class Info(Answer):

@@ -18,8 +18,8 @@ def router(store: Store) -> APIRouter:
         """The k likeliest labels of each query, the likeliest first."""
         if asked.vectors is None:
             modality = backend(store).catalog().modality(asked.modality)
-            contents.require(asked.modality, modality, "text" if asked.texts else "pictures")
-        found = store.classify(asked.modality, asked.vectors or asked.texts or asked.pictures, asked.k)
+            contents.require_of_query(asked.modality, modality, "text" if asked.texts else "pictures")
+        found = store.classify(asked.modality, contents.query(asked), asked.k)
         return answers.Predictions(predictions=_rows(found))
 
     @routes.post("/duplicates")

@@ -47,7 +47,7 @@ class Searches:
         opened = backend(self._store)
         if asked.modality is not None and (asked.texts or asked.pictures):
             modality = opened.catalog(wait).modality(asked.modality)
-            contents.require(asked.modality, modality, "text" if asked.texts else "pictures")
+            contents.require_of_query(asked.modality, modality, "text" if asked.texts else "pictures")
         found = opened.searcher.search(_request(asked), wait)
         modalities = _modalities(opened.catalog(wait)) if asked.columns else ()
         return _as_json(found, modalities, self._store.thumbnails(found["id"]) if asked.thumbnails else None)
@@ -61,8 +61,7 @@ def get(store: Store, asked: Get) -> str:
 
 def _request(asked: Search) -> Request:
     return Request(
-        # Always a list, since a lone string could name a .npy file.
-        vectors=asked.vectors or asked.texts or asked.pictures,
+        vectors=contents.query(asked),
         where=None,
         label=asked.labels or None,
         conditions=[Condition(given.column, given.operator, given.value) for given in asked.filters],

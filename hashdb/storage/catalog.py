@@ -14,6 +14,8 @@ from hashdb.storage.session import Session, listed, literal
 
 #: A format-1 store's usual lengths are taken from this many of a modality's first vectors.
 MEASURED_ROWS = 256
+#: Of `hashdb_modalities`, for the fields of an `Encoder`. Format 1 has the first three.
+ENCODER_COLUMNS = ("content", "encoder", *Encoder._fields[2:])
 
 
 class RoundRecord(NamedTuple):
@@ -84,8 +86,9 @@ def load(db: Session, format: int) -> Catalog:
     [(settings, layout, waiting, relabelled_in)] = db.run(
         f"SELECT settings, layout, {later if format > 1 else '0, 0'} FROM {db}.hashdb_store"
     )
+    encoder = ", ".join(ENCODER_COLUMNS if format > 1 else ENCODER_COLUMNS[:3])
     rows = db.run(
-        f"SELECT modality, width, [content, encoder, revision], {'shortest, longest' if format > 1 else 'NULL, NULL'} "
+        f"SELECT modality, width, row({encoder}), {'shortest, longest' if format > 1 else 'NULL, NULL'} "
         f"FROM {db}.hashdb_modalities ORDER BY round, modality"
     )
     modalities = {name: Modality(width, Encoder(*encoder) if encoder[0] else None) for name, width, encoder, *_ in rows}
@@ -148,9 +151,14 @@ def classes(db: Session) -> list[str]:
 def add_modality(
     db: Session, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None
 ) -> None:
-    encoder = dict(zip(("content", "encoder", "revision"), modality.encoder or (), strict=False))
+    encoder = dict(zip(ENCODER_COLUMNS, modality.encoder or (), strict=False))
     lengths = usual._asdict() if usual else {}
     db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder, **lengths)
+
+
+def set_encoder(db: Session, name: str, encoder: Encoder) -> None:
+    changes = ", ".join(f"{column} = ?" for column in ENCODER_COLUMNS)
+    db.run(f"UPDATE {db}.hashdb_modalities SET {changes} WHERE modality = ? COLLATE C", *encoder, name)
 
 
 def add_round(db: Session, record: RoundRecord) -> None:

@@ -39,6 +39,8 @@ class Handle:
     #: The settings given to `connect`.
     asked: Mapping[str, object] = field(default_factory=dict)
     timeout: float = DEFAULT_TIMEOUT
+    #: By modality, the functions and model objects that this process has been given as encoders.
+    encoders: dict[str, Any] = field(default_factory=dict)
     #: Wraps each commit, and gives a function to call with the store as it is about to be committed, and with what
     #: it was before if this is a small write to the held file.
     around_commit: Callable[[], AbstractContextManager[Callable[[Catalog, Catalog | None], None] | None]] = nullcontext

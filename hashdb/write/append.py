@@ -1,6 +1,6 @@
 """Preparing a chunk of new items: check it, resolve taken ids, and embed pictures and words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from hashdb.settings import OnConflict, TrainOrWait
 from hashdb.write import column_types, conflicts, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
+from hashdb.write.encoders import EncoderOptions
 from hashdb.write.one_pass import OnePass, Unforeseen, worth_trying
 from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
@@ -29,7 +30,7 @@ class IngestOptions:
     train: TrainOrWait = "always"
     on_conflict: OnConflict = "error"
     columns: ColumnOptions = field(default_factory=ColumnOptions)
-    encoders: Mapping[str, str] = field(default_factory=dict)  # modality -> model
+    encoders: EncoderOptions = field(default_factory=EncoderOptions)
     skip_unreadable: bool = False
 
 
@@ -75,6 +76,7 @@ def prepare_source(
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
+    embedder.attach(stats.widths)
     read, (dropped, replaced) = spool.rows, resolve(source.name, schema, spool)
     if len(dropped) or schema.contents:
         stats = ChunkStats()
@@ -84,7 +86,8 @@ def prepare_source(
             replaced = resolve(source.name, schema, spool).replaced
     report = replace(report, skipped=read - spool.rows, notes=report.notes + embedder.notes())
     if not spool.rows:
-        return all_skipped(report)
+        attached = {name: new for name, new in embedder.encoders.items() if name in stored and not stored[name].encoder}
+        return replace(all_skipped(report), column_options=context.remembered, encoders=attached)
     executor = one_pass or LocalExecutor(spool, folder)
     return Change(
         report, schema.remembered, executor, stats, spool, embedder.encoders, replaced, inherited=schema.settings

@@ -41,6 +41,10 @@ def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spoo
             _log_round(this, state, change, fitted, coded)
         if change.updates:
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
+        for name, encoder in change.encoders.items():
+            if name in state.context.modalities and state.context.modalities[name].encoder != encoder:
+                catalog.set_encoder(db, name, encoder)
+                this.reload()
         this.next_id = max(state.context.next_id, change.stats.largest_id + 1)
         options = asdict(change.column_options)
         if not (state.stored and options == state.stored.column_options):

@@ -1,5 +1,6 @@
-"""Replaces a chunk's pictures and words with vectors, keeping each modality to the one encoder it began with."""
+"""Replaces a chunk's pictures and words with vectors."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,20 @@ import pyarrow as pa
 
 from hashdb import embeddings
 from hashdb.arrays import to_lists
+from hashdb.embeddings.base import Model, Picture
 from hashdb.errors import InputError, Option
 from hashdb.io.batches import CONTENT, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.progress import progress
 from hashdb.io.roles import Schema
 from hashdb.io.source import Source, rebatched
 from hashdb.io.vector_column import VECTORS
-from hashdb.schema import DEFAULT_ENCODERS, Encoder, Modality
+from hashdb.limits import MAX_WIDTH
+from hashdb.schema import Modality
+from hashdb.write.encoders import EncoderOptions, resolve
 
 ENCODE_ROWS = 64
+#: A user's function is given pictures at their full size, which for a photograph is tens of megabytes.
+FULL_SIZE_ROWS = 8
 
 
 class Embedder:
@@ -26,63 +32,92 @@ class Embedder:
         source: Source,
         schema: Schema,
         stored: Mapping[str, Modality],
-        asked: Mapping[str, str],
+        asked: EncoderOptions,
         skip_unreadable: bool,
     ) -> None:
-        """Refuses a mix of encoders at once. No model is loaded until there is a row for it."""
+        """Refuses a mix of encoders at once. No model is loaded until there is a row for it, or it is attached."""
         self._source, self._schema, self._skip_unreadable = source, schema, skip_unreadable
+        self._stored, self._own = stored, asked.own
+        self.encoders = resolve(source.name, schema, stored, asked)
         self.skipped: list[str] = []
-        self.encoders = dict(schema.encoders)
-        if unused := sorted(asked.keys() - schema.contents.keys()):
-            problem = f"{source.name} has no pictures or words for the modality {unused[0]!r}, and nothing to encode."
-            raise InputError(f"{problem} Name their column with ", Option("modality", {unused[0]: "COLUMN"}), ".")
-        for name, (_, content) in schema.contents.items():
-            old = stored[name].encoder if name in stored else None
-            model = (
-                embeddings.full_name(asked[name]) if name in asked else old.name if old else DEFAULT_ENCODERS[content]
-            )
-            self.encoders[name] = Encoder(content, model, old.revision if old and old.name == model else "")
-        for name, encoder in self.encoders.items():
-            if name in stored and (old := stored[name].encoder) != encoder:
-                problem = f"the modality {name!r} holds {_made_by(old)}, so it cannot take {_made_by(encoder)}"
-                other = Option("modality", {"NAME": "COLUMN"})
-                raise InputError(f"{source.name}: {problem}. Use another store, or another name with ", other, ".")
+        self._models: dict[str, Model] = {}
+        self._widths = {name: modality.width for name, modality in stored.items()}
+        self._cut, self._misread, self._notes = Counter[str](), Counter[str](), list[str]()
+
+    def attach(self, widths: Mapping[str, int]) -> None:
+        """Checks each encoder that is named for vectors that it did not make. `widths` are the chunk's."""
+        self._widths |= widths
+        for name in self.encoders.keys() & self._widths.keys():
+            is_new = not self.encoders[name].revision
+            if (is_new or name in self._own) and self._model(name).width() is None and is_new:
+                title = self.encoders[name].name
+                self._notes.append(f"{title} fails on hashdb's sample, so its width is checked only when it is used.")
 
     def apply(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterable[pa.RecordBatch]:
         return self._encoded(batches, rows) if self._schema.contents else batches
 
     def notes(self) -> list[str]:
-        more = [f"... and {len(self.skipped) - 10:,} more."] if len(self.skipped) > 10 else []
-        return [f"Skipped {problem}." for problem in self.skipped[:10]] + more
+        notes = [*self._notes, *(f"Skipped {problem}." for problem in self.skipped[:10])]
+        notes += [f"... and {len(self.skipped) - 10:,} more."] if len(self.skipped) > 10 else []
+        for name, model in self._models.items():
+            notes += [embeddings.flaw_note(name, model.flaw)] if model.flaw else []
+            if count := self._misread[name]:
+                notes.append(embeddings.flaw_note(name, f"it reads {count:,} of these deep pictures too dark"))
+            if count := self._cut[name]:
+                notes.append(
+                    f"Texts of the modality {name!r} that were cut at the token limit of {model.encoder.name}: "
+                    f"{count:,}. Their ends are stored, but do not count in their vectors."
+                )
+        return notes
+
+    def _model(self, name: str) -> Model:
+        if name not in self._models:
+            model = embeddings.load(self.encoders[name], self._own.get(name))
+            if not self.encoders[name].revision and (width := model.width()):
+                self._check_width(name, width)
+            self._models[name], self.encoders[name] = model, model.encoder
+        return self._models[name]
+
+    def _check_width(self, name: str, width: int) -> None:
+        problem = f"{self.encoders[name].name} gives vectors of {width:,} values"
+        if width > MAX_WIDTH:
+            raise InputError(f"{problem}, and the limit is {MAX_WIDTH:,}.")
+        if width != self._widths.setdefault(name, width):
+            raise InputError(
+                f"{problem}, but those of the modality {name!r} have {self._widths[name]:,}, so it did not make them."
+            )
 
     def _encoded(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-        for batch in progress(rebatched(batches, ENCODE_ROWS), "Embedding", rows):
+        full_size = any(name in self._own and kind == "pictures" for name, (_, kind) in self._schema.contents.items())
+        for batch in progress(rebatched(batches, FULL_SIZE_ROWS if full_size else ENCODE_ROWS), "Embedding", rows):
             keep = np.ones(len(batch), np.bool_)
             for name, column in prefixed(batch.schema, CONTENT).items():
-                model = embeddings.load(self.encoders[name])
-                self.encoders[name] = model.encoder
-                inputs = batch[column].to_pylist()
+                model, inputs = self._model(name), batch[column].to_pylist()
                 if model.encoder.content == "pictures":
-                    opened = [
-                        self._picture(model, name, batch["id"][row].as_py(), cell) for row, cell in enumerate(inputs)
-                    ]
+                    opened = [self._picture(name, batch["id"][row].as_py(), cell) for row, cell in enumerate(inputs)]
                     keep &= [cell is None or picture is not None for cell, picture in zip(inputs, opened, strict=True)]
                     inputs = [picture and picture.prepared for picture in opened]
                     thumbnails = pa.array([picture and picture.thumbnail for picture in opened], pa.binary())
                     batch = batch.append_column(THUMBNAIL + name, thumbnails)
-                present = np.array([value is not None for value in inputs])
-                given = [value for value in inputs if value is not None]
-                vectors = to_lists(model.encode(given), present) if given else pa.nulls(len(batch), VECTORS)
-                batch = batch.drop_columns([column]).append_column(VECTOR + name, vectors)
+                batch = batch.drop_columns([column]).append_column(VECTOR + name, self._vectors(name, inputs))
             yield batch.filter(keep)
 
-    def _picture(self, model: Any, name: str, item: object, cell: Any) -> Any:
+    def _vectors(self, name: str, inputs: list[Any]) -> pa.Array:
+        if not (given := [value for value in inputs if value is not None]):
+            return pa.nulls(len(inputs), VECTORS)
+        vectors = (model := self._model(name)).encode(given)
+        self._check_width(name, vectors.shape[1])
+        if model.encoder.content == "text":
+            self._cut[name] += model.count_cut(given)
+        return to_lists(vectors, np.array([value is not None for value in inputs]))
+
+    def _picture(self, name: str, item: object, cell: Any) -> Picture | None:
         if cell is None:
             return None
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path") or b""
         try:
-            return model.open(cell if isinstance(cell, bytes) else self._source.folder / Path(cell))
+            picture = self._model(name).open(cell if isinstance(cell, bytes) else self._source.folder / Path(cell))
         except InputError as error:
             problem = f"{self._source.name}, column {self._schema.contents[name][0]!r}, id {item!r}: {error}"
             if not self._skip_unreadable:
@@ -91,11 +126,5 @@ class Embedder:
                 ) from error
             self.skipped.append(problem)
             return None
-
-
-def _made_by(encoder: Encoder | None) -> str:
-    if encoder is None:
-        return "vectors that were given ready-made"
-    return f"{encoder.content} encoded by {encoder.name}" + (
-        f" at revision {encoder.revision}" if encoder.revision else ""
-    )
+        self._misread[name] += picture.misread
+        return picture

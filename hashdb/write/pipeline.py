@@ -40,7 +40,7 @@ class Writer:
                 fitted = fitted or fit(state, report.source, change.stats, change.executor.reduce, now)
                 report = fitted.described(report)
                 commit(state, change, fitted, None if change.already_stored else change.executor.encode(fitted.coder))
-            elif change.updates:
+            elif change.updates or change.encoders:
                 commit(state, change, None, None)
         log_notes(report.notes)
         return replace(report, notes=[*report.notes, *landed.notes])

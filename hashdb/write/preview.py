@@ -44,9 +44,10 @@ def _read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -
             return no_rows(source.name).report
         schema, batches = reading
         report = review(source, schema, context, options.on_conflict)
-        Embedder(source, schema, context.modalities, options.encoders, options.skip_unreadable)
+        embedder = Embedder(source, schema, context.modalities, options.encoders, options.skip_unreadable)
         spool = Spool(folder / "checked", map(counted, progress(batches, "Reading", source.rows)))
 
+    embedder.attach(stats.widths)
     next_round(state, source.name, stats)
     notes = report.notes + column_types.check(state, given, source.name, spool, thorough=True)
     dropped, replaced = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hashdb.checks import whole_number
 from hashdb.errors import InputError, Option
 from hashdb.query import kept
-from hashdb.query.answering import query_vectors
+from hashdb.query.encoding import query_vectors
 from hashdb.query.labels.audit import audit
 from hashdb.query.labels.classify import Classifier
 from hashdb.query.labels.duplicates import MOST_PAIRS, duplicates
@@ -41,7 +41,7 @@ class Questions:
 
     def classify(self, modality: str, vectors: Any, k: int) -> pa.Table:
         k = whole_number("k", k, 1)
-        queries = query_vectors(vectors, _name("classify", modality), self._searcher.catalog())
+        queries = query_vectors(vectors, _name("classify", modality), self._searcher.catalog(), self._handle.encoders)
 
         def answer(items: Items) -> pa.Table:
             earlier = self._classifiers.get(modality)

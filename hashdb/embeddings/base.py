@@ -1,0 +1,125 @@
+"""What every kind of encoder does. It needs no extra until it is given a picture."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.errors import InputError, missing_extra
+from hashdb.forks import freed_in_child
+from hashdb.schema import Content, Encoder
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+Vectors = NDArray[np.float32]
+
+BATCH = 32
+#: Stores recognise a function by its vector for these words, so they can never change.
+SAMPLE_WORDS = "A quick brown fox jumps over the lazy dog, 12 times."
+
+
+class Picture(NamedTuple):
+    #: At the model's size, so that a batch of large photographs takes little memory.
+    prepared: Any
+    thumbnail: bytes
+    #: The first recipe reads it as another picture than the current one does.
+    misread: bool
+
+
+class Model(ABC):
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        #: What the first recipe does wrong with this model, if the encoder keeps to that recipe.
+        self.flaw: str | None = None
+        self._lock = freed_in_child(threading.Lock())  # tokenizers cannot be shared between threads
+
+    @abstractmethod
+    def _embed(self, inputs: Sequence[Any], are_queries: bool) -> Vectors:
+        """From strings, or from the `prepared` part of pictures."""
+
+    @abstractmethod
+    def width(self) -> int | None:
+        """Of its vectors, found by trying it on a sample. None if it cannot take the sample."""
+
+    def _prepare(self, picture: "Image.Image") -> Any:
+        return picture
+
+    def _count_cut(self, texts: Sequence[str]) -> int:
+        return 0
+
+    def encode(self, inputs: Sequence[Any], are_queries: bool = False) -> Vectors:
+        with self._lock:
+            starts = range(0, len(inputs), BATCH)
+            return np.vstack([self._embed(inputs[start : start + BATCH], are_queries) for start in starts])
+
+    def count_cut(self, texts: Sequence[str]) -> int:
+        """How many of these documents are longer than the model reads."""
+        with self._lock:
+            return self._count_cut(texts)
+
+    def prefixed(self, texts: Sequence[str], are_queries: bool) -> list[str]:
+        prefix = self.encoder.query_prefix if are_queries else self.encoder.document_prefix
+        return [(prefix or "") + text for text in texts]
+
+    def open(self, given: "bytes | Path | Image.Image") -> Picture:
+        pictures = _pictures()
+        picture = pictures.upright(given)
+        thumbnail, first = pictures.thumbnail(picture), pictures.as_first_read(picture)
+        if misread := self.encoder.recipe == 1 and first is not None:
+            picture = first
+        return Picture(self._prepare(picture), thumbnail, misread)
+
+    def sample(self, content: Content) -> Any:
+        """An input for `encode`, to try the model on."""
+        return SAMPLE_WORDS if content == "text" else self._prepare(_pictures().sample())
+
+    def encode_queries(self, queries: Sequence[Any]) -> Vectors:
+        """Strings are words, and anything else is a picture."""
+        inputs = [self._words(query) if isinstance(query, str) else self._picture(query) for query in queries]
+        if len({isinstance(query, str) for query in queries}) > 1:
+            return np.vstack([self.encode([one], True) for one in inputs])
+        return self.encode(inputs, True)
+
+    def _words(self, query: str) -> str:
+        if not self.encoder.takes("text"):
+            raise InputError(f"Cannot use the query {query!r:.80}: it names no picture, and {self._reads_only}.")
+        if not query.strip():
+            raise InputError("A query in words must be a string that is not blank.")
+        return query
+
+    def _picture(self, query: Any) -> Any:
+        if not self.encoder.takes("pictures"):
+            raise InputError("A query in words must be a string that is not blank.")
+        try:
+            given = Path(query).expanduser() if isinstance(query, os.PathLike) else query
+            if not (isinstance(given, bytes | Path) or hasattr(given, "getexif")):
+                raise InputError("a picture is given as a path, as bytes or as a Pillow image")
+            return self.open(given).prepared
+        except InputError as error:
+            raise InputError(f"Cannot use the query: {error}.") from error
+
+    @property
+    def _reads_only(self) -> str:
+        return f"{self.encoder.name} reads no words. To find pictures by words, encode them with a model such as SigLIP"
+
+
+def count_longer(tokenizer: Any, texts: Sequence[str], limit: int | None) -> int:
+    """Than `limit` tokens."""
+    if not limit:
+        return 0
+    tokens = tokenizer(list(texts), truncation=True, max_length=limit + 1, padding=False)["input_ids"]
+    return sum(len(own) > limit for own in tokens)
+
+
+def _pictures() -> Any:
+    try:
+        from hashdb.embeddings import pictures
+    except ModuleNotFoundError as error:
+        raise missing_extra("encoders", "Encoding pictures", error) from error
+    return pictures
