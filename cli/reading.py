@@ -7,7 +7,7 @@ import click
 
 import hashdb
 from hashdb.errors import NoStoreError
-from hashdb.schema import normalize_label
+from hashdb.schema import Words, normalize_label
 from hashdb.settings import DEFAULT_K, Rank
 
 from . import output
@@ -29,6 +29,7 @@ columns_option = click.option(
     "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
 )
 @click.option("--id", metavar="ID", multiple=True, help="More like this stored item; if repeated, like each of them.")
+@click.option("--keywords", metavar="WORDS", help="Rank the text in the metadata by BM25, alone or fused with a query.")
 @click.option("-k", metavar="N", type=int, default=DEFAULT_K, show_default=True, help="The most rows for each query.")
 @click.option("--offset", metavar="N", type=int, default=0, help="Pass over this many hits of each query.")
 @click.option("--last-k", metavar="K", type=int, help="How many versions to sum over.  [default: the method's]")
@@ -75,11 +76,15 @@ def query(
       hashdb query --image feat.npy -k 5 --where "year > 2015"
     """
     given = [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
-    if len(given) + bool(options["id"]) != 1:
-        raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id.")
+    if (len(given) + bool(options["id"]) or options["keywords"] is not None) != 1:
+        raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id, or --keywords.")
     modality, value = given[0] if given else (None, None)
     options |= {"label": options["label"] or None, "id": options["id"] or None}
     with _query(value) as value, connect(read_only=True) as store:
+        are_words = text is not None and isinstance(value, str) and not value.lower().endswith(".npy")
+        if are_words and (pictures := _pictures_for_words(store)):
+            modality, value = pictures, [Words(value)]
+            options |= _rank_for_words(store, options)
         try:
             hits = store.search(modality, value, **options)
         except hashdb.InputError:
@@ -91,6 +96,20 @@ def query(
         if len(options["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
             _note_unknown(store, options["label"])
     output.show(hits, form)
+
+
+def _pictures_for_words(store: "hashdb.Store") -> str | None:
+    """In a store without a modality called text, the pictures that words can find."""
+    modalities = store.info()["modalities"]
+    names = [name for name, own in modalities.items() if own.get("content") == "pictures"]
+    return None if "text" in modalities or len(names) != 1 else names[0]
+
+
+def _rank_for_words(store: "hashdb.Store", options: dict[str, Any]) -> dict[str, Any]:
+    """Cosine, since the codes were learned from pictures; unless the options ask for the codes."""
+    is_named = click.get_current_context().get_parameter_source("rank") != click.core.ParameterSource.DEFAULT
+    by_codes = is_named or options["rerank"] or options["last_k"] or not store.info()["keep_features"]
+    return {} if by_codes else {"rank": "cosine"}
 
 
 def _query(value: str | None) -> AbstractContextManager[Any]:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -34,6 +35,9 @@ from hashdb.storage.database import Borrowed, Database, File
 from hashdb.storage.filters import Filter, Parameters
 from hashdb.storage.handle import Handle
 from hashdb.write import delete
+
+if TYPE_CHECKING:
+    from hashdb.notebook import View
 
 Id = int | str
 #: For the `?` or `$name` in SQL.
@@ -138,6 +142,14 @@ class Store:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _repr_html_(self) -> str | None:
+        """A notebook's summary. None, for the usual text, if the store is closed or cannot be read."""
+        from hashdb.notebook import summary
+
+        with suppress(StoreError):
+            return summary(self.info()).html
+        return None
+
     def close(self) -> None:
         """Lets go of the index and of a held file. A connection that was passed to `connect` stays open."""
         opened, self._backend = self._backend, None
@@ -232,6 +244,7 @@ class Store:
         k: int = DEFAULT_K,
         *,
         id: Id | Iterable[Id] | None = None,
+        keywords: str | Sequence[str] | None = None,
         offset: int = 0,
         last_k: int | None = None,
         where: str | None = None,
@@ -256,9 +269,12 @@ class Store:
         `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, or "blend"
         for that plus `label_weight` times how unlikely the item's class is for the query. Those two may miss a
         neighbour: more `effort` misses fewer, and `exact` none.
+
+        `keywords` ranks the text in the metadata by BM25: alone, or fused with the ranking of a query or an id. It is
+        a string, or a list with one for each query.
         """
         usual = modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns
-        return backend(self).searcher.search(Request(*usual, effort, exact, label_weight, offset, parameters))
+        return backend(self).searcher.search(Request(*usual, effort, exact, label_weight, offset, parameters, keywords))
 
     def get(
         self, ids: Id | Iterable[Id], *, columns: str | Sequence[str] = "*", missing: Missing = "error"
@@ -316,6 +332,14 @@ class Store:
         """A small JPEG for each id, or None where no picture was ingested under it."""
         with self._handle.reading() as (db, stored):
             return features.first_thumbnails(db, stored, several(ids))
+
+    def show(self, hits: pa.Table) -> "View":
+        """For a notebook: a table with an `id` column as a grid of thumbnails, or else as a table."""
+        from hashdb import notebook
+
+        if not (isinstance(hits, pa.Table) and "id" in hits.column_names):
+            raise InputError("show takes a table with an id column, as search and get return.")
+        return notebook.items(hits, self.thumbnails(hits["id"][: notebook.MOST_ROWS]))
 
     def delete(
         self,

@@ -11,6 +11,7 @@ from samples import CENTRES, chunk
 import hashdb
 import hashdb.spark
 from hashdb.hashing.methods import resolve_settings
+from hashdb.langchain import HashDB
 from hashdb.server import access, app
 from hashdb.settings import METHODS
 
@@ -36,6 +37,7 @@ def python_names(store):
         for name in names:
             if not name.startswith("_"):
                 yield from parameters(f"{prefix}.{name}", getattr(owner, name))
+    yield from parameters("hashdb.langchain.HashDB", HashDB)
     yield from (f"Report.{field.name}" for field in dataclasses.fields(hashdb.Report))
     yield from (f"Store.info()[{name!r}]" for name in store.info())
     for method in METHODS:
@@ -80,7 +82,7 @@ def test_the_public_surface_is_the_listed_one(path):
 
 def test_imports_point_one_way():
     layers = [
-        {"evaluation", "server", "spark"},
+        {"evaluation", "langchain", "server", "spark"},
         {"store"},
         {"backend"},
         {"admin"},

@@ -88,7 +88,7 @@ class Model(ABC):
 
     def _words(self, query: str) -> str:
         if not self.encoder.takes("text"):
-            raise InputError(f"Cannot use the query {query!r:.80}: it names no picture, and {self._reads_only}.")
+            raise InputError(f"Cannot use the query {query!r:.80}: no such picture exists, and {self._reads_only}.")
         if not query.strip():
             raise InputError("A query in words must be a string that is not blank.")
         return query

@@ -72,6 +72,9 @@ class Folder:
             raise Damaged(f"{name!r} is not the name of a part")
         return Bytes(name, _mapped(self.path / name))
 
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
     def size(self) -> int:
         with suppress(OSError):
             return sum(entry.stat().st_size for entry in self.path.iterdir())
@@ -96,7 +99,12 @@ class Folder:
             os.close(descriptor)
 
     def save(self, kind: str, arrays: Arrays) -> ArrayFile:
-        name = _new_name(kind)
+        return self.save_as(_new_name(kind), arrays)
+
+    def save_as(self, name: str, arrays: Arrays) -> ArrayFile:
+        """In place of any file of that name."""
+        (self.path / name).unlink(missing_ok=True)
+        self._open.pop(name, None)
         self._write(name, lambda file: array_file.write(file, {"name": np.frombuffer(name.encode(), "u1"), **arrays}))
         return self.open(name)
 
@@ -139,6 +147,11 @@ class Folder:
         """In a shared directory, anyone could have made a folder of this name."""
         if {self.path.parent.stat().st_uid, self.path.stat().st_uid} != {self._store.stat().st_uid}:
             raise PermissionError(f"{self.path} does not have the store's owner")
+
+
+def keywords_name(keys: str) -> str:
+    """Of a segment's keyword index. It follows from the segment's, so a search can add one without a new manifest."""
+    return keys.replace("keys", "keywords", 1)
 
 
 def _new_name(kind: str) -> str:

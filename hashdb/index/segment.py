@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,10 @@ from hashdb.index.code_blocks import CodeBlocks
 from hashdb.index.columns import Columns
 from hashdb.index.cosine.arguments import CosineSegment
 from hashdb.index.cosine.sketched import Sketched
-from hashdb.index.parts import Parts
+from hashdb.index.parts import Folder, Parts
+
+if TYPE_CHECKING:
+    from hashdb.index.keywords.postings import Postings
 
 #: A scan of fewer codes takes microseconds, and sorting them would save next to none.
 SORTED_ROWS = 32_768
@@ -37,10 +40,14 @@ class Items(NamedTuple):
 
 
 class Slot:
-    """Holds a segment's parts for cosine search once they are made, for every snapshot and filter that has it."""
+    """Holds a segment's parts for cosine and keywords once they are made, for each snapshot and filter that has it."""
 
-    def __init__(self, sketched: Sketched | None = None) -> None:
-        self.sketched, self.lock = sketched, threading.Lock()
+    def __init__(self, parts: Parts | None = None) -> None:
+        #: None for a segment in memory.
+        self.folder = parts if isinstance(parts, Folder) else None
+        self.sketched: Sketched | None = None
+        self.postings: Postings | None = None
+        self.lock = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +167,7 @@ def build(
     keys = parts.save("keys", {"arrivals": arrivals, **_id_arrays(pa.chunked_array(ids)), **contents})
     ids.clear()
     blocks = CodeBlocks(parts.save("codes", code_blocks.laid_out(codes, arrivals, class_bits)))
-    return Segment(since, keys, Columns(stream, keys), blocks)
+    return Segment(since, keys, Columns(stream, keys), blocks, slot=Slot(parts))
 
 
 def _id_arrays(ids: pa.ChunkedArray) -> Arrays:

@@ -1,5 +1,6 @@
 """From a request and a snapshot to a table of hits."""
 
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,7 +21,7 @@ from hashdb.query.encoding import query_vectors
 from hashdb.query.filtering import Filters
 from hashdb.query.request import Request
 from hashdb.query.scale_check import warn_of_scale
-from hashdb.query.snapshot import NeedsFile
+from hashdb.query.snapshot import NeedsFile, Snapshot
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Filter
 from hashdb.storage.session import Session
@@ -50,6 +51,7 @@ class Plan(NamedTuple):
     #: For a search that makes codes of its vectors.
     functions: Functions | None
     columns: list[str]
+    snapshot: Snapshot
 
 
 def plan(filters: Filters, request: Request, db: Session | None, limit_blas: LimitBlas) -> Plan:
@@ -66,6 +68,9 @@ def plan(filters: Filters, request: Request, db: Session | None, limit_blas: Lim
         filters, db = filters.as_of(request.as_of, db), _then(db, stored, request)
     snapshot, wanted = filters.snapshot, request.filter(stored)
     index = snapshot.index if wanted is None else filters.index(wanted, db)
+    columns = fetching.column_names(stored, index, request.columns)
+    if request.by_keywords_alone:
+        return Plan(stored, index, [], None, columns, snapshot)
     queries = [Query(modality, None)] if request.id is None else _items(db, stored, index, request)
     if request.id is None and not request.by_cosine:
         functions = snapshot.versions.functions(db, str(modality), request.last_k, request.as_of)
@@ -75,7 +80,7 @@ def plan(filters: Filters, request: Request, db: Session | None, limit_blas: Lim
             query._replace(blend=_blend(filters, str(query.modality), request.as_of, db, limit_blas))
             for query in queries
         ]
-    return Plan(stored, index, queries, functions, fetching.column_names(stored, index, request.columns))
+    return Plan(stored, index, queries, functions, columns, snapshot)
 
 
 def _then(db: Session | None, stored: Catalog, request: Request) -> Session | None:
@@ -106,8 +111,7 @@ def _blend(
 def answer(plan: Plan, request: Request, db: Session | None, threads: int) -> pa.Table:
     """Without `db`, it raises `NeedsFile` if a hit turns out to need its true vector."""
     index, extra, db = plan.filtered, plan.columns, _then(db, plan.catalog, request)
-    each = [_hits(plan, query, request, db, threads) for query in plan.queries]
-    hits = each[0] if len(each) == 1 else _numbered(each, request)
+    hits = (_nearest if request.keywords is None else _with_keywords)(plan, request, db, threads)
     if request.offset:
         places = np.arange(len(hits.queries)) - hits.queries.searchsorted(hits.queries)
         hits = hits.take(np.flatnonzero(places >= request.offset))
@@ -115,6 +119,26 @@ def answer(plan: Plan, request: Request, db: Session | None, threads: int) -> pa
     others = fetching.columns(db, plan.catalog, index, extra, rows, hits.arrivals) if extra else ()
     columns = [to_arrow(hits.queries), ids, to_arrow(hits.distances), *others]
     return pa.Table.from_arrays(columns, ["query", "id", "distance", *extra])
+
+
+def _nearest(plan: Plan, request: Request, db: Session | None, threads: int) -> Hits:
+    each = [_hits(plan, query, request, db, threads) for query in plan.queries]
+    return each[0] if len(each) == 1 else _numbered(each, request)
+
+
+def _with_keywords(plan: Plan, request: Request, db: Session | None, threads: int) -> Hits:
+    from hashdb.query import by_keywords
+
+    bm25 = by_keywords.scorer(plan.snapshot)
+    if request.by_keywords_alone:
+        return by_keywords.alone(bm25, plan.filtered, request.keywords, request.k)
+    deeper, own = copy(request), [query.itself for query in plan.queries]
+    deeper.k = max(request.k, by_keywords.DEPTH)
+    if request.id is None:
+        deeper.vectors = query_vectors(request.vectors, str(request.modality), plan.catalog, {})
+        own *= len(deeper.vectors)
+    near = _nearest(plan, deeper, db, threads)
+    return by_keywords.fused(bm25, plan.filtered, request.keywords, request.k, near, own)
 
 
 def _numbered(each: list[Hits], request: Request) -> Hits:
@@ -126,7 +150,7 @@ def _numbered(each: list[Hits], request: Request) -> Hits:
 
 
 def _hits(plan: Plan, query: Query, request: Request, db: Session | None, threads: int) -> Hits:
-    (stored, index, _, functions, _), (modality, blend, itself, code, vectors) = plan, query
+    (stored, index, _, functions, _, _), (modality, blend, itself, code, vectors) = plan, query
     if code is None:
         vectors = query_vectors(request.vectors, str(modality), stored, {})
     if request.by_cosine:

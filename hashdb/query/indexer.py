@@ -128,6 +128,12 @@ class Indexer:
         try:
             with self._handle.limit_blas():
                 snapshot = caught_up(db, stored, self.open(found, held), self.folder)
+            if found and found.has_keywords():
+                # Without the extra, or if tantivy fails, they are left to the next search.
+                with suppress(ModuleNotFoundError, ValueError):
+                    from hashdb.index.keywords.postings import save_missing
+
+                    save_missing(snapshot.index.segments, snapshot.index.schema)
             manifest.publish(self.folder, snapshot, stamp)
         except BaseException:
             found = self.manifest()

@@ -15,7 +15,7 @@ from hashdb.index.columns import Columns
 from hashdb.index.cosine.sketched import Sketched
 from hashdb.index.index import Index
 from hashdb.index.layers import Layers
-from hashdb.index.parts import MANIFEST, Folder, Memory
+from hashdb.index.parts import MANIFEST, Folder, Memory, keywords_name
 from hashdb.index.segment import Segment, Slot
 from hashdb.query.snapshot import Snapshot, Versions
 from hashdb.schema import Encoder, Modality
@@ -36,6 +36,10 @@ class Manifest:
     def is_of(self, stamp: Hashable) -> bool:
         """Whether the store's file is just as it was when it was last seen to be at this commit."""
         return stamp is not None and repr(stamp) == self._fields["stamp"]
+
+    def has_keywords(self) -> bool:
+        """Whether anyone has searched this index by keywords."""
+        return any(map(self._folder.has, _keyword_parts(self._fields)))
 
     def snapshot(self, held: Snapshot | None) -> Snapshot:
         """It shares with `held` the parts that are the same."""
@@ -69,7 +73,7 @@ class Manifest:
             return held if held.removed is gone else replace(held, removed=gone)
         contents = self._folder.open(keys)
         stream = Columns(self._folder.open_bytes(columns), contents)
-        blocks, slot = CodeBlocks(self._folder.open(codes)), Slot()
+        blocks, slot = CodeBlocks(self._folder.open(codes)), Slot(self._folder)
         if labels:
             files = {modality: self._folder.open(name) for modality, name in sketches.items()}
             slot.sketched = Sketched(self._folder.open(labels), files, contents["arrivals"], blocks)
@@ -118,7 +122,11 @@ def _names(part: Segment) -> dict[str, Any]:
 def _parts(fields: dict[str, Any]) -> set[str]:
     named = (name for names in fields["segments"] for name in names.values() if isinstance(name, str) and name)
     sketches = (name for names in fields["segments"] for name in names["sketches"].values())
-    return {MANIFEST, *fields["usual"].values(), *named, *sketches}
+    return {MANIFEST, *fields["usual"].values(), *named, *sketches, *_keyword_parts(fields)}
+
+
+def _keyword_parts(fields: dict[str, Any]) -> list[str]:
+    return [keywords_name(names["keys"]) for names in fields["segments"]]
 
 
 def _catalog(commit: Any, settings: Any, modalities: Any, last: Any, **plain: Any) -> Catalog:

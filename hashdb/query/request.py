@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -41,14 +41,16 @@ class Request:
     #: It is added to `k`, and that many hits of each query are dropped at the end.
     offset: int = 0
     parameters: Any = None
+    keywords: Any = None
     #: In place of `where`.
     conditions: Sequence[Condition] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.modality, str | None):
             raise InputError('The first argument is the name of a modality, as in search("image", vectors).')
-        if (self.vectors is None) == (self.id is None) or (self.id is None and self.modality is None):
-            raise InputError("Search by a modality and a query, or by an id: give exactly one of the two.")
+        unclear = (self.vectors is None) == (self.id is None) or (self.id is None and self.modality is None)
+        if unclear and not self.by_keywords_alone:
+            raise InputError("Search by a modality and a query, or by an id: give exactly one of the two, or keywords.")
         self.offset = whole_number("offset", self.offset, 0)
         self.k = whole_number("k", self.k, 1) + self.offset
         self.id = None if self.id is None else several(self.id)
@@ -60,6 +62,8 @@ class Request:
             raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
         check_where(self.where, self.parameters)
         self._check_rank_options()
+        if self.keywords is not None:
+            self._check_keywords()
         if self.id is not None and (self.last_k is not None or self.rank == "soft"):
             raise InputError(
                 "A search by id uses the item's stored code, so ",
@@ -94,9 +98,23 @@ class Request:
                     Option(name), " does not apply to ", Option("rank", self.rank), ". It goes with ", *others, "."
                 )
 
+    def _check_keywords(self) -> None:
+        given, self.keywords = self.keywords, several(self.keywords)
+        if isinstance(given, Mapping | Set) or not all(isinstance(words, str) for words in self.keywords):
+            raise InputError(Option("keywords"), f" must be a string, or one for each query, not {given!r:.80}.")
+        if self.radius is not None:
+            raise InputError(Option("radius"), " does not go with ", Option("keywords"), ". Filter the hits instead.")
+        tuned = self.last_k, self.rerank, self.label_weight, self.effort, self.exact
+        if self.by_keywords_alone and tuned != (None, None, None, 1, False):
+            raise InputError("A ranking's options need a query or an id beside the ", Option("keywords"), ".")
+
+    @property
+    def by_keywords_alone(self) -> bool:
+        return self.keywords is not None and self.vectors is None and self.id is None
+
     @property
     def by_cosine(self) -> bool:
-        return self.rank in ("cosine", "blend")
+        return self.rank in ("cosine", "blend") and not self.by_keywords_alone
 
     @property
     def reads_vectors(self) -> bool:

@@ -20,6 +20,7 @@ from hashdb.storage.changes import VersionRecord
 from hashdb.storage.session import Session
 
 if TYPE_CHECKING:
+    from hashdb.index.keywords.bm25 import Bm25
     from hashdb.query.blending import Blend
 
 
@@ -81,6 +82,8 @@ class Snapshot:
     versions: Versions
     #: Those that searches have prepared, by modality and round.
     blends: dict[tuple[str, int | None], "Blend | None"] = field(default_factory=dict)
+    #: Empty until the first search by keywords.
+    bm25: list["Bm25"] = field(default_factory=list)
 
 
 def caught_up(db: Session, now: Catalog, old: Snapshot | None, parts: Parts) -> Snapshot:

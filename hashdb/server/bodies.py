@@ -60,7 +60,7 @@ class Filter(Body):
 
 
 class Search(Body):
-    """Give `id`, or `modality` with one of `vectors`, `texts` and `pictures`."""
+    """Give `id`, or `modality` with one of `vectors`, `texts` and `pictures`; or `keywords`, alone or with either."""
 
     modality: Text | None = None
     vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
@@ -68,6 +68,8 @@ class Search(Body):
     pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
     id: Id | Annotated[list[Id], _up_to(limits.MAX_QUERIES, 1)] | None = None
     """More like this stored item, or like each of these. It is itself left out."""
+    keywords: Text | Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    """Ranks the text in the metadata by BM25. A list has one string for each query."""
     k: int = Field(DEFAULT_K, ge=1, le=limits.MAX_K)
     offset: int = Field(0, ge=0)
     """How many of each query's hits to pass over."""
@@ -92,14 +94,14 @@ class Search(Body):
 
     @property
     def queries(self) -> int:
-        batch = self.vectors or self.texts or self.pictures or self.id
+        batch = self.vectors or self.texts or self.pictures or (self.keywords if self.id is None else self.id)
         return len(batch) if isinstance(batch, list) else 1
 
     @model_validator(mode="after")
     def _one_bounded_query(self) -> Self:
         batches = [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
-        if len(batches) + (self.id is not None) != 1:
-            raise ValueError("give exactly one of vectors, texts, pictures and id")
+        if (len(batches) + (self.id is not None) or self.keywords is not None) != 1:
+            raise ValueError("give exactly one of vectors, texts, pictures and id, or keywords alone")
         if batches and self.modality is None:
             raise ValueError("name the modality to search")
         if self.queries * (self.k + self.offset) > limits.MAX_HITS:

@@ -34,7 +34,8 @@ class Searches:
         """As JSON."""
         # Not by cosine, whose time depends on the data: it may read every sketch, or first have to guess classes.
         small = asked.queries == 1 and asked.k + asked.offset <= INSTANT_HITS and asked.rank in get_args(CodeRank)
-        if small and not (asked.texts or asked.pictures or asked.rerank or asked.thumbnails):
+        plain = asked.keywords is None and not (asked.texts or asked.pictures or asked.rerank or asked.thumbnails)
+        if small and plain:
             found = backend(self._store).searcher.search_if_instant(_request(asked))
             if found is not None:
                 return _as_json(found, (), None)

@@ -10,10 +10,9 @@ from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import hashdb
-from hashdb import embeddings
+from hashdb.embeddings.base import SAMPLE_WORDS
 from hashdb.evaluation import holdout, scorer
 from hashdb.evaluation.metrics import figures, recall
-from hashdb.schema import Encoder
 
 QUICK = {"method": "oh-els", "bits": 16, "hidden": 16}
 FIGURES = ("map", "p10", "p1pct")
@@ -181,18 +180,16 @@ def test_a_modality_may_come_late_and_only_on_some_rows():
     assert learned[-1]["map"] > 0.8 > 0.6 > cosine[-1]["map"]
 
 
-def test_words_are_embedded_once_for_all_methods(monkeypatch):
-    class Letters:
-        encoder, seen = Encoder("text", "letters", "1"), 0
+def test_words_are_embedded_once_for_all_methods():
+    seen = []
 
-        def encode(self, texts):
-            Letters.seen += len(texts)
-            return np.array([[text.count(letter) for letter in "abcdefgh"] for text in texts], np.float32)
+    def letters(texts):
+        seen.extend(texts)
+        return [[text.count(letter) for letter in "abcdefgh"] for text in texts]
 
-    monkeypatch.setattr(embeddings, "load", lambda encoder: Letters())
     words = chunk(0, image=None, text=chunk(0)["label"])
-    table = hashdb.evaluate(words, method=["cph", "oh-els"], bits=[8, 16], hidden=8)
-    assert Letters.seen == len(words)
+    table = hashdb.evaluate(words, method=["cph", "oh-els"], bits=[8, 16], hidden=8, encoder={"text": letters})
+    assert seen == [SAMPLE_WORDS, *words["text"].to_pylist()]
     assert rows_of(table, "cosine", "text")[0]["map"] == pytest.approx(1)
 
 

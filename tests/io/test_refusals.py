@@ -123,7 +123,7 @@ def test_bad_options_and_objects_are_refused(refused):
     refused(chunk(id=None), "no id column, so on_conflict=.skip", on_conflict="skip")
     refused(chunk(100), "no column 'sku'", id_column="sku")
     refused(chunk(100), "train must be one of", train="often")
-    refused(chunk(100), "nothing to encode", encoder={"image": "some/model"})
+    refused(chunk(100), "nothing to encode", encoder={"photo": "some/model"})
     refused(chunk(100, image=["a.png"] * 40), "ready-made, so it cannot take pictures")
     refused(chunk(100, label=[[2, 0]] * 40), "row 0 .*only 0 and 1", multi_hot=True)
     refused(chunk(100, rows=3, label=[[0], [1], [1, 0]]), "row 0 .*multi-hot row of 1 values", multi_hot=True)

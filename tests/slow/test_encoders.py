@@ -14,8 +14,8 @@ from samples import bare, chunk, contents, saved
 
 import hashdb
 from hashdb import embeddings
-from hashdb.embeddings import checkpoints, models, pictures
-from hashdb.schema import DEFAULT_ENCODERS, Encoder
+from hashdb.embeddings import base, checkpoints, pictures
+from hashdb.schema import DEFAULT_ENCODERS, RECIPE, Encoder
 
 
 def drawn(shape, number=0, mode="RGB", background="white"):
@@ -175,10 +175,10 @@ def test_a_model_of_the_wrong_kind_is_named(store, photos):
 
 
 def test_batching_does_not_change_a_vector(monkeypatch):
-    model = embeddings.load(Encoder("text", DEFAULT_ENCODERS["text"], ""))
+    model = embeddings.load(Encoder("text", DEFAULT_ENCODERS["text"], "", RECIPE))
     texts = ["hat", "a much longer sentence about shoes", "coat"]
     together = model.encode(texts)
-    monkeypatch.setattr(models, "BATCH", 1)
+    monkeypatch.setattr(base, "BATCH", 1)
     np.testing.assert_allclose(model.encode(texts), together, atol=1e-5)
 
 

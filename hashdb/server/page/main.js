@@ -155,7 +155,7 @@ function request() {
     k,
     labels: $("label").value ? [$("label").value] : [],
     as_of: asOf(),
-    rerank: $("rerank").checked ? CANDIDATES : null,
+    rerank: $("rerank").checked && !query.fields.rank ? CANDIDATES : null,
     columns: ["*"],
     thumbnails: takesPictures(),
   };
@@ -169,7 +169,7 @@ function settle(content, status, more = false) {
 }
 
 function welcome() {
-  const words = queries.modalitiesFor(info, "text").length > 0;
+  const words = queries.modalitiesForWords(info).length > 0;
   const typing = words ? "Type some words" : takesPictures() ? "Enter an id" : "Enter an id or paste a vector";
   return views.welcome(
     `${typing}${takesPictures() ? ", or drop a picture anywhere on this page" : ""}.`,

@@ -5,14 +5,21 @@ export const like = (id, picture) => ({ title: `More like ${id}`, picture, field
 export const modalitiesFor = (info, content) =>
   Object.keys(info.modalities).filter((name) => info.modalities[name].content === content);
 
+export const modalitiesForWords = (info) => [
+  ...modalitiesFor(info, "text"),
+  ...Object.keys(info.modalities).filter((name) => info.modalities[name].takes_words),
+];
+
 // The ways of typing a query that this store allows, the most useful first.
 export function modes(info) {
-  const texts = modalitiesFor(info, "text");
+  const texts = modalitiesForWords(info);
+  // The codes of pictures were not learned from words.
+  const ranked = (modality) => (info.modalities[modality].takes_words && info.keep_features ? { rank: "cosine" } : {});
   return [
     ...texts.map((modality) => ({
       name: texts.length > 1 ? `Words: ${modality}` : "Words",
       hint: "Type a few words",
-      read: (words) => ({ title: `Nearest to “${words}”`, fields: { modality, texts: [words] } }),
+      read: (words) => ({ title: `Nearest to “${words}”`, fields: { modality, texts: [words], ...ranked(modality) } }),
     })),
     { name: "Id", hint: "An item's id", read: (id) => like(info.id_type === "VARCHAR" ? id : id.trim()) },
     ...modalitiesFor(info, null).map((modality) => ({

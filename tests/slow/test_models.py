@@ -1,0 +1,198 @@
+"""Words for pictures, prompts and pooling. The networks that no small checkpoint has are built here, untrained."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import pytest
+import torch
+import transformers
+from fastapi.testclient import TestClient
+from PIL import Image, ImageDraw
+from samples import contents
+from sentence_transformers import SentenceTransformer
+
+import hashdb
+from hashdb.embeddings import checkpoints
+from hashdb.schema import DEFAULT_ENCODERS, Encoder
+from hashdb.server import access, app
+
+SIGLIP, E5, MINILM = "google/siglip-base-patch16-224", "intfloat/e5-small-v2", DEFAULT_ENCODERS["text"]
+TEXTS = ["hat", "a much longer sentence about a pair of red shoes"]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number, (colour, shape) in enumerate([("red", "ellipse"), ("blue", "rectangle"), ("green", "ellipse")]):
+        getattr(ImageDraw.Draw(picture := Image.new("RGB", (96, 96), "white")), shape)((16, 16, 80, 80), fill=colour)
+        picture.save(folder / f"{number}.png")
+    return folder
+
+
+def stored(path):
+    return np.array([vector for _, _, vector in contents(path)["features"]])
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def folder_of(name):
+    return checkpoints.locate(Encoder("text", name, ""))[1]
+
+
+def as_released(path):
+    """What the upgrade of a format-1 store records."""
+    with duckdb.connect(path) as connection:
+        connection.execute("UPDATE hashdb_modalities SET recipe = 1")
+
+
+def is_noted(report):
+    return any("as hashdb 0.1 did" in note for note in report.notes)
+
+
+def test_words_find_unlabelled_pictures_in_python_on_the_command_line_and_over_http(store, photos, cli, caplog):
+    store.ingest(photos, encoder={"image": SIGLIP})
+    queries = ["a blue square", str(photos / "2.png"), "a red circle"]
+    assert store.search("image", queries, k=1, rank="cosine")["id"].to_pylist() == ["1.png", "2.png", "0.png"]
+    [hit] = cli.rows("query", "--text", "a green circle", "-k", 1)
+    assert (hit["id"], 0.7 < hit["distance"] < 1) == ("2.png", True)
+    with pytest.raises(hashdb.InputError, match="does not exist"):
+        store.search("image", "absent.png", rank="cosine")
+    store.search("image", "a red circle")
+    assert 'Search with rank="cosine"' in caplog.text
+
+    client = TestClient(app.create(store, access.Access(), False), base_url="http://localhost")
+    asked = {"modality": "image", "texts": queries, "rank": "cosine", "k": 1}
+    square, path_as_words, _ = client.post("/search", json=asked).json()["hits"]
+    assert (square["id"], path_as_words["distance"] > 0.7) == ("1.png", True)
+
+
+def test_a_picture_model_without_words_says_which_has_them(store, photos):
+    store.ingest(photos)
+    with pytest.raises(hashdb.InputError, match=r"dinov2-small reads no words.*SigLIP"):
+        store.search("image", "a red circle")
+
+
+def test_siglip_pads_every_text_in_full(store, path):
+    report = store.ingest({"text": [*TEXTS, "word " * 70]}, encoder={"text": SIGLIP})
+    store.add({"text": TEXTS[0]})
+    tokens = transformers.AutoTokenizer.from_pretrained(SIGLIP)(TEXTS[:1], padding="max_length", return_tensors="pt")
+    with torch.inference_mode():
+        expected = unit(transformers.AutoModel.from_pretrained(SIGLIP).text_model(**tokens).pooler_output.numpy())
+    np.testing.assert_allclose(stored(path)[[0, 3]], np.vstack([expected] * 2), atol=1e-5)
+    assert any(f"token limit of {SIGLIP}: 1." in note for note in report.notes)
+
+
+def test_prefixes_go_before_documents_and_queries(cli, store, path, tmp_path):
+    (tmp_path / "rows.json").write_text(json.dumps([{"text": text} for text in TEXTS]))
+    prefixes = "--query-prefix", "text=query: ", "--document-prefix", "text=passage: "
+    cli("ingest", "rows.json", "--encoder", f"text={E5}", *prefixes)
+    model = SentenceTransformer(str(folder_of(E5)))
+    documents, query = model.encode([f"passage: {text}" for text in TEXTS]), model.encode("query: cap")
+    np.testing.assert_allclose(stored(path), documents, atol=1e-5)
+    distances = store.search("text", "cap", rank="cosine", exact=True)["distance"]
+    np.testing.assert_allclose(distances, sorted(1 - documents @ query), atol=1e-5)
+
+
+def test_a_models_own_prompts_are_used_except_in_a_released_store(store, path, tmp_path):
+    folder = shutil.copytree(folder_of(MINILM), tmp_path / "model")
+    (folder / "config_sentence_transformers.json").write_text('{"prompts": {"query": "find: ", "passage": "item: "}}')
+    model = SentenceTransformer(str(folder_of(MINILM)))
+    assert not is_noted(store.ingest({"text": TEXTS[:1]}, encoder={"text": folder}))
+    [distance] = store.search("text", "hat", rank="cosine", exact=True)["distance"].to_pylist()
+    assert distance == pytest.approx(1 - model.encode("find: hat") @ model.encode("item: hat"), abs=1e-5)
+    [export] = store.export(tmp_path / "export")
+    as_released(path)
+    assert is_noted(hashdb.connect(path).ingest({"text": TEXTS[:1]}))
+    np.testing.assert_allclose(stored(path), model.encode(["item: hat", "hat"]), atol=1e-5)
+    with pytest.raises(hashdb.InputError, match=r"in the way of hashdb 0\.1, so it cannot take"):
+        hashdb.connect(path).ingest(export, on_conflict="replace")
+
+
+def test_a_released_store_whose_model_no_fix_touches_has_no_note_and_takes_a_new_export(store, path, tmp_path):
+    store.ingest({"text": TEXTS})
+    [export] = store.export(tmp_path / "export")
+    as_released(path)
+    assert not is_noted(hashdb.connect(path).ingest({"text": TEXTS}))
+    np.testing.assert_array_equal(stored(path)[:2], stored(path)[2:])
+    assert hashdb.connect(path).ingest(export, on_conflict="replace").replaced == 2
+
+
+def test_a_model_is_attached_by_name_or_given_as_an_object(path, tmp_path):
+    model, long = SentenceTransformer(str(folder_of(MINILM))), ["word " * 254, "word " * 255, "word " * 999]
+    hashdb.connect(path).ingest(ready := {"id": [0, 1], "text": model.encode(TEXTS)})
+    hashdb.connect(path).ingest(ready, on_conflict="skip", encoder={"text": MINILM})
+    assert hashdb.connect(path).search("text", "boots", k=1, rank="cosine")["id"].to_pylist() == [1]
+    with pytest.raises(hashdb.InputError, match=r"384 values, but those of the modality 'image' have 8"):
+        hashdb.connect(":memory:").ingest({"image": np.eye(8)}, encoder={"image": DEFAULT_ENCODERS["pictures"]})
+    for store in (hashdb.connect(path), hashdb.connect(tmp_path / "own.duckdb", encoder={"text": model})):
+        assert any("token limit" in note and ": 2." in note for note in store.ingest({"text": long}).notes)
+    np.testing.assert_allclose(stored(tmp_path / "own.duckdb"), stored(path)[2:], atol=1e-5)
+
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16, "image_size": 64}
+STAGES = {"depths": [1] * 4, "hidden_sizes": [8, 8, 8, 16]}
+#: Each one's settings, and its right summary of what it puts out.
+NETWORKS = {
+    "segformer": (STAGES | {"num_attention_heads": [1] * 4}, lambda states: states.mean((2, 3))),
+    "poolformer": (STAGES, lambda states: states.mean((2, 3))),
+    "ijepa": (SMALL, lambda states: states.mean(1)),
+    "vit_mae": (SMALL, lambda states: states[:, 0]),
+    "vit": (SMALL, lambda states: states[:, 0]),
+}
+
+
+def untrained(kind, folder, **settings):
+    torch.manual_seed(0)
+    network = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)).eval()
+    network.save_pretrained(folder)
+    processor = {"image_processor_type": "ViTImageProcessor", "size": 64, "do_normalize": False, "resample": 0}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return network
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_each_kind_of_network_is_pooled_rightly_and_a_released_store_keeps_token_0(kind, store, photos, path, tmp_path):
+    settings, summary = NETWORKS[kind]
+    network = untrained(kind, tmp_path / kind, **settings)
+    network.config.mask_ratio = 0
+    pixels = np.float32(Image.open(photos / "0.png").resize((64, 64), 0)).transpose(2, 0, 1)[None] / 255
+    with torch.inference_mode():
+        states = network(pixel_values=torch.tensor(pixels)).last_hidden_state.numpy()
+    store.ingest(photos, encoder={"image": tmp_path / kind})
+    np.testing.assert_allclose(stored(path)[0], unit(summary(states))[0], atol=1e-5)
+
+    token_0 = unit(states[:, 0].reshape(1, -1))
+    hashdb.connect(old := tmp_path / "old.duckdb").ingest(
+        {"id": ["first"], "image": token_0}, modality={"image": "image"}
+    )
+    with duckdb.connect(old) as connection:
+        made_by = store.info()["modalities"]["image"]
+        query = "UPDATE hashdb_modalities SET content = 'pictures', encoder = ?, revision = ?"
+        connection.execute(query, [made_by["encoder"], made_by["revision"]])
+    assert is_noted(hashdb.connect(old).ingest(photos)) == (kind != "vit")
+    assert np.allclose(stored(old)[0], token_0, atol=1e-5) == (kind != "vit_mae")
+
+
+def test_a_network_with_no_summary_is_refused(store, photos, tmp_path):
+    backbone = transformers.ResNetConfig(**STAGES, embedding_size=8, out_features=["stage4"])
+    untrained("detr", tmp_path / "detr", backbone_config=backbone, d_model=32, encoder_layers=1, decoder_layers=1)
+    with pytest.raises(hashdb.InputError, match="DetrModel gives no summary of a picture"):
+        store.ingest(photos, encoder={"image": tmp_path / "detr"})
+
+
+@pytest.mark.parametrize(
+    ("package", "encoder"), [("timm", "image=timm/resnet18.a1_in1k"), ("sentencepiece", f"text={SIGLIP}")]
+)
+def test_a_package_that_a_model_needs_is_named(package, encoder, photos, path):
+    (rows := photos / "rows.json").write_text('[{"text": "hat", "image": "0.png"}]')
+    script = f"import sys; sys.modules[{package!r}] = None; from hashdb.cli import main; main()"
+    column = "{0}={0}".format(encoder.partition("=")[0])
+    options = ["--encoder", encoder, "--modality", column, "--db", path]
+    result = subprocess.run([sys.executable, "-c", script, "ingest", rows, *options], capture_output=True, text=True)
+    assert result.stderr.endswith(f"Run: pip install {package}\n")
