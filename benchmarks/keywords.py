@@ -49,19 +49,11 @@ def searches(items: pa.Table, vectors: np.ndarray, words: list[str], folder: Pat
     return {
         "keywords alone": (
             lambda row: store.search(keywords=words[row], k=K, columns="sentence"),
-            lambda row: (
-                table.search(words[row], query_type="fts").select(["id", "sentence", "_score"]).limit(K).to_arrow()
-            ),
+            lambda row: hits(table.search(words[row], query_type="fts"), "_score"),
         ),
         "cosine alone": (
             lambda row: store.search("vector", vectors[row], K, rank="cosine", columns="sentence"),
-            lambda row: (
-                table.search(vectors[row])
-                .distance_type("cosine")
-                .select(["id", "sentence", "_distance"])
-                .limit(K)
-                .to_arrow()
-            ),
+            lambda row: hits(table.search(vectors[row]).distance_type("cosine"), "_distance"),
         ),
         "keywords and cosine": (hashdb_hybrid, lancedb_hybrid),
         "the same, filtered to 10%": (

@@ -15,6 +15,7 @@ import hashdb
 from hashdb import limits
 
 ROOT = Path(__file__).parent.parent
+RUNNABLE = ("guide", "applications", "python", "rankings", "sql", "labels", "keywords", "integrations")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -38,10 +39,7 @@ def run(examples):
             subprocess.run(["bash", "-euc", script], env=os.environ | {"PATH": path}, check=True)
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("guide", "applications", "python", "rankings", "sql", "labels"))],
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE)])
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_files, make_store = blocks("docs/guide.md")[:2]

@@ -14,6 +14,8 @@ from fastapi.testclient import TestClient
 from samples import CENTRES, bare, chunk, pairs, saved
 
 import hashdb
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.keywords.postings import _unpacked
 from hashdb.query.indexer import FOLDER_ITEMS
 from hashdb.server import access, app
 
@@ -190,7 +192,7 @@ def test_the_first_search_leaves_files_that_writes_keep_current_and_compact_eras
     assert [(file, file.stat().st_mtime_ns) for file in keyword_files(path)] == before
 
     def holders():
-        return [file for file in keyword_files(path) if b"zqqjj" in file.read_bytes()]
+        return sum(_unpacked(ArrayFile(memoryview(file.read_bytes()))).count("zzqqjjx") for file in keyword_files(path))
 
     large.delete(20_000)
     assert holders() and found(large, "zzqqjjx") == []
@@ -238,7 +240,7 @@ def test_a_store_that_is_not_searched_by_keywords_never_loads_the_engine(large, 
 store = hashdb.connect(sys.argv[1])
 store.ingest({{"id": [-1], "image": [{CENTRES[0].tolist()}], "title": ["visa"]}})
 store.search(id=-1, columns="title")
-print([name for name in sys.modules if "tantivy" in name or "keywords" in name])"""
+print([name for name in sys.modules if "tantivy" in name or name.endswith((".keywords", "by_keywords"))])"""
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "[]\n"
     assert keyword_files(path) == []
 

@@ -168,9 +168,7 @@ def test_each_kind_of_network_is_pooled_rightly_and_a_released_store_keeps_token
     np.testing.assert_allclose(stored(path)[0], unit(summary(states))[0], atol=1e-5)
 
     token_0 = unit(states[:, 0].reshape(1, -1))
-    hashdb.connect(old := tmp_path / "old.duckdb").ingest(
-        {"id": ["first"], "image": token_0}, modality={"image": "image"}
-    )
+    hashdb.connect(old := tmp_path / "old.duckdb").ingest({"id": ["first"], "image": token_0})
     with duckdb.connect(old) as connection:
         made_by = store.info()["modalities"]["image"]
         query = "UPDATE hashdb_modalities SET content = 'pictures', encoder = ?, revision = ?"

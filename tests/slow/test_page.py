@@ -141,6 +141,17 @@ def test_words_give_a_grid_with_thumbnail_distance_labels_and_round(visit, pictu
     assert page.locator(".card img").evaluate_all(widths) == [96] * 12
 
 
+def test_words_find_pictures_that_have_no_labels_or_captions(visit, path):
+    rows = shapes("circle", "triangle")
+    encoder = {"image": "google/siglip-base-patch16-224"}
+    hashdb.connect(path).ingest({"id": rows["id"], "image": rows["photo"]}, encoder=encoder)
+    with serving(path) as client:
+        page = visit(client)
+        page.get_by_label("Re-rank").check()
+        enter(page, "a blue triangle")
+        assert names(page)[0] == "blue triangle"
+
+
 def test_a_chosen_or_dropped_picture_finds_itself(visit, pictures):
     page = visit(pictures)
     page.get_by_label("Re-rank").check()
