@@ -1,6 +1,6 @@
 """Keyword and hybrid search on Banking77's sentences, beside LanceDB's.
 
-    python benchmarks/keywords.py banking77.parquet
+    LANCEDB_LOG=error python benchmarks/keywords.py banking77.parquet
 
 Each test sentence is a query, with its own words as the keywords. A hit is right if it has the query's intent.
 Both stores have every default, and return the sentence with each hit.
@@ -9,7 +9,7 @@ Both stores have every default, and return the sentence with each hit.
 import argparse
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -87,12 +87,13 @@ def main() -> None:
     vectors, words = np.array(queries["vector"].to_pylist(), np.float32), queries["sentence"].to_pylist()
     label_of = dict(zip(items["id"].to_pylist(), items["label"].to_pylist(), strict=True))
 
+    judged = cache(lambda search: quality(search, queries["label"].to_pylist(), label_of))
     print(machine("tantivy", "lancedb"))
     with tempfile.TemporaryDirectory() as folder:
         compared = searches(items, vectors, words, Path(folder))
         print("| Search | P@1 | P@10 | LanceDB's P@1 | P@10 | ms | LanceDB's ms | Times as fast |")
         for name, both in compared.items():
-            scores = [quality(search, queries["label"].to_pylist(), label_of) for search in both]
+            scores = [*map(judged, both)]
             ours, theirs = side_by_side(*(partial(mean_each, search, range(arguments.timed)) for search in both))
             times = f"{1000 * ours:.1f} | {1000 * theirs:.1f} | {theirs / ours:.1f}"
             print(f"| {name} | {' | '.join(scores)} | {times} |", flush=True)

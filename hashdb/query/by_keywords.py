@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashdb.errors import InputError, Option, missing_extra
 from hashdb.index.index import Index
@@ -47,16 +48,16 @@ def fused(bm25: Bm25, index: Index, keywords: Sequence[str], k: int, near: Hits,
     nearest = np.split(near.arrivals, near.queries.searchsorted(np.arange(1, len(own))))
     for number, itself in enumerate(own):
         matches = [arrival for arrival in matching[keywords[number % len(keywords)]] if arrival != itself][:depth]
-        distances: dict[int, float] = defaultdict(lambda: 1.0)
-        for ranking in (matches, nearest[number].tolist()):
+        shares: dict[int, float] = defaultdict(float)
+        for ranking in (nearest[number].tolist(), matches):  # the first settles ties
             for place, arrival in enumerate(ranking, 1):
-                distances[arrival] -= (OFFSET + 1) / (OFFSET + place) / 2
-        best = sorted(distances, key=lambda arrival: (distances[arrival], arrival))[:k]
-        found.append((np.array(best, np.int64), np.array([distances[arrival] for arrival in best])))
+                shares[arrival] += (OFFSET + 1) / (OFFSET + place) / 2
+        best = sorted(shares, key=shares.__getitem__, reverse=True)[:k]
+        found.append((np.array(best, np.int64), 1 - np.array([shares[arrival] for arrival in best])))
     return _joined(found)
 
 
-def _joined(found: Sequence[tuple[np.ndarray, np.ndarray]]) -> Hits:
+def _joined(found: Sequence[tuple[NDArray[np.int64], NDArray[np.float64]]]) -> Hits:
     arrivals, distances = zip((np.empty(0, np.int64), np.empty(0)), *found, strict=True)
     queries = np.repeat(np.arange(len(found)), [*map(len, arrivals[1:])])
     return Hits(queries, np.concatenate(arrivals), np.concatenate(distances))

@@ -113,7 +113,8 @@ def test_fusion_adds_the_reciprocal_places_in_both_rankings(path, options, where
         near = ids(store.search("image", CENTRES[number], 50, where=where, **options))
         for ranking in (near, [item for item, _ in by_hand(path, words, 50, where)]):
             shares[ranking] += 1 / (61 + np.arange(len(ranking)))
-        best = [(item, pytest.approx(1 - 30.5 * shares[item])) for item in np.argsort(-shares, kind="stable")[:10]]
+        order = np.lexsort(([[*near, item].index(item) for item in range(300)], -shares.round(12)))
+        best = [(item, pytest.approx(1 - 30.5 * shares[item])) for item in order[:10]]
         assert [(hit["id"], hit["distance"]) for hit in hits if hit["query"] == number] == best
 
 
@@ -143,6 +144,7 @@ def catalogue():
         ("-shoes", [4]),
         ('title:"shoes^ (* [', [4]),
         ("OR", [5]),
+        ("a or the", []),
         ("row:1 terms:*", []),
         ("ant", []),  # a label
         ("", []),
