@@ -83,7 +83,7 @@ def query(
     with _query(value) as value, connect(read_only=True) as store:
         are_words = text is not None and isinstance(value, str) and not value.lower().endswith(".npy")
         if are_words and (pictures := _pictures_for_words(store)):
-            modality, value = pictures, [Words(value)]
+            modality, value = pictures, Words(value)
             options |= _rank_for_words(store, options)
         try:
             hits = store.search(modality, value, **options)

@@ -1,5 +1,6 @@
 """Pictures and words in, vectors out. Only a model that is given by name needs the `encoders` extra."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from hashdb.embeddings.base import Model
 from hashdb.embeddings.own import Own
-from hashdb.errors import InputError, Option, missing_extra
+from hashdb.errors import InputError, missing_extra
 from hashdb.forks import freed_in_child
 from hashdb.schema import OWN, Content, Encoder
 
@@ -20,7 +21,7 @@ def name_of(model: str | Own) -> str:
     if isinstance(model, Own):
         return model.name
     folder = Path(model).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else model
+    return str(folder.resolve()) if os.path.isdir(folder) else model  # noqa: PTH112 - it may be no valid path
 
 
 def content_for(modality: str, model: str | Own) -> Content:
@@ -40,10 +41,8 @@ def load(encoder: Encoder, own: Own | None = None) -> Model:
     if encoder.name.startswith(OWN):
         if own is None:
             raise InputError(
-                f"These vectors were made by {encoder.name}, and a store keeps no code. In Python, pass it to connect ",
-                "as ",
-                Option("encoder"),
-                "; or give vectors instead.",
+                f"These vectors were made by {encoder.name}, and a store keeps no code. "
+                "Give vectors, or in Python pass it to connect as encoder={MODALITY: ...}."
             )
         return own.load(encoder)
     with _needs_extra(encoder.content):

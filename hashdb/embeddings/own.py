@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from hashdb.embeddings.base import Model, Vectors, count_longer
-from hashdb.errors import InputError, Option, summary
+from hashdb.errors import Error, InputError, Option, summary
 from hashdb.schema import OWN, Content, Encoder
 
 #: The revision of an encoder that fails on the sample, as one that looks its inputs up in a table does.
 UNCHECKED = "unchecked"
 #: A revision is this many projections of the sample's unit vector, each of about size one.
 PROJECTIONS = 8
-#: How far each may move. Half precision or another processor moves them a tenth as far, and another model by one.
+#: How far each may move. Less would refuse the same model at another precision, and more would accept a similar one.
 TOLERANCE = 0.2
 
 
@@ -27,17 +27,23 @@ class Own:
             raise InputError(Option("encoder"), f" takes {kinds}, not {given!r:.80}.")
         self.given, self.name = given, OWN + getattr(given, "__name__", type(given).__name__)
         self._samples: dict[Content, Vectors | None] = {}
+        self._models: dict[Encoder, OwnModel] = {}
 
     def sampled(self, content: Content) -> Vectors | None:
         if content not in self._samples:
             model, vector = OwnModel(Encoder(content, self.name, ""), self.given), None
-            with suppress(InputError):
+            with suppress(Error):
                 vector = model.encode([model.sample(content)])[0]
             self._samples[content] = vector
         return self._samples[content]
 
     def load(self, encoder: Encoder) -> "OwnModel":
         """With an empty revision, the result's `encoder` says what it is. Otherwise it must be that one."""
+        if encoder not in self._models:
+            self._models[encoder] = self._checked(encoder)
+        return self._models[encoder]
+
+    def _checked(self, encoder: Encoder) -> "OwnModel":
         vector = self.sampled(encoder.content)
         revision = UNCHECKED if vector is None else " ".join(f"{value:.2f}" for value in _projected(vector))
         if not encoder.revision:

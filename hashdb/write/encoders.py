@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hashdb import embeddings
-from hashdb.checks import by_modality, keyed_by_modality
+from hashdb.checks import keyed_by_modality
 from hashdb.embeddings.own import Own
 from hashdb.errors import InputError, Message, Option
 from hashdb.io.roles import Schema
@@ -33,12 +33,19 @@ class EncoderOptions:
             return known[name] if name in known and known[name].given == given else Own(given)
 
         models = {name: model(name, given) for name, given in keyed_by_modality("encoder", encoder).items()}
-        prefixes = by_modality("query_prefix", query_prefix), by_modality("document_prefix", document_prefix)
+        prefixes = _prefixes("query_prefix", query_prefix), _prefixes("document_prefix", document_prefix)
         return cls(models, *prefixes, known)
 
     @property
     def own(self) -> dict[str, Own]:
         return {**self.known, **{name: model for name, model in self.models.items() if isinstance(model, Own)}}
+
+
+def _prefixes(option: str, given: Any) -> Mapping[str, str]:
+    prefixes = keyed_by_modality(option, given)
+    if not all(isinstance(prefix, str) for prefix in prefixes.values()):
+        raise InputError(Option(option), f" must map modalities to strings, not {given!r}.")
+    return prefixes
 
 
 def resolve(source: str, schema: Schema, stored: Mapping[str, Modality], asked: EncoderOptions) -> dict[str, Encoder]:

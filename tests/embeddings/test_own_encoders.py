@@ -89,9 +89,8 @@ def test_a_function_that_knows_only_its_own_texts_is_taken(store):
 
 
 def test_prefixes_are_remembered_and_cannot_change(store, path):
-    store.ingest(
-        {"text": WORDS}, encoder={"text": letters}, query_prefix={"text": "hh "}, document_prefix={"text": "c "}
-    )
+    prefixes = {"query_prefix": {"text": "hh "}, "document_prefix": {"text": "c "}}
+    store.ingest({"text": WORDS}, encoder={"text": letters}, **prefixes)
     later = hashdb.connect(path, encoder={"text": letters})
     later.add({"text": "dad"})
     assert vectors(path) == letters([f"c {text}" for text in (*WORDS, "dad")])

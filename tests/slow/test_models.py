@@ -160,7 +160,7 @@ def untrained(kind, folder, **settings):
 def test_each_kind_of_network_is_pooled_rightly_and_a_released_store_keeps_token_0(kind, store, photos, path, tmp_path):
     settings, summary = NETWORKS[kind]
     network = untrained(kind, tmp_path / kind, **settings)
-    network.config.mask_ratio = 0
+    network.config.mask_ratio = 0.0
     pixels = np.float32(Image.open(photos / "0.png").resize((64, 64), 0)).transpose(2, 0, 1)[None] / 255
     with torch.inference_mode():
         states = network(pixel_values=torch.tensor(pixels)).last_hidden_state.numpy()

@@ -31,6 +31,7 @@ def idf(having: int, texts: int) -> float:
 class _Part:
     def __init__(self, segment: Segment, found: Postings) -> None:
         self.found, self._removed = found, segment.removed_rows
+        self._lost: dict[str, int] = {}
         gone = found.lengths[self._removed]
         self.indexed = int(np.count_nonzero(found.lengths))
         self.texts = self.indexed - int(np.count_nonzero(gone))
@@ -43,7 +44,14 @@ class _Part:
     def having(self, term: str) -> int:
         """The live rows with this term."""
         count = self.found.count(term)
-        return count - self.found.count(term, self._gone) if count and len(self._removed) else count
+        if not (count and len(self._removed)):
+            return count
+        if term not in self._lost:  # by whichever are fewer: the term's rows, or the removed ones
+            if count < len(self._removed):
+                self._lost[term] = int(np.isin(self.found.best({term: 1.0}, count, None), self._removed).sum())
+            else:
+                self._lost[term] = self.found.count(term, self._gone)
+        return count - self._lost[term]
 
     def candidates(self, weights: dict[str, float], wanted: int, seen: Segment) -> Rows:
         """`seen` is the segment as a filter sees it."""

@@ -17,7 +17,7 @@ from hashdb.index.parts import keywords_name
 from hashdb.index.segment import Rows, Segment
 
 #: A part that was made otherwise is made again.
-LAYOUT = f"1 {tantivy.__version__}".encode()
+LAYOUT = f"1 {tantivy.__version__}".encode()  # type: ignore[attr-defined]
 #: Once the writer has used this many bytes, it writes out what it has.
 WRITER_BYTES = 128_000_000
 
@@ -29,7 +29,7 @@ _SCHEMA = _builder.build()
 
 class Postings:
     def __init__(self, index: tantivy.Index, lengths: NDArray[np.uint32]) -> None:
-        index.config_reader("manual")  # which reads it as it is now, and stops watching its files
+        index.config_reader("manual")  # which reads it now, and never again
         self._searcher = index.searcher()
         #: How many terms each row has.
         self.lengths = lengths
