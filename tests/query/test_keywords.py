@@ -61,6 +61,12 @@ def large_file(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def small_file(tmp_path_factory):
+    hashdb.connect(path := tmp_path_factory.mktemp("small") / "store.duckdb").ingest(titled(0, 300))
+    return path
+
+
 @pytest.fixture
 def large(large_file, path):
     shutil.copy(large_file, path)
@@ -73,6 +79,7 @@ def test_scores_are_those_of_the_live_items_after_every_kind_of_write(store, pat
         lambda: store.ingest(titled(0, 600)),
         lambda: store.add(titled(600, 30)),
         lambda: store.delete(where="contains(title, 'kupx') AND id % 2 = 0"),
+        lambda: store.delete(where="id % 5 = 0"),
         lambda: store.update({"id": 3, "title": QUERY}),
         lambda: store.update({"id": 3, "label": "fox"}),
         lambda: store.add(titled(5, 10), on_conflict="replace"),
@@ -105,8 +112,8 @@ def test_labels_rounds_pages_and_batches_work_as_in_any_search(store, path):
     "options", [{}, {"rank": "soft"}, {"rank": "cosine", "exact": True}, {"rank": "blend"}, {"rerank": 80}]
 )
 @pytest.mark.parametrize("where", ["true", "year > 2010"])
-def test_fusion_adds_the_reciprocal_places_in_both_rankings(path, options, where):
-    (store := hashdb.connect(path)).ingest(titled(0, 300))
+def test_fusion_adds_the_reciprocal_places_in_both_rankings(small_file, options, where):
+    store, path = hashdb.connect(small_file), small_file
     hits = store.search("image", CENTRES[:2], keywords=[QUERY, "dunx"], where=where, **options).to_pylist()
     for number, words in enumerate([QUERY, "dunx"]):
         shares = np.zeros(300)
