@@ -81,21 +81,19 @@ def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBP
         raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
-def from_records(given: Any, same_keys: bool = False) -> Any:
+def from_records(given: Any, changes: bool = False) -> Any:
     """One row as a dict, or a list of such, as a table. A dict of columns, or anything else, is given back as it is."""
     if isinstance(given, Mapping):
         sizes = {len(value) if _is_sequence(value) else None for value in given.values()}
         # A lone list of numbers is a vector, since a column of numbers alone could not make an item.
         lone = len(given) == 1 and None not in sizes and isinstance(next(chain(*given.values()), None), Number)
-        if None not in sizes and len(sizes) < 2 and not lone:
+        if None not in sizes and len(sizes) < 2 and (changes or not lone):
             return given
         given = [given]
     if not (isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given)):
         return given
     names = dict.fromkeys(name for row in given for name in row)
-    if same_keys and (
-        lacking := [(place, name) for place, row in enumerate(given) for name in names if name not in row]
-    ):
+    if changes and (lacking := [(place, name) for place, row in enumerate(given) for name in names if name not in row]):
         place, name = lacking[0]
         raise InputError(
             f"Row {place} has no {name!r}, and other rows have. Give None to clear it, or update them apart."

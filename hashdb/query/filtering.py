@@ -41,7 +41,7 @@ class Filters:
         if (index := self.remembered.get(wanted)) is not None:
             return index
         whole, keep = self.snapshot.index, None
-        with _scratch().cursor() as scratch:
+        with _scratch(os.getpid()).cursor() as scratch:
             expression = Expression(True, frozenset(), frozenset())
             if wanted.where is not None:
                 expression = expressions.parsed(scratch, wanted.where)
@@ -71,9 +71,9 @@ class Filters:
 
 
 @cache
-def _scratch() -> Connection:
-    """An empty database. On one thread it keeps the rows' order, and has no worker for a fork to lose."""
+def _scratch(process: int) -> Connection:
+    """An empty database for each process. On one thread it keeps the rows' order."""
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
-os.register_at_fork(after_in_child=_scratch.cache_clear)  # another thread may have been inside it
+os.register_at_fork(before=_scratch.cache_clear)  # closing it in a child, which lacks its I/O threads, would crash

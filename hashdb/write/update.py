@@ -34,9 +34,7 @@ _TO_SKIP = Message("Use ingest to add items, or pass over it with ", Option("mis
 def prepare(given: Any, columns: ColumnOptions, missing: Missing, state: StoreState, folder: Path) -> Change:
     stored = state.require_store()
     assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, changes=True)
-    with (
-        given.opened(state) if assigns else sources.opened(frames.from_records(given, same_keys=True), hints) as source
-    ):
+    with given.opened(state) if assigns else sources.opened(frames.from_records(given, changes=True), hints) as source:
         if not (reading := checked(source, columns, state.context, whole_items=False)):
             return Change(Report(source.name)) if assigns else no_rows(source.name)
         schema, updates = reading[0], Spool(folder / "updates", reading[1])

@@ -31,11 +31,12 @@ def ranked(store, **options):
 
 def query_codes(path, vector):
     """The query's code under each version, worked out from the weights in `hashdb_functions`."""
-    columns = "center, root, unit, hidden_weights, hidden_bias, weights, bias"
-    for center, root, unit, hidden, hidden_bias, weights, bias in bare(
+    columns = "normalize, center, root, unit, hidden_weights, hidden_bias, weights, bias"
+    for normalize, center, root, unit, hidden, hidden_bias, weights, bias in bare(
         path, f"SELECT {columns} FROM hashdb_functions ORDER BY round"
     ):
         x = vector.astype(np.float32).astype(float)
+        x = x / np.linalg.norm(x) if normalize else x
         x = (np.sign(x) * np.sqrt(np.abs(x)) if root else x) - center
         x = x / np.linalg.norm(x) if unit else x
         x = np.concatenate([x, np.maximum(np.array(hidden) @ x + hidden_bias, 0)]) if hidden else x

@@ -69,6 +69,13 @@ def search(client, **fields):
     return answer(client.post("/search", json=fields))["hits"]
 
 
+def released(path):
+    """The server lets go of the file when another hashdb process asks for it, as any write does."""
+    with hashdb.connect(path) as store:
+        store.sql("CHECKPOINT")
+    return path
+
+
 def as_hits(table):
     return [row | {"id": str(row["id"])} for row in table.to_pylist()]
 
@@ -265,7 +272,8 @@ def test_info_rounds_and_labels_describe_the_store(client, original):
 
 
 def test_the_description_lists_every_route_and_nothing_loads_from_outside(client):
-    routes = {"/health", "/info", "/rounds", "/labels", "/search", "/ingest", "/delete"}
+    routes = {"/health", "/info", "/rounds", "/labels", "/search", "/ingest", "/delete", "/get", "/add", "/update"}
+    routes |= {"/train", "/compact", "/classify", "/duplicates", "/audit", "/suggest"}
     assert answer(client.get("/openapi.json"))["paths"].keys() == routes
     assert [client.get(route).status_code for route in ("/docs", "/redoc", "/page/%2e%2e/app.py")] == [404] * 3
     page = client.get("/")
@@ -396,9 +404,9 @@ def test_a_delete_is_whole_or_not_at_all(writer):
     ],
 )
 def test_a_wrong_ingest_is_told_its_cause_and_writes_nothing(writer, copy, items, cause):
-    before = copy.read_bytes()
+    before = released(copy).read_bytes()
     assert cause in refusal(writer.post("/ingest", json={"items": items}))
-    assert copy.read_bytes() == before
+    assert released(copy).read_bytes() == before
 
 
 def test_an_error_or_a_note_names_an_option_as_a_request_spells_it(writer):
@@ -441,7 +449,7 @@ def test_searches_go_on_during_a_shell_ingest_and_see_the_round_whole(cli, store
 def test_while_another_process_holds_the_file_only_a_search_that_reads_it_fails(path, original):
     with serving(shutil.copy(original, path), "--timeout", "0.1") as client:
         warm = search(client, **filtered("round"))
-        with duckdb.connect(path) as holder:
+        with duckdb.connect(released(path)) as holder:
             holder.execute("CREATE TABLE mine AS SELECT 1")
             assert search(client, **filtered("round")) == warm
             busy = client.post("/search", json=QUERY | {"thumbnails": True})
@@ -453,7 +461,7 @@ def test_while_another_process_holds_the_file_only_a_search_that_reads_it_fails(
 def test_searches_that_wait_for_the_file_do_not_hold_up_those_that_need_not(path, original):
     with serving(shutil.copy(original, path)) as client, ThreadPoolExecutor(48) as pool:
         warm = search(client, **QUERY, k=200)
-        with duckdb.connect(path) as holder:
+        with duckdb.connect(released(path)) as holder:
             holder.execute("CREATE TABLE mine AS SELECT 1")
             waiting = [pool.submit(search, client, **QUERY, thumbnails=True) for _ in range(48)]
             for _ in range(20):  # long enough for them all to arrive

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import duckdb
 import pytest
-from samples import chunk
+from samples import CENTRES, chunk
 
 import hashdb
 from hashdb.storage import descriptors, entries
@@ -113,3 +113,14 @@ def test_a_child_does_not_write_through_its_parents_connection(file, borrowed):
         store = hashdb.connect(connection if borrowed else file)
         with forked(lambda: store.delete(1)) as outcome:
             assert "was forked" in outcome()
+
+
+def test_a_child_forked_after_a_filtered_search_can_filter_too(file):
+    store = hashdb.connect(file)
+
+    def search(year):
+        return store.search("image", CENTRES[0], where=f"year > {year}")["id"].to_pylist()
+
+    search(2000), search(2001)
+    with forked(lambda: search(2010)) as child:
+        assert child() == repr(search(2010))

@@ -90,7 +90,9 @@ def test_new_labels_replace_an_item_from_its_kept_features(store, path):
     rows = bare(path, "FROM hashdb_items JOIN hashdb_labels USING (id) WHERE id IN (0, 1, 4) ORDER BY id")
     assert rows == [(0, 2, 2, "red", "fox"), (1, 1, 3, "red", "bee"), (4, 2, 1.5, "red", "cat")]
     assert contents(path)["features"] == features
-    assert store.search(id=4, k=1, columns="labels")["labels"].to_pylist() == [["cat"]]
+    by_class_bits = """SELECT label FROM hashdb_codes a, hashdb_codes b JOIN hashdb_labels USING (id)
+        WHERE a.id = 4 AND b.id <> 4 GROUP BY label ORDER BY avg(hashdb_hamming(a.code[:1], b.code[:1])) LIMIT 1"""
+    assert bare(path, by_class_bits) == [("cat",)]
     store.verify()
 
 

@@ -46,8 +46,8 @@ def press_at_commit(monkeypatch):
 
 def press_twice_as_the_lock_is_given_up(monkeypatch):
     @contextmanager
-    def pressing(*arguments):
-        with write_lock(*arguments) as folder:
+    def pressing(*arguments, **options):
+        with write_lock(*arguments, **options) as folder:
             yield folder
             signal.raise_signal(signal.SIGINT)
             signal.raise_signal(signal.SIGINT)
