@@ -19,8 +19,9 @@ except ModuleNotFoundError as error:
 
 #: How many hits of each ranking are fused, unless more are asked for. Pages within it fit together.
 DEPTH = 50
-#: Added to each place. More favours an item that both rankings have, and less one that either has near its top.
-OFFSET = 60
+#: Added to each place in the query's ranking, and in the keywords'. Less makes that ranking's order count for more,
+#: and having a place in it at all for less. So the keywords mostly say which items come, and the query in what order.
+QUERY_OFFSET, KEYWORD_OFFSET = 10, 60
 
 
 def scorer(snapshot: Snapshot) -> Bm25:
@@ -49,10 +50,10 @@ def fused(bm25: Bm25, index: Index, keywords: Sequence[str], k: int, near: Hits,
     for number, itself in enumerate(own):
         matches = [arrival for arrival in matching[keywords[number % len(keywords)]] if arrival != itself][:depth]
         shares: dict[int, float] = defaultdict(float)
-        for ranking in (nearest[number].tolist(), matches):  # the first settles ties
+        for ranking, offset in ((nearest[number].tolist(), QUERY_OFFSET), (matches, KEYWORD_OFFSET)):
             for place, arrival in enumerate(ranking, 1):
-                shares[arrival] += (OFFSET + 1) / (OFFSET + place) / 2
-        best = sorted(shares, key=shares.__getitem__, reverse=True)[:k]
+                shares[arrival] += (offset + 1) / (offset + place) / 2
+        best = sorted(shares, key=shares.__getitem__, reverse=True)[:k]  # ties stay in the query's order
         found.append((np.array(best, np.int64), 1 - np.array([shares[arrival] for arrival in best])))
     return _joined(found)
 

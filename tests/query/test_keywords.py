@@ -118,11 +118,18 @@ def test_fusion_adds_the_reciprocal_places_in_both_rankings(small_file, options,
     for number, words in enumerate([QUERY, "dunx"]):
         shares = np.zeros(300)
         near = ids(store.search("image", CENTRES[number], 50, where=where, **options))
-        for ranking in (near, [item for item, _ in by_hand(path, words, 50, where)]):
-            shares[ranking] += 1 / (61 + np.arange(len(ranking)))
+        matches = [item for item, _ in by_hand(path, words, 50, where)]
+        shares[near] += 11 / (11 + np.arange(len(near)))
+        shares[matches] += 61 / (61 + np.arange(len(matches)))
         order = np.lexsort(([[*near, item].index(item) for item in range(300)], -shares.round(12)))
-        best = [(item, pytest.approx(1 - 30.5 * shares[item])) for item in order[:10]]
+        best = [(item, pytest.approx(1 - shares[item] / 2)) for item in order[:10]]
         assert [(hit["id"], hit["distance"]) for hit in hits if hit["query"] == number] == best
+
+
+def test_the_only_item_with_a_code_comes_first_or_second_however_far_its_vector_is(store):
+    store.ingest(chunk(rows=300, title=[f"error E-{row}" for row in range(300)]))
+    assert 200 not in ids(store.search("image", CENTRES[0], 100, rank="cosine"))
+    assert 200 in ids(store.search("image", CENTRES[0], 2, rank="cosine", keywords="e200"))
 
 
 def test_a_search_by_id_leaves_the_item_out_of_both_rankings(store):
