@@ -84,7 +84,9 @@ class Hold:
                 try:
                     return attempt()
                 except Held:
-                    if not asked and not self.is_open and not _is_free(self._marker):
+                    # The next holder may have made the marker anew.
+                    unheard = not asked or _is_free(self._marker / "wanted")
+                    if unheard and not self.is_open and not _is_free(self._marker):
                         with suppress(OSError):
                             asking.enter_context(flocked(self._marker / "wanted", fcntl.LOCK_SH))
                             asked = True
@@ -108,7 +110,7 @@ class Hold:
             self._changed.wait_for(lambda: not self._leaving)
             if (opened := self._opened) and ((write and not opened.writing) or not _is_at(self._path, opened)):
                 self.release()
-            if self._opened is None and open_file is None:
+            if self._opened is None and not (open_file and os.access(self._path.parent, os.W_OK)):
                 return None
             if self._opened is not None:
                 db = self._idle.pop() if self._idle else prepare(self._opened.connection.cursor())
@@ -116,12 +118,13 @@ class Hold:
                 return db
         assert open_file
         # Outside the lock, so that a call that would not wait for the file does not wait for this one.
-        with ExitStack() as closing:
+        with ExitStack() as closing, ExitStack() as file:
+            opened = open_file(file)  # before marking, or it would take its own mark for a holder's
             try:
                 self._mark(closing)
             except OSError:
                 return None
-            opened = open_file(closing)
+            closing.push(file.pop_all())
             db = prepare(opened.connection.cursor())
             with self._changed:
                 if self._opened is None:

@@ -3,6 +3,7 @@
 Connections made with the same path share one DuckDB instance. It may be hashdb's own, or the application's.
 """
 
+import math
 import os
 import re
 import sys
@@ -46,6 +47,8 @@ class OpenFile:
 
 _opening = threading.Lock()
 _ours: set[OpenFile] = set()
+#: By path and whether to write: when the last refused try began, and who had the file.
+_refusals: dict[tuple[Path, bool], tuple[float, str]] = {}
 #: One entry for each call that is using an application's connection.
 _borrowed: dict[object, Connection] = {}
 #: None, except in a forked child: the files and connections that were in use at the fork.
@@ -60,13 +63,25 @@ def wal_of(path: Path) -> Path:
 
 def open_file(path: Path, write: bool) -> OpenFile:
     """Raises `Held` where waiting can help."""
+    asked = time.monotonic()
     with _opening:
         _refuse_if_torn(path, str(path))
+        # A failed try is slow, so one serves all the threads that were queuing when it began.
+        began, holder = _refusals.get((path, write), (-math.inf, ""))
+        if began > asked:
+            raise Held(holder)
         status = path.stat()
         ours = [other for other in _ours.copy() if other.path == path or os.path.samestat(other.status, status)]
         if any(other.path != path or other.writing or (write and not other.shared) for other in ours):
             raise Held("another thread")
-        connection, shared = (_connect(path, write), ours[0].shared) if ours else _connect_first(path, status, write)
+        began = time.monotonic()
+        try:
+            connection, shared = (
+                (_connect(path, write), ours[0].shared) if ours else _connect_first(path, status, write)
+            )
+        except Held as held:
+            _refusals[path, write] = began, str(held)
+            raise
         _ours.add(opened := OpenFile(connection, path, status, write, shared))
         return opened
 

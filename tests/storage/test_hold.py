@@ -138,3 +138,11 @@ def test_hold_leaves_an_applications_connection_alone(held, path):
         with hashdb.connect(path, hold=True) as store:
             store.add(ROW)
         assert connection.execute("SELECT count(*) FROM hashdb_items").fetchall() == [(41,)]
+
+
+def test_a_holders_warm_search_does_not_wait_for_a_program_that_cannot_be_asked(held, other, caplog):
+    expected = held.search("image", CENTRES[0])
+    assert other("len(store.sql('CREATE TABLE mine (a INT)'))") == "0"
+    assert other("bool(shell := duckdb.connect(path).execute('INSERT INTO mine VALUES (1)'))") == "True"
+    assert held.search("image", CENTRES[0]) == expected
+    assert "Waiting" not in caplog.text
