@@ -30,8 +30,8 @@ def loaded(path=":memory:", **options):
 
 
 def reads_the_tables(connection):
-    [(_, plan)] = connection.execute(f"EXPLAIN FROM hashdb_nearest('image', {QUERY})").fetchall()
-    return "hashdb_deleted" in plan or "hashdb_store" in plan
+    [(_, plan)] = connection.execute(f"EXPLAIN (FORMAT JSON) FROM hashdb_nearest('image', {QUERY})").fetchall()
+    return "hashdb_store" in plan
 
 
 class TestLoaded(test_nearest.TestNearest):
@@ -123,13 +123,13 @@ def test_garbage_in_a_part_gives_hits_or_an_error(large, kind):
 
 
 def test_the_internal_functions_refuse_what_the_macro_would_not_give_them(small, large, tmp_path):
-    settings, version = "[(8, 0, true)]", "[('m', 1, 1, 0, false, false, [0.5])]"
+    settings, version = "[(8, 0, true)]", "[('m', 1, 1, 0, false, false, false, [0.5])]"
     weights = "[('m', 1, 'projection', n, 0, [1]) FOR n IN range(8)]"
     items, classes, vectors = "[(0, 7, NULL, [1], ['a'])]", "[('a', 0)]", "[(0, 'm', 0, [2])]"
     sound = [settings, version, weights, items, classes, vectors, "NULL"]
     wrong = [
         (0, ["NULL", "[(9999, 0, true)]", "[(8, 9, true)]", "[(NULL, 0, true)]", "[NULL]"]),
-        (1, ["[('m', 2, 1, 0, false, false, [1])]", "[('m', 1, 1, 0, true, true, [])]", "[NULL]"]),
+        (1, ["[('m', 2, 1, 0, false, false, false, [1])]", "[('m', 1, 1, 0, true, true, true, [])]", "[NULL]"]),
         (2, ["NULL", weights.replace("n, 0", "n + 1, 0"), weights.replace("[1]", "[1, 2]"), "[NULL]"]),
         (
             3,
