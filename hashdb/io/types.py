@@ -41,7 +41,7 @@ def mostly_true(column: pa.Array, test: Callable[[Any], object]) -> bool:
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.StructType) and list(kind.names) == ["type", "size", "indices", "values"]
+    return isinstance(kind, pa.StructType) and set(kind.names) == {"type", "size", "indices", "values"}
 
 
 def plain(column: pa.Array) -> pa.Array:

@@ -30,22 +30,11 @@ def run(*command, **options):
 def oldest(tmp_path_factory):
     """An environment with the lowest version of each dependency that pyproject.toml allows."""
     folder = tmp_path_factory.mktemp("oldest")
-    lowest = [
-        name.replace(">=", "==")
-        for name in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    ]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = [*project["dependencies"], *project["optional-dependencies"]["formats"]]
+    for_tests = ["pytest", "hypothesis", "pandas", "polars", "scikit-learn", "matplotlib"]
     run(sys.executable, "-m", "venv", folder)
-    run(
-        folder / "bin/pip",
-        "install",
-        *lowest,
-        "pytest",
-        "hypothesis",
-        "pandas",
-        "polars",
-        "scikit-learn",
-        "matplotlib",
-    )
+    run(folder / "bin/pip", "install", *(name.replace(">=", "==") for name in needed), *for_tests)
     return folder / "bin"
 
 

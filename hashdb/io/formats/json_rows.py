@@ -43,7 +43,7 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
         if not file.read(4096).strip() and path.stat().st_size < 4096:
             return
     # Each further thread would hold its own buffers, and the rows come in order from one anyway.
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with duckdb.connect(config={"threads": 1}) as connection, connection.cursor() as second:
         name = glob.escape(str(path.resolve()))
         rows = partial(connection.read_json, name, hive_partitioning=False, maximum_object_size=MAX_LINE_BYTES)
         try:
@@ -56,7 +56,7 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
         if guess.columns == ["json"]:
             yield from _values(path, guess, hints, notes)
             return
-        rows, keys = partial(rows, records="true"), partial(_keys, connection, name)
+        rows, keys = partial(rows, records="true"), partial(_keys, second, name)
         _refuse_twins(guess.columns, keys)
         types, blank = _types(connection, rows, dict(zip(guess.columns, guess.types, strict=True)), hints)
         batches = (_blanked(batch, blank) for batch in rows(columns=types).arrow(READ_ROWS))
@@ -83,7 +83,7 @@ def _values(path: Path, values: duckdb.DuckDBPyRelation, hints: Hints, notes: li
 def _keys(connection: duckdb.DuckDBPyConnection, name: str) -> duckdb.DuckDBPyRelation:
     quoted = name.replace("'", "''")
     objects = f"read_json_objects('{quoted}', format = 'auto', hive_partitioning = false)"
-    return connection.cursor().sql(f"SELECT json_keys(json) AS keys FROM {objects}")
+    return connection.sql(f"SELECT json_keys(json) AS keys FROM {objects}")
 
 
 def _refuse_twins(columns: list[str], keys: Callable[[], duckdb.DuckDBPyRelation]) -> None:
