@@ -71,7 +71,8 @@ def _squeezed(nested: pa.Array) -> pa.Array:
 
 def _from_spark(column: pa.Array) -> pa.Array:
     """Spark ML saves a dense vector as its values, and a sparse one, of type 0, with its size and their places."""
-    kind, size, places, values = column.flatten()
+    fields = dict(zip(column.type.names, column.flatten(), strict=True))
+    kind, size, places, values = (fields[name] for name in ("type", "size", "indices", "values"))
     sparse = pc.equal(kind, 0).fill_null(False).to_numpy(zero_copy_only=False)
     counts, whose = _lengths(values), pc.list_parent_indices(values).to_numpy()
     widths = np.where(sparse, size.fill_null(0).to_numpy(), counts)
