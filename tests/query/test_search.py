@@ -1,6 +1,7 @@
 import datetime
 import io
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -152,6 +153,8 @@ def test_a_filter_that_reads_another_table_follows_it(store, where):
     ["live(until)", "nested(until)", "until > ago(INTERVAL 0 SECOND)", "until > current_timestamp", "abs(until)"],
 )
 def test_a_filter_that_reads_the_clock_is_never_remembered(store, monkeypatch, where):
+    if "ago" in where and not duckdb.sql("FROM duckdb_functions() WHERE function_name = 'ago'").fetchall():
+        pytest.skip("this DuckDB has no ago")
     store.ingest(chunk(rows=2, until=[datetime.datetime(year, 1, 1) for year in (2000, 2200)]))
     store.sql(
         "CREATE MACRO live(t) AS t > now(); CREATE MACRO nested(t) AS live(t); CREATE MACRO abs(t) AS t > today()"
