@@ -90,7 +90,8 @@ def _hits(states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filte
             found.append(pa.StructArray.from_arrays(columns, ["id", "distance"]))
         start = end
     offsets = np.cumsum(np.concatenate([[0], *counts])).astype(np.int32)
-    return pa.ListArray.from_arrays(to_arrow(offsets), pa.concat_arrays(found))
+    # A copy in Arrow's own memory. Freeing Python's takes the GIL, which DuckDB 1.4 may hold while it waits for that.
+    return pa.concat_arrays([pa.ListArray.from_arrays(to_arrow(offsets), pa.concat_arrays(found))])
 
 
 def _view(state: str) -> View:
