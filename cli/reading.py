@@ -1,6 +1,5 @@
 """The commands that leave the store as it is, and `sql`."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_args
 
 import click
@@ -10,8 +9,8 @@ from hashdb.errors import NoStoreError
 from hashdb.schema import Words, normalize_label
 from hashdb.settings import DEFAULT_K, Rank
 
-from . import output
-from .options import Connect, format_option, missing_option, pairs, parameters_option, where_option, with_store
+from . import output, queries
+from .options import Connect, format_option, missing_option, parameters_option, where_option, with_store
 
 columns_option = click.option(
     "--columns",
@@ -23,11 +22,7 @@ columns_option = click.option(
 
 
 @click.command()
-@click.option("--image", metavar="FILE", help="A file of vectors, a JSON list, a picture, or - for standard input.")
-@click.option("--text", metavar="WORDS|FILE", help="The same, or words, or a .txt file of them.")
-@click.option(
-    "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
-)
+@queries.query_options
 @click.option("--id", metavar="ID", multiple=True, help="More like this stored item; if repeated, like each of them.")
 @click.option("--keywords", metavar="WORDS", help="Rank the text in the metadata by BM25, alone or fused with a query.")
 @click.option("-k", metavar="N", type=int, default=DEFAULT_K, show_default=True, help="The most rows for each query.")
@@ -75,24 +70,19 @@ def query(
     Example:
       hashdb query --image feat.npy -k 5 --where "year > 2015"
     """
-    given = [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
+    given = queries.given(image, text, vector)
     if (len(given) + bool(options["id"]) or options["keywords"] is not None) != 1:
         raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id, or --keywords.")
     modality, value = given[0] if given else (None, None)
     options |= {"label": options["label"] or None, "id": options["id"] or None}
-    with _query(value) as value, connect(read_only=True) as store:
+    with queries.opened(value) as value, connect(read_only=True) as store:
         are_words = text is not None and isinstance(value, str) and not value.lower().endswith(".npy")
         if are_words and (pictures := _pictures_for_words(store)):
             modality, value = pictures, Words(value)
             options |= _rank_for_words(store, options)
-        try:
-            hits = store.search(modality, value, **options)
-        except hashdb.InputError:
-            names = list(store.info()["modalities"])
-            if image is None or len(names) > 1 or names[0] in ("image", "text"):
-                raise
-            hits = store.search(names[0], value, **options)
-            click.echo(f"This store has no modality 'image', so its only one, {names[0]!r}, was searched.", err=True)
+        hits = queries.in_modality(
+            store, modality, image is not None, lambda name: store.search(name, value, **options)
+        )
         if len(options["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
             _note_unknown(store, options["label"])
     output.show(hits, form)
@@ -110,15 +100,6 @@ def _rank_for_words(store: "hashdb.Store", options: dict[str, Any]) -> dict[str,
     is_named = click.get_current_context().get_parameter_source("rank") != click.core.ParameterSource.DEFAULT
     by_codes = is_named or options["rerank"] or options["last_k"] or not store.info()["keep_features"]
     return {} if by_codes else {"rank": "cosine"}
-
-
-def _query(value: str | None) -> AbstractContextManager[Any]:
-    """The usual query, a .npy file, is spared the import of the other readers."""
-    if value is None or value.lower().endswith(".npy"):
-        return nullcontext(value)
-    from hashdb.io.query_files import from_argument
-
-    return from_argument(value, click.open_file("-", "rb"))
 
 
 def _note_unknown(store: "hashdb.Store", labels: tuple[str, ...]) -> None:

@@ -197,10 +197,15 @@ def test_what_cannot_be_answered_is_refused_with_the_reason(store):
             call()
 
 
+def test_the_command_classify_takes_a_query_as_the_command_query_does(store, cli):
+    store.ingest(chunk().rename_columns({"image": "embedding"}))
+    assert cli.rows("classify", "--image", CENTRES[1].tolist(), "-k", 1)[0]["label"] == "bee"
+
+
 def test_the_commands_print_what_the_methods_return(store, cli, tmp_path):
     store.ingest(chunk(label=["cat", None, *(CLASSES[number % 3] for number in range(2, 40))]))
     np.save(tmp_path / "query.npy", CENTRES[1])
     assert cli.rows("classify", "--image", "query.npy", "-k", 1)[0]["label"] == "bee"
     assert [(row["id"], row["suggested"]) for row in cli.rows("audit")] == [(0, "ant")]
-    assert [(row["id"], row["suggested"]) for row in cli.rows("suggest", "image")] == [(1, "bee")]
+    assert [(row["id"], row["suggested"]) for row in cli.rows("suggest")] == [(1, "bee")]
     assert cli.rows("duplicates", "--modality", "image", "--radius", 0.1) == store.duplicates("image", 0.1).to_pylist()
