@@ -10,7 +10,7 @@ SANITIZERS := -O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-san
 # The tests run two at a time, and BLAS threads on top of that only get in each other's way.
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo extension test test-slow sanitize bench-setup
+.PHONY: demo extension page-types test test-slow sanitize bench-setup
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -25,8 +25,15 @@ test: $(VENV)/.test
 
 # Real models, a real browser, Spark, the extension in other clients, and installs into fresh environments.
 # Needs chromium, Java 17 and Node.js on PATH.
-test-slow: $(VENV)/.test extension
+test-slow: $(VENV)/.test extension page-types
 	$(PYTEST) tests/slow
+
+page-types: build/node_modules/.bin/tsc
+	$< --noEmit --allowJs --checkJs --strict --noUnusedLocals --target es2023 --module es2022 \
+		--lib es2023,dom,dom.iterable $(wildcard hashdb/server/page/*.js) hashdb/server/page/types.d.ts
+
+build/node_modules/.bin/tsc:
+	npm install --prefix build --no-save --no-audit --no-fund --silent typescript@5.9
 
 # The kernel's tests, on a copy of the package built with AddressSanitizer and UBSan, and then the extension's. Needs gcc.
 sanitize: $(VENV)/.test build/sanitized/hashdb.duckdb_extension

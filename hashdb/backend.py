@@ -12,7 +12,7 @@ from hashdb.query.searcher import Searcher
 from hashdb.query.snapshot import Versions
 from hashdb.report import Report
 from hashdb.settings import TrainOrWait
-from hashdb.storage import changes, entries
+from hashdb.storage import browsing, changes
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.handle import Handle
 
@@ -33,9 +33,9 @@ class Backend:
         """The one that a search would go by, so the file is read only if it has changed."""
         return self.searcher.catalog(wait)
 
-    def label_counts(self) -> list[tuple[str, int, str]]:
-        with self.handle.reading() as (db, _):
-            return entries.label_counts(db)
+    def label_counts(self, as_of: int | None) -> list[tuple[str, int, str]]:
+        with self.handle.reading() as (db, stored):
+            return browsing.label_counts(db, stored, as_of)
 
     def weights(self, request: Request) -> Weights:
         """For codes that are kept elsewhere. It reads the hash functions alone."""

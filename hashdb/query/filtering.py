@@ -31,8 +31,7 @@ class Filters:
         if (then := self._earlier.get(number)) is None:
             if db is None:
                 raise NeedsFile
-            former = history.items(db, self.snapshot.catalog, number)
-            both = f"(FROM {db}.hashdb_entries UNION ALL BY NAME FROM {former})"
+            both = history.with_current(db, self.snapshot.catalog, number)
             then = Filters(with_history(db, self.snapshot, number), self._watched, both)
             self._earlier = {number: then}
         return then

@@ -15,7 +15,7 @@ from hashdb.limits import MAX_LAST_K
 from hashdb.schema import normalize_label
 from hashdb.settings import Rank
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.filters import Condition, Filter, Parameters
+from hashdb.storage.filters import Condition, Filter, Parameters, all_of
 
 #: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
 MAX_LABEL_WEIGHT = 100
@@ -122,9 +122,7 @@ class Request:
         return self.by_cosine or self.rerank is not None
 
     def filter(self, stored: Catalog) -> Filter | None:
-        where = self.where
-        if self.conditions:
-            where = " AND ".join(condition.sql(["id", "round", *stored.metadata]) for condition in self.conditions)
+        where = all_of(self.conditions, stored) if self.conditions else self.where
         if where is self.label is self.as_of is None:
             return None
         return Filter(where, self.label, self.as_of, Parameters.of(self.parameters))

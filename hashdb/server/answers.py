@@ -76,6 +76,8 @@ class Stored(Answer):
     metadata: dict[str, Any] | None = None
     vectors: dict[str, list[float] | None] | None = None
     """By modality."""
+    thumbnail: str | None = None
+    """A JPEG in base64, or null for an item without a picture."""
 
 
 class Items(Answer):
@@ -85,8 +87,6 @@ class Items(Answer):
 class Hit(Stored):
     query: int
     distance: int | float
-    thumbnail: str | None = None
-    """A JPEG in base64, or null for an item without a picture."""
 
 
 class Hits(Answer):

@@ -3,9 +3,9 @@
 from datetime import UTC
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
 from hashdb.report import Report
-from hashdb.server import answers, bodies, labels, problems, searching, writing
+from hashdb.server import answers, bodies, browsing, labels, problems, searching, writing
 from hashdb.server.access import Access
 from hashdb.server.guard import Guard
 from hashdb.store import Store, backend
@@ -48,6 +48,7 @@ def create(store: Store, access: Access, writable: bool) -> FastAPI:
     described = [Depends(HTTPBearer(auto_error=False))] if access.token else []
     app.include_router(_reading(store, writable), dependencies=described)
     app.include_router(labels.router(store), dependencies=described)
+    app.include_router(browsing.router(store), dependencies=described)
     app.include_router(_writing(store), dependencies=described if writable else [*described, Depends(_refuse_writes)])
     return app
 
@@ -78,9 +79,9 @@ def _reading(store: Store, writable: bool) -> APIRouter:
         return [answers.Round(**row | {"ingested_at": row["ingested_at"].replace(tzinfo=UTC)}) for row in rows]
 
     @router.get("/labels")
-    def labels() -> list[answers.Label]:
-        """Every label that an item has, in order."""
-        counts = backend(store).label_counts()
+    def labels(as_of: Annotated[int | None, Query(ge=1)] = None) -> list[answers.Label]:
+        """Every label that an item has, or had in that round, in order."""
+        counts = backend(store).label_counts(as_of)
         return [answers.Label(label=label, items=items, example=example) for label, items, example in counts]
 
     return router

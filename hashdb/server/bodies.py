@@ -59,6 +59,9 @@ class Filter(Body):
         return self
 
 
+Filters = Annotated[list[Filter], _up_to(limits.MAX_FILTERS)]
+
+
 class Search(Body):
     """Give `id`, or `modality` with one of `vectors`, `texts` and `pictures`; or `keywords`, alone or with either."""
 
@@ -75,7 +78,7 @@ class Search(Body):
     """How many of each query's hits to pass over."""
     labels: Labels = []
     """Only items with any of these labels."""
-    filters: Annotated[list[Filter], _up_to(limits.MAX_FILTERS)] = []
+    filters: Filters = []
     """Only items that pass them all."""
     radius: float | None = Field(None, ge=0)
     as_of: int | None = Field(None, ge=1)
@@ -113,6 +116,7 @@ class Get(Body):
     ids: Ids
     columns: Columns = ["*"]
     """As in a search."""
+    thumbnails: bool = False
     missing: Missing = "error"
 
 

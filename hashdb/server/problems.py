@@ -34,7 +34,7 @@ async def refused(request: Request, error: Error) -> JSONResponse:
 async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
     """FastAPI's own answer repeats the input, which may be huge or hold a NaN that JSON cannot."""
     first = error.errors()[0]
-    if first["type"] == "json_invalid" or isinstance(error.body, bytes | None):
+    if first["type"] == "json_invalid" or (first["loc"][0] == "body" and isinstance(error.body, bytes | None)):
         return _problem(400, "The body must be a JSON object, sent with 'Content-Type: application/json'.")
     # A union reports each of its alternatives, under a name that is not a field of the request.
     place = ".".join(str(part) for part in first["loc"][1:] if not str(part).startswith("constrained-"))

@@ -1,9 +1,9 @@
 """A search or a get as the library's call, and its rows as JSON."""
 
 import base64
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import pyarrow as pa
 from anyio import CapacityLimiter, to_thread
@@ -13,7 +13,7 @@ from hashdb.errors import BusyError
 from hashdb.query.request import Request
 from hashdb.server import contents
 from hashdb.server.answers import Hit, Hits, Items, Stored
-from hashdb.server.bodies import Get, Search
+from hashdb.server.bodies import Filter, Get, Search
 from hashdb.settings import CodeRank
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Condition
@@ -24,6 +24,8 @@ INSTANT_HITS = 100
 #: Threads for searches that never wait. Those that do use the server's common ones, and may fill them all.
 PROMPT_THREADS = 16
 _SAME_IN_BOTH = Search.model_fields.keys() & Request.__annotations__.keys() - {"vectors"}
+
+Row = TypeVar("Row", bound=Stored)
 
 
 class Searches:
@@ -56,8 +58,22 @@ class Searches:
 
 def get(store: Store, asked: Get) -> str:
     found = store.get(asked.ids, columns=asked.columns, missing=asked.missing)
-    items = [Stored(**fields) for fields in _fields(found, _modalities(backend(store).catalog()))]
+    thumbnails = store.thumbnails(found["id"]) if asked.thumbnails else None
+    items = described(Stored, found, _modalities(backend(store).catalog()), thumbnails)
     return Items(items=items).model_dump_json(exclude_unset=True)
+
+
+def conditions(filters: Iterable[Filter]) -> list[Condition]:
+    return [Condition(given.column, given.operator, given.value) for given in filters]
+
+
+def described(
+    kind: type[Row], found: pa.Table, modalities: Collection[str], thumbnails: list[bytes | None] | None
+) -> list[Row]:
+    rows = [kind(**fields) for fields in _fields(found, modalities)]
+    for row, jpeg in zip(rows, thumbnails or (), strict=False):
+        row.thumbnail = base64.b64encode(jpeg).decode() if jpeg else None
+    return rows
 
 
 def _request(asked: Search) -> Request:
@@ -65,7 +81,7 @@ def _request(asked: Search) -> Request:
         vectors=contents.query(asked),
         where=None,
         label=asked.labels or None,
-        conditions=[Condition(given.column, given.operator, given.value) for given in asked.filters],
+        conditions=conditions(asked.filters),
         **{name: getattr(asked, name) for name in _SAME_IN_BOTH},
     )
 
@@ -76,10 +92,7 @@ def _modalities(stored: Catalog) -> set[str]:
 
 
 def _as_json(found: pa.Table, modalities: Collection[str], thumbnails: list[bytes | None] | None) -> str:
-    hits = [Hit(**fields) for fields in _fields(found, modalities)]
-    for hit, jpeg in zip(hits, thumbnails or (), strict=False):
-        hit.thumbnail = base64.b64encode(jpeg).decode() if jpeg else None
-    return Hits(hits=hits).model_dump_json(exclude_unset=True)
+    return Hits(hits=described(Hit, found, modalities, thumbnails)).model_dump_json(exclude_unset=True)
 
 
 def _fields(found: pa.Table, modalities: Collection[str]) -> Iterator[dict[str, Any]]:

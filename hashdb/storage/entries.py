@@ -108,11 +108,6 @@ def arrivals_of(db: Session, id_type: str, given: Sequence[Any]) -> Arrivals:
     return arrivals
 
 
-def label_counts(db: Session) -> list[tuple[str, int, str]]:
-    """Each label in use, how many items have it, and the id of one."""
-    return db.run(f"SELECT label, count(*), min(id)::VARCHAR FROM {db}.hashdb_labels GROUP BY label ORDER BY label")
-
-
 def keep_history(db: Session, arrivals: Arrivals, first_new: int, number: int) -> None:
     """Before items are deleted to arrive again in round `number`, in this order, with other labels."""
     with db.incoming(pa.table({"arrival": arrivals, "latest": first_new + np.arange(len(arrivals))})):

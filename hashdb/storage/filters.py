@@ -74,6 +74,10 @@ class Condition(NamedTuple):
         return f"{column} IN ({value})" if self.operator == "in" else f"{column} {self.operator} {value}"
 
 
+def all_of(conditions: Sequence[Condition], stored: Catalog) -> str:
+    return " AND ".join(condition.sql(["id", "round", *stored.metadata]) for condition in conditions)
+
+
 @contextmanager
 def selected(
     db: Session, stored: Catalog, wanted: Filter, columns: Mapping[str, str], source: str | None = None
@@ -92,7 +96,8 @@ def selected(
                 raise InputError(f"where must be one boolean expression, but {wanted.where!r} gives {kind}.")
             yield rows.select(*map(quoted, columns))
     except (duckdb.Error, OSError) as error:
-        setting = ", or set those values" if len(columns) > 1 else ""
+        computes = any(text not in (name, quoted(name)) for name, text in columns.items())
+        setting = ", or set those values" if computes else ""
         raise InputError(f"Cannot filter by {wanted.where!r}{setting}: {summary(error)}") from error
 
 

@@ -11,6 +11,11 @@ def items(db: Session, stored: Catalog, as_of: int) -> str:
     return f"(SELECT {', '.join(columns)} FROM {_former(db, as_of, 'hashdb_entries')})"
 
 
+def with_current(db: Session, stored: Catalog, as_of: int) -> str:
+    """Those, and today's items of every round."""
+    return f"(FROM {db}.hashdb_entries UNION ALL BY NAME FROM {items(db, stored, as_of)})"
+
+
 def vectors(db: Session) -> str:
     """`hashdb_vectors`, and with it those of the session's `as_of`."""
     if db.as_of is None:

@@ -308,6 +308,8 @@ def test_a_token_guards_all_that_comes_from_the_store(original):
             assert described["security"]
             for given in (b"", f"Bearer {TOKEN[:-1]}".encode(), f"Basic {TOKEN}".encode(), b"Bearer \xe9"):
                 refusal(client.request(method, route, headers={b"Authorization": given}), 401)
+        for route in ("/ui/commit", "/ui/defaults", "/ui/browse"):
+            refusal(client.get(route), 401)
         assert client.get("/").status_code == client.get("/page/main.js").status_code == 200
         client.headers["Authorization"] = f"Bearer {TOKEN}"
         hosts = ("search.example", "192.0.2.1:80", "other.example")

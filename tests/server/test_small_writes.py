@@ -44,6 +44,16 @@ def test_a_ticket_is_added_labelled_later_and_trained_on_without_being_asked(cli
     assert post(client, "/train")["round"] is None
 
 
+def test_labels_are_counted_and_listed_as_they_were_in_a_round(client):
+    post(client, "/update", items=[{"id": 3, "labels": ["fox"]}])
+    then = answer(client.get("/labels", params={"as_of": 1}))
+    assert [(row["label"], row["items"]) for row in then] == [("ant", 14), ("bee", 13), ("cat", 13)]
+    assert {"label": "fox", "items": 1, "example": "3"} in answer(client.get("/labels"))
+    for as_of, ids in ((1, ["0", "3"]), (None, ["0", "6"])):
+        assert [item["id"] for item in post(client, "/ui/browse", k=2, labels=["ant"], as_of=as_of)["items"]] == ids
+    assert refusal(client.get("/labels", params={"as_of": 0})).startswith("as_of: ")
+
+
 def test_an_update_leaves_alone_what_it_does_not_name(client):
     post(client, "/update", items=[{"id": 1, "metadata": {"year": None}}, {"id": "2", "metadata": {"year": 7}}])
     items = post(client, "/get", ids=[2, 1])["items"]

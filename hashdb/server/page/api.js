@@ -3,25 +3,52 @@
 const TOKEN = "hashdb-token";
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
+/** A header cannot carry other characters, and no token has them. @param {string} token */
+export const setToken = (token) => sessionStorage.setItem(TOKEN, token.trim().replace(/[^!-~]/g, "?"));
 
-// Ids come as strings, but metadata may also hold integers that a double would round.
-const exact = (key, value, context) =>
+/** Its message is for the person at the page. `detail` is what the server said, if that was for a programmer. */
+export class Problem extends Error {
+  /** @param {string} message @param {{ retry?: boolean, detail?: string }} more */
+  constructor(message, { retry = false, detail = "" } = {}) {
+    super(message);
+    this.retry = retry;
+    this.detail = detail;
+  }
+}
+
+/** @param {number} status @param {string} detail */
+function problem(status, detail) {
+  if (status === 503) return new Problem("Another program is using the store just now.", { retry: true, detail });
+  if (status >= 500) return new Problem("The server could not use the store.", { retry: true, detail });
+  if (status === 413) return new Problem("That is too large to send.", { detail });
+  if (detail.startsWith("Cannot filter")) return new Problem("A filter's value does not suit its column.", { detail });
+  const namesAField = /^[\w.]+: |"\w+"[: ]/.test(detail);
+  return namesAField ? new Problem("The server cannot answer that.", { detail }) : new Problem(detail);
+}
+
+/**
+ * Ids come as strings, but metadata may also hold integers that a double would round.
+ * @type {(key: string, value: unknown, context?: { source: string }) => unknown}
+ */
+const exact = (_, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && context ? context.source : value;
 
-// Rejects with an Error whose message can be shown, and whose `status` is the answer's.
+/**
+ * A refused token also sends the window a "locked" event.
+ * @param {string} route @param {object} [body] @param {AbortSignal} [signal] @returns {Promise<any>}
+ */
 export async function call(route, body, signal) {
-  const headers = { "Content-Type": "application/json" };
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  const headers = new Headers({ "Content-Type": "application/json" });
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
   let response, text;
   try {
     response = await fetch(route, { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal });
     text = await response.text();
   } catch {
-    throw new Error("The server does not answer. Check that hashdb serve is still running.");
+    throw new Problem("The server does not answer. Check that hashdb serve is still running.", { retry: true });
   }
   const answer = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text, exact) : null;
   if (response.ok) return answer;
-  const message = answer?.detail ?? `The server answered with status ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  if (response.status === 401) dispatchEvent(new Event("locked"));
+  throw problem(response.status, answer?.detail ?? `The server answered with status ${response.status}.`);
 }

@@ -1,0 +1,210 @@
+// The search's controls. Each is set from the state, and only ever changes the state.
+
+import { $, button, cut, failure, fill } from "./dom.js";
+import { shrunk } from "./pictures.js";
+import * as queries from "./queries.js";
+import { go, key, NO_QUERY, read } from "./state.js";
+import { asOf, labelsThen, modalities, pictureModalities } from "./store.js";
+
+const SLIDING_MS = 120;
+const LONGEST_OPTION = 60;
+const NUMBER = /^(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$/;
+/** @type {Record<string, string>} */
+const OPERATORS = { contains: "contains", "=": "is", "!=": "is not", "<": "<", "<=": "≤", ">": ">", ">=": "≥" };
+
+const [typed, keywords, round, weight, codes, bound, file] = "typed keywords round weight codes bound file"
+  .split(" ")
+  .map((id) => $(id, HTMLInputElement));
+const [mode, label, column, operator, modality] = "mode label column operator picture-modality"
+  .split(" ")
+  .map((id) => $(id, HTMLSelectElement));
+
+/** @type {Store} */
+let store;
+/** What the boxes were last set from. A redraw for another reason must not undo what is being typed. */
+let typedFor = "";
+let sliding = 0;
+
+/** @param {Store} now @param {State} state @param {AbortSignal} signal */
+export async function draw(now, state, signal) {
+  store = now;
+  const [pictures, asked] = [pictureModalities(store), JSON.stringify([key(), state.by, state.q, state.keywords])];
+  const modes = queries.modes(store);
+  fill(
+    mode,
+    modes.map((own) => [own.name, own.key]),
+    asked === typedFor ? mode.value : state.by,
+  );
+  if (asked !== typedFor) [typed.value, keywords.value, typedFor] = [state.q, state.keywords, asked];
+  showHint();
+  fill(
+    modality,
+    pictures.map((name) => [name, name]),
+    state.modality,
+  );
+  $("choose").hidden = pictures.length === 0;
+  modality.hidden = pictures.length < 2;
+  keywords.hidden = !store.defaults.keywords;
+  drawRanking(state);
+  drawFilters(state);
+  // A failure is left for the search to report.
+  const labels = await labelsThen(store, state).catch(() => store.labels);
+  if (!signal.aborted) drawLabels(labels, state.label);
+}
+
+/** @param {State} state */
+function drawRanking(state) {
+  const { keep_features, rounds } = store.info;
+  const gaps = queries.weights(store).map((own) => Math.abs(own - queries.weight(store, state)));
+  weight.max = String(gaps.length - 1);
+  round.max = String(rounds);
+  if (!sliding)
+    [weight.valueAsNumber, round.valueAsNumber] = [gaps.indexOf(Math.min(...gaps)), asOf(store, state) ?? rounds];
+  weight.title = weight.ariaValueText = `label_weight ${queries.weight(store, state)}`;
+  codes.checked = Boolean(state.codes);
+  $("weight-option").hidden = !keep_features || store.labels.length === 0;
+  // Only the codes find an item that lacks the query's modality.
+  $("codes-option").hidden = !keep_features || (modalities(store, () => true).length < 2 && !state.codes);
+  $("round-option").hidden = rounds < 2;
+  showRound();
+}
+
+/** @param {Label[]} labels @param {string} wanted */
+function drawLabels(labels, wanted) {
+  const absent = wanted && !labels.some((own) => own.label === wanted) ? [{ label: wanted, items: 0 }] : [];
+  /** @type {[string, string][]} */
+  const options = [...labels, ...absent].map(({ label: name, items }) => {
+    const short = name.length > LONGEST_OPTION ? `${name.slice(0, LONGEST_OPTION)}…` : name;
+    return [`${short} (${items.toLocaleString("en")})`, name];
+  });
+  fill(label, [["Any", ""], ...options], wanted);
+  label.title = wanted;
+  $("label-option").hidden = options.length === 0;
+}
+
+/** @param {State} state */
+function drawFilters({ filters }) {
+  const { metadata } = store.info;
+  const names = Object.keys(metadata).filter((name) => !/^(STRUCT|MAP|UNION|BLOB)|\]\[|\d\]$/.test(metadata[name]));
+  fill(
+    column,
+    names.map((name) => [name, name]),
+    column.value,
+  );
+  $("add-filter").hidden = names.length === 0;
+  if (names.length) suitColumn();
+  const chips = filters.map(([name, test, value], place) => {
+    const text = `${name} ${OPERATORS[test] ?? test} ${value || "empty"}`;
+    const remove = () => {
+      go({ filters: filters.toSpliced(place, 1), k: "" });
+      $("add-filter").focus();
+    };
+    return Object.assign(button("chip removable", remove, cut("", text)), { ariaLabel: `Remove the filter ${text}` });
+  });
+  $("filters").replaceChildren(...chips);
+}
+
+/** Offers only the tests and values that the column's type can take. */
+function suitColumn() {
+  const type = store.info.metadata[column.value];
+  const [every, isList] = [Object.keys(OPERATORS), type.endsWith("[]")];
+  const tests = isList ? ["contains"] : type === "VARCHAR" ? every : type === "BOOLEAN" ? ["=", "!="] : every.slice(1);
+  fill(
+    operator,
+    tests.map((test) => [OPERATORS[test], test]),
+    operator.value,
+  );
+  const single = type.replace("[]", "");
+  bound.type = NUMBER.test(single) ? "number" : single === "DATE" ? "date" : "text";
+  bound.step = single.includes("INT") ? "1" : "any";
+  bound.placeholder = single === "BOOLEAN" ? "true or false" : single.startsWith("TIMESTAMP") ? "2026-01-31 09:30" : "";
+  bound.required = !["=", "!="].includes(operator.value);
+}
+
+const showHint = () => void (typed.placeholder = queries.mode(store, mode.value).hint);
+const showRound = () => void ($("round-shown").textContent = `${round.value} of ${round.max}`);
+
+/** @param {Partial<State>} changes */
+function slide(changes) {
+  clearTimeout(sliding);
+  sliding = setTimeout(() => {
+    sliding = 0;
+    go(changes, { inPlace: true });
+  }, SLIDING_MS);
+}
+
+const takesPictures = () => !$("searching").closest("[hidden]") && pictureModalities(store).length > 0;
+
+/** @param {File | undefined} given */
+async function askByPicture(given) {
+  if (!given || !takesPictures()) return;
+  try {
+    const into = modality.hidden ? "" : modality.value;
+    go({ ...NO_QUERY, picture: given.name, modality: into }, { picture: await shrunk(given) });
+  } catch (error) {
+    $("trouble").replaceChildren(failure("That picture cannot be used", error));
+  }
+}
+
+$("search").onsubmit = (event) => {
+  event.preventDefault();
+  // With the box empty, keywords narrow the search by an item or a picture that is already shown.
+  const query = typed.value.trim() ? { ...NO_QUERY, q: typed.value } : { q: "", k: "" };
+  const isUsual = mode.selectedIndex === 0;
+  go({ ...query, by: isUsual ? "" : mode.value, keywords: keywords.value.trim() });
+};
+mode.onchange = showHint;
+label.onchange = () => go({ label: label.value, k: "" });
+codes.onchange = () => go({ codes: codes.checked ? "1" : "" }, { inPlace: true });
+weight.oninput = () => slide({ weight: String(queries.weights(store)[weight.valueAsNumber]) });
+round.oninput = () => {
+  showRound();
+  slide({ round: round.value === round.max ? "" : round.value });
+};
+
+$("add-filter").onclick = () => {
+  $("filter").hidden = !$("filter").hidden;
+  column.focus();
+};
+column.onchange = () => {
+  operator.value = bound.value = "";
+  suitColumn();
+};
+operator.onchange = suitColumn;
+$("filter").onsubmit = (event) => {
+  event.preventDefault();
+  go({ filters: [...read().filters, [column.value, operator.value, bound.value]], k: "" });
+  [$("filter").hidden, bound.value] = [true, ""];
+  $("add-filter").focus();
+};
+
+$("choose").onclick = () => file.click();
+file.onchange = () => {
+  askByPicture(file.files?.[0]);
+  file.value = "";
+};
+addEventListener("paste", (event) => {
+  const { clipboardData, target } = /** @type {ClipboardEvent} */ (event);
+  const [given, text] = [clipboardData?.files[0], clipboardData?.getData("text/plain").trim()];
+  // Office programs add a picture of the text that was copied, and file managers add the name of the picture.
+  if (given && takesPictures() && (!text || text.endsWith(given.name))) {
+    event.preventDefault();
+    askByPicture(given);
+  } else if (text && !(target instanceof HTMLInputElement) && !$("searching").closest("[hidden]")) {
+    event.preventDefault();
+    typed.value = text;
+    typed.focus();
+  }
+});
+addEventListener("dragover", (event) => {
+  if (!event.dataTransfer?.types.includes("Files")) return;
+  event.preventDefault();
+  $("drop").hidden = !takesPictures();
+});
+$("drop").ondragleave = () => ($("drop").hidden = true);
+addEventListener("drop", (event) => {
+  $("drop").hidden = true;
+  if (!event.dataTransfer?.files.length) return;
+  event.preventDefault();
+  askByPicture(event.dataTransfer.files[0]);
+});

@@ -1,0 +1,185 @@
+// Runs the search that the state asks for, and shows its hits.
+
+import { call } from "./api.js";
+import { $, button, count, cut, element, failure, notice, span } from "./dom.js";
+import * as items from "./items.js";
+import * as likely from "./likely.js";
+import * as queries from "./queries.js";
+import { go, keepPlace, key, place, read } from "./state.js";
+import { asOf, labelsThen, pictureModalities } from "./store.js";
+
+const PAGE_SIZE = 30;
+/** The server's limit. */
+const MOST_HITS = 1000;
+const STARTERS = 12;
+const SLOW_MS = 3000;
+
+/** What is on show: its history entry, and its state apart from `k`. */
+let shown = { entry: "", search: "" };
+/** All that the latest search depends on, unless it failed. */
+let asked = "";
+let pending = new AbortController();
+
+/** @param {State} state */
+const wanted = (state) => Math.min(Math.max(Math.floor(Number(state.k)) || PAGE_SIZE, 1), MOST_HITS);
+const openers = () => /** @type {HTMLElement[]} */ ([...$("results").querySelectorAll("[data-id]")]);
+
+export function clear() {
+  pending.abort();
+  [shown, asked] = [{ entry: "", search: "" }, ""];
+  for (const id of ["results", "trouble", "likely", "asked-title", "status"]) $(id).replaceChildren();
+  $("asked").hidden = $("more").hidden = true;
+}
+
+/** @param {Store} store @param {State} state */
+export async function draw(store, state) {
+  const search = JSON.stringify([key(), { ...state, k: "", item: "" }]);
+  const [next, whole] = [{ entry: key(), search }, JSON.stringify([search, state.k, store.commit])];
+  if (whole === asked) return;
+  asked = whole;
+  pending.abort();
+  const { signal } = (pending = new AbortController());
+
+  const isNew = next.search !== shown.search;
+  $("results").ariaBusy = "true";
+  $("results").classList.toggle("stale", isNew);
+  if (isNew) $("status").textContent = "Searching…";
+  const slow = setTimeout(() => {
+    if (!signal.aborted) $("status").textContent = "Still searching. The first search may have to load a model.";
+  }, SLOW_MS);
+  /** @type {Query | null} */
+  let query = null;
+  try {
+    query = await queries.meant(store, state, signal);
+    signal.throwIfAborted();
+    showAsked(state, query);
+    if (isNew) likely.expect(store, query);
+    if (query && !openers().length) $("results").replaceChildren(placeholders());
+    const found = query ? await answer(store, state, query, signal) : await welcome(store, state);
+    signal.throwIfAborted();
+    replace(found, next);
+    if (query) likely.draw(store, query, signal);
+  } catch (error) {
+    if (signal.aborted) return;
+    asked = "";
+    const retry = () => draw(store, read());
+    if (query && !isNew && openers().length) {
+      $("trouble").replaceChildren(failure("More results could not be fetched", error, retry));
+      settle(next);
+    } else {
+      showAsked(state, query);
+      likely.expect(store, null);
+      replace({ content: failure("The search failed", error, retry) }, next);
+    }
+  } finally {
+    clearTimeout(slow);
+  }
+}
+
+/** @typedef {{ content: HTMLElement, status?: string, more?: boolean }} Found */
+
+/** Keeps the user's place, or takes them back to where they were in this history entry. @param {Found} found @param {typeof shown} next */
+function replace({ content, status = "", more = false }, next) {
+  const [focused, before] = [document.activeElement, openers()];
+  const arrives = next.entry !== shown.entry;
+  // After "Show more", Tab goes on to the first new item.
+  const held = focused === $("more") ? before.at(-1) : before.find((own) => own === focused);
+  const [id, top] = arrives ? [place().id, place().top ?? 0] : [held?.dataset.id, scrollY];
+  $("results").replaceChildren(content);
+  $("trouble").replaceChildren();
+  $("status").dataset.settled = status;
+  $("more").hidden = !more;
+  const again = openers().find((own) => own.dataset.id === id);
+  if (again || (held && !arrives)) (again ?? $("asked")).focus({ preventScroll: true });
+  scrollTo(0, top);
+  settle(next);
+}
+
+/** @param {typeof shown} next */
+function settle(next) {
+  shown = next;
+  $("status").textContent = $("status").dataset.settled ?? "";
+  $("results").ariaBusy = "false";
+  $("results").classList.remove("stale");
+}
+
+/** @param {State} state @param {Query | null} query */
+function showAsked(state, query) {
+  const [picture, item] = [$("asked-picture", HTMLImageElement), query?.item];
+  $("asked").hidden = !query;
+  $("asked-title").textContent = $("asked-title").title = query?.title ?? "";
+  picture.hidden = !query?.picture;
+  if (query?.picture) picture.src = query.picture;
+  $("asked-details").hidden = !item;
+  $("asked-details").onclick = () => item && items.showDetails(item.id);
+  $("weight", HTMLInputElement).disabled = Boolean(state.codes || query?.across);
+}
+
+/** @param {Store} store @param {State} state @param {Query} query @param {AbortSignal} signal @returns {Promise<Found>} */
+async function answer(store, state, query, signal) {
+  const k = wanted(state);
+  const filters = state.filters.map(([column, operator, value]) => ({ column, operator, value: value || null }));
+  const narrowing = { k, labels: state.label ? [state.label] : [], filters, as_of: asOf(store, state) };
+  /** @type {{ hits?: Item[], items?: Item[], total?: number }} */
+  const answered = query.fields
+    ? await call("search", { ...narrowing, ...request(store, state, query) }, signal)
+    : await call("ui/browse", { ...narrowing, ...query.listed }, signal);
+  const [rows, { total }] = [answered.hits ?? answered.items ?? [], answered];
+  if (rows.length === 0) return { content: nothing(store, state) };
+
+  const hasMore = total === undefined ? rows.length === k : total > k;
+  const first =
+    total === undefined
+      ? `The nearest ${count(k, "item")}`
+      : `The first ${k.toLocaleString("en")} of ${count(total, "item")}`;
+  const list = rows.some(items.thumbnail) ? items.grid(store, rows) : items.table(store, rows);
+  const limit = `The page shows ${count(MOST_HITS, "item")} at most. To see others, choose a label or add a filter.`;
+  const end = hasMore && k === MOST_HITS ? element("p", { className: "end muted" }, limit) : null;
+  const status = hasMore ? first : `${count(rows.length, "item")} in all`;
+  return { content: element("div", {}, list, end), status, more: hasMore && !end };
+}
+
+/** @param {Store} store @param {State} state @param {Query} query */
+const request = (store, state, query) => ({
+  ...query.fields,
+  ...queries.ranking(store, state, query),
+  keywords: state.keywords || null,
+  columns: ["*"],
+  thumbnails: pictureModalities(store).length > 0,
+});
+
+/** @param {Store} store @param {State} state */
+function nothing(store, state) {
+  const cures = [
+    state.keywords && "other keywords",
+    state.label && "another label",
+    state.filters.length && "fewer filters",
+    asOf(store, state) && "a later round",
+  ].filter(Boolean);
+  return notice("Nothing matches", cures.length ? `Try ${cures.join(", or ")}.` : "The store has no other items.");
+}
+
+/** @param {Store} store @param {State} state @returns {Promise<Found>} */
+async function welcome(store, state) {
+  const [words, pictures] = [queries.modes(store)[0].key !== "id", pictureModalities(store).length > 0];
+  const typing = words ? "Type some words" : pictures ? "Type a name or a label" : "Type an id or paste a vector";
+  const ways = `${typing}${pictures ? ", or drop a picture anywhere on this page" : ""}.`;
+  const largest = (await labelsThen(store, state)).toSorted((one, other) => other.items - one.items).slice(0, STARTERS);
+  const starters = largest.map(({ label }) => button("chip", () => showLabel(label), cut("", label)));
+  const text = starters.length ? `${ways} Or start from one of these labels:` : ways;
+  return { content: notice("Find what is similar", text, span("chips", ...starters)) };
+}
+
+/** @param {string} label */
+function showLabel(label) {
+  go({ label });
+  $("label").focus();
+}
+
+const placeholders = () =>
+  element("div", { className: "grid" }, ...Array.from({ length: 10 }, () => span("placeholder")));
+
+$("more").onclick = () => go({ k: String(Math.min(openers().length + PAGE_SIZE, MOST_HITS)) }, { inPlace: true });
+$("asked-picture").onerror = () => ($("asked-picture").hidden = true);
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => shown.entry === key() && keepPlace({ top: scrollY }));

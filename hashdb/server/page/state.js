@@ -1,0 +1,73 @@
+// The URL's fragment is the page's one state. Controls change it with `go`, and all is drawn from what `read` gives.
+// A picture is too large for a link, so it is kept in the browser's history entry.
+
+/** @type {Omit<State, "filters">} */
+const BLANK = {
+  by: "",
+  q: "",
+  like: "",
+  picture: "",
+  modality: "",
+  keywords: "",
+  label: "",
+  round: "",
+  weight: "",
+  codes: "",
+  k: "",
+  item: "",
+  review: "",
+};
+/** To spread before a new query. */
+export const NO_QUERY = { q: "", like: "", picture: "", k: "", item: "", review: "" };
+
+/** @returns {State} */
+export function read() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const values = Object.fromEntries(Object.keys(BLANK).map((name) => [name, given.get(name) ?? ""]));
+  const [operators, bounds] = [given.getAll("is"), given.getAll("value")];
+  /** @type {Condition[]} */
+  const filters = given.getAll("where").map((column, place) => [column, operators[place] ?? "=", bounds[place] ?? ""]);
+  return { ...BLANK, ...values, filters };
+}
+
+/** @param {State} state */
+function fragment({ filters, ...values }) {
+  const written = new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+  for (const [column, operator, value] of filters) {
+    written.append("where", column);
+    written.append("is", operator);
+    written.append("value", value);
+  }
+  return `#${written}`;
+}
+
+/** The current picture, as a data URL. A link from elsewhere has none. @returns {string | undefined} */
+export const picture = () => history.state?.picture;
+
+/**
+ * A change `inPlace` makes no new step in the history, and keeps the scroll position.
+ * @param {Partial<State>} changes @param {{ inPlace?: boolean, picture?: string }} how
+ */
+export function go(changes, { inPlace = false, picture: given } = {}) {
+  const next = { ...read(), ...changes };
+  const stays = inPlace || (fragment(next) === fragment(read()) && !given);
+  const entry = {
+    key: stays ? key() : String(Math.random()),
+    picture: next.picture ? (given ?? picture()) : undefined,
+  };
+  history[stays ? "replaceState" : "pushState"](entry, "", fragment(next));
+  dispatchEvent(new Event("changed"));
+}
+
+/** Names the history entry, also across a reload. @returns {string} */
+export function key() {
+  if (!history.state) history.replaceState({ key: String(Math.random()) }, "");
+  return history.state.key;
+}
+
+/** Where the user was in this entry. @returns {{ top?: number, id?: string }} */
+export const place = () => JSON.parse(sessionStorage.getItem(`hashdb-place-${key()}`) ?? "{}");
+
+/** @param {{ top?: number, id?: string }} changes */
+export const keepPlace = (changes) =>
+  sessionStorage.setItem(`hashdb-place-${key()}`, JSON.stringify({ ...place(), ...changes }));
