@@ -15,7 +15,7 @@ import hashdb
 from hashdb import limits
 
 ROOT = Path(__file__).parent.parent
-RUNNABLE = ("guide", "applications", "python", "rankings", "sql", "labels", "keywords", "integrations")
+RUNNABLE = ("tutorial", "guide", "applications", "python", "rankings", "sql", "labels", "keywords", "integrations")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -43,7 +43,9 @@ def run(examples):
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_files, make_store = blocks("docs/guide.md")[:2]
-    before = {"docs/guide.md": [], "docs/sql.md": [make_files, make_store]}.get(page, [make_files])
+    before = {"docs/guide.md": [], "docs/tutorial.md": [], "docs/sql.md": [make_files, make_store]}.get(
+        page, [make_files]
+    )
     assert blocks(page)
     run([*before, *blocks(page)])
 
