@@ -8,7 +8,6 @@ import { asOf, labelsThen, modalities, pictureModalities } from "./store.js";
 
 const SLIDING_MS = 120;
 const LONGEST_OPTION = 60;
-const NUMBER = /^(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$/;
 /** @type {Record<string, string>} */
 const OPERATORS = { contains: "contains", "=": "is", "!=": "is not", "<": "<", "<=": "≤", ">": ">", ">=": "≥" };
 
@@ -24,6 +23,8 @@ let store;
 /** What the boxes were last set from. A redraw for another reason must not undo what is being typed. */
 let typedFor = "";
 let sliding = 0;
+/** @type {Partial<State>} */
+let slid = {};
 
 /** @param {Store} now @param {State} state @param {AbortSignal} signal */
 export async function draw(now, state, signal) {
@@ -96,7 +97,7 @@ function drawFilters({ filters }) {
   const chips = filters.map(([name, test, value], place) => {
     const text = `${name} ${OPERATORS[test] ?? test} ${value || "empty"}`;
     const remove = () => {
-      go({ filters: filters.toSpliced(place, 1), k: "" });
+      submit({ filters: filters.toSpliced(place, 1) });
       $("add-filter").focus();
     };
     return Object.assign(button("chip removable", remove, cut("", text)), { ariaLabel: `Remove the filter ${text}` });
@@ -115,7 +116,7 @@ function suitColumn() {
     operator.value,
   );
   const single = type.replace("[]", "");
-  bound.type = NUMBER.test(single) ? "number" : single === "DATE" ? "date" : "text";
+  bound.type = queries.isNumeric(single) ? "number" : single === "DATE" ? "date" : "text";
   bound.step = single.includes("INT") ? "1" : "any";
   bound.placeholder = single === "BOOLEAN" ? "true or false" : single.startsWith("TIMESTAMP") ? "2026-01-31 09:30" : "";
   bound.required = !["=", "!="].includes(operator.value);
@@ -127,10 +128,20 @@ const showRound = () => void ($("round-shown").textContent = `${round.value} of 
 /** @param {Partial<State>} changes */
 function slide(changes) {
   clearTimeout(sliding);
+  Object.assign(slid, changes);
   sliding = setTimeout(() => {
-    sliding = 0;
-    go(changes, { inPlace: true });
+    const all = slid;
+    [sliding, slid] = [0, {}];
+    go(all, { inPlace: true });
   }, SLIDING_MS);
+}
+
+/** Every new search takes what is in the boxes, so that nothing typed is lost. @param {Partial<State>} changes */
+function submit(changes) {
+  // With the box empty, the item or the picture that is already shown stays the query.
+  const query = typed.value.trim() ? { ...NO_QUERY, q: typed.value } : { q: "", k: "" };
+  const isUsual = mode.selectedIndex === 0;
+  go({ ...query, by: isUsual ? "" : mode.value, keywords: keywords.value.trim(), ...changes });
 }
 
 const takesPictures = () => !$("searching").closest("[hidden]") && pictureModalities(store).length > 0;
@@ -148,13 +159,10 @@ async function askByPicture(given) {
 
 $("search").onsubmit = (event) => {
   event.preventDefault();
-  // With the box empty, keywords narrow the search by an item or a picture that is already shown.
-  const query = typed.value.trim() ? { ...NO_QUERY, q: typed.value } : { q: "", k: "" };
-  const isUsual = mode.selectedIndex === 0;
-  go({ ...query, by: isUsual ? "" : mode.value, keywords: keywords.value.trim() });
+  submit({});
 };
 mode.onchange = showHint;
-label.onchange = () => go({ label: label.value, k: "" });
+label.onchange = () => submit({ label: label.value });
 codes.onchange = () => go({ codes: codes.checked ? "1" : "" }, { inPlace: true });
 weight.oninput = () => slide({ weight: String(queries.weights(store)[weight.valueAsNumber]) });
 round.oninput = () => {
@@ -173,7 +181,7 @@ column.onchange = () => {
 operator.onchange = suitColumn;
 $("filter").onsubmit = (event) => {
   event.preventDefault();
-  go({ filters: [...read().filters, [column.value, operator.value, bound.value]], k: "" });
+  submit({ filters: [...read().filters, [column.value, operator.value, bound.value]] });
   [$("filter").hidden, bound.value] = [true, ""];
   $("add-filter").focus();
 };

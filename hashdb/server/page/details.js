@@ -2,7 +2,7 @@
 
 import { $, failure, notice } from "./dom.js";
 import { inFull } from "./items.js";
-import { go, NO_QUERY, read } from "./state.js";
+import { closeDetails, go, NO_QUERY, read } from "./state.js";
 import { get } from "./store.js";
 
 const dialog = $("details", HTMLDialogElement);
@@ -23,8 +23,6 @@ export async function draw(store, state, signal) {
   if (!dialog.open) dialog.showModal();
 }
 
-const close = () => go({ item: "" }, { inPlace: true });
-
-dialog.oncancel = $("details-close").onclick = close;
-dialog.addEventListener("click", ({ target }) => target === dialog && close());
+dialog.oncancel = $("details-close").onclick = closeDetails;
+dialog.addEventListener("click", ({ target }) => target === dialog && closeDetails());
 $("details-like").onclick = () => go({ ...NO_QUERY, like: read().item });

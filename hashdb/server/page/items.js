@@ -1,7 +1,7 @@
 // Items as cards, as a table, and in full.
 
 import { $, button, cut, element, span } from "./dom.js";
-import { go, keepPlace, NO_QUERY } from "./state.js";
+import { go, keepPlace, NO_QUERY, openDetails } from "./state.js";
 import { modalities } from "./store.js";
 
 /** @param {Item} item */
@@ -29,14 +29,14 @@ function cellText(store, item, column) {
   return typeof value === "object" ? JSON.stringify(value, (_, inner) => tidy(inner)) : String(tidy(value));
 }
 
+/** The last part of an id that is a path. @param {Item} item */
+export const fileName = (item) => item.id.split("/").at(-1) || item.id;
+
 /** Its words if it has any, or else its file's name. @param {Store} store @param {Item} item */
 function name(store, item) {
   const captions = modalities(store, ({ content }) => content === "text").map((own) => cellText(store, item, own));
-  return captions.find(Boolean) || item.id.split("/").at(-1) || item.id;
+  return captions.find(Boolean) || fileName(item);
 }
-
-/** @param {string} id */
-export const showDetails = (id) => go({ item: id }, { inPlace: true });
 
 /** @param {string} id */
 function showLike(id) {
@@ -52,14 +52,14 @@ function opener(className, item, ...children) {
   made.dataset.id = item.id;
   made.title = `More like ${item.id}`;
   made.ariaKeyShortcuts = "I";
-  made.onkeydown = (event) => void (event.key === "i" && !event.ctrlKey && !event.metaKey && showDetails(item.id));
+  made.onkeydown = (event) => void (event.key === "i" && !event.ctrlKey && !event.metaKey && openDetails(item.id));
   return made;
 }
 
 /** @param {Item} item */
 const detailsButton = (item) =>
   Object.assign(
-    button("info", () => showDetails(item.id), "i"),
+    button("info", () => openDetails(item.id), "i"),
     { tabIndex: -1, title: "Details (press I)", ariaLabel: "Details" },
   );
 
@@ -96,9 +96,13 @@ export function table(store, items) {
     ["Round", "number", (item) => String(item.round)],
   ];
   if (items[0].distance === undefined) columns.splice(1, 1);
-  for (const column of Object.keys(items[0].metadata ?? {})) {
+  const names = Object.keys(items[0].metadata ?? {});
+  // A phone has room for little more than this.
+  const leading = names.find((column) => store.info.metadata[column] === "VARCHAR");
+  for (const column of names) {
     const isNumber = items.some((item) => typeof item.metadata?.[column] === "number");
-    columns.push([column, isNumber ? "number" : "", (item) => cut("", cellText(store, item, column))]);
+    const place = column === leading ? 1 : columns.length;
+    columns.splice(place, 0, [column, isNumber ? "number" : "", (item) => cut("", cellText(store, item, column))]);
   }
   const heads = element("tr", {}, ...columns.map(([head, className]) => element("th", { className }, cut("", head))));
   const rows = items.map((item) =>

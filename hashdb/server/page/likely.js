@@ -13,7 +13,10 @@ export const clear = () => $("likely").replaceChildren();
 
 /** @param {Store} store @param {Query | null} query */
 const applies = (store, query) =>
-  Boolean(query?.fields?.modality) && !query?.across && store.info.keep_features && store.labels.length > 1;
+  Boolean((query?.content ?? query?.fields)?.modality) &&
+  !query?.across &&
+  store.info.keep_features &&
+  store.labels.length > 1;
 
 /** Makes room for them, before the hits are shown. @param {Store} store @param {Query | null} query */
 export function expect(store, query) {
@@ -23,12 +26,10 @@ export function expect(store, query) {
 
 /** @param {Store} store @param {Query} query @param {AbortSignal} signal */
 export async function draw(store, query, signal) {
-  const { fields = {}, item } = query;
-  const { modality, texts, pictures } = fields;
+  const { modality, texts, pictures, vectors } = query.content ?? query.fields ?? {};
   if (!modality || !applies(store, query)) return clear();
   $("likely").classList.add("expected");
   if (!$("likely").hasChildNodes()) $("likely").append(span("muted", "Finding the likeliest labels…"));
-  const vectors = item ? [item.vectors?.[modality]] : fields.vectors;
   /** @type {{ predictions: { label: string, probability: number, novelty: number }[] } | null} */
   const answer = await call("classify", { modality, texts, pictures, vectors }, signal).catch(() => null);
   if (signal.aborted) return;

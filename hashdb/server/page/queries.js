@@ -1,9 +1,9 @@
 // What a state asks for: the meaning of typed text, and how the hits are to be ranked.
 
 import { call, Problem } from "./api.js";
-import { thumbnail } from "./items.js";
+import { fileName, thumbnail } from "./items.js";
 import { picture } from "./state.js";
-import { chosen, get, modalities, pictureModalities } from "./store.js";
+import { chosen, get, modalities, pictureModalities, picturesFirst } from "./store.js";
 
 /** The slider's stops, as multiples of the store's default weight. They are those of `hashdb evaluate`. */
 const STOPS = [0, 0.1, 0.3, 1, 3, 10];
@@ -61,12 +61,17 @@ function byPicture(store, state) {
 /** @param {Store} store @param {string} id @param {AbortSignal} signal @returns {Promise<Query | null>} */
 async function like(store, id, signal) {
   const { keep_features, metadata } = store.info;
-  // A picture's own vector says more than its caption's.
-  const names = [...new Set([...pictureModalities(store), ...modalities(store, () => true)])];
+  const names = picturesFirst(store);
   const [item] = await get([id], keep_features ? names.filter((name) => !(name in metadata)) : [], signal);
   if (!item) return null;
   const modality = names.find((name) => item.vectors?.[name]);
-  return { title: `More like ${item.id}`, picture: thumbnail(item), item, fields: { id: item.id, modality } };
+  // A modality's words are kept under its name, where they hide its vector.
+  const worded = modalities(store, ({ content }) => content === "text").find((name) => item.metadata?.[name]);
+  const content = modality
+    ? { modality, vectors: [item.vectors?.[modality] ?? []] }
+    : { modality: worded, texts: [String(item.metadata?.[worded ?? ""])] };
+  const title = `More like ${item.thumbnail ? fileName(item) : item.id}`;
+  return { title, picture: thumbnail(item), item, content, fields: { id: item.id, modality } };
 }
 
 /** @param {Store} store @param {State} state @param {AbortSignal} signal @returns {Promise<Query>} */
@@ -127,6 +132,17 @@ function byVector(store, modality, values) {
   if (values.length !== width) throw new Problem(`This needs ${width} numbers, and there are ${values.length}.`);
   return { title: "Nearest to your vector", fields: { modality, vectors: [values.map(Number)] } };
 }
+
+/** @param {string} type in SQL */
+export const isNumeric = (type) => /^(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$/.test(type);
+
+/** A request's `filters`. @param {Store} store @param {State} state */
+export const filters = (store, state) =>
+  state.filters.map(([column, operator, text]) => {
+    // A string is cast to the column's type, which keeps every digit, but fails past the range of a narrow one.
+    const fitsDouble = isNumeric(store.info.metadata[column]) && isNumber(text) && text.length <= 15;
+    return { column, operator, value: fitsDouble ? Number(text) : text || null };
+  });
 
 /** The blend's weight at each stop of the slider. @param {Store} store */
 export const weights = (store) => STOPS.map((times) => Number((times * store.defaults.label_weight).toPrecision(2)));

@@ -5,7 +5,7 @@ import { $, button, count, cut, element, failure, notice, span } from "./dom.js"
 import * as items from "./items.js";
 import * as likely from "./likely.js";
 import * as queries from "./queries.js";
-import { go, keepPlace, key, place, read } from "./state.js";
+import { go, keepPlace, key, openDetails, place, read } from "./state.js";
 import { asOf, labelsThen, pictureModalities } from "./store.js";
 
 const PAGE_SIZE = 30;
@@ -111,14 +111,14 @@ function showAsked(state, query) {
   picture.hidden = !query?.picture;
   if (query?.picture) picture.src = query.picture;
   $("asked-details").hidden = !item;
-  $("asked-details").onclick = () => item && items.showDetails(item.id);
+  $("asked-details").onclick = () => item && openDetails(item.id);
   $("weight", HTMLInputElement).disabled = Boolean(state.codes || query?.across);
 }
 
 /** @param {Store} store @param {State} state @param {Query} query @param {AbortSignal} signal @returns {Promise<Found>} */
 async function answer(store, state, query, signal) {
   const k = wanted(state);
-  const filters = state.filters.map(([column, operator, value]) => ({ column, operator, value: value || null }));
+  const filters = queries.filters(store, state);
   const narrowing = { k, labels: state.label ? [state.label] : [], filters, as_of: asOf(store, state) };
   /** @type {{ hits?: Item[], items?: Item[], total?: number }} */
   const answered = query.fields
@@ -130,7 +130,7 @@ async function answer(store, state, query, signal) {
   const hasMore = total === undefined ? rows.length === k : total > k;
   const first =
     total === undefined
-      ? `The nearest ${count(k, "item")}`
+      ? `The ${state.keywords ? "best" : "nearest"} ${count(k, "item")}`
       : `The first ${k.toLocaleString("en")} of ${count(total, "item")}`;
   const list = rows.some(items.thumbnail) ? items.grid(store, rows) : items.table(store, rows);
   const limit = `The page shows ${count(MOST_HITS, "item")} at most. To see others, choose a label or add a filter.`;
@@ -151,7 +151,7 @@ const request = (store, state, query) => ({
 /** @param {Store} store @param {State} state */
 function nothing(store, state) {
   const cures = [
-    state.keywords && "other keywords",
+    state.keywords && "other keywords (the commonest words are never matched)",
     state.label && "another label",
     state.filters.length && "fewer filters",
     asOf(store, state) && "a later round",
@@ -161,6 +161,7 @@ function nothing(store, state) {
 
 /** @param {Store} store @param {State} state @returns {Promise<Found>} */
 async function welcome(store, state) {
+  if (store.info.items === 0) return { content: notice("The store is empty", "Items appear here as they are added.") };
   const [words, pictures] = [queries.modes(store)[0].key !== "id", pictureModalities(store).length > 0];
   const typing = words ? "Type some words" : pictures ? "Type a name or a label" : "Type an id or paste a vector";
   const ways = `${typing}${pictures ? ", or drop a picture anywhere on this page" : ""}.`;

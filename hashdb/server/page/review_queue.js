@@ -8,10 +8,17 @@ const BATCH = 20;
 /** The server's limit. */
 const MOST = 1000;
 
-/** @typedef {{ question: Question, labels?: string[], doomed?: string }} Answer `labels` are those to go back to. */
+/** @typedef {{ question: Question, given?: string, taken?: string, doomed?: string, kept?: string }} Answer */
 
 /** @param {Question} question */
 const keyOf = ({ id, label, other }) => JSON.stringify([id, label, other]);
+
+/** Leaves its other labels as they are now, whoever set them. @param {string} id @param {string} [taken] @param {string} [given] */
+async function swapLabel(id, taken, given) {
+  const [item] = await get([id]);
+  const others = item?.labels.filter((own) => own !== taken && own !== given);
+  if (item) await call("update", { items: [{ id, labels: given ? [...others, given] : others }] });
+}
 
 export class Queue {
   /** @type {Question[]} */
@@ -27,7 +34,7 @@ export class Queue {
 
   /** Deleting cannot be undone, so duplicates are only marked until `deleteMarked`. */
   get marked() {
-    return this.answers.flatMap(({ doomed }) => (doomed === undefined ? [] : [doomed]));
+    return this.answers.filter(({ doomed }) => doomed !== undefined);
   }
 
   /** The first question that still applies, and its items as they are now. Null if there is none. */
@@ -37,7 +44,7 @@ export class Queue {
       const [question] = this.#ahead;
       if (!question) return null;
       const ids = question.other === undefined ? [question.id] : [question.id, question.other];
-      const items = ids.some((id) => this.marked.includes(id)) ? [] : await get(ids);
+      const items = this.marked.some(({ doomed = "" }) => ids.includes(doomed)) ? [] : await get(ids);
       if (items.length === ids.length && this.#applies(question, items[0])) return { question, items };
       this.#ahead.shift();
     }
@@ -51,53 +58,45 @@ export class Queue {
   /** @returns {Promise<Question[]>} */
   async #unanswered() {
     const { modality, route } = this;
-    // An item that was given a label is not offered again, but one that was passed over is.
-    const k = Math.min(BATCH + this.answers.filter(({ labels }) => !labels).length, MOST);
+    // The server offers again the items that were passed over.
+    const k = Math.min(BATCH + this.answers.filter(({ given, taken }) => !given && !taken).length, MOST);
     const found = await call(route, route === "duplicates" ? { modality } : { modality, k });
     const answered = new Set(this.answers.map(({ question }) => keyOf(question)));
     return (found.pairs ?? found.items).filter((/** @type {Question} */ own) => !answered.has(keyOf(own)));
   }
 
-  /** Puts `label`, if it is not empty, in place of the one in doubt. @param {Item} item @param {string} label */
-  async relabel({ id, labels }, label) {
-    const kept = labels.filter((own) => own !== this.#ahead[0].label && own !== label);
-    await call("update", { items: [{ id, labels: label ? [...kept, label] : kept }] });
-    this.#answer({ labels });
+  /** Puts `label`, if it is not empty, in place of the one in doubt. @param {Question} question @param {Item} item @param {string} label */
+  async relabel(question, { id, labels }, label) {
+    if (label === question.label) return this.answer({ question });
+    await swapLabel(id, question.label, label);
+    this.answer({ question, taken: question.label, given: labels.includes(label) ? undefined : label });
   }
 
-  /** @param {string} doomed */
-  mark(doomed) {
-    this.#answer({ doomed });
-  }
-
-  skip() {
-    this.#answer({});
-  }
-
-  /** @param {Omit<Answer, "question">} answer */
-  #answer(answer) {
-    const question = this.#ahead.shift();
-    if (question) this.answers.push({ question, ...answer });
+  /** @param {Answer} answer */
+  answer(answer) {
+    this.#ahead = this.#ahead.filter((own) => own !== answer.question);
+    this.answers.push(answer);
   }
 
   async undo() {
     const last = this.answers.at(-1);
     if (!last) return;
-    if (last.labels) await call("update", { items: [{ id: last.question.id, labels: last.labels }], missing: "skip" });
+    if (last.given || last.taken) await swapLabel(last.question.id, last.given, last.taken);
     this.answers.pop();
     this.#ahead.unshift(last.question);
   }
 
-  /** An item is spared if the copy that was to be kept has gone meanwhile. */
+  /** Says how many went. One whose copy has gone meanwhile is spared, and a copy without labels inherits them. */
   async deleteMarked() {
-    for (const marks = this.answers.filter(({ doomed }) => doomed !== undefined); marks.length;) {
-      const some = marks.splice(-MOST);
-      const kept = some.map(({ question, doomed }) => (doomed === question.id ? question.other : question.id));
-      /** @type {{ items: Item[] }} */
-      const { items } = await call("get", { ids: kept, columns: [], missing: "skip" });
-      const ids = some.filter((_, place) => items.some(({ id }) => id === kept[place])).map(({ doomed }) => doomed);
-      if (ids.length) await call("delete", { ids, missing: "skip" });
+    let deleted = 0;
+    for (const mark of this.marked) {
+      const [doomed, kept] = await get([mark.doomed ?? "", mark.kept ?? ""]);
+      if (kept && doomed.labels.length && !kept.labels.length) {
+        await call("update", { items: [{ id: kept.id, labels: doomed.labels }] });
+      }
+      if (kept) deleted += (await call("delete", { ids: [doomed.id], missing: "skip" })).deleted;
+      this.answers = this.answers.filter((own) => own !== mark);
     }
-    this.answers = this.answers.filter(({ doomed }) => doomed === undefined);
+    return deleted;
   }
 }

@@ -1,24 +1,41 @@
-// The table of rounds, the newest first.
+// The rounds and their scores, the newest first.
 
-import { $, element, span } from "./dom.js";
+import { $, count, element, span } from "./dom.js";
 import { asOf } from "./store.js";
+
+/** A score from fewer rows than this is mostly chance. */
+const ENOUGH_ROWS = 30;
+
+/** A round without rows trained on those that the round before it added. @param {Store} store @param {Round} _ */
+const scoredRows = ({ rounds }, { round, rows }) => rows || (rounds[round - 2]?.rows ?? 0);
 
 /** @param {Store} store @param {State} state */
 export function draw(store, state) {
   const last = asOf(store, state) ?? Infinity;
-  $("rounds").replaceChildren(...store.rounds.toReversed().map((round) => row(round, round.round > last)));
+  $("rounds").replaceChildren(...store.rounds.toReversed().map((round) => row(store, round, round.round > last)));
 }
 
-/** @param {Round} _ @param {boolean} isLater */
-function row({ round, score, rows, new_classes }, isLater) {
-  const scored =
-    score === null ? span("muted", "–") : span("score", element("meter", { value: score }), score.toFixed(2));
+/** As a sentence. @param {Store} store */
+export function lastScore(store) {
+  const [last, before] = store.rounds.filter(({ score }) => score !== null).toReversed();
+  if (!last) return "";
+  const from = before ? `, after ${before.score?.toFixed(2)} in round ${before.round}` : "";
+  const rows = scoredRows(store, last);
+  const doubt = rows < ENOUGH_ROWS ? ` It is from only ${count(rows, "item")}.` : "";
+  return `Score ${last.score?.toFixed(2)} in round ${last.round}${from}.${doubt}`;
+}
+
+/** @param {Store} store @param {Round} own @param {boolean} isLater */
+function row(store, own, isLater) {
+  const { round, score, rows, new_classes } = own;
+  const isSteady = scoredRows(store, own) >= ENOUGH_ROWS;
+  const bar = isSteady ? element("meter", { value: score ?? 0 }) : span("muted few", "few rows");
   const classes = new_classes ? element("b", {}, `+${new_classes}`) : span("muted", "0");
   return element(
     "tr",
     { className: isLater ? "later" : "" },
     element("td", {}, String(round)),
-    element("td", {}, scored),
+    element("td", {}, score === null ? span("muted", "–") : span("score", bar, score.toFixed(2))),
     element("td", { className: "number" }, rows.toLocaleString("en")),
     element("td", { className: "number" }, classes),
   );

@@ -59,6 +59,14 @@ export function go(changes, { inPlace = false, picture: given } = {}) {
   dispatchEvent(new Event("changed"));
 }
 
+/** Details are a step of their own, so that Back closes them, but they share the place of what is under them. @param {string} item */
+export function openDetails(item) {
+  history.pushState({ key: key(), picture: picture(), over: true }, "", fragment({ ...read(), item }));
+  dispatchEvent(new Event("changed"));
+}
+
+export const closeDetails = () => (history.state?.over ? history.back() : go({ item: "" }, { inPlace: true }));
+
 /** Names the history entry, also across a reload. @returns {string} */
 export function key() {
   if (!history.state) history.replaceState({ key: String(Math.random()) }, "");

@@ -16,6 +16,9 @@ export const modalities = ({ info }, test) =>
 /** @param {Store} store */
 export const pictureModalities = (store) => modalities(store, ({ content }) => content === "pictures");
 
+/** Every modality. A picture's own vector says more than its caption's. @param {Store} store */
+export const picturesFirst = (store) => [...new Set([...pictureModalities(store), ...modalities(store, () => true)])];
+
 /** The one that the state names, if it is among these. @param {string[]} names @param {State} state */
 export const chosen = (names, state) => (names.includes(state.modality) ? state.modality : names[0]);
 

@@ -90,6 +90,8 @@ interface Query {
   /** A URL. */
   picture?: string;
   item?: Item;
+  /** Of that item, as a query. */
+  content?: Query["fields"];
   /** Words against pictures, which neither the codes nor the classifier were made for. */
   across?: boolean;
 }

@@ -102,7 +102,7 @@ def test_a_folder_is_searched_by_words_or_a_files_name_and_its_cards_show_that_n
     enter(page, "a blue triangle")
     assert names(page)[0] == "blue-triangle.png"
     enter(page, "Green-Circle.png")
-    expect(page.locator("#asked-title")).to_have_text(f"More like {inner}/circle/green-circle.png")
+    expect(page.locator("#asked-title")).to_have_text("More like green-circle.png")
     enter(page, "red.png")
     assert ids(page) == [f"{inner}/circle/red.png", f"{inner}/triangle/red.png"]
     page.get_by_label("Search by").select_option("id")
@@ -180,14 +180,14 @@ def test_the_label_and_the_round_narrow_the_results(visit, pictures):
     page = visit(pictures)
     enter(page, "circle")
     with searching(page):
-        page.locator("#round").press("ArrowLeft")
-    assert sorted(names(page)) == sorted(shapes("circle", "square")["text"])
-    with searching(page):
         page.locator("#label").select_option("triangle")
+    assert sorted(names(page)) == sorted(shapes("triangle")["text"])
+    with searching(page):
+        page.locator("#round").press("ArrowLeft")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
     with searching(page):
-        page.locator("#round").press("ArrowRight")
-    assert sorted(names(page)) == sorted(shapes("triangle")["text"])
+        page.locator("#label").select_option("")
+    assert sorted(names(page)) == sorted(shapes("circle", "square")["text"])
 
 
 def test_a_file_that_is_no_picture_is_an_error_that_the_next_search_clears(visit, pictures):

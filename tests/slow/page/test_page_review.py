@@ -123,6 +123,53 @@ def test_a_marked_duplicate_is_spared_if_its_copy_has_gone(visit, client):
     assert len(labels(client, copy)) == 1
 
 
+def test_a_copy_without_labels_inherits_those_of_the_deleted_one(visit, client):
+    page = opened(visit, client, "Duplicates")
+    [kept, copy] = shown(page)
+    expected = labels(client, copy)
+    answer(client.post("/update", json={"items": [{"id": kept, "labels": []}]}))
+    press(page, "a")
+    page.get_by_role("button", name="Delete 1 marked item").click()
+    expect(page.get_by_text("Deleted 1 item.")).to_be_visible()
+    assert labels(client, kept) == expected != [[]]
+
+
+def test_a_key_does_nothing_until_its_question_is_shown(visit, client):
+    page, held = opened(visit, client, "Label next"), []
+    [earlier] = shown(page)
+    page.route("**/audit", lambda route: held.append(route), times=1)
+    with page.expect_request("**/audit"):
+        page.get_by_role("button", name="Wrong labels").click()
+    page.keyboard.press("a")
+    with answering(page):
+        expect(page.get_by_text("Looking…")).to_be_visible()
+        held[0].continue_()
+    assert (shown(page), labels(client, earlier), labels(client, WRONG)) == ([WRONG], [[]], [["bee"]])
+
+
+def test_a_label_typed_during_a_save_is_not_taken_for_commands(visit, client):
+    page, held = opened(visit, client, "Label next"), []
+    page.route("**/update", lambda route: held.append(route), times=1)
+    with page.expect_request("**/update"):
+        page.keyboard.press("a")
+    page.keyboard.type("cca")
+    with answering(page):
+        held[0].continue_()
+    [second] = shown(page)
+    page.keyboard.type("ssava")
+    press(page, "Enter")
+    assert labels(client, second) == [["cassava"]]
+    expect(page.get_by_text("2 answered")).to_be_visible()
+
+
+def test_undo_keeps_the_labels_that_someone_else_has_given_since(visit, client):
+    page = opened(visit, client, "Wrong labels")
+    press(page, "a")
+    answer(client.post("/update", json={"items": [{"id": WRONG, "labels": ["ant", "small"]}]}))
+    press(page, "u")
+    assert sorted(*labels(client, WRONG)) == ["bee", "small"]
+
+
 def test_an_answer_that_is_not_saved_says_so_and_is_asked_again(visit, client):
     page = opened(visit, client, "Wrong labels")
     page.route("**/update", lambda route: route.abort(), times=1)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -72,8 +73,8 @@ def test_a_store_without_pictures_is_a_table_of_exact_ids_and_plain_text(visit, 
     prices = ["19.99", "5.5", "120"]
     assert cells(page) == [
         [
-            *(f"{hit['distance']:.3f}", *hit["labels"], str(hit["round"]), prices[(int(hit["id"]) - FIRST) % 3]),
-            *(str(2**60 + 1), hit["metadata"]["title"], MARKUP),
+            *(hit["metadata"]["title"], f"{hit['distance']:.3f}", *hit["labels"], str(hit["round"])),
+            *(prices[(int(hit["id"]) - FIRST) % 3], str(2**60 + 1), MARKUP),
         ]
         for hit in hits
     ]
@@ -227,7 +228,7 @@ def test_the_slider_runs_from_cosine_to_the_likeliest_class(visit, client):
     for key, options in (("Home", {"rank": "cosine"}), ("End", {"label_weight": 1})):
         with searching(page):
             page.get_by_label("From most alike to same kind").press(key)
-        shown[key] = {row[1] for row in cells(page)}
+        shown[key] = {row[2] for row in cells(page)}
         assert ids(page) == blended(client, modality="image", vectors=[between], **options)
     assert len(shown["End"]) == 1 < len(shown["Home"])
 
@@ -243,7 +244,7 @@ def test_keywords_and_filters_narrow_a_search_or_stand_alone(visit, client):
     assert ids(page) == [id for id, _ in EVERY[:90:3]]
     page.get_by_label("Query").fill(str(FIRST + 1))
     enter(page, "ab18", "Keywords")
-    assert str(FIRST + 18) in ids(page)[:2] and {row[3] for row in cells(page)} == {"19.99"}
+    assert str(FIRST + 18) in ids(page)[:2] and {row[4] for row in cells(page)} == {"19.99"}
     with searching(page):
         page.get_by_role("button", name="Remove the filter price is 19.99").click()
     assert ids(page) == blended(client, id=FIRST + 1, keywords="ab18")
@@ -274,7 +275,25 @@ def test_long_names_are_cut_with_a_mark_and_shown_whole_on_request(visit, path):
         expect(page.locator("dialog dd")).to_have_text([names[0], label, "1", re.compile(r"\d+"), "word " * 200])
         assert page.locator("dialog").evaluate("own => own.scrollWidth <= own.clientWidth")
         page.keyboard.press("Escape")
+        page.wait_for_url(lambda url: "item=" not in url)
         expect(items(page).first).to_be_focused()
+        page.get_by_role("button", name="Details").first.click()
+        expect(page.locator("dialog")).to_be_visible()
+        page.go_back()
+        expect(page.locator("dialog")).to_be_hidden()
+        assert ids(page) == names[::2]
+
+
+def test_choosing_a_label_or_a_filter_searches_what_was_typed(visit, path):
+    hashdb.connect(path).ingest(chunk(year=None, price=pa.array([Decimal("99.50")] * 40)))
+    with serving(path) as client:
+        page = visit(client)
+        page.get_by_label("Query").fill("0")
+        choose(page, "bee")
+        page.get_by_role("button", name="Add a filter").click()
+        page.get_by_label("Test").select_option("<")
+        enter(page, "100", "Value")
+        assert ids(page) == blended(client, id=0, labels=["bee"])
 
 
 def test_a_search_shows_that_it_is_loading_and_can_be_tried_again(visit, client):
