@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from experiments import Figures, learner, report, run, timed
+from experiments import Figures, learner, report, run, scored, timed
 from scenarios import CPH_SCENARIOS
 
 from hashdb.evaluation.baselines import Baseline, quantised, signs_along
@@ -53,9 +53,9 @@ def follow(rounds: list[ReplayRound], rankers: dict, last_k: tuple[int, ...] = (
             rankers[name], spent = timed(ranker, this)
             seconds[name].append(spent)
         if t in SCORED:
-            judge = Scorer(rounds[: t + 1], "image")
+            scorer = Scorer(rounds[: t + 1], "image")
             for name, ranker in (rankers | {f"last_k={k}": replace(rankers["cph"], last_k=k) for k in last_k}).items():
-                scores[name][t] = judge.scores(ranker).mean(axis=0)
+                scores[name][t] = scored(scorer, ranker).mean(axis=0)
     figures = {}
     for name, by_step in scores.items():
         mean_ap, _, top = np.mean(list(by_step.values()), axis=0)

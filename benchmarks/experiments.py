@@ -4,6 +4,7 @@ import argparse
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,11 @@ def timed(ranker, this):
     """The ranker after this round, and the CPU seconds it took to train and encode."""
     start = time.process_time()
     return ranker.after(this), time.process_time() - start
+
+
+def scored(scorer, ranker):
+    """Each query's mAP and precisions."""
+    return scorer.scores(partial(ranker.distances, scorer.modality))[:, :-1]
 
 
 def report(title: str, runs: Iterable[Figures]) -> None:

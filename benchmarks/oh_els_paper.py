@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from experiments import Figures, learner, report, run, timed
+from experiments import Figures, learner, report, run, scored, timed
 from scenarios import expanding_labels
 
 from hashdb.evaluation.replay import Replay
@@ -33,7 +33,7 @@ ITERATIONS, CONVERGENCE_ROUNDS = (1, 2, 4, 8, 16), (1, 3, 6)
 
 
 def mean_ap(rounds: list[ReplayRound], replay: Replay) -> dict[str, float]:
-    return {task: Scorer(rounds, modality).scores(replay)[:, 0].mean() for task, modality in TASKS.items()}
+    return {task: scored(Scorer(rounds, modality), replay)[:, 0].mean() for task, modality in TASKS.items()}
 
 
 @cache
