@@ -3,7 +3,8 @@
     python benchmarks/sql_speed.py DATA WORK --vss PYTHON [--only WORD...]
 
 DATA holds cifar100.parquet. The stores and the HNSW index are built in WORK, and kept there for the next run.
-Run `make extension` first. PYTHON has duckdb==1.5.5, duckdb-extension-vss==1.5.5 and numpy.
+Run `make extension` first. PYTHON has duckdb==1.5.5, duckdb-extension-vss==1.5.5 and pandas, without which
+that DuckDB takes far longer to bind a vector than either side takes to search.
 Each statement is planned anew, with its vector as a parameter. Answers are checked, against the peer's or the truth.
 """
 
