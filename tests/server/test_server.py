@@ -36,7 +36,7 @@ JSON = {"Content-Type": "application/json"}
 @contextmanager
 def serving(path, *options, python=sys.executable, **environment):
     """A client of a server on the store at `path`, which must then stop cleanly, having logged no traceback."""
-    command = [python, "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
+    command = [python, "-P", "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
         process = subprocess.Popen(command, stderr=file, env=os.environ | environment)
