@@ -1,6 +1,8 @@
 // Calls to the server. The token lasts as long as the tab.
 
 const TOKEN = "hashdb-token";
+/** The server's limit on `k`. */
+export const MAX_K = 1000;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 /** A header cannot carry other characters, and no token has them. @param {string} token */

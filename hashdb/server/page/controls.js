@@ -65,7 +65,7 @@ function drawRanking(state) {
   codes.checked = Boolean(state.codes);
   $("weight-option").hidden = !keep_features || store.labels.length === 0;
   // Only the codes find an item that lacks the query's modality.
-  $("codes-option").hidden = !keep_features || (modalities(store, () => true).length < 2 && !state.codes);
+  $("codes-option").hidden = !keep_features || (modalities(store).length < 2 && !state.codes);
   $("round-option").hidden = rounds < 2;
   showRound();
 }
@@ -144,7 +144,8 @@ function submit(changes) {
   go({ ...query, by: isUsual ? "" : mode.value, keywords: keywords.value.trim(), ...changes });
 }
 
-const takesPictures = () => !$("searching").closest("[hidden]") && pictureModalities(store).length > 0;
+const isShown = () => !$("searching").closest("[hidden]");
+const takesPictures = () => isShown() && pictureModalities(store).length > 0;
 
 /** @param {File | undefined} given */
 async function askByPicture(given) {
@@ -198,7 +199,7 @@ addEventListener("paste", (event) => {
   if (given && takesPictures() && (!text || text.endsWith(given.name))) {
     event.preventDefault();
     askByPicture(given);
-  } else if (text && !(target instanceof HTMLInputElement) && !$("searching").closest("[hidden]")) {
+  } else if (text && !(target instanceof HTMLInputElement) && isShown()) {
     event.preventDefault();
     typed.value = text;
     typed.focus();

@@ -9,7 +9,7 @@ const NOVEL = 0.95;
 /** Labels after the first are shown only from this chance. */
 const WORTH_SHOWING = 0.02;
 
-export const clear = () => $("likely").replaceChildren();
+const clear = () => $("likely").replaceChildren();
 
 /** @param {Store} store @param {Query | null} query */
 const applies = (store, query) =>

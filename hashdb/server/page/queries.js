@@ -82,14 +82,16 @@ async function typed(store, state, signal) {
   if (key.startsWith("vector:")) return byVector(store, modality, values);
   if (fitting.length) return byVector(store, fitting[0], values);
   if (key === "id" || FILE_NAME.test(text)) {
-    const found = (await like(store, state.q, signal)) ?? (await byName(store, text, signal));
+    // An id may itself have spaces at its ends.
+    const padded = state.q === text ? null : await like(store, state.q, signal);
+    const found = padded ?? (await byName(store, text, signal));
     if (found) return found;
   }
   if (key !== "id") {
     const across = store.info.modalities[modality].content === "pictures";
     return { title: `Nearest to “${text}”`, fields: { modality, texts: [text] }, across };
   }
-  if (/^(\w[\w.]*\()?\[.*[\])]$/s.test(text)) return byVector(store, modalities(store, () => true)[0], values);
+  if (/^(\w[\w.]*\()?\[.*[\])]$/s.test(text)) return byVector(store, modalities(store)[0], values);
   throw new Problem(`No item or label is called “${text}”.`);
 }
 

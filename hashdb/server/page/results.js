@@ -1,6 +1,6 @@
 // Runs the search that the state asks for, and shows its hits.
 
-import { call } from "./api.js";
+import { call, MAX_K } from "./api.js";
 import { $, button, count, cut, element, failure, notice, span } from "./dom.js";
 import * as items from "./items.js";
 import * as likely from "./likely.js";
@@ -9,8 +9,6 @@ import { go, keepPlace, key, openDetails, place, read } from "./state.js";
 import { asOf, labelsThen, pictureModalities } from "./store.js";
 
 const PAGE_SIZE = 30;
-/** The server's limit. */
-const MOST_HITS = 1000;
 const STARTERS = 12;
 const SLOW_MS = 3000;
 
@@ -21,7 +19,7 @@ let asked = "";
 let pending = new AbortController();
 
 /** @param {State} state */
-const wanted = (state) => Math.min(Math.max(Math.floor(Number(state.k)) || PAGE_SIZE, 1), MOST_HITS);
+const wanted = (state) => Math.min(Math.max(Math.floor(Number(state.k)) || PAGE_SIZE, 1), MAX_K);
 const openers = () => /** @type {HTMLElement[]} */ ([...$("results").querySelectorAll("[data-id]")]);
 
 export function clear() {
@@ -133,8 +131,8 @@ async function answer(store, state, query, signal) {
       ? `The ${state.keywords ? "best" : "nearest"} ${count(k, "item")}`
       : `The first ${k.toLocaleString("en")} of ${count(total, "item")}`;
   const list = rows.some(items.thumbnail) ? items.grid(store, rows) : items.table(store, rows);
-  const limit = `The page shows ${count(MOST_HITS, "item")} at most. To see others, choose a label or add a filter.`;
-  const end = hasMore && k === MOST_HITS ? element("p", { className: "end muted" }, limit) : null;
+  const limit = `The page shows ${count(MAX_K, "item")} at most. To see others, choose a label or add a filter.`;
+  const end = hasMore && k === MAX_K ? element("p", { className: "end muted" }, limit) : null;
   const status = hasMore ? first : `${count(rows.length, "item")} in all`;
   return { content: element("div", {}, list, end), status, more: hasMore && !end };
 }
@@ -180,7 +178,7 @@ function showLabel(label) {
 const placeholders = () =>
   element("div", { className: "grid" }, ...Array.from({ length: 10 }, () => span("placeholder")));
 
-$("more").onclick = () => go({ k: String(Math.min(openers().length + PAGE_SIZE, MOST_HITS)) }, { inPlace: true });
+$("more").onclick = () => go({ k: String(Math.min(openers().length + PAGE_SIZE, MAX_K)) }, { inPlace: true });
 $("asked-picture").onerror = () => ($("asked-picture").hidden = true);
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => shown.entry === key() && keepPlace({ top: scrollY }));

@@ -1,12 +1,10 @@
 // One review's questions, and the answers given so far, which can be undone.
 
-import { call } from "./api.js";
+import { call, MAX_K } from "./api.js";
 import { get } from "./store.js";
 
 /** Each batch is chosen with the answers to the last, so smaller ones teach more and wait more often. */
 const BATCH = 20;
-/** The server's limit. */
-const MOST = 1000;
 
 /** @typedef {{ question: Question, given?: string, taken?: string, doomed?: string, kept?: string }} Answer */
 
@@ -59,7 +57,7 @@ export class Queue {
   async #unanswered() {
     const { modality, route } = this;
     // The server offers again the items that were passed over.
-    const k = Math.min(BATCH + this.answers.filter(({ given, taken }) => !given && !taken).length, MOST);
+    const k = Math.min(BATCH + this.answers.filter(({ given, taken }) => !given && !taken).length, MAX_K);
     const found = await call(route, route === "duplicates" ? { modality } : { modality, k });
     const answered = new Set(this.answers.map(({ question }) => keyOf(question)));
     return (found.pairs ?? found.items).filter((/** @type {Question} */ own) => !answered.has(keyOf(own)));

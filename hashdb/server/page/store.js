@@ -10,14 +10,14 @@ export async function load(commit) {
 }
 
 /** @param {Store} store @param {(modality: Modality) => unknown} test */
-export const modalities = ({ info }, test) =>
+export const modalities = ({ info }, test = () => true) =>
   Object.keys(info.modalities).filter((name) => test(info.modalities[name]));
 
 /** @param {Store} store */
 export const pictureModalities = (store) => modalities(store, ({ content }) => content === "pictures");
 
 /** Every modality. A picture's own vector says more than its caption's. @param {Store} store */
-export const picturesFirst = (store) => [...new Set([...pictureModalities(store), ...modalities(store, () => true)])];
+export const picturesFirst = (store) => [...new Set([...pictureModalities(store), ...modalities(store)])];
 
 /** The one that the state names, if it is among these. @param {string[]} names @param {State} state */
 export const chosen = (names, state) => (names.includes(state.modality) ? state.modality : names[0]);
