@@ -28,7 +28,9 @@ def _modality(store: "hashdb.Store", modality: str | None) -> str:
 )
 @format_option
 @with_store
-def classify(connect: Connect, image: str | None, text: str | None, vector: dict[str, str], k: int, form: str) -> None:
+def classify(
+    connect: Connect, image: str | None, text: str | None, vector: dict[str, str], encoding: str, k: int, form: str
+) -> None:
     """Give the likeliest labels of a vector, a picture or words, and say how novel it is.
 
     \b
@@ -39,7 +41,7 @@ def classify(connect: Connect, image: str | None, text: str | None, vector: dict
     if len(given) != 1:
         raise click.ClickException("Give exactly one of --image, --text and --vector NAME=FILE.")
     [(modality, argument)] = given
-    with queries.opened(argument) as value, connect(read_only=True) as store:
+    with queries.opened(argument, encoding) as value, connect(read_only=True) as store:
         found = queries.in_modality(store, modality, image is not None, lambda name: store.classify(name, value, k))
     output.show(found, form)
 

@@ -11,7 +11,7 @@ import click
 
 import hashdb
 from hashdb.errors import Option, spelled
-from hashdb.settings import DEFAULT_TIMEOUT, METHODS, Missing, OnConflict
+from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, Missing, OnConflict
 
 Command = Callable[..., None]
 #: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
@@ -178,7 +178,15 @@ missing_option = click.option(
 format_option = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
 )
+encoding_option = click.option(
+    "--encoding",
+    metavar="NAME",
+    default=DEFAULT_ENCODING,
+    show_default=True,
+    help="That of text files, such as cp1252.",
+)
 column_options = stacked(
+    encoding_option,
     click.option("--id-column", metavar="COLUMN", help="The ids.  [default: id]"),
     click.option("--label-column", metavar="COLUMN", help="The labels.  [default: labels or label]"),
     click.option("--multi-hot", is_flag=True, help="The labels are a 0/1 matrix."),

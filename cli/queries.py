@@ -8,7 +8,7 @@ import click
 
 import hashdb
 
-from .options import pairs, stacked
+from .options import encoding_option, pairs, stacked
 
 T = TypeVar("T")
 
@@ -18,6 +18,7 @@ query_options = stacked(
     click.option(
         "--vector", metavar="NAME=FILE", multiple=True, callback=pairs, help="The same, for a modality of any name."
     ),
+    encoding_option,
 )
 
 
@@ -26,13 +27,13 @@ def given(image: str | None, text: str | None, vector: dict[str, str]) -> list[t
     return [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
 
 
-def opened(value: str | None) -> AbstractContextManager[Any]:
+def opened(value: str | None, encoding: str) -> AbstractContextManager[Any]:
     """The usual query, a .npy file, is spared the import of the other readers."""
     if value is None or value.lower().endswith(".npy"):
         return nullcontext(value)
     from hashdb.io.query_files import from_argument
 
-    return from_argument(value, click.open_file("-", "rb"))
+    return from_argument(value, click.open_file("-", "rb"), encoding)
 
 
 def in_modality(store: "hashdb.Store", modality: Any, by_image: bool, ask: Callable[[Any], T]) -> T:

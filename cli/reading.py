@@ -75,7 +75,7 @@ def query(
         raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id, or --keywords.")
     modality, value = given[0] if given else (None, None)
     options |= {"label": options["label"] or None, "id": options["id"] or None}
-    with queries.opened(value) as value, connect(read_only=True) as store:
+    with queries.opened(value, options.pop("encoding")) as value, connect(read_only=True) as store:
         are_words = text is not None and isinstance(value, str) and not value.lower().endswith(".npy")
         if are_words and (pictures := _pictures_for_words(store)):
             modality, value = pictures, Words(value)

@@ -23,6 +23,7 @@ DEFAULT_K = 10
 DEFAULT_CLASSES, DEFAULT_ITEMS = 3, 100
 #: Within which `duplicates` pairs items, as 1 - cosine.
 DEFAULT_RADIUS = 0.03
+DEFAULT_ENCODING = "utf-8"
 DEFAULT_TIMEOUT = 60.0
 
 

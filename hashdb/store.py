@@ -20,6 +20,7 @@ from hashdb.query.request import Request
 from hashdb.report import Report
 from hashdb.settings import (
     DEFAULT_CLASSES,
+    DEFAULT_ENCODING,
     DEFAULT_ITEMS,
     DEFAULT_K,
     DEFAULT_RADIUS,
@@ -174,6 +175,7 @@ class Store:
         query_prefix: Mapping[str, str] | None = None,
         document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
+        encoding: str = DEFAULT_ENCODING,
     ) -> Report:
         """Adds one round, whole or not at all.
 
@@ -182,7 +184,7 @@ class Store:
         and `encoder` maps them to models: a name, a folder, a function or an object. For ready-made vectors, it names
         the model that made them. The two prefixes, also by modality, go before each query and each stored text.
         `with_` is another chunk, or a list of them, whose columns are added row by row. A `dry_run` reads and checks
-        the chunk, and writes nothing.
+        the chunk, and writes nothing. `encoding` is that of a text file, such as "cp1252".
         """
         from hashdb.write import preview, sources
         from hashdb.write.append import IngestOptions, prepare
@@ -194,7 +196,7 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
-        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable)
+        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, encoding)
         given = sources.of(chunk, sql, with_)
         if dry_run:
             return preview.preview(self._handle, given, options)
@@ -216,6 +218,7 @@ class Store:
         query_prefix: Mapping[str, str] | None = None,
         document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
+        encoding: str = DEFAULT_ENCODING,
     ) -> Report:
         """Stores a few rows without training. They are durable and searchable on return, and wait for `train`.
 
@@ -227,7 +230,8 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
-        report = backend(self).adder.add(rows, IngestOptions("later", on_conflict, columns, encoders, skip_unreadable))
+        options = IngestOptions("later", on_conflict, columns, encoders, skip_unreadable, encoding)
+        report = backend(self).adder.add(rows, options)
         self._handle.encoders |= encoders.own
         return report
 
@@ -369,6 +373,7 @@ class Store:
         label_column: str | None = None,
         multi_hot: bool = False,
         metadata: str | Sequence[str] = (),
+        encoding: str = DEFAULT_ENCODING,
     ) -> Report:
         """Sets the labels and metadata that `changes` has columns for. Items whose labels change arrive again.
 
@@ -385,7 +390,7 @@ class Store:
             raise InputError("Give either changes, or both ", Option("where"), " and ", Option("set"), ".")
         columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
         given = Assignments(which, set) if which and set is not None else changes
-        return backend(self).write(partial(prepare, given, columns, missing), train, small=True)
+        return backend(self).write(partial(prepare, given, columns, encoding, missing), train, small=True)
 
     def compact(self) -> None:
         """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""

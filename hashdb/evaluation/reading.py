@@ -14,6 +14,7 @@ from hashdb.errors import InputError, Option
 from hashdb.evaluation.holdout import QueryPool, held_out
 from hashdb.evaluation.stream import Batches, ReplayRound
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
+from hashdb.io.column_options import ColumnOptions
 from hashdb.io.hints import Hints
 from hashdb.io.roles import Context, Schema
 from hashdb.io.source import rebatched
@@ -92,7 +93,7 @@ class Reader:
         metadata = [*old.remembered.metadata, *filter(None, [old.remembered.id_column])]
         context = replace(old, remembered=replace(old.remembered, id_column=None, metadata=metadata), id_type=None)
         encoders = EncoderOptions(known=self.options.encoders.own)
-        options = IngestOptions(encoders=encoders, skip_unreadable=self.options.skip_unreadable)
+        options = replace(self.options, columns=ColumnOptions(), encoders=encoders)
         change = self._prepared("queries", given, options, context, review)
         if change.features is None:
             raise InputError(f"{change.report.source} has no rows, so it gives no queries.")
@@ -106,7 +107,7 @@ class Reader:
             return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 
         (self.folder / kind).mkdir(exist_ok=True)
-        opened = sources.opened(given, Hints(options.columns, context))
+        opened = sources.opened(given, Hints(options.columns, context, options.encoding))
         change = prepare_source(opened, options, context, self.folder / kind, keep_every_row)
         log_notes(change.report.notes)
         return change

@@ -26,7 +26,7 @@ from hashdb.hashing.methods import learner_for
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context
 from hashdb.limits import MAX_LAST_K
-from hashdb.settings import METHODS, Rank
+from hashdb.settings import DEFAULT_ENCODING, METHODS, Rank
 from hashdb.write.append import IngestOptions
 from hashdb.write.encoders import EncoderOptions
 
@@ -55,6 +55,7 @@ def evaluate(
     query_prefix: Mapping[str, str] | None = None,
     document_prefix: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
+    encoding: str = DEFAULT_ENCODING,
     **settings: Any,
 ) -> pa.Table:
     """Replays chunks as rounds, with no store, and gives a row of figures for each round, modality and method.
@@ -75,7 +76,7 @@ def evaluate(
     compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
     columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
     encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, {})
-    options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable)
+    options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable, encoding=encoding)
     if plot is not None:
         plotting.check(plot := Path(plot).expanduser())
 

@@ -18,7 +18,6 @@ from hashdb.io import folders
 from hashdb.io.formats import arrow, delimited, excel, hdf5, json_rows, matlab, numpy_files, unpacking, word_vectors
 from hashdb.io.hints import Hints
 from hashdb.io.source import Batches, Source
-from hashdb.report import log_notes
 
 
 class Format(NamedTuple):
@@ -70,21 +69,14 @@ def open_file(path: Path, hints: Hints) -> Source:
     notes: list[str] = []
 
     def batches() -> Batches:
-        with _reading(path, form.title), unpacking.unpacked(path, form.text, notes) as plain:
+        with reading(path, form.title), unpacking.unpacked(path, hints.encoding if form.text else None) as plain:
             yield from form.read(plain, hints, notes)
 
     source = Source(str(path), batches(), untyped=form.untyped, folder=path.parent, notes=notes)
     if path.suffix.lower() in arrow.PARQUET:
-        with _reading(path, form.title):
+        with reading(path, form.title):
             return replace(source, rows=arrow.parquet_rows(path))
     return source
-
-
-def text_of(path: Path) -> str:
-    notes: list[str] = []
-    with _reading(path, "text"), unpacking.unpacked(path, True, notes) as plain:
-        log_notes(notes)
-        return plain.read_text("utf-8-sig")
 
 
 def _open_folder(folder: Path, hints: Hints) -> Source:
@@ -94,18 +86,18 @@ def _open_folder(folder: Path, hints: Hints) -> Source:
         return folders.of_pictures(folder, paths)
 
     def read(path: Path) -> Batches:
-        with _reading(path, FORMATS[path.suffix.lower()].title):
+        with reading(path, FORMATS[path.suffix.lower()].title):
             yield from arrow.read_part(path, hints)
 
     def batches() -> Batches:
-        with _reading(folder, "one table"):
+        with reading(folder, "one table"):
             yield from arrow.joined(folder, tables, read, hints, notes)
 
     return Source(str(folder), batches(), folder=folder, notes=notes)
 
 
 @contextmanager
-def _reading(path: Path, title: str) -> Iterator[None]:
+def reading(path: Path, title: str) -> Iterator[None]:
     try:
         yield
     except unpacking.Unreadable as error:

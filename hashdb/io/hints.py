@@ -9,6 +9,7 @@ import pyarrow as pa
 from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context
 from hashdb.io.source import UNNAMED, normalize_name
+from hashdb.settings import DEFAULT_ENCODING
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Hints:
 
     asked: ColumnOptions = field(default_factory=ColumnOptions)
     context: Context = field(default_factory=Context)
+    #: That of a text file.
+    encoding: str = DEFAULT_ENCODING
     #: The rows are changes, so a key that a row lacks is not a null.
     changes: bool = False
     #: The file describes the rows of another, so a column with no name is not a vector.

@@ -1,5 +1,6 @@
 """Queries in any file that `ingest` reads, or typed, or piped in."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from hashdb.errors import InputError
 from hashdb.io import files, vector_column
 from hashdb.io.batches import Checker, plain_batch
 from hashdb.io.columns import Columns
+from hashdb.io.formats import unpacking
 from hashdb.io.hints import Hints
 from hashdb.io.printed import NUMBER, holds_vector, prints_numbers
 from hashdb.io.roles import Context, Schema
@@ -24,38 +26,43 @@ from hashdb.io.source import first_few, rebatched
 from hashdb.io.types import is_number
 from hashdb.report import log_notes
 from hashdb.schema import Modality
+from hashdb.settings import DEFAULT_ENCODING
 
 _MAGIC = {b"\x93NUMPY": ".npy", b"PAR1": ".parquet", b"PK\x03\x04": ".npz", b"ARROW1": ".arrow"}
 
 
 @contextmanager
-def from_argument(value: str, stdin: IO[bytes]) -> Iterator[Any]:
+def from_argument(value: str, stdin: IO[bytes], encoding: str = DEFAULT_ENCODING) -> Iterator[Any]:
     """What `search` takes for a command's argument: a path to numbers or a picture, a picture's bytes, or words."""
     if value == "-":
-        with _from_bytes(stdin.read(), "stdin") as query:
+        with _from_bytes(stdin.read(), "stdin", encoding) as query:
             yield query
     elif not os.path.isfile(file := os.path.expanduser(value)):  # noqa: PTH111, PTH113 - words may be no valid path
-        with _from_bytes(os.fsencode(value), "query") as query:
+        with _from_bytes(os.fsencode(value), "query", DEFAULT_ENCODING) as query:
             if " " not in value and files.format_of(Path(value)):
                 log_notes([f"There is no file {value}, so the name itself is the query."])
             yield query if isinstance(query, Path) else value
-    elif (path := Path(file)).suffix.lower() in (".txt", ".md"):
-        text = files.text_of(path)
-        yield path if _suffix_for(text) else text.strip()
     else:
-        yield path if files.format_of(path) else value
+        path = Path(file)
+        form, may_be_words = files.format_of(path), path.suffix.lower() in (".txt", ".md")
+        if not (may_be_words or (form and form.text)):
+            yield path if form else value
+            return
+        with files.reading(path, "text"), unpacking.unpacked(path, encoding) as plain:
+            text = plain.read_text("utf-8-sig") if may_be_words else None
+            yield plain if text is None or _suffix_for(text) else text.strip()
 
 
 @contextmanager
-def _from_bytes(given: bytes, name: str) -> Iterator[Path | str | bytes]:
+def _from_bytes(given: bytes, name: str, encoding: str) -> Iterator[Path | str | bytes]:
     suffix = next((suffix for magic, suffix in _MAGIC.items() if given.startswith(magic)), None)
     try:
-        text = None if suffix else given.decode("utf-8-sig")
-    except UnicodeDecodeError:
+        text = None if suffix else "".join(unpacking.decoded(io.BytesIO(given), encoding))
+    except unpacking.Unreadable:
         text = None
     if suffix := suffix or (text and _suffix_for(text)):
         with TemporaryDirectory(prefix="hashdb-") as folder:
-            (path := Path(folder, name + suffix)).write_bytes(given)
+            (path := Path(folder, name + suffix)).write_bytes(given if text is None else text.encode())
             yield path
     else:
         yield given if text is None else text.strip()

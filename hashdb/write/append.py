@@ -15,7 +15,7 @@ from hashdb.io.roles import Context, Schema
 from hashdb.io.source import Source, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
-from hashdb.settings import OnConflict, TrainOrWait
+from hashdb.settings import DEFAULT_ENCODING, OnConflict, TrainOrWait
 from hashdb.write import column_types, conflicts, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
@@ -32,6 +32,7 @@ class IngestOptions:
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     encoders: EncoderOptions = field(default_factory=EncoderOptions)
     skip_unreadable: bool = False
+    encoding: str = DEFAULT_ENCODING
 
 
 def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
@@ -42,7 +43,7 @@ def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path)
         return conflicts.resolve(state, options.on_conflict, source, schema, spool)
 
     def attempt(one_pass: OnePass | None) -> Change:
-        opened = sources.opened(given, Hints(options.columns, state.context), state.handle)
+        opened = sources.opened(given, Hints(options.columns, state.context, options.encoding), state.handle)
         change = prepare_source(opened, options, state.context, folder, resolve, one_pass)
         change.report.notes.extend(notes)
         return change

@@ -31,9 +31,11 @@ _TO_CHANGE_VECTORS = Message("To change vectors, ingest with ", Option("on_confl
 _TO_SKIP = Message("Use ingest to add items, or pass over it with ", Option("missing", "skip"), ".")
 
 
-def prepare(given: Any, columns: ColumnOptions, missing: Missing, state: StoreState, folder: Path) -> Change:
+def prepare(
+    given: Any, columns: ColumnOptions, encoding: str, missing: Missing, state: StoreState, folder: Path
+) -> Change:
     stored = state.require_store()
-    assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, changes=True)
+    assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, encoding, changes=True)
     with given.opened(state) if assigns else sources.opened(frames.from_records(given, changes=True), hints) as source:
         if not (reading := checked(source, columns, state.context, whole_items=False)):
             return Change(Report(source.name)) if assigns else no_rows(source.name)

@@ -79,14 +79,33 @@ def test_a_zip_of_one_file_is_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("encoding", "word"),
-    [("cp1252", "café"), ("cp1252", "naïve"), ("cp1251", "красный клён"), ("cp932", "赤い葉です"), ("utf-16", "盒")],
+    [("cp1252", "café"), ("cp1251", "красный клён"), ("cp932", "赤い葉です"), ("utf-16", "盒")]
+    + [(wide, "plain") for wide in ("utf-16-le", "utf-16-be", "utf-32-le")],
 )
-def test_text_that_is_not_utf8_is_decoded_with_a_note(tmp_path, encoding, word):
-    pytest.importorskip("chardet")
-    content = FRAME.assign(note=[word] + ["n"] * 11).to_csv(index=False).encode(encoding)
-    [note] = (store := new_store()).ingest(write(tmp_path / "a.csv", content)).notes
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz"])
+def test_text_that_is_not_utf8_is_refused_until_its_encoding_is_named(tmp_path, name, encoding, word):
+    frame = FRAME.assign(note=[word] + ["n"] * 11)
+    lines = frame.to_json(orient="records", lines=True, force_ascii=False)
+    content = frame.to_csv(index=False).encode(encoding) if name == "a.csv" else gzip.compress(lines.encode(encoding))
+    file, store = write(tmp_path / name, content), new_store()
+    with pytest.raises(hashdb.InputError, match=f'{name}: it is not utf-8 text.*encoding="cp1252"'):
+        store.ingest(file)
+    store.ingest(file, encoding=encoding)
+    assert_holds(store)
     assert column(store, "note")[0] == word
-    assert "not UTF-8" in note
+
+
+def test_add_and_update_take_an_encoding(tmp_path):
+    rows = FRAME.assign(note="café").to_csv(index=False).encode("cp1252")
+    (store := new_store()).add(write(tmp_path / "a.csv", rows), encoding="cp1252")
+    store.update(write(tmp_path / "b.csv", "id,note\n1,клён\n".encode("cp1251")), encoding="cp1251")
+    assert column(store, "note")[:2] == ["café", "клён"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "hex", 8])
+def test_an_unknown_encoding_is_refused(tmp_path, encoding):
+    with pytest.raises(hashdb.InputError, match="encoding must name a text encoding"):
+        new_store().ingest(write(tmp_path / "a.csv", CSV), encoding=encoding)
 
 
 def test_a_very_long_row_loses_and_repeats_none_of_the_others(tmp_path):
@@ -251,8 +270,7 @@ def test_a_file_that_expands_past_the_limit_is_refused_before_its_end(tmp_path):
             new_store().ingest(tmp_path / name)
 
 
-def test_utf8_with_a_stray_byte_is_not_taken_for_another_encoding(tmp_path):
-    pytest.importorskip("chardet")
-    content = FRAME.assign(note="café").to_csv(index=False).encode() + b"\xe9"
-    with pytest.raises(hashdb.InputError, match="UTF-8 with some bytes that are not"):
+def test_a_stray_byte_is_refused_by_its_line(tmp_path):
+    content = FRAME.assign(note="é" * 100_000).to_csv(index=False).encode() + b"\xe9"
+    with pytest.raises(hashdb.InputError, match="line 14 has the byte 0xe9"):
         new_store().ingest(write(tmp_path / "a.csv", content))

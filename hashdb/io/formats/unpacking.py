@@ -4,25 +4,21 @@ import bz2
 import codecs
 import gzip
 import lzma
-import re
-import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 from zipfile import ZipFile
 
 import pyarrow as pa
 
-from hashdb.errors import missing_extra
+from hashdb.errors import InputError, Option
 from hashdb.limits import MAX_EXPANSION, UNCHECKED_BYTES
 
 BLOCK = 1 << 20
-#: What Windows and its spreadsheets save. Among every encoding there is, a few accented words are mostly misjudged.
-ENCODINGS = ("utf-16", "utf-32", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949", "big5hkscs")
-#: Below this, a word or two could be anything, and the commonest encoding is the better bet.
-LEAST_CONFIDENCE = 0.03
 
 
 class Unreadable(Exception):
@@ -67,8 +63,11 @@ def check_archive(archive: ZipFile) -> None:
 
 
 @contextmanager
-def unpacked(path: Path, is_text: bool, notes: list[str]) -> Iterator[Path]:
-    """The file itself if it will do, or else a temporary copy, since readers make several passes."""
+def unpacked(path: Path, encoding: str | None) -> Iterator[Path]:
+    """The file itself if it will do, or else a temporary copy, since readers make several passes.
+
+    `encoding` is None for a file that is not text.
+    """
     with ExitStack() as stack:
 
         def scratch() -> Path:
@@ -77,8 +76,14 @@ def unpacked(path: Path, is_text: bool, notes: list[str]) -> Iterator[Path]:
         plain = path
         if path.suffix.lower() in COMPRESSED:
             _expand(path, plain := scratch())
-        if is_text and (foreign := _not_utf8(plain)):
-            notes.append(f"{path} {_recode(plain, plain := scratch(), foreign)}")
+        if encoding is not None:
+            with plain.open("rb") as file:
+                blocks = decoded(file, encoding)
+                if _codec(encoding) == "utf-8-sig":
+                    deque(blocks, maxlen=0)  # checked, and not copied
+                else:
+                    with (plain := scratch()).open("w", encoding="utf-8", newline="") as copy:
+                        copy.writelines(blocks)
         yield plain
 
 
@@ -89,42 +94,36 @@ def _expand(path: Path, target: Path) -> None:
             copy.write(block)
 
 
-def _not_utf8(path: Path) -> bytes:
-    """Empty if the file is UTF-8, and otherwise its first block that is not ASCII."""
-    decoder, first = codecs.getincrementaldecoder("utf-8")(), b""
-    with path.open("rb") as file:
-        try:
-            while block := file.read(BLOCK):
-                first = first or (b"" if block.isascii() else block)
-                decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return first
-    return b""
-
-
-def _past_ascii(text: bytes) -> int:
-    return len(text.translate(None, bytes(range(128))))
-
-
-def _recode(path: Path, target: Path, block: bytes) -> str:
-    """Gives the end of a note, which lets the user see whether the guess was right."""
+def decoded(file: IO[bytes], encoding: str) -> Iterator[str]:
+    """The one place where bytes become text."""
+    line = 1
     try:
-        import chardet
-    except ImportError as error:
-        raise missing_extra("formats", f"{path.name} is not UTF-8. Reading it as it is", error) from error
+        for text in codecs.iterdecode(iter(partial(file.read, BLOCK), b""), _codec(encoding)):
+            # UTF-16 without a byte order mark can be valid UTF-8, with a NUL beside each delimiter and line break.
+            if line == 1 and "\0" in text.partition("\n")[0] + text.partition("\n")[2][:1]:
+                raise _not_in(encoding, "its first line has NUL bytes", "utf-16-le")
+            line += text.count("\n")
+            yield text
+    except UnicodeDecodeError as error:
+        line += error.object.count(b"\n", 0, error.start)
+        raise _not_in(encoding, f"line {line:,} has the byte {error.object[error.start]:#04x}", "utf-16") from None
+    except UnicodeError as error:  # before Python 3.13, for UTF-16 that lacks its mark
+        raise _not_in(encoding, str(error), "utf-16-le") from None
 
-    # Thousands of numbers would drown the few words that show the encoding.
-    words = b" ".join(cell for cell in re.split(rb'[,;\t\r\n"]', block) if not cell.isascii())
-    sample = block[:4096] if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else words
-    if 2 * _past_ascii(sample.decode("utf-8", "ignore").encode()) > _past_ascii(sample):
-        raise Unreadable("it is UTF-8 with some bytes that are not, as when two files are joined. Save it as UTF-8.")
-    guess = chardet.detect(sample, include_encodings=ENCODINGS)
-    encoding = (guess["confidence"] >= LEAST_CONFIDENCE and guess["encoding"]) or "Windows-1252"
+
+def _codec(encoding: str) -> str:
     try:
-        with path.open(encoding=encoding, newline="") as file, target.open("w", encoding="utf-8", newline="") as copy:
-            shutil.copyfileobj(file, copy, BLOCK)
-    except UnicodeError as error:
-        raise Unreadable(f"it is neither UTF-8 nor, as it seemed, {encoding}. Save it as UTF-8.") from error
-    start = sample.decode(encoding, "ignore")[:40]
-    return f"is not UTF-8, and was read as {encoding}, which gives {start!r}. If that is wrong, save it as UTF-8."
+        "".encode(encoding)  # which, unlike a lookup, refuses codecs that are not for text
+    except (LookupError, TypeError, ValueError):
+        raise InputError(Option("encoding"), f" must name a text encoding, such as cp1252, not {encoding!r}.") from None
+    return "utf-8-sig" if (name := codecs.lookup(encoding).name) == "utf-8" else name
+
+
+def _not_in(encoding: str, sign: str, wide: str) -> Unreadable:
+    return Unreadable(
+        f"it is not {encoding} text: {sign}. Save it as UTF-8, or name its encoding, as in ",
+        Option("encoding", "cp1252"),
+        " for a Western European spreadsheet's CSV or ",
+        Option("encoding", wide),
+        " for Windows' Unicode text.",
+    )
