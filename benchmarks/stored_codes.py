@@ -21,7 +21,7 @@ def stored_codes(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def query_codes(path: Path, queries: np.ndarray, versions: int) -> np.ndarray:
     """As Faiss takes them: each query's codes under the last versions, side by side."""
-    with backend(hashdb.connect(path, read_only=True)).handle.reading() as (db, _):
+    with backend(hashdb.connect(path, read_only=True)).database.reading() as (db, _):
         stored = Functions().refreshed(db)
         functions = [stored.get(db, "image", record.round) for record in changes.versions(db)["image"][-versions:]]
     return np.hstack([pack(function.encode(queries)) for function in functions]).view(np.uint8)

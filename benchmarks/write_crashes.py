@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import hashdb
-from hashdb.query.indexer import FOLDER_ITEMS
+from hashdb.search.indexer import FOLDER_ITEMS
 
 CALLS = ("add", "train", "compact")
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -8,13 +8,13 @@ from hashdb.report import Report
 
 if TYPE_CHECKING:
     from hashdb.evaluation import evaluate
-    from hashdb.query.in_sql import register
+    from hashdb.search.in_sql import register
     from hashdb.store import Store, connect
 
 __all__ = ["BusyError", "Error", "InputError", "Report", "Store", "StoreError", "connect", "evaluate", "register"]
 
 #: Imported on first use, so that `hashdb --help` does not wait for DuckDB and Arrow.
-_HOMES = {"Store": "store", "connect": "store", "evaluate": "evaluation", "register": "query.in_sql"}
+_HOMES = {"Store": "store", "connect": "store", "evaluate": "evaluation", "register": "search.in_sql"}
 
 if not TYPE_CHECKING:
 

@@ -16,8 +16,8 @@ from hashdb.backend import Backend
 from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.column_options import ColumnOptions
-from hashdb.query.request import Request
 from hashdb.report import Report
+from hashdb.search.request import Request
 from hashdb.settings import (
     DEFAULT_CLASSES,
     DEFAULT_ENCODING,
@@ -32,9 +32,8 @@ from hashdb.settings import (
     TrainOrWait,
 )
 from hashdb.storage import features, migrate
-from hashdb.storage.database import Borrowed, Database, File
+from hashdb.storage.database import Access, Borrowed, Database, File
 from hashdb.storage.filters import Filter, Parameters
-from hashdb.storage.handle import Handle
 from hashdb.write import delete
 
 if TYPE_CHECKING:
@@ -74,18 +73,19 @@ def connect(
         raise InputError(
             Option("collection"), f" must be a name that DuckDB can give a new schema, not {collection!r}."
         )
+    access = Access(read_only, threads, timeout, bool(hold))
     opened: Database
     if isinstance(database, duckdb.DuckDBPyConnection):
-        opened = Borrowed(database, collection)
+        opened = Borrowed(database, collection, access)
     elif database == ":memory:":
-        opened = Borrowed(duckdb.connect(), collection)
+        opened = Borrowed(duckdb.connect(), collection, access)
     elif isinstance(database, str | os.PathLike):
-        opened = File(database, collection, threads, timeout, bool(hold))
+        opened = File(database, collection, access)
         opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    handle = Handle(opened, read_only, threads, given_only(settings), timeout, _own_encoders(encoder))
-    _check_existing(internals := Backend(handle))
+    opened.asked, opened.encoders = given_only(settings), _own_encoders(encoder)
+    _check_existing(internals := Backend(opened))
     return Store(internals)
 
 
@@ -105,18 +105,18 @@ def _is_schema_name(name: str) -> bool:
 
 def _check_existing(opened: Backend) -> None:
     """Refuses a newer format and other settings than the store's, and upgrades an older format."""
-    handle, saved, stored = opened.handle, opened.indexer.manifest(), None
-    if saved and saved.is_of(handle.database.stamp()):
+    database, saved, stored = opened.database, opened.indexer.manifest(), None
+    if saved and saved.is_of(database.stamp()):
         stored = saved.catalog
-    elif handle.read_only or handle.database.exists():
-        with handle.connected() as db:
-            stored = handle.catalog(db) if handle.read_only or handle.format(db) else None
-    if handle.asked:
+    elif database.read_only or database.exists():
+        with database.read() as db:
+            stored = database.catalog(db) if database.read_only or database.format(db) else None
+    if database.asked:
         from hashdb.hashing.methods import resolve_settings
 
-        resolve_settings(handle.asked, stored.settings if stored else None)
+        resolve_settings(database.asked, stored.settings if stored else None)
     if stored and stored.format < len(migrate.scripts()):
-        handle.upgrade_if_free()
+        database.upgrade_if_free()
 
 
 def _filter(where: str | None, parameters: Values) -> Filter | None:
@@ -155,7 +155,7 @@ class Store:
         """Lets go of the index and of a held file. A connection that was passed to `connect` stays open."""
         opened, self._backend = self._backend, None
         if opened:
-            opened.handle.database.release()
+            opened.database.release()
 
     def ingest(
         self,
@@ -195,13 +195,13 @@ class Store:
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._database.encoders)
         options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, encoding)
         given = sources.of(chunk, sql, with_)
         if dry_run:
-            return preview.preview(self._handle, given, options)
+            return preview.preview(self._database, given, options)
         report = backend(self).write(partial(prepare, given, options), train)
-        self._handle.encoders |= encoders.own
+        self._database.encoders |= encoders.own
         return report
 
     def add(
@@ -229,10 +229,10 @@ class Store:
 
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._handle.encoders)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._database.encoders)
         options = IngestOptions("later", on_conflict, columns, encoders, skip_unreadable, encoding)
         report = backend(self).adder.add(rows, options)
-        self._handle.encoders |= encoders.own
+        self._database.encoders |= encoders.own
         return report
 
     def train(self) -> Report:
@@ -318,23 +318,23 @@ class Store:
 
     def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""
-        return user_sql.run(self._handle, query, parameters)
+        return user_sql.run(self._database, query, parameters)
 
     def info(self) -> dict[str, Any]:
         """Counts, modalities, settings, the index's state, and the scan kernel in use."""
-        return info.info(self._handle, backend(self).indexer)
+        return info.info(self._database, backend(self).indexer)
 
     def rounds(self) -> pa.Table:
         """The view `hashdb_rounds`, in order."""
-        return info.rounds(self._handle)
+        return info.rounds(self._database)
 
     def verify(self) -> None:
         """Raises `StoreError`, naming the round, unless the checksums hold, and the tables and the index agree."""
-        info.check(self._handle, backend(self).indexer)
+        info.check(self._database, backend(self).indexer)
 
     def thumbnails(self, ids: Id | Iterable[Id]) -> list[bytes | None]:
         """A small JPEG for each id, or None where no picture was ingested under it."""
-        with self._handle.reading() as (db, stored):
+        with self._database.reading() as (db, stored):
             return features.first_thumbnails(db, stored, several(ids))
 
     def show(self, hits: pa.Table) -> "View":
@@ -358,7 +358,7 @@ class Store:
         which = _filter(where, parameters)
         if (ids is None) == (which is None):
             raise InputError("Give either ids or ", Option("where"), ", and not both.")
-        return delete.delete(self._handle, which or several(ids), missing)
+        return delete.delete(self._database, which or several(ids), missing)
 
     def update(
         self,
@@ -396,30 +396,29 @@ class Store:
         """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""
         from hashdb.admin.upkeep import compact
 
-        compact(self._handle)
+        compact(self._database)
 
     def backup(self, path: str | os.PathLike[str]) -> Path:
         """Writes a verified copy of the whole database, as it is at one moment, to a new file."""
         from hashdb.admin.upkeep import backup
 
-        return backup(self._handle, Path(path))
+        return backup(self._database, Path(path))
 
     def rebuild(self, path: str | os.PathLike[str], **settings: Any) -> Report:
         """Trains a new store at `path` on the live items, with this one's settings unless others are given."""
         from hashdb.admin.rebuild import rebuild
 
-        handle = self._handle
-        file = File(path, handle.database.collection, handle.threads, handle.timeout)
-        return rebuild(
-            handle, Backend(Handle(file, False, handle.threads, given_only(settings), handle.timeout)).handle
-        )
+        database = self._database
+        file = File(path, database.collection, Access(threads=database.threads, timeout=database.timeout))
+        file.asked = given_only(settings)
+        return rebuild(database, Backend(file).database)
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
         from hashdb.admin.export import export
 
-        return export(self._handle, Path(folder))
+        return export(self._database, Path(folder))
 
     @property
-    def _handle(self) -> Handle:
-        return backend(self).handle
+    def _database(self) -> Database:
+        return backend(self).database

@@ -2,9 +2,9 @@
 
 from hashdb.settings import Settings
 from hashdb.storage import catalog
-from hashdb.storage.session import Session
+from hashdb.storage.transaction import Transaction
 
 
-def upgrade(db: Session, settings: Settings, id_type: str) -> None:
+def upgrade(db: Transaction, settings: Settings, id_type: str) -> None:
     for name, lengths in catalog.measured_lengths(db).items():
         db.run(f"UPDATE {db}.hashdb_modalities SET shortest = ?, longest = ? WHERE modality = ?", *lengths, name)

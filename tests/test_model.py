@@ -14,7 +14,7 @@ from samples import CENTRES, CLASSES, pairs
 
 import hashdb
 from hashdb.index import segment
-from hashdb.query import indexer
+from hashdb.search import indexer
 
 IDS = st.integers(0, 14)
 LABELS = st.lists(st.sampled_from(CLASSES[:4]), max_size=2, unique=True)

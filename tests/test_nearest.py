@@ -14,7 +14,7 @@ import pytest
 from samples import CENTRES, WIDTH, chunk, matrix, pairs
 
 import hashdb
-from hashdb.query.indexer import FOLDER_ITEMS
+from hashdb.search.indexer import FOLDER_ITEMS
 
 RANKS = ("hamming", "soft", "cosine", "blend")
 QUERIES = (CENTRES[[0, 1, 3]] + CENTRES[[1, 2, 3]]).astype(np.float32)

@@ -21,8 +21,8 @@ from hashdb.io.progress import progress
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import log_notes
 from hashdb.storage import catalog, entries
-from hashdb.storage.handle import Handle
-from hashdb.storage.session import Session, quoted, word_columns
+from hashdb.storage.database import Database
+from hashdb.storage.transaction import Transaction, quoted, word_columns
 from hashdb.write import items
 
 
@@ -31,10 +31,10 @@ class Recast(NamedTuple):
     as_text: bool
 
 
-def export(handle: Handle, folder: Path) -> list[Path]:
+def export(database: Database, folder: Path) -> list[Path]:
     """A file for each round that still has items. The folder appears whole or not at all."""
     folder, names = folder.expanduser(), []
-    with handle.reading() as (db, stored):
+    with database.reading() as (db, stored):
         recast = _for_spark(db, stored)
         try:
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -66,7 +66,7 @@ def export(handle: Handle, folder: Path) -> list[Path]:
     return [folder / name for name in names]
 
 
-def _for_spark(db: Session, stored: catalog.Catalog) -> dict[str, Recast]:
+def _for_spark(db: Transaction, stored: catalog.Catalog) -> dict[str, Recast]:
     """The metadata columns that need another type. The whole store decides, so that every file has one schema."""
     recast = {}
     for name, held in stored.metadata.items():
@@ -83,7 +83,7 @@ def _for_spark(db: Session, stored: catalog.Catalog) -> dict[str, Recast]:
 
 
 def exported(
-    db: Session, stored: catalog.Catalog, start: int, end: int, recast: Mapping[str, Recast]
+    db: Transaction, stored: catalog.Catalog, start: int, end: int, recast: Mapping[str, Recast]
 ) -> Iterator[pa.RecordBatch]:
     words = word_columns(stored.settings.bits)
     for first in range(start, end, BATCH_ROWS):

@@ -11,14 +11,14 @@ from hashdb.errors import StoreError
 from hashdb.index.array_file import Damaged
 from hashdb.index.columns import BATCH_ROWS
 from hashdb.index.index import Index
-from hashdb.query.indexer import Indexer
-from hashdb.query.snapshot import Snapshot
+from hashdb.search.indexer import Indexer
+from hashdb.search.snapshot import Snapshot
 from hashdb.storage import changes
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.session import Session, word_columns
+from hashdb.storage.transaction import Transaction, word_columns
 
 
-def describe(indexer: Indexer, db: Session, stored: Catalog) -> dict[str, Any]:
+def describe(indexer: Indexer, db: Transaction, stored: Catalog) -> dict[str, Any]:
     size = indexer.folder.size() if indexer.folder else 0
     if not indexer.wants_folder(stored):
         state = "in memory"
@@ -31,7 +31,7 @@ def describe(indexer: Indexer, db: Session, stored: Catalog) -> dict[str, Any]:
     return {"state": state, "bytes": size}
 
 
-def check(indexer: Indexer, db: Session, stored: Catalog) -> None:
+def check(indexer: Indexer, db: Transaction, stored: Catalog) -> None:
     """An index that does not open is never used, and needs no report. One that opens is read in full."""
     if not (saved := indexer.open(indexer.manifest(), None)) or not indexer.folder:
         return

@@ -7,19 +7,19 @@ import pyarrow as pa
 from hashdb.admin import index_checks
 from hashdb.errors import StoreError
 from hashdb.index.native import kernel
-from hashdb.query.indexer import Indexer
 from hashdb.schema import Modality
+from hashdb.search.indexer import Indexer
 from hashdb.storage import catalog, entries, migrate, verify
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.handle import Handle
-from hashdb.storage.session import Session
+from hashdb.storage.database import Database
+from hashdb.storage.transaction import Transaction
 
 
-def info(handle: Handle, indexer: Indexer) -> dict[str, Any]:
-    with handle.reading() as (db, stored):
+def info(database: Database, indexer: Indexer) -> dict[str, Any]:
+    with database.reading() as (db, stored):
         live = entries.count(db)
         return {
-            "store": handle.database.name,
+            "store": database.name,
             "collection": db.schema,
             "collections": migrate.collections(db),
             "format": stored.format,
@@ -43,20 +43,18 @@ def _described(modality: Modality) -> dict[str, Any]:
     return {"width": modality.width} | {name: value for name, value in fields if value and name != "recipe"}
 
 
-def rounds(handle: Handle) -> pa.Table:
-    with handle.reading() as (db, _):
+def rounds(database: Database) -> pa.Table:
+    with database.reading() as (db, _):
         return db.table(f"FROM {db}.hashdb_rounds ORDER BY round")
 
 
-def check(handle: Handle, indexer: Indexer) -> None:
-    with handle.reading() as (db, stored):
-        refuse_if_damaged(handle, db, stored)
+def check(database: Database, indexer: Indexer) -> None:
+    with database.reading() as (db, stored):
+        refuse_if_damaged(database, db, stored)
         index_checks.check(indexer, db, stored)
 
 
-def refuse_if_damaged(handle: Handle, db: Session, stored: Catalog) -> None:
+def refuse_if_damaged(database: Database, db: Transaction, stored: Catalog) -> None:
     if problems := list(verify.problems(db, stored)):
         more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
-        raise StoreError(
-            f"{handle.database.name} is damaged: {'; '.join(problems[:10])}{more}. Restore a backup, or rebuild."
-        )
+        raise StoreError(f"{database.name} is damaged: {'; '.join(problems[:10])}{more}. Restore a backup, or rebuild.")

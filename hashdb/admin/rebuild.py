@@ -12,32 +12,32 @@ from hashdb.io.column_options import ColumnOptions
 from hashdb.io.source import Source
 from hashdb.report import Report
 from hashdb.storage import entries
-from hashdb.storage.handle import Handle
+from hashdb.storage.database import Database
 from hashdb.write import append, pipeline
 from hashdb.write.change import Change
 from hashdb.write.state import StoreState
 
 
-def rebuild(handle: Handle, new: Handle) -> Report:
+def rebuild(database: Database, new: Database) -> Report:
     """All the live items make one round, so that nothing is frozen on a poor first chunk again."""
-    with handle.reading() as (db, stored):
+    with database.reading() as (db, stored):
         live = entries.count(db)
     stored.require_features("rebuild")
     if not live:
-        raise InputError(f"{handle.database.name} has no items to rebuild from.")
+        raise InputError(f"{database.name} has no items to rebuild from.")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with handle.reading() as (db, now):
+        with database.reading() as (db, now):
             yield from exported(db, now, 0, now.last.end, {})
 
     def refuse_if_taken() -> None:
-        if new.database.exists():
-            raise InputError(f"{new.database.name} is already there. Rebuild into a new file.")
+        if new.exists():
+            raise InputError(f"{new.name} is already there. Rebuild into a new file.")
 
     def prepare(state: StoreState, folder: Path) -> Change:
         refuse_if_taken()  # by a writer that this one waited for
         context = replace(state.context, remembered=ColumnOptions(**stored.column_options), next_id=stored.next_id)
-        source = Source(handle.database.name, batches(), live)
+        source = Source(database.name, batches(), live)
         change = append.prepare(source, append.IngestOptions(), replace(state, context=context), folder)
         # The ids of deleted items are not given out again.
         change.stats.largest_id = max(change.stats.largest_id, stored.next_id - 1)

@@ -9,20 +9,19 @@ import duckdb
 import pyarrow as pa
 
 from hashdb.errors import InputError, failed_query
-from hashdb.query import in_sql
-from hashdb.storage.database import Borrowed
-from hashdb.storage.handle import Handle
-from hashdb.storage.session import Connection
+from hashdb.search import in_sql
+from hashdb.storage.database import Borrowed, Database
+from hashdb.storage.transaction import Connection
 
 READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 #: The words by which a SELECT can write.
 _WRITING = re.compile(rb'"?(insert|update|delete|merge|truncate|nextval|setval)\b', re.I)
 
 
-def run(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None) -> pa.Table:
+def run(database: Database, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None) -> pa.Table:
     """Only a statement that may write takes the write lock, so queries share the file."""
-    if handle.database.collection or not handle.database.exists():
-        with handle.reading():  # or the names of a missing collection would be found in `main`
+    if database.collection or not database.exists():
+        with database.reading():  # or the names of a missing collection would be found in `main`
             pass
     try:
         with duckdb.connect() as parser:
@@ -34,16 +33,16 @@ def run(handle: Handle, query: str, parameters: Sequence[Any] | Mapping[str, Any
     if not kinds:
         raise InputError("The query is empty.")
     writes = any(kind not in READING for kind in kinds)
-    if writes and handle.read_only and not set(kinds) <= {*READING, duckdb.StatementType.COPY}:
-        handle.refuse_if_read_only()
-    write = writes and not handle.read_only
-    opened = handle.database.for_user(write)
-    if handle.read_only and isinstance(handle.database, Borrowed):
-        opened = _unable_to_write(handle.database, set(kinds) == {duckdb.StatementType.SELECT} and _only_reads(query))
+    if writes and database.read_only and not set(kinds) <= {*READING, duckdb.StatementType.COPY}:
+        database.refuse_if_read_only()
+    write = writes and not database.read_only
+    opened = database.for_user(write)
+    if database.read_only and isinstance(database, Borrowed):
+        opened = _unable_to_write(database, set(kinds) == {duckdb.StatementType.SELECT} and _only_reads(query))
     with (
-        handle.write_lock() if write else nullcontext(),
+        database.write_lock() if write else nullcontext(),
         opened as connection,
-        in_sql.registered(connection, for_good=isinstance(handle.database, Borrowed)),
+        in_sql.registered(connection, for_good=isinstance(database, Borrowed)),
     ):
         try:
             relation = connection.sql(query, params=parameters)

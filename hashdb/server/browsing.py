@@ -44,14 +44,14 @@ def router(store: Store) -> APIRouter:
 
     @routes.get("/defaults")
     def defaults() -> Defaults:
-        with backend(store).handle.reading() as (db, stored):
+        with backend(store).database.reading() as (db, stored):
             weight = SEVERAL_LABELS_WEIGHT if browsing.labels_an_item(db) >= SEVERAL_LABELS else LABEL_WEIGHT
         has_text = any(kind in ("VARCHAR", "VARCHAR[]") for kind in stored.metadata.values())
         return Defaults(label_weight=weight, keywords=has_text and find_spec("tantivy") is not None)
 
     @routes.post("/browse")
     def browse(asked: Browse) -> Response:
-        with backend(store).handle.reading() as (db, stored):
+        with backend(store).database.reading() as (db, stored):
             tests = [all_of(searching.conditions(asked.filters), stored), asked.name and browsing.id_holds(asked.name)]
             where, labels = " AND ".join(filter(None, tests)), tuple(map(str, asked.labels))
             wanted = Filter(where or None, labels or None, asked.as_of)

@@ -10,7 +10,7 @@ from anyio import CapacityLimiter, to_thread
 
 from hashdb.arrays import to_python
 from hashdb.errors import BusyError
-from hashdb.query.request import Request
+from hashdb.search.request import Request
 from hashdb.server import contents
 from hashdb.server.answers import Hit, Hits, Items, Stored
 from hashdb.server.bodies import Filter, Get, Search

@@ -41,7 +41,7 @@ def resolve(
     spool = Spool(folder / "ids", jobs.in_id_order(numbered, rows * (first.nbytes / len(first) + 8)))
     if not spool.rows:  # the DataFrame has changed, which the next pass reports
         return Resolution()
-    with state.handle.connected() as db:
+    with state.database.read() as db:
         _, arrivals = entries.matching(db, spool.reader(["id", "row"]))
         if rule == "replace" or not len(arrivals):
             return Resolution(replaced=np.unique(arrivals))

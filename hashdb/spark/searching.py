@@ -15,7 +15,7 @@ from hashdb.errors import InputError, Option
 from hashdb.index import code_blocks, scan
 from hashdb.index.weights import Weights
 from hashdb.io.source import rebatched
-from hashdb.query.request import Request
+from hashdb.search.request import Request
 from hashdb.settings import DEFAULT_K, CodeRank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column

@@ -10,7 +10,7 @@ from hashdb.errors import InputError, Option
 from hashdb.scale import UNUSUAL, Lengths
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
-from hashdb.storage.session import Session, listed, literal
+from hashdb.storage.transaction import Transaction, listed, literal
 
 #: A format-1 store's usual lengths are taken from this many of a modality's first vectors.
 MEASURED_ROWS = 256
@@ -80,7 +80,7 @@ class Catalog:
             raise InputError(purpose, problem, Option("keep_features", False), ".", *cure)
 
 
-def load(db: Session, format: int) -> Catalog:
+def load(db: Transaction, format: int) -> Catalog:
     later = f"""(SELECT coalesce(sum(rows), 0)::BIGINT FROM {db}.hashdb_round_log WHERE waiting),
         (SELECT coalesce(max(until), 0) FROM {db}.hashdb_relabelled)"""
     [(settings, layout, waiting, relabelled_in)] = db.run(
@@ -99,7 +99,7 @@ def load(db: Session, format: int) -> Catalog:
     return Catalog(*known, *entry_types(db), waiting, relabelled_in, lengths)
 
 
-def measured_lengths(db: Session) -> dict[str, list[float]]:
+def measured_lengths(db: Transaction) -> dict[str, list[float]]:
     """For a store that did not record them. Without kept features, vectors are at least as long as their mean."""
     found = {}
     for name, mean in db.run(f"SELECT modality, sqrt(list_dot_product(mean, mean)) FROM {db}.hashdb_modalities"):
@@ -113,7 +113,7 @@ def measured_lengths(db: Session) -> dict[str, list[float]]:
     return found
 
 
-def last_commit(db: Session, format: int) -> tuple[Commit, int]:
+def last_commit(db: Transaction, format: int) -> tuple[Commit, int]:
     """And the next automatic id."""
     query = f"SELECT change, token::VARCHAR, next_id FROM {db}.hashdb_commits ORDER BY change DESC LIMIT 1"
     if format == 1:
@@ -123,54 +123,54 @@ def last_commit(db: Session, format: int) -> tuple[Commit, int]:
     return Commit(change, token), next_id
 
 
-def add_commit(db: Session, change: int, next_id: int) -> Commit:
+def add_commit(db: Transaction, change: int, next_id: int) -> Commit:
     commit = Commit(change, str(uuid.uuid4()))
     db.run(f"INSERT INTO {db}.hashdb_commits (change, token, next_id) VALUES ({change}, '{commit.token}', {next_id})")
     return commit
 
 
-def entry_types(db: Session) -> tuple[str, dict[str, str]]:
+def entry_types(db: Transaction) -> tuple[str, dict[str, str]]:
     """The SQL type of the ids, and of each metadata column. The store's later columns all start with `hashdb_`."""
     types = db.types(f"{db}.hashdb_entries")
     own = ("arrival", "round", "id", "labels")
     return types["id"], {name: kind for name, kind in types.items() if not (name in own or name.startswith("hashdb_"))}
 
 
-def round_records(db: Session, which: str = "ORDER BY round") -> list[RoundRecord]:
+def round_records(db: Transaction, which: str = "ORDER BY round") -> list[RoundRecord]:
     """Format 1 lacks the fields that have defaults."""
     rows = db.run(f"FROM {db}.hashdb_round_log {which}")
     names = [name for name, *_ in db.connection.description]
     return [RoundRecord(**{n: v for n, v in zip(names, row, strict=True) if n in RoundRecord._fields}) for row in rows]
 
 
-def classes(db: Session) -> list[str]:
+def classes(db: Transaction) -> list[str]:
     """Labels, by class number."""
     return [label for (label,) in db.run(f"SELECT label FROM {db}.hashdb_classes ORDER BY class")]
 
 
 def add_modality(
-    db: Session, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None
+    db: Transaction, name: str, number: int, modality: Modality, mean: list[float], usual: Lengths | None
 ) -> None:
     encoder = dict(zip(ENCODER_COLUMNS, modality.encoder or (), strict=False))
     lengths = usual._asdict() if usual else {}
     db.insert("hashdb_modalities", modality=name, round=number, width=modality.width, mean=mean, **encoder, **lengths)
 
 
-def set_encoder(db: Session, name: str, encoder: Encoder) -> None:
+def set_encoder(db: Transaction, name: str, encoder: Encoder) -> None:
     changes = ", ".join(f"{column} = ?" for column in ENCODER_COLUMNS)
     db.run(f"UPDATE {db}.hashdb_modalities SET {changes} WHERE modality = ? COLLATE C", *encoder, name)
 
 
-def add_round(db: Session, record: RoundRecord) -> None:
+def add_round(db: Transaction, record: RoundRecord) -> None:
     db.insert("hashdb_round_log", **record._asdict())
 
 
-def update_round(db: Session, number: int, **values: int | str) -> None:
+def update_round(db: Transaction, number: int, **values: int | str) -> None:
     changes = ", ".join(f"{name} = {listed([value])}" for name, value in values.items())
     db.run(f"UPDATE {db}.hashdb_round_log SET {changes} WHERE round = {number}")
 
 
-def add_classes(db: Session, number: int, new_classes: list[str]) -> None:
+def add_classes(db: Transaction, number: int, new_classes: list[str]) -> None:
     db.run(
         f"INSERT INTO {db}.hashdb_classes (class, label, round) "
         f"SELECT (SELECT count(*) FROM {db}.hashdb_classes) + place - 1, label, ? "
@@ -180,5 +180,5 @@ def add_classes(db: Session, number: int, new_classes: list[str]) -> None:
     )
 
 
-def remember(db: Session, column_options: dict[str, Any]) -> None:
+def remember(db: Transaction, column_options: dict[str, Any]) -> None:
     db.run(f"UPDATE {db}.hashdb_store SET layout = ?", json.dumps(column_options))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from hashdb.arrays import to_numpy
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.session import Session, quoted, word_columns
+from hashdb.storage.transaction import Transaction, quoted, word_columns
 
 START = -1
 
@@ -26,7 +26,7 @@ class VersionRecord(NamedTuple):
     classes: int
 
 
-def follows(db: Session, now: Catalog, earlier: Catalog) -> bool:
+def follows(db: Transaction, now: Catalog, earlier: Catalog) -> bool:
     """Whether `earlier` is in this store's own history, with no column of another type. Format 1 cannot tell."""
     if now.format == 1 or not earlier.metadata.items() <= now.metadata.items():
         return False
@@ -34,7 +34,7 @@ def follows(db: Session, now: Catalog, earlier: Catalog) -> bool:
     return found == [(earlier.commit.token,)]
 
 
-def removed(db: Session, earlier: Catalog) -> Arrivals:
+def removed(db: Transaction, earlier: Catalog) -> Arrivals:
     """The items of that time that have since been deleted or written again."""
     since = earlier.commit.change
     query = f"""FROM (
@@ -44,16 +44,16 @@ def removed(db: Session, earlier: Catalog) -> Arrivals:
     return to_numpy(db.table(query)[0], np.int64)
 
 
-def written(db: Session, since: int) -> str:
+def written(db: Transaction, since: int) -> str:
     """A source for `count` and `rows`."""
     return f"{db}.hashdb_entries" + (f" WHERE hashdb_change > {since}" if since > START else "")
 
 
-def count(db: Session, source: str) -> int:
+def count(db: Transaction, source: str) -> int:
     return int(db.one(f"SELECT count(*) FROM {source}"))
 
 
-def schema(db: Session, stored: Catalog) -> pa.Schema:
+def schema(db: Transaction, stored: Catalog) -> pa.Schema:
     """The columns that a search can return."""
     return db.table(f"SELECT {_columns(stored)} FROM {db}.hashdb_entries LIMIT 0").schema
 
@@ -68,14 +68,14 @@ def in_local_zone(given: pa.Schema, stored: Catalog) -> pa.Schema:
     return given
 
 
-def rows(db: Session, stored: Catalog, source: str, batch_rows: int, sort: bool) -> Iterator[pa.RecordBatch]:
+def rows(db: Transaction, stored: Catalog, source: str, batch_rows: int, sort: bool) -> Iterator[pa.RecordBatch]:
     """The columns of `schema`, then `arrival` and the code. Only an update puts them out of order."""
     words = ", ".join(word_columns(stored.settings.bits))
     query = f"SELECT {_columns(stored)}, arrival, {words} FROM {source}"
     yield from db.stream(query + " ORDER BY arrival ASC" * sort, batch_rows)
 
 
-def same_items(db: Session, stored: Catalog, batches: pa.RecordBatchReader) -> bool:
+def same_items(db: Transaction, stored: Catalog, batches: pa.RecordBatchReader) -> bool:
     """Whether these are the store's items, in the form that `rows` gives, in any order."""
     types = db.types(f"{db}.hashdb_entries")
     values = ", ".join(f"{quoted(name)}::{types[name]}" for name in batches.schema.names)
@@ -84,7 +84,7 @@ def same_items(db: Session, stored: Catalog, batches: pa.RecordBatchReader) -> b
         return db.run(f"{digest} hashdb_incoming") == db.run(f"{digest} {db}.hashdb_entries")
 
 
-def versions(db: Session) -> dict[str, list[VersionRecord]]:
+def versions(db: Transaction) -> dict[str, list[VersionRecord]]:
     """By modality, oldest first."""
     found: dict[str, list[VersionRecord]] = {}
     for modality, *record in db.run(f"""

@@ -5,13 +5,13 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from hashdb.storage.session import Session, literal, quoted
+from hashdb.storage.transaction import Transaction, literal, quoted
 
 #: New files are written in the format of this DuckDB release, which later writes keep.
 OLDEST_DUCKDB = "v1.4.0"
 
 
-def copy_database(db: Session, target: Path, source: Path | None) -> None:
+def copy_database(db: Transaction, target: Path, source: Path | None) -> None:
     """As one transaction sees it, with the user's own tables too. The copy has the access of the `source` file."""
     tags = dict(db.run("SELECT database_name, tags['storage_version'] FROM duckdb_databases()"))
     version = (tags[db.catalog] if source else OLDEST_DUCKDB).rstrip("+").split()[0]

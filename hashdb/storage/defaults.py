@@ -3,7 +3,7 @@
 import duckdb
 
 from hashdb.errors import StoreError
-from hashdb.storage.session import Connection
+from hashdb.storage.transaction import Connection
 
 #: Each setting, and the ways in which DuckDB spells the value that is needed.
 NEEDED = {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_numpy
 from hashdb.bits import Codes
 from hashdb.schema import as_stored
-from hashdb.storage.session import Session, code_list, listed, quoted, word_columns
+from hashdb.storage.transaction import Transaction, code_list, listed, quoted, word_columns
 
 Arrivals = NDArray[np.int64]
 
@@ -25,18 +25,18 @@ def codes_of(rows: pa.RecordBatch | pa.Table, bits: int) -> Codes:
     return np.stack([to_numpy(rows[word], np.int64) for word in word_columns(bits)], axis=1).view(np.uint64)
 
 
-def count(db: Session) -> int:
+def count(db: Transaction) -> int:
     return int(db.one(f"SELECT count(*) FROM {db}.hashdb_entries"))
 
 
-def select(db: Session, name: str, columns: str, arrivals: Arrivals) -> pa.Table:
+def select(db: Transaction, name: str, columns: str, arrivals: Arrivals) -> pa.Table:
     """`arrival` and these columns, for the rows of a table that have one of these arrivals."""
     with _chosen(db, arrivals) as chosen:
         return db.table(f"SELECT arrival, {columns} FROM {name} WHERE {chosen}")
 
 
 @contextmanager
-def _chosen(db: Session, arrivals: Arrivals) -> Iterator[str]:
+def _chosen(db: Transaction, arrivals: Arrivals) -> Iterator[str]:
     """The condition that a row has one of these arrivals."""
     if len(arrivals) <= LISTED_ARRIVALS:
         yield f"arrival IN ({listed(arrivals)})"
@@ -45,7 +45,7 @@ def _chosen(db: Session, arrivals: Arrivals) -> Iterator[str]:
             yield f"arrival IN (FROM hashdb_incoming) AND arrival BETWEEN {arrivals.min()} AND {arrivals.max()}"
 
 
-def columns_at(db: Session, names: Sequence[str], arrivals: Arrivals) -> pa.Table:
+def columns_at(db: Transaction, names: Sequence[str], arrivals: Arrivals) -> pa.Table:
     """These columns for each arrival, in the order given."""
     columns = ", ".join(f"e.{quoted(name)}" for name in names)
     if len(arrivals) <= LISTED_ARRIVALS:
@@ -59,25 +59,25 @@ def columns_at(db: Session, names: Sequence[str], arrivals: Arrivals) -> pa.Tabl
     return rows.remove_column(0).take(order[np.searchsorted(found[order], arrivals)])
 
 
-def live_between(db: Session, start: int, end: int) -> Arrivals:
+def live_between(db: Transaction, start: int, end: int) -> Arrivals:
     query = f"SELECT arrival FROM {db}.hashdb_entries WHERE arrival >= {start} AND arrival < {end} ORDER BY arrival"
     return to_numpy(db.table(query)[0], np.int64)
 
 
-def waiting(db: Session) -> Arrivals:
+def waiting(db: Transaction) -> Arrivals:
     """The live items that were added, and are yet to be trained on."""
     rounds = listed(number for (number,) in db.run(f"SELECT round FROM {db}.hashdb_round_log WHERE waiting"))
     query = f"SELECT arrival FROM {db}.hashdb_entries WHERE round IN ({rounds}) ORDER BY arrival"
     return to_numpy(db.table(query)[0], np.int64)
 
 
-def stop_waiting(db: Session, keep_features: bool) -> None:
+def stop_waiting(db: Transaction, keep_features: bool) -> None:
     if not keep_features:  # they were kept only to be trained on
         db.run(f"DELETE FROM {db}.hashdb_vectors")
     db.run(f"UPDATE {db}.hashdb_round_log SET waiting = false WHERE waiting")
 
 
-def repeated(db: Session, ids: pa.RecordBatchReader, last_wins: bool) -> Arrivals:
+def repeated(db: Transaction, ids: pa.RecordBatchReader, last_wins: bool) -> Arrivals:
     """`ids` has the columns `row` and `id`. Gives the rows that lose to another with the same id, sorted."""
     query = f"""SELECT row FROM hashdb_incoming
         QUALIFY row <> {"max" if last_wins else "min"}(row) OVER (PARTITION BY id) ORDER BY row"""
@@ -85,7 +85,7 @@ def repeated(db: Session, ids: pa.RecordBatchReader, last_wins: bool) -> Arrival
         return to_numpy(db.table(query)[0], np.int64)
 
 
-def matching(db: Session, ids: pa.Table | pa.RecordBatchReader) -> tuple[Arrivals, Arrivals]:
+def matching(db: Transaction, ids: pa.Table | pa.RecordBatchReader) -> tuple[Arrivals, Arrivals]:
     """`ids` has the columns `row` and `id`. Gives the rows whose id is stored, sorted, and those items' arrivals."""
     with db.incoming(ids):
         found = db.table(
@@ -94,7 +94,7 @@ def matching(db: Session, ids: pa.Table | pa.RecordBatchReader) -> tuple[Arrival
     return to_numpy(found[0], np.int64), to_numpy(found[1], np.int64)
 
 
-def arrivals_of(db: Session, id_type: str, given: Sequence[Any]) -> Arrivals:
+def arrivals_of(db: Transaction, id_type: str, given: Sequence[Any]) -> Arrivals:
     """For each id as a user gave it, its item's arrival or `ABSENT`."""
     ids = [as_stored(value, id_type) for value in given]
     if len(ids) <= LISTED_ARRIVALS:
@@ -108,7 +108,7 @@ def arrivals_of(db: Session, id_type: str, given: Sequence[Any]) -> Arrivals:
     return arrivals
 
 
-def keep_history(db: Session, arrivals: Arrivals, first_new: int, number: int) -> None:
+def keep_history(db: Transaction, arrivals: Arrivals, first_new: int, number: int) -> None:
     """Before items are deleted to arrive again in round `number`, in this order, with other labels."""
     with db.incoming(pa.table({"arrival": arrivals, "latest": first_new + np.arange(len(arrivals))})):
         db.run(
@@ -119,7 +119,7 @@ def keep_history(db: Session, arrivals: Arrivals, first_new: int, number: int) -
             FROM {db}.hashdb_entries e JOIN hashdb_incoming n ON e.arrival = n.arrival WHERE e.round < {number}""")
 
 
-def delete(db: Session, bits: int, arrivals: Arrivals, change: int) -> None:
+def delete(db: Transaction, bits: int, arrivals: Arrivals, change: int) -> None:
     if not len(arrivals):
         return
     with _chosen(db, arrivals) as chosen:

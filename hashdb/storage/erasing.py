@@ -2,10 +2,10 @@
 
 from hashdb.storage import catalog, verify
 from hashdb.storage.catalog import Catalog
-from hashdb.storage.session import Session
+from hashdb.storage.transaction import Transaction
 
 
-def erase(db: Session, stored: Catalog) -> None:
+def erase(db: Transaction, stored: Catalog) -> None:
     """The rounds' checksums are taken again without the deleted codes, so verify them first.
 
     An index can catch up only from the commits and deletions that go here, so each is made again without those items.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from hashdb.storage.session import Connection, Session, literal
+from hashdb.storage.transaction import Connection, Transaction, literal
 
 #: The parts of an expression that read nothing but what is inside them.
 _PLAIN = {
@@ -49,7 +49,7 @@ class Definition(NamedTuple):
 Definitions = dict[str, list[Definition]]
 
 
-def definitions(db: Session) -> Definitions:
+def definitions(db: Transaction) -> Definitions:
     found: Definitions = {name: [Definition(True, None, [])] for name in ("unnest", "unlist")}
     for name, *definition in db.run(
         "SELECT lower(function_name), internal, macro_definition, parameters FROM duckdb_functions() "

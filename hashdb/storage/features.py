@@ -11,18 +11,18 @@ from hashdb.arrays import to_matrix, to_numpy
 from hashdb.storage import history
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import LISTED_ARRIVALS, Arrivals, arrivals_of, select
-from hashdb.storage.session import Session, listed, literal
+from hashdb.storage.transaction import Transaction, listed, literal
 
 #: A pass over kept vectors reads about this many values at a time. More take more memory, and fewer more queries.
 BATCH_VALUES = 2**22
 
 
-def _of_modality(db: Session, table: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
+def _of_modality(db: Transaction, table: str, column: str, modality: str, arrivals: Arrivals) -> pa.Table:
     source = f"(FROM {table} WHERE modality = {literal(modality)})"
     return select(db, source, column, arrivals).sort_by("arrival")
 
 
-def vectors(db: Session, modality: str, width: int, arrivals: Arrivals) -> tuple[Arrivals, NDArray[np.float32]]:
+def vectors(db: Transaction, modality: str, width: int, arrivals: Arrivals) -> tuple[Arrivals, NDArray[np.float32]]:
     """Those of `arrivals` that have a kept vector of this modality, sorted, and their vectors."""
     rows = _of_modality(db, history.vectors(db), "vector", modality, arrivals)
     if not len(rows):
@@ -30,7 +30,7 @@ def vectors(db: Session, modality: str, width: int, arrivals: Arrivals) -> tuple
     return to_numpy(rows["arrival"], np.int64), to_matrix(rows["vector"], width)
 
 
-def having(db: Session, modality: str, arrivals: Arrivals) -> Arrivals:
+def having(db: Transaction, modality: str, arrivals: Arrivals) -> Arrivals:
     """Those of the sorted `arrivals` that have a kept vector of this modality."""
     tables = _read(db, "arrival", modality, arrivals, len(arrivals))
     found = np.concatenate([to_numpy(rows["arrival"], np.int64) for rows in tables])
@@ -38,7 +38,7 @@ def having(db: Session, modality: str, arrivals: Arrivals) -> Arrivals:
 
 
 def batches(
-    db: Session, modality: str, width: int, arrivals: Arrivals
+    db: Transaction, modality: str, width: int, arrivals: Arrivals
 ) -> Iterator[tuple[Arrivals, NDArray[np.float32]]]:
     """The vectors of the sorted `arrivals`, in any order."""
     for rows in _read(db, "arrival, vector", modality, arrivals, BATCH_VALUES // width):
@@ -47,7 +47,7 @@ def batches(
         yield (found, matrix) if wanted.all() else (found[wanted], matrix[wanted])
 
 
-def _read(db: Session, columns: str, modality: str, arrivals: Arrivals, most: int) -> Iterator[pa.Table]:
+def _read(db: Transaction, columns: str, modality: str, arrivals: Arrivals, most: int) -> Iterator[pa.Table]:
     """Their rows and a few others, so that the cost follows their number however they are scattered."""
     query = f"SELECT {columns} FROM {history.vectors(db)} WHERE modality = {literal(modality)} AND arrival"
     if len(arrivals) <= most and arrivals[-1] - arrivals[0] < 2 * len(arrivals):
@@ -59,14 +59,14 @@ def _read(db: Session, columns: str, modality: str, arrivals: Arrivals, most: in
             yield from _read(db, columns, modality, half, most)
 
 
-def thumbnails(db: Session, modality: str, arrivals: Arrivals) -> pa.Array:
+def thumbnails(db: Transaction, modality: str, arrivals: Arrivals) -> pa.Array:
     """A JPEG, or a null, for each arrival in the order given."""
     rows = _of_modality(db, f"{db}.hashdb_thumbnails", "jpeg", modality, np.unique(arrivals))
     found = dict(zip(rows["arrival"].to_pylist(), rows["jpeg"].to_pylist(), strict=True))
     return pa.array([found.get(arrival) for arrival in arrivals.tolist()], pa.binary())
 
 
-def first_thumbnails(db: Session, stored: Catalog, ids: Sequence[Any]) -> list[bytes | None]:
+def first_thumbnails(db: Transaction, stored: Catalog, ids: Sequence[Any]) -> list[bytes | None]:
     """For each id, the thumbnail of the first of its pictures."""
     arrivals = arrivals_of(db, stored.id_type, ids)
     found: list[bytes | None] = [None] * len(arrivals)
@@ -76,7 +76,7 @@ def first_thumbnails(db: Session, stored: Catalog, ids: Sequence[Any]) -> list[b
     return found
 
 
-def rerank_center(db: Session, modality: str) -> NDArray[np.float64]:
+def rerank_center(db: Transaction, modality: str) -> NDArray[np.float64]:
     """The mean of the modality's first round. If that had one row, the row would have no direction, so it is zero."""
     [(mean, rows)] = db.run(
         f"SELECT m.mean, r.rows FROM {db}.hashdb_modalities m JOIN {db}.hashdb_round_log r USING (round) "
@@ -85,7 +85,7 @@ def rerank_center(db: Session, modality: str) -> NDArray[np.float64]:
     return np.array(mean) if rows > 1 else np.zeros(len(mean))
 
 
-def with_fingerprints(db: Session, modality: str, fingerprints: Iterable[int]) -> dict[int, Arrivals]:
+def with_fingerprints(db: Transaction, modality: str, fingerprints: Iterable[int]) -> dict[int, Arrivals]:
     rows = db.run(
         f"SELECT fingerprint, list(arrival ORDER BY arrival) FROM {history.vectors(db)} "
         f"WHERE fingerprint IN ({listed(fingerprints)}) AND modality = ? GROUP BY fingerprint",

@@ -16,7 +16,7 @@ from hashdb.checks import as_python
 from hashdb.errors import InputError, Option, summary
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import LOAD_ROWS
-from hashdb.storage.session import Connection, Session, listed, literal, quoted
+from hashdb.storage.transaction import Connection, Transaction, listed, literal, quoted
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def all_of(conditions: Sequence[Condition], stored: Catalog) -> str:
 
 @contextmanager
 def selected(
-    db: Session, stored: Catalog, wanted: Filter, columns: Mapping[str, str], source: str | None = None
+    db: Transaction, stored: Catalog, wanted: Filter, columns: Mapping[str, str], source: str | None = None
 ) -> Iterator[duckdb.DuckDBPyRelation]:
     """Each of `columns`, by its name and its expression, for the items that pass. Parameters go to `where` first."""
     visible = ", ".join(map(quoted, ["id", "round", "labels", *stored.metadata, "arrival"]))
@@ -101,7 +101,7 @@ def selected(
         raise InputError(f"Cannot filter by {wanted.where!r}{setting}: {summary(error)}") from error
 
 
-def passing(db: Session, stored: Catalog, wanted: Filter, source: str | None = None) -> NDArray[np.bool_]:
+def passing(db: Transaction, stored: Catalog, wanted: Filter, source: str | None = None) -> NDArray[np.bool_]:
     """By arrival, from the store's own table or from `source`."""
     keep = np.zeros(stored.last.end, np.bool_)
     with selected(db, stored, wanted, {"arrival": "arrival"}, source) as rows:

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 
 from hashdb.storage.locks import POLL_SECONDS, Held, flocked, retry
 from hashdb.storage.opening import OpenFile
-from hashdb.storage.session import Connection, Session
+from hashdb.storage.transaction import Connection, Transaction
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Hold:
         self._changed = threading.Condition()
         self._opened: OpenFile | None = None
         self._closing = ExitStack()
-        self._idle: list[Session] = []
+        self._idle: list[Transaction] = []
         self._users, self._last_used, self._leaving = 0, 0.0, False
         #: This process's writers queue here, which is fairer and quicker than polling the write lock.
         self.writers = threading.Lock()
@@ -49,8 +49,11 @@ class Hold:
 
     @contextmanager
     def session(
-        self, write: bool, open_file: Callable[[ExitStack], OpenFile] | None, prepare: Callable[[Connection], Session]
-    ) -> Iterator[Session | None]:
+        self,
+        write: bool,
+        open_file: Callable[[ExitStack], OpenFile] | None,
+        prepare: Callable[[Connection], Transaction],
+    ) -> Iterator[Transaction | None]:
         """On the held file. Gives None if that is not open, unless `open_file` is given and there can be a marker."""
         if (db := self._enter(write, open_file, prepare)) is None:
             yield None
@@ -104,8 +107,11 @@ class Hold:
             time.sleep(POLL_SECONDS)
 
     def _enter(
-        self, write: bool, open_file: Callable[[ExitStack], OpenFile] | None, prepare: Callable[[Connection], Session]
-    ) -> Session | None:
+        self,
+        write: bool,
+        open_file: Callable[[ExitStack], OpenFile] | None,
+        prepare: Callable[[Connection], Transaction],
+    ) -> Transaction | None:
         with self._changed:
             self._changed.wait_for(lambda: not self._leaving)
             if (opened := self._opened) and ((write and not opened.writing) or not _is_at(self._path, opened)):

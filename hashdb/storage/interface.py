@@ -4,13 +4,13 @@ from importlib.resources import files
 from string import Template
 
 from hashdb.limits import MAX_LAST_K
-from hashdb.storage.session import Session, code_list, literal, quoted, word_columns
+from hashdb.storage.transaction import Transaction, code_list, literal, quoted, word_columns
 
 #: A query pays only for the first of these plane counts that holds its heaviest weight.
 PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
 
 
-def install(db: Session, bits: int, id_type: str, metadata: list[str]) -> None:
+def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> None:
     words = word_columns(bits)
     planes = []
     for number, word in enumerate(words):

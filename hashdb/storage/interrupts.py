@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 
-from hashdb.storage.session import Connection
+from hashdb.storage.transaction import Connection
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hashdb.errors import InputError
 from hashdb.schema import ABSENT
-from hashdb.storage.session import Session, literal, quoted
+from hashdb.storage.transaction import Transaction, literal, quoted
 
 #: Gives a fresh reader over the named columns, or all, of the rows that are about to be written.
 Columns = Callable[[list[str] | None], pa.RecordBatchReader]
@@ -25,15 +25,15 @@ _IS_CODE = r"""regexp_full_match(v, '\+?[0-9A-Z]+([- ][0-9A-Z]+)*') AND regexp_m
 _SQL_TYPES: dict[pa.DataType, str] = {pa.null(): "VARCHAR"}
 
 
-def sql_type(kind: pa.DataType, db: Session | None = None) -> str:
+def sql_type(kind: pa.DataType, db: Transaction | None = None) -> str:
     if kind not in _SQL_TYPES:
-        db = db or Session(duckdb.connect(), "memory", "main")
+        db = db or Transaction(duckdb.connect(), "memory", "main")
         with db.incoming(pa.table({"v": pa.nulls(0, kind)})):
             _SQL_TYPES[kind] = db.types("hashdb_incoming")["v"]
     return _SQL_TYPES[kind]
 
 
-def evolve_schema(db: Session, stored: Mapping[str, str], columns: Columns, names: list[str], source: str) -> bool:
+def evolve_schema(db: Transaction, stored: Mapping[str, str], columns: Columns, names: list[str], source: str) -> bool:
     """Adds or widens the table's columns to hold these without loss, and says whether it did.
 
     DuckDB needs this before any row is written.
@@ -46,7 +46,7 @@ def evolve_schema(db: Session, stored: Mapping[str, str], columns: Columns, name
 
 
 def wider_types(
-    db: Session, stored: Mapping[str, str], columns: Columns, names: list[str], source: str, lenient: bool = True
+    db: Transaction, stored: Mapping[str, str], columns: Columns, names: list[str], source: str, lenient: bool = True
 ) -> dict[str, str]:
     """Of the columns that are new, or must change. If `lenient`, text and integers may be taken for each other."""
     wider = {}
@@ -66,7 +66,7 @@ def wider_types(
 class _Values:
     """A column's stored and new values, or those at one place inside its structs and lists."""
 
-    db: Session
+    db: Transaction
     columns: Columns
     name: str
     source: str
@@ -155,7 +155,7 @@ def _family(kind: str) -> str:
     return _MOMENT.sub("moment", _NUMBER.sub("number", kind))
 
 
-def update(db: Session, columns: Columns, names: list[str], change: int) -> None:
+def update(db: Transaction, columns: Columns, names: list[str], change: int) -> None:
     """Sets these columns for the items whose ids the rows hold, but not those that a row lists as absent."""
     if not names:
         return

@@ -9,7 +9,7 @@ from string import Template
 from hashdb.errors import StoreError
 from hashdb.settings import Settings
 from hashdb.storage import catalog, interface
-from hashdb.storage.session import Session
+from hashdb.storage.transaction import Transaction
 
 PACKAGE = "hashdb.migrations"
 
@@ -24,7 +24,7 @@ def tables(format: int) -> list[str]:
     return ["hashdb_migrations", *re.findall(r"CREATE TABLE \$\{db\}\.(\w+)", made)]
 
 
-def stored_format(db: Session, name: str) -> int:
+def stored_format(db: Transaction, name: str) -> int:
     """0 where the collection holds no store. A format from a later release is refused."""
     if not any(map(db.is_schema, collections(db))):
         return 0
@@ -36,20 +36,20 @@ def stored_format(db: Session, name: str) -> int:
     return number
 
 
-def collections(db: Session) -> list[str]:
+def collections(db: Transaction) -> list[str]:
     """The schemas of this database that hold a store."""
     tables = db.run("SELECT database_name, schema_name FROM duckdb_tables() WHERE table_name = 'hashdb_migrations'")
     return sorted(schema for database, schema in tables if database == db.catalog)
 
 
-def create(db: Session, settings: Settings, id_type: str) -> None:
+def create(db: Transaction, settings: Settings, id_type: str) -> None:
     """Runs inside the first round's transaction, so a first round that fails leaves no store."""
     db.run(f"CREATE SCHEMA IF NOT EXISTS {db}")
     db.run(f"CREATE TABLE {db}.hashdb_migrations (format INTEGER NOT NULL, name VARCHAR NOT NULL)")
     upgrade(db, 0, settings, id_type)
 
 
-def upgrade(db: Session, format: int, settings: Settings, id_type: str) -> None:
+def upgrade(db: Transaction, format: int, settings: Settings, id_type: str) -> None:
     """Applies the migrations after `format`. The caller's transaction makes them and their records land together."""
     for number, script in enumerate(scripts()[format:], format + 1):
         db.run(Template(script.read_text()).substitute(db=db))

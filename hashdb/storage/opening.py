@@ -20,7 +20,7 @@ import duckdb
 from hashdb.errors import StoreError
 from hashdb.storage import descriptors
 from hashdb.storage.locks import POLL_SECONDS, Held
-from hashdb.storage.session import Connection
+from hashdb.storage.transaction import Connection
 
 #: A fork waits this long for calls to end, since the child cannot use a database that one of them had open.
 FORK_WAIT_SECONDS = 1.0

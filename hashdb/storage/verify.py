@@ -13,7 +13,7 @@ from hashdb.errors import summary
 from hashdb.storage import migrate, versions
 from hashdb.storage.catalog import Catalog, RoundRecord, round_records
 from hashdb.storage.entries import LOAD_ROWS, codes_of
-from hashdb.storage.session import Session, word_columns
+from hashdb.storage.transaction import Transaction, word_columns
 
 _SUM = "sum:"
 
@@ -34,7 +34,7 @@ def added_checksum(earlier: str, arrivals: Iterable[int], codes: Codes) -> str:
     return f"{_SUM}{total % 2**256:x}"
 
 
-def problems(db: Session, catalog: Catalog) -> Iterator[str]:
+def problems(db: Transaction, catalog: Catalog) -> Iterator[str]:
     for table in migrate.tables(catalog.format):
         try:
             # DuckDB checks a block as it reads it. A hash needs every value, and a count or a length does not.
@@ -61,7 +61,7 @@ def problems(db: Session, catalog: Catalog) -> Iterator[str]:
         yield f"round {number}: {problem}" if number is not None else problem
 
 
-def stored_codes_checksum(db: Session, bits: int, record: RoundRecord) -> str:
+def stored_codes_checksum(db: Transaction, bits: int, record: RoundRecord) -> str:
     words = ", ".join(f"code[{word + 1}]" for word in range(words_for(bits)))
     query = f"""FROM (
         SELECT arrival, {", ".join(word_columns(bits))} FROM {db}.hashdb_entries
@@ -75,7 +75,7 @@ def stored_codes_checksum(db: Session, bits: int, record: RoundRecord) -> str:
     return checksum
 
 
-def _stored_version_checksum(db: Session, record: RoundRecord) -> str | None:
+def _stored_version_checksum(db: Transaction, record: RoundRecord) -> str | None:
     try:
         return versions.checksum(versions.Functions().refreshed(db).version(db, record.round))
     except (ValueError, IndexError, TypeError):  # weights that no longer make a matrix, or a missing lift

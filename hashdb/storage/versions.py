@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists, to_matrix, to_numpy
 from hashdb.hash_function import FeatureMap, HashFunction, Layer, Version
-from hashdb.storage.session import Session, literal
+from hashdb.storage.transaction import Transaction, literal
 
 
 class Functions:
@@ -22,7 +22,7 @@ class Functions:
         #: modality -> round -> the round of its lift, and its default K
         self._versions: dict[str, dict[int, tuple[int, int]]] = {}
 
-    def refreshed(self, db: Session) -> "Functions":
+    def refreshed(self, db: Transaction) -> "Functions":
         """Knows the versions that `db` sees, and shares what has been read so far."""
         new = Functions()
         new._lifts = self._lifts
@@ -31,7 +31,7 @@ class Functions:
             new._versions.setdefault(modality, {})[number] = tuple(facts)
         return new
 
-    def get(self, db: Session, modality: str, number: int) -> HashFunction:
+    def get(self, db: Transaction, modality: str, number: int) -> HashFunction:
         lift_round, last_k = self._versions[modality][number]
         if (modality, lift_round) not in self._lifts:
             [lift] = db.table(
@@ -50,14 +50,14 @@ class Functions:
             layers["decoder"] = words and Layer(words.weights.T, np.zeros(words.weights.shape[1]))
         return HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
 
-    def newest(self, db: Session) -> Version:
+    def newest(self, db: Transaction) -> Version:
         return {name: self.get(db, name, max(rounds)) for name, rounds in self._versions.items()}
 
-    def version(self, db: Session, number: int) -> Version:
+    def version(self, db: Transaction, number: int) -> Version:
         names = [name for name, rounds in self._versions.items() if number in rounds]
         return {name: self.get(db, name, number) for name in names}
 
-    def save(self, db: Session, number: int, version: Version, before: Version) -> None:
+    def save(self, db: Transaction, number: int, version: Version, before: Version) -> None:
         """`before` has each modality's newest function so far."""
         for modality, function in version.items():
             lift, layers = function.lift, _layers(function)
@@ -127,21 +127,21 @@ def _layers(function: HashFunction) -> dict[str, Layer]:
     return {name: layer for name, layer in layers.items() if layer is not None and len(layer.bias)}
 
 
-def _layer(db: Session, modality: str, number: int, name: str) -> Layer | None:
+def _layer(db: Transaction, modality: str, number: int, name: str) -> Layer | None:
     return _read(db, f"{_rows_of(db, modality, name)} AND round = {number}")
 
 
-def _latest(db: Session, modality: str, first: int, last: int, name: str) -> Layer | None:
+def _latest(db: Transaction, modality: str, first: int, last: int, name: str) -> Layer | None:
     """Each output as the last of these rounds to save it left it."""
     rows = f"{_rows_of(db, modality, name)} AND round BETWEEN {first} AND {last}"
     return _read(db, f"{rows} AND (output, round) IN (SELECT (output, max(round)) FROM {rows} GROUP BY output)")
 
 
-def _rows_of(db: Session, modality: str, name: str) -> str:
+def _rows_of(db: Transaction, modality: str, name: str) -> str:
     return f"{db}.hashdb_weights WHERE modality = {literal(modality)} AND layer = '{name}'"
 
 
-def _read(db: Session, source: str) -> Layer | None:
+def _read(db: Transaction, source: str) -> Layer | None:
     rows = db.table(f"SELECT output, bias, weights FROM {source}")
     if not len(rows):
         return None
@@ -150,14 +150,14 @@ def _read(db: Session, source: str) -> Layer | None:
     return Layer(weights[order], to_numpy(rows["bias"], np.float32)[order])
 
 
-def load_state(db: Session, only: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+def load_state(db: Transaction, only: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
     """Or only the arrays whose names start with one of these."""
     wanted = "true" if only is None else " OR ".join(f"starts_with(name, {literal(start)})" for start in only)
     rows = db.run(f"SELECT name, npy FROM {db}.hashdb_state WHERE {wanted or 'false'}")
     return {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in rows}
 
 
-def save_state(db: Session, old: Mapping[str, NDArray[Any]], new: Mapping[str, NDArray[Any]]) -> None:
+def save_state(db: Transaction, old: Mapping[str, NDArray[Any]], new: Mapping[str, NDArray[Any]]) -> None:
     """The table is made anew if anything changed: DuckDB frees a dropped table's blocks, but not a deleted row's."""
     if old.keys() == new.keys() and all(old[name] is new[name] for name in new):
         return

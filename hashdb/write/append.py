@@ -43,7 +43,7 @@ def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path)
         return conflicts.resolve(state, options.on_conflict, source, schema, spool)
 
     def attempt(one_pass: OnePass | None) -> Change:
-        opened = sources.opened(given, Hints(options.columns, state.context, options.encoding), state.handle)
+        opened = sources.opened(given, Hints(options.columns, state.context, options.encoding), state.database)
         change = prepare_source(opened, options, state.context, folder, resolve, one_pass)
         change.report.notes.extend(notes)
         return change

@@ -15,8 +15,8 @@ from hashdb.io.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
 from hashdb.io.spool import Spool
 from hashdb.schema import Modality
 from hashdb.storage import catalog, entries, interface, metadata, migrate, verify, versions
-from hashdb.storage.handle import Transaction
-from hashdb.storage.session import Session, word_columns
+from hashdb.storage.database import PendingCommit
+from hashdb.storage.transaction import Transaction, word_columns
 from hashdb.write.change import Change
 from hashdb.write.fit import Fitted
 from hashdb.write.state import StoreState
@@ -27,7 +27,7 @@ ADDED = "add"
 
 def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> None:
     """`coded` has the rows that arrive, with their codes."""
-    with state.handle.commit(state.stored) as this:
+    with state.database.commit(state.stored) as this:
         db, number = this.db, this.change
         if coded and state.stored is None:
             migrate.create(db, state.settings, "VARCHAR" if coded.schema.field("id").type == pa.string() else "BIGINT")
@@ -52,7 +52,7 @@ def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spoo
             this.reload()
 
 
-def _evolve_schema(this: Transaction, state: StoreState, source: str, spools: list[Spool]) -> None:
+def _evolve_schema(this: PendingCommit, state: StoreState, source: str, spools: list[Spool]) -> None:
     types = state.stored.metadata if state.stored else {}
     for rows in spools:
         if metadata.evolve_schema(this.db, types, rows.reader, metadata_names(rows.schema), source):
@@ -61,7 +61,7 @@ def _evolve_schema(this: Transaction, state: StoreState, source: str, spools: li
             this.reload()
 
 
-def _add_items(db: Session, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int) -> None:
+def _add_items(db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int) -> None:
     def numbered(spool: Spool, columns: list[str]) -> Iterator[tuple[entries.Arrivals, pa.RecordBatch]]:
         start = fitted.first_arrival
         for batch in spool.batches(columns) if columns else ():
@@ -98,7 +98,7 @@ def _add_items(db: Session, state: StoreState, change: Change, fitted: Fitted, c
             db.append(table, pa.RecordBatchReader.from_batches(first[0].schema, chain(first, batches)))
 
 
-def _log_round(this: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool | None) -> None:
+def _log_round(this: PendingCommit, state: StoreState, change: Change, fitted: Fitted, coded: Spool | None) -> None:
     db, outcome, bits, last = this.db, fitted.outcome, state.settings.bits, state.stored and state.stored.last
     codes = (entries.codes_of(batch, bits) for batch in (coded.batches(word_columns(bits)) if coded else ()))
     record = catalog.RoundRecord(
@@ -138,7 +138,7 @@ def _log_round(this: Transaction, state: StoreState, change: Change, fitted: Fit
         catalog.add_round(db, record)
 
 
-def _save_learning(db: Session, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
+def _save_learning(db: Transaction, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
     for name, total in change.stats.sums.items():
         modality = Modality(change.stats.widths[name], change.encoders.get(name))
         mean = (total / change.stats.vectors[name]).tolist()

@@ -14,7 +14,7 @@ from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict
 from hashdb.storage import entries
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.session import Session
+from hashdb.storage.transaction import Transaction
 from hashdb.write.state import StoreState
 
 NONE = np.empty(0, np.int64)
@@ -45,7 +45,7 @@ def find(state: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
     if spool.rows <= entries.LISTED_ARRIVALS:
         return _among_few(state, [own for batch in spool.batches(["id"]) for own in batch[0].to_pylist()], last_wins)
     schema = pa.schema([spool.schema.field("id"), pa.field("row", pa.int64())])
-    scratch = nullcontext(Session(duckdb.connect(), "memory", "main")) if state.stored is None else None
+    scratch = nullcontext(Transaction(duckdb.connect(), "memory", "main")) if state.stored is None else None
     with scratch or state.reading() as db:
         repeats = entries.repeated(db, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
         if scratch:

@@ -8,17 +8,17 @@ from hashdb.errors import InputError, Option
 from hashdb.landing import landing
 from hashdb.settings import Missing
 from hashdb.storage import entries, filters
+from hashdb.storage.database import Database
 from hashdb.storage.filters import Filter
-from hashdb.storage.handle import Handle
 
 
-def delete(handle: Handle, which: list[Any] | Filter, missing: Missing) -> int:
+def delete(database: Database, which: list[Any] | Filter, missing: Missing) -> int:
     """`which` is ids, or a filter."""
-    with landing(), handle.write_lock(small=True):
-        stored = handle.to_write()
-        with handle.connected() as db:
+    with landing(), database.write_lock(small=True):
+        stored = database.to_write()
+        with database.read() as db:
             if stored is None:
-                raise handle.missing(db)
+                raise database.missing(db)
             if isinstance(which, Filter):
                 arrivals = np.flatnonzero(filters.passing(db, stored, which))
             else:
@@ -28,6 +28,6 @@ def delete(handle: Handle, which: list[Any] | Filter, missing: Missing) -> int:
             problem = f"No item has the id {which[unknown[0]]!r}{more}, so nothing was deleted."
             raise InputError(f"{problem} To pass over it, give ", Option("missing", "skip"), ".")
         if len(arrivals := np.setdiff1d(arrivals, [entries.ABSENT])):
-            with handle.commit(stored) as this:
+            with database.commit(stored) as this:
                 entries.delete(this.db, stored.settings.bits, arrivals, this.change)
     return len(arrivals)

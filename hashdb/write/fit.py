@@ -22,7 +22,7 @@ from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
 from hashdb.report import Report
 from hashdb.scale import Lengths
 from hashdb.settings import Train
-from hashdb.storage.session import word_columns
+from hashdb.storage.transaction import word_columns
 from hashdb.write.state import Learned, StoreState
 from hashdb.write.stats import ChunkStats, RowMaker
 
@@ -99,7 +99,7 @@ class AddedRows:
 
     def learned(self, state: StoreState) -> Learned:
         last, method = state.require_store().last, learner_for(state.settings.method)
-        if self._key != (key := (state.handle.surprises, last.round, last.new_classes)):
+        if self._key != (key := (state.database.surprises, last.round, last.new_classes)):
             self._learned, self._key = state.learned(method.added_rows_read), key
             self._learners: dict[tuple[int, frozenset[str]], Learner] = {}
         return self._learned

@@ -11,10 +11,10 @@ from hashdb.schema import Modality
 from hashdb.storage import entries, features
 from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.session import Session
+from hashdb.storage.transaction import Transaction
 
 
-def read(db: Session, stored: Catalog, arrivals: Arrivals, also: list[str]) -> pa.RecordBatch:
+def read(db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str]) -> pa.RecordBatch:
     """`arrivals` is sorted. `also` names further columns of `hashdb_entries`."""
     kept = stored.modalities if stored.settings.keep_features else {}
     batch = to_learn_from(db, kept, arrivals, *stored.metadata, *also)
@@ -24,7 +24,9 @@ def read(db: Session, stored: Catalog, arrivals: Arrivals, also: list[str]) -> p
     return batch
 
 
-def to_learn_from(db: Session, modalities: Mapping[str, Modality], arrivals: Arrivals, *also: str) -> pa.RecordBatch:
+def to_learn_from(
+    db: Transaction, modalities: Mapping[str, Modality], arrivals: Arrivals, *also: str
+) -> pa.RecordBatch:
     """The ids, the labels and these modalities' vectors."""
     table = entries.columns_at(db, ["id", "labels", *also], arrivals)
     columns = {name: whole(table[name]) for name in table.column_names}

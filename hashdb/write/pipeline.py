@@ -7,7 +7,7 @@ from pathlib import Path
 from hashdb.landing import landing
 from hashdb.report import Report, log_notes
 from hashdb.settings import TrainOrWait
-from hashdb.storage.handle import Handle
+from hashdb.storage.database import Database
 from hashdb.write.change import Change
 from hashdb.write.commit import commit
 from hashdb.write.fit import AddedRows, fit
@@ -18,18 +18,18 @@ Prepare = Callable[[StoreState, Path], Change]
 
 
 class Writer:
-    def __init__(self, handle: Handle) -> None:
-        self._handle, self.added = handle, AddedRows()
+    def __init__(self, database: Database) -> None:
+        self._database, self.added = database, AddedRows()
 
     def write(self, prepare: Prepare, train: TrainOrWait, small: bool = False) -> Report:
         """A `small` write is likely one of many, and goes through the held file if there is one."""
-        handle = self._handle
+        database = self._database
         with (
             landing() as landed,
-            handle.write_lock(small=small, open_once=train == "later") as folder,
-            handle.limit_blas(),
+            database.write_lock(small=small, open_once=train == "later") as folder,
+            database.limit_blas(),
         ):
-            state = load(handle)
+            state = load(database)
             change = prepare(state, folder)
             state = state.inheriting(change.inherited)
             report = replace(change.report, replaced=len(change.replaced))

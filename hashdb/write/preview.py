@@ -16,7 +16,7 @@ from hashdb.io.roles import Schema
 from hashdb.io.spool import Spool
 from hashdb.report import Report, log_notes
 from hashdb.storage import catalog, metadata
-from hashdb.storage.handle import Handle
+from hashdb.storage.database import Database
 from hashdb.write import column_types, conflicts, sources
 from hashdb.write.append import IngestOptions, no_rows, review
 from hashdb.write.embed import Embedder
@@ -25,9 +25,9 @@ from hashdb.write.state import StoreState, load
 from hashdb.write.stats import ChunkStats
 
 
-def preview(handle: Handle, given: Any, options: IngestOptions) -> Report:
+def preview(database: Database, given: Any, options: IngestOptions) -> Report:
     with TemporaryDirectory(prefix="hashdb-") as folder:
-        report = _read(load(handle), given, options, Path(folder))
+        report = _read(load(database), given, options, Path(folder))
     log_notes(report.notes)
     return report
 
@@ -39,7 +39,7 @@ def _read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -
         first[:] = first or [batch]
         return stats.count(batch, context.modalities).select(["id", "labels", *metadata_names(batch.schema)])
 
-    with sources.opened(given, Hints(options.columns, context, options.encoding), state.handle) as source:
+    with sources.opened(given, Hints(options.columns, context, options.encoding), state.database) as source:
         if not (reading := checked(source, options.columns, context)):
             return no_rows(source.name).report
         schema, batches = reading

@@ -13,7 +13,7 @@ from hashdb.errors import InputError, Option, failed_query
 from hashdb.io import frames, relations
 from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Source
-from hashdb.storage.handle import Handle
+from hashdb.storage.database import Database
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def is_file(given: Any) -> bool:
 
 
 @contextmanager
-def opened(given: Any, hints: Hints, handle: Handle | None = None) -> Iterator[Source]:
+def opened(given: Any, hints: Hints, database: Database | None = None) -> Iterator[Source]:
     if isinstance(given, Source):
         yield given
     elif isinstance(given, str | os.PathLike):
@@ -57,10 +57,10 @@ def opened(given: Any, hints: Hints, handle: Handle | None = None) -> Iterator[S
 
         with ExitStack() as stack:
             parts = [(given.main, hints), *((other, replace(hints, beside=True)) for other in given.others)]
-            yield side_by_side([stack.enter_context(opened(part, own, handle)) for part, own in parts])
+            yield side_by_side([stack.enter_context(opened(part, own, database)) for part, own in parts])
     elif isinstance(given, Query):
         name = " ".join(given.sql.split())
-        with handle.database.for_user() if handle and handle.database.exists() else duckdb.connect() as db:
+        with database.for_user() if database and database.exists() else duckdb.connect() as db:
             try:
                 kinds = [statement.type for statement in db.extract_statements(given.sql)]
                 if kinds != [duckdb.StatementType.SELECT]:

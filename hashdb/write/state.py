@@ -16,8 +16,8 @@ from hashdb.io.column_options import ColumnOptions
 from hashdb.io.roles import Context
 from hashdb.settings import Settings
 from hashdb.storage import catalog, versions
-from hashdb.storage.handle import Handle
-from hashdb.storage.session import Session
+from hashdb.storage.database import Database
+from hashdb.storage.transaction import Transaction
 
 
 class Learned(NamedTuple):
@@ -29,7 +29,7 @@ class Learned(NamedTuple):
 
 @dataclass(frozen=True)
 class StoreState:
-    handle: Handle
+    database: Database
     settings: Settings
     context: Context
     #: None before the first round.
@@ -37,14 +37,14 @@ class StoreState:
 
     def require_store(self) -> catalog.Catalog:
         if self.stored is None:
-            raise self.handle.missing()
+            raise self.database.missing()
         return self.stored
 
     @contextmanager
-    def reading(self) -> Iterator[Session]:
+    def reading(self) -> Iterator[Transaction]:
         """The store that this is the state of."""
-        with self.handle.connected() as db:
-            self.handle.check_unchanged(db, self.stored)
+        with self.database.read() as db:
+            self.database.check_unchanged(db, self.stored)
             yield db
 
     def learned(self, only: Sequence[str] | None = None) -> Learned:
@@ -63,7 +63,7 @@ class StoreState:
         """A new store takes an export's settings, unless those that the user asked for do not go with them."""
         with suppress(InputError):
             if old and self.stored is None:
-                return replace(self, settings=resolve_settings(old.inherited(self.handle.asked)))
+                return replace(self, settings=resolve_settings(old.inherited(self.database.asked)))
         return self
 
 
@@ -78,10 +78,10 @@ def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
     )
 
 
-def load(handle: Handle) -> StoreState:
+def load(database: Database) -> StoreState:
     """Under the write lock, it stays true until the commit."""
-    if stored := handle.to_write():
-        settings = resolve_settings(handle.asked, stored.settings) if handle.asked else stored.settings
-        return StoreState(handle, settings, context_of(stored, settings), stored)
-    settings = resolve_settings(handle.asked)
-    return StoreState(handle, settings, Context(one_modality=learner_for(settings.method).one_modality))
+    if stored := database.to_write():
+        settings = resolve_settings(database.asked, stored.settings) if database.asked else stored.settings
+        return StoreState(database, settings, context_of(stored, settings), stored)
+    settings = resolve_settings(database.asked)
+    return StoreState(database, settings, Context(one_modality=learner_for(settings.method).one_modality))

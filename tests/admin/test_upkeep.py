@@ -9,7 +9,7 @@ import pytest
 from samples import CENTRES, bare, chunk, contents, pairs
 
 import hashdb
-from hashdb.query.indexer import FOLDER_ITEMS
+from hashdb.search.indexer import FOLDER_ITEMS
 
 
 def holders(folder, secret):

@@ -67,7 +67,7 @@ def schema(path):
 
 def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old, path, tmp_path):
     info = hashdb.connect(path).info()
-    assert (info["format"], list(info["metadata"])) == (2, ["year", "colour"])
+    assert (info["format"], list(info["metadata"])) == (3, ["year", "colour"])
     assert contents(path) == old
     hashdb.connect(new := tmp_path / "new.duckdb", bits=info["bits"]).ingest(chunk(colour=["red"] * 40))
     assert schema(path) == schema(new)
@@ -100,7 +100,7 @@ def test_a_store_that_was_busy_on_opening_is_upgraded_by_its_first_write(old, pa
         store = hashdb.connect(path)
     assert store.info()["format"] == 1
     store.delete(1)
-    assert (store.info()["format"], store.info()["items"]) == (2, len(old["items"]) - 1)
+    assert (store.info()["format"], store.info()["items"]) == (3, len(old["items"]) - 1)
     store.verify()
 
 
@@ -112,7 +112,7 @@ interface.install = lambda *_: os.kill(os.getpid(), 9)
 hashdb.connect(sys.argv[1])"""
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
     assert (schema(path), contents(path)) == (before, old)
-    assert hashdb.connect(path).info()["format"] == 2
+    assert hashdb.connect(path).info()["format"] == 3
     assert contents(path) == old
 
 
@@ -120,9 +120,9 @@ def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, 
     store.ingest(chunk())
     folder = shutil.copytree(migrate.scripts()[0].parent, tmp_path / "later_migrations")
     tables = [name for (name,) in bare(path, "SELECT table_name FROM duckdb_tables()")]
-    (folder / "0003_extra.sql").write_text("".join(f"ALTER TABLE ${{db}}.{name} ADD hashdb_x INT;" for name in tables))
+    (folder / "0004_extra.sql").write_text("".join(f"ALTER TABLE ${{db}}.{name} ADD hashdb_x INT;" for name in tables))
     step = 'db.run(f"CREATE TABLE {db}.seen AS SELECT count(hashdb_word1) FROM {db}.hashdb_entries")'
-    (folder / "0003_extra.py").write_text(f"def upgrade(db, settings, id_type): {step}")
+    (folder / "0004_extra.py").write_text(f"def upgrade(db, settings, id_type): {step}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(migrate, "PACKAGE", folder.name)
     for file, rows in ((path, 40), (tmp_path / "new.duckdb", 0)):
@@ -130,7 +130,7 @@ def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, 
             later.ingest(chunk(100))
             later.update({"id": [100], "label": ["fox"]})
             later.verify()
-            assert (later.info()["format"], list(later.info()["metadata"])) == (3, ["year"])
+            assert (later.info()["format"], list(later.info()["metadata"])) == (4, ["year"])
             assert later.search(id=101, columns="*").column_names[3:] == ["labels", "round", "year"]
         assert bare(file, "FROM seen") == [(rows,)]
 

@@ -11,7 +11,7 @@ import pytest
 from samples import CENTRES, bare, chunk, contents
 
 import hashdb
-from hashdb.query.indexer import FOLDER_ITEMS
+from hashdb.search.indexer import FOLDER_ITEMS
 from hashdb.storage import holding
 
 ROW = {"label": "ant", "image": CENTRES[0]}

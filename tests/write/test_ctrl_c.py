@@ -13,8 +13,8 @@ from hashdb.cli import main
 from samples import bare, chunk, saved
 
 import hashdb
-from hashdb.storage.handle import Handle
-from hashdb.storage.session import Session
+from hashdb.storage.database import Database
+from hashdb.storage.transaction import Transaction
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +38,8 @@ def press_at_commit(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return rows
 
-    run, replace = Session.run, Path.replace
-    monkeypatch.setattr(Session, "run", pressing)
+    run, replace = Transaction.run, Path.replace
+    monkeypatch.setattr(Transaction, "run", pressing)
     # A new file lands when it is moved into place.
     monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), signal.raise_signal(signal.SIGINT)))
 
@@ -53,8 +53,8 @@ def press_twice_as_the_lock_is_given_up(monkeypatch):
             signal.raise_signal(signal.SIGINT)
             raise AssertionError("the second Ctrl-C did not stop the tidying up")
 
-    write_lock = Handle.write_lock
-    monkeypatch.setattr(Handle, "write_lock", pressing)
+    write_lock = Database.write_lock
+    monkeypatch.setattr(Database, "write_lock", pressing)
 
 
 @pytest.mark.parametrize("press", [press_at_commit, press_twice_as_the_lock_is_given_up])

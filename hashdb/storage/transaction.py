@@ -1,0 +1,118 @@
+"""A connection to one collection, and the small pieces of SQL that the other storage modules share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from hashdb.bits import words_for
+
+Connection = duckdb.DuckDBPyConnection
+
+#: The Arrow types whose values reach DuckDB unchanged by way of Python.
+_BOUND_EXACTLY = {
+    *(pa.null(), pa.bool_(), pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.string(), pa.binary()),
+    *(pa.list_(pa.string()), pa.list_(pa.float32())),
+}
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """Write every name as f"{db}.hashdb_name". DuckDB would look for a bare one in `main` too.
+
+    The connection has DuckDB's default order, collation and Arrow types: see `defaults.py`.
+    """
+
+    connection: Connection
+    catalog: str
+    schema: str
+    #: The schema of this catalog that the connection is known to be in.
+    starts_in: str | None = None
+    #: A round whose relabelled items' vectors are also to be found under the arrivals that they had then.
+    as_of: int | None = None
+
+    def __str__(self) -> str:
+        return f"{quoted(self.catalog)}.{quoted(self.schema)}"
+
+    def is_schema(self, name: str) -> bool:
+        """DuckDB ignores the case of ASCII letters alone."""
+        return name.encode().lower() == self.schema.encode().lower()
+
+    def run(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Never by `fetchone`, after which DuckDB counts the connection as busy."""
+        return self.connection.execute(query, parameters).fetchall()
+
+    def one(self, query: str, *parameters: object) -> Any:
+        """The value of a query that gives one."""
+        [(value,)] = self.run(query, *parameters)
+        return value
+
+    def table(self, query: str) -> pa.Table:
+        return self.connection.sql(query).to_arrow_table()
+
+    def stream(self, query: str, rows: int) -> pa.RecordBatchReader:
+        return self.connection.sql(query).arrow(rows)
+
+    def types(self, source: str) -> dict[str, str]:
+        """Column -> its SQL type."""
+        relation = self.connection.sql(f"FROM {source}")
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    @contextmanager
+    def incoming(self, rows: pa.Table | pa.RecordBatchReader) -> Iterator[None]:
+        """Makes Arrow data readable as `hashdb_incoming`. A reader can be read only once."""
+        self.connection.register("hashdb_incoming", rows)
+        yield
+        self.connection.unregister("hashdb_incoming")
+
+    def append(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
+        if isinstance(rows, pa.Table) and len(rows) == 1 and _BOUND_EXACTLY.issuperset(rows.schema.types):
+            self.insert(name, **rows.to_pylist()[0])  # in half the time that DuckDB takes to set up a scan of Arrow
+            return
+        with self.incoming(rows):
+            self.run(f"INSERT INTO {self}.{name} BY NAME SELECT * FROM hashdb_incoming")
+
+    def insert(self, table: str, /, **values: object) -> None:
+        names, places = ", ".join(map(quoted, values)), ", ".join("?" * len(values))
+        self.run(f"INSERT INTO {self}.{table} ({names}) VALUES ({places})", *values.values())
+
+    @contextmanager
+    def in_use(self) -> Iterator[Connection]:
+        """For a user's SQL, whose bare names then mean this collection's, if it exists yet, or else those of `main`."""
+        if self.starts_in == self.schema:
+            yield self.connection
+            return
+        before = self.one("SELECT current_setting('search_path')")
+        schemas = self.run("SELECT database_name, schema_name FROM duckdb_schemas()")
+        if any(database == self.catalog and self.is_schema(name) for database, name in schemas):
+            self.run(f"USE {self}")
+        try:
+            yield self.connection
+        finally:
+            with suppress(duckdb.Error):  # nothing can be run once the user's transaction has failed
+                self.run(f"SET search_path = {literal(before)}")
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    """DuckDB's parser would take a NUL for the end of the statement."""
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def listed(values: Iterable[int | str]) -> str:
+    """Written into an IN list rather than bound, because only then does DuckDB skip the rows between them."""
+    return ", ".join(literal(value) if isinstance(value, str) else str(int(value)) for value in values) or "NULL"
+
+
+def word_columns(bits: int) -> list[str]:
+    return [f"hashdb_word{word}" for word in range(words_for(bits))]
+
+
+def code_list(bits: int) -> str:
+    return f"[{', '.join(word_columns(bits))}]"
