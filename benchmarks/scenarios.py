@@ -13,7 +13,7 @@ from scipy import sparse
 
 from hashdb.evaluation.stream import ReplayRound
 from hashdb.hashing.rows import Rows
-from hashdb.io import id_column
+from hashdb.io import column_values
 
 CHUNK_ROWS, QUERIES = 1000, 300
 #: A drifting class's five sub-classes peak this many steps apart, each with a Gaussian of half that deviation.
@@ -55,7 +55,7 @@ def as_rounds(data: Data, picks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Ite
 
     def rows(positions: np.ndarray) -> Rows:
         return Rows(
-            id_column.keys(pa.array(stored + np.arange(len(positions)))),
+            column_values.id_keys(pa.array(stored + np.arange(len(positions)))),
             sparse.csr_array(data.labels[positions][:, classes].astype(float)),
             {name: vectors[positions].astype(np.float32) for name, vectors in data.vectors.items()},
             {name: np.ones(len(positions), bool) for name in data.vectors},

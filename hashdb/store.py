@@ -15,7 +15,7 @@ from hashdb.admin import info, user_sql
 from hashdb.backend import Backend
 from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
-from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import ColumnOptions
 from hashdb.report import Report
 from hashdb.search.request import Request
 from hashdb.settings import (

@@ -15,10 +15,9 @@ import pyarrow.parquet as pq
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, StoreError, summary
-from hashdb.io import exports, relations
+from hashdb.io import relations
 from hashdb.io.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
-from hashdb.io.progress import progress
-from hashdb.io.source import ROLE, normalize_name
+from hashdb.io.source import ROLE, normalize_name, progress
 from hashdb.report import log_notes
 from hashdb.storage import catalog, entries
 from hashdb.storage.database import Database
@@ -91,7 +90,7 @@ def exported(
         if len(arrivals):
             batch = items.read(db, stored, arrivals, words)
             for name, kind in recast.items():
-                values = exports.cast(db.connection, batch[name], kind.sql_type)
+                values = relations.cast(db.connection, batch[name], kind.sql_type)
                 batch = batch.set_column(batch.schema.get_field_index(name), name, values)
             yield _with_roles(batch, stored, recast)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hashdb.admin.export import exported
 from hashdb.errors import InputError
-from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import Source
 from hashdb.report import Report
 from hashdb.storage import entries

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from hashdb.embeddings.base import Model
+from hashdb.embeddings.model import Model
 from hashdb.embeddings.own import Own
 from hashdb.errors import InputError, missing_extra
 from hashdb.forks import freed_in_child
@@ -46,7 +46,7 @@ def load(encoder: Encoder, own: Own | None = None) -> Model:
             )
         return own.load(encoder)
     with _needs_extra(encoder.content):
-        from hashdb.embeddings import checkpoints, models  # noqa: F401 - so that nothing is fetched without the extra
+        from hashdb.embeddings import checkpoints, pretrained  # noqa: F401 - so that nothing is fetched without the extra
 
         with _loading:
             return _model(*checkpoints.locate(encoder._replace(takes_words=False)))
@@ -69,6 +69,6 @@ def _needs_extra(content: str) -> Iterator[None]:
 
 @lru_cache(4)
 def _model(encoder: Encoder, folder: Path) -> Model:
-    from hashdb.embeddings import models
+    from hashdb.embeddings import pretrained
 
-    return models.load(encoder, folder)
+    return pretrained.load(encoder, folder)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.embeddings.base import Model, Vectors, count_longer
+from hashdb.embeddings.model import Model, Vectors, count_longer
 from hashdb.errors import Error, InputError, Option, summary
 from hashdb.schema import OWN, Content, Encoder
 

@@ -14,9 +14,8 @@ from hashdb.errors import InputError, Option
 from hashdb.evaluation.holdout import QueryPool, held_out
 from hashdb.evaluation.stream import Batches, ReplayRound
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.hints import Hints
-from hashdb.io.roles import Context, Schema
+from hashdb.io.hints import ColumnOptions, Context, Hints
+from hashdb.io.roles import Schema
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import log_notes

@@ -23,8 +23,7 @@ from hashdb.evaluation.replay import Replay
 from hashdb.evaluation.scorer import scorers
 from hashdb.evaluation.stream import ReplayRound
 from hashdb.hashing.methods import learner_for
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context
+from hashdb.io.hints import ColumnOptions, Context
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import DEFAULT_ENCODING, METHODS, Rank
 from hashdb.write.append import IngestOptions

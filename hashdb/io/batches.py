@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import InputError, Option
-from hashdb.io import exports, id_column, label_column, nested, vector_column
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context, Schema, infer_schema
+from hashdb.io import column_values, relations, types
+from hashdb.io.hints import ColumnOptions, Context
+from hashdb.io.roles import Schema, infer_schema
 from hashdb.io.source import Source, first_few, normalize_name, rebatched
 from hashdb.io.types import BadCell, is_list, mostly, plain
 from hashdb.limits import MAX_NAME_BYTES
@@ -53,7 +53,7 @@ class Checker:
         schema, given = self.schema, plain_batch(self.name, batch)
         columns = {"id": self._ids(given, first_row)}
         with self.locating(schema.labels, first_row, columns["id"]):
-            columns["labels"] = label_column.read(_label_cells(given, schema, self.untyped), schema.multi_hot)
+            columns["labels"] = column_values.read_labels(_label_cells(given, schema, self.untyped), schema.multi_hot)
         if not schema.exported:  # what a store already holds must go on being accepted, however long it is
             if self.whole_items and schema.id:
                 with self.locating([schema.id], first_row):
@@ -67,10 +67,10 @@ class Checker:
         modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
         for name, names in schema.vectors.items():
             with self.locating(names, first_row, columns["id"]):
-                lists = vector_column.as_lists([given[column] for column in names])
+                lists = column_values.as_lists([given[column] for column in names])
                 known = self.context.modalities.get(name)
-                width = known.width if known else self.widths.get(name, vector_column.usual_width(lists))
-                modalities[VECTOR + name] = vector_column.read(lists, width)
+                width = known.width if known else self.widths.get(name, column_values.usual_width(lists))
+                modalities[VECTOR + name] = column_values.read_vectors(lists, width)
                 self.widths |= {name: width} if width else {}
         empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
         if empty.any():
@@ -89,11 +89,11 @@ class Checker:
                 )
             return pa.array(start + np.arange(len(batch)))
         with self.locating([self.schema.id], first_row):
-            found = id_column.read(batch[self.schema.id])
+            found = column_values.read_ids(batch[self.schema.id])
             if self.untyped and stored == pa.string():
                 return found.cast(stored)
             if self.untyped and stored is not None and found.type != stored:
-                return id_column.from_text(found)
+                return column_values.ids_from_text(found)
             if stored is not None and found.type != stored:
                 row = next((row for row, text in enumerate(found.to_pylist()) if as_integer(str(text)) is None), 0)
                 kind = "strings" if stored == pa.string() else "integers"
@@ -120,7 +120,7 @@ def checker_for(
     """Gives the columns their roles, judging by the first batch, and refuses a chunk whose roles cannot work."""
     name, first = source.name, plain_batch(source.name, first)
     schema = infer_schema(name, first, source.untyped, asked, context)
-    if not schema.multi_hot and label_column.looks_multi_hot(_label_cells(first, schema, source.untyped)):
+    if not schema.multi_hot and column_values.looks_multi_hot(_label_cells(first, schema, source.untyped)):
         raise InputError(
             f"{name}, column {schema.labels[0]!r}: the labels look like a 0/1 matrix. Pass ",
             Option("multi_hot", True),
@@ -132,7 +132,7 @@ def checker_for(
             "image_511, or a choice by ",
             Option("modality", {"NAME": "COLUMN"}),
             ", where COLUMN may also be several, as in a,b,c or a...z. "
-            f"The columns are {first_few(nested.dotted_names(first.schema))}.",
+            f"The columns are {first_few(types.dotted_names(first.schema))}.",
         )
     if schema.id is None and (not whole_items or context.remembered.id_column or context.id_type == pa.string()):
         raise InputError(
@@ -153,11 +153,11 @@ def checked(
     source: Source, asked: ColumnOptions, context: Context, whole_items: bool = True
 ) -> tuple[Schema, Iterator[pa.RecordBatch]] | None:
     """None if the source has no rows."""
-    given = exports.restored(source.name, rebatched(source.batches))
+    given = relations.restored(source.name, rebatched(source.batches))
     old = context.remembered
     choices = (asked.id_column or old.id_column, asked.label_column or old.label_column, *asked.metadata, *old.metadata)
     if paths := [name for name in (*choices, *{**old.modalities, **asked.modalities}.values()) if name and "." in name]:
-        given = (nested.lifted(plain_batch(source.name, batch), paths) for batch in given)
+        given = (types.lifted(plain_batch(source.name, batch), paths) for batch in given)
     if (first := next(given, None)) is None:
         return None
     checker = checker_for(source, first, asked, context, whole_items)
@@ -226,5 +226,5 @@ def _label_cells(batch: pa.RecordBatch, schema: Schema, untyped: bool) -> pa.Arr
     if not schema.labels:
         return pa.nulls(len(batch))
     if len(schema.labels) > 1:
-        return vector_column.as_lists([batch[column] for column in schema.labels])
-    return label_column.from_text(batch[schema.labels[0]]) if untyped else batch[schema.labels[0]]
+        return column_values.as_lists([batch[column] for column in schema.labels])
+    return column_values.labels_from_text(batch[schema.labels[0]]) if untyped else batch[schema.labels[0]]

@@ -1,5 +1,6 @@
 """Python objects as sources: Arrow tables and readers, pandas, Polars, DuckDB relations, dicts of arrays."""
 
+import json
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,11 +11,13 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, summary
-from hashdb.io import class_names, relations
-from hashdb.io.source import READ_ROWS_OF_PICTURES, SAVED_RANGE, Source
+from hashdb.io import relations
+from hashdb.io.source import READ_ROWS_OF_PICTURES, SAVED_RANGE, Source, normalize_name
+from hashdb.io.types import is_list
 
 
 def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], Container[str]] = set) -> Source:
@@ -53,7 +56,7 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
                     "from_pandas(frame, preserve_index=True)."
                 )
             if reader.schema.metadata:
-                yield from (class_names.restored(name, batch, keep_numbers()) for batch in reader)
+                yield from (with_class_names(name, batch, keep_numbers()) for batch in reader)
             else:
                 yield from reader
         except (pa.ArrowException, duckdb.Error, OSError) as error:
@@ -217,3 +220,36 @@ def _mixed(values: Iterable[Any]) -> pa.Array:
         return pa.array([text(cell) for cell in cells])
     rows = [cell if cell is None or isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
     return pa.array([None if row is None else [text(cell) for cell in row] for row in rows])
+
+
+def with_class_names(source: str, batch: pa.RecordBatch, keep_numbers: Container[str]) -> pa.RecordBatch:
+    """Hugging Face datasets keep a class as a number, and its name in the schema."""
+    if not (described := (batch.schema.metadata or {}).get(b"huggingface")):
+        return batch
+    for column, feature in (json.loads(described).get("info", {}).get("features") or {}).items():
+        place, names = batch.schema.get_field_index(column), _class_label(feature)
+        if names and place >= 0 and normalize_name(column) not in keep_numbers:
+            batch = batch.set_column(place, column, class_names(f"{source}, column {column!r}", batch[place], names))
+    return batch
+
+
+def class_names(where: str, numbers: pa.Array, names: list[str]) -> pa.Array:
+    """-1 is no class. A column that does not hold integers is given back as it is."""
+    if is_list(numbers.type) and pa.types.is_integer(numbers.type.value_type):
+        lists = pa.concat_arrays([numbers.cast(pa.list_(pa.int64()))])  # a slice's offsets must start at 0
+        return pa.ListArray.from_arrays(lists.offsets, class_names(where, lists.values, names), mask=lists.is_null())
+    if not pa.types.is_integer(numbers.type):
+        return numbers
+    numbers = numbers.cast(pa.int64())
+    if len(stray := numbers.filter(pc.or_(pc.less(numbers, -1), pc.greater_equal(numbers, len(names))))):
+        raise InputError(f"{where}: the class {stray[0]} has no name. The {len(names)} names count from 0.")
+    return pa.array(names, pa.string()).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
+
+
+def _class_label(feature: Any) -> list[str] | None:
+    """Of a ClassLabel, or of a list of them as any release of the library writes it."""
+    if isinstance(feature, list):
+        return _class_label(feature[0]) if feature else None
+    if not isinstance(feature, dict):
+        return None
+    return feature.get("names") if feature.get("_type") == "ClassLabel" else _class_label(feature.get("feature"))

@@ -1,15 +1,57 @@
-"""What a reader needs to know of the user's choices and of the store, before any column has a role."""
+"""What the user and the store say of a chunk, before any of its columns has a role."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
 
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context
+from hashdb.checks import by_modality, several
 from hashdb.io.source import UNNAMED, normalize_name
+from hashdb.schema import Modality
 from hashdb.settings import DEFAULT_ENCODING
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """What the user said about columns. A store remembers it for later chunks."""
+
+    id_column: str | None = None
+    label_column: str | None = None
+    multi_hot: bool = False
+    modalities: Mapping[str, str] = field(default_factory=dict)  # name -> column
+    metadata: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        id_column: str | None,
+        label_column: str | None,
+        multi_hot: bool,
+        modality: Mapping[str, str | Sequence[str]] | None,
+        metadata: str | Sequence[str],
+    ) -> "ColumnOptions":
+        """From a caller's keywords."""
+        # A frame's columns may be named by numbers, which become strings.
+        id_column, label_column = (None if name is None else str(name) for name in (id_column, label_column))
+        kept = [str(name) for name in several(metadata) if name is not None]
+        if isinstance(modality, Mapping):  # several columns are one choice, as on the command line
+            modality = {name: ",".join(map(str, several(columns))) for name, columns in modality.items()}
+        return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), kept)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the store brings to the reading of a chunk."""
+
+    remembered: ColumnOptions = field(default_factory=ColumnOptions)
+    modalities: Mapping[str, Modality] = field(default_factory=dict)
+    id_type: pa.DataType | None = None
+    next_id: int = 0
+    #: The method takes one modality, so once the user has named it other vectors are metadata.
+    one_modality: bool = False
+    #: Each metadata column, and its SQL type.
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

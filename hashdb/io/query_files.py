@@ -15,15 +15,14 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix
 from hashdb.errors import InputError
-from hashdb.io import files, vector_column
+from hashdb.io import column_values, files
 from hashdb.io.batches import Checker, plain_batch
-from hashdb.io.columns import Columns
 from hashdb.io.formats import unpacking
-from hashdb.io.hints import Hints
-from hashdb.io.printed import NUMBER, holds_vector, prints_numbers
-from hashdb.io.roles import Context, Schema
+from hashdb.io.hints import Context, Hints
+from hashdb.io.roles import Columns, Schema
 from hashdb.io.source import first_few, rebatched
 from hashdb.io.types import is_number
+from hashdb.io.vector_text import NUMBER, holds_vector, prints_numbers
 from hashdb.report import log_notes
 from hashdb.schema import Modality
 from hashdb.settings import DEFAULT_ENCODING
@@ -101,7 +100,7 @@ def read(path: Path, modality: str, width: int) -> NDArray[np.float32]:
     checker, found = Checker(source.name, Schema(), context), [np.empty((0, width), np.float32)]
     for batch in chain([first], batches):
         with checker.locating(choices[0], sum(map(len, found))):
-            lists = vector_column.read(vector_column.as_lists([batch[column] for column in choices[0]]), width)
-            vector_column.require_all(lists)
+            lists = column_values.read_vectors(column_values.as_lists([batch[column] for column in choices[0]]), width)
+            column_values.require_all(lists)
         found.append(to_matrix(lists, width))
     return np.concatenate(found)

@@ -1,11 +1,16 @@
 """DuckDB's types on their way through Arrow, which has no match for some and changes their values without a word."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
-from hashdb.errors import InputError
+from hashdb.arrays import whole
+from hashdb.errors import InputError, summary
+from hashdb.io.source import ROLE
 
 #: By DuckDB's id for each type. Any other is refused, so a type of a later release is too.
 _CARRIED = {
@@ -67,3 +72,29 @@ def _parts(kind: Any) -> list[tuple[str, Any]]:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def stated(field: pa.Field) -> dict[str, Any]:
+    """Empty, unless the column comes from an export."""
+    return dict(json.loads((field.metadata or {}).get(ROLE, "{}")))
+
+
+def cast(connection: duckdb.DuckDBPyConnection, values: pa.Array, sql_type: str) -> pa.Array:
+    as_type = duckdb.ColumnExpression("v").cast(connection.sqltype(sql_type))
+    return whole(connection.from_arrow(pa.table({"v": values})).select(as_type).to_arrow_table()[0])
+
+
+def restored(source: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The way back for the columns that an export wrote in another type."""
+    with ExitStack() as stack:
+        connection = None
+        for batch in batches:
+            for place, field in enumerate(batch.schema):
+                if field.metadata and (sql_type := stated(field).get("type")):
+                    connection = connection or stack.enter_context(duckdb.connect())
+                    try:
+                        values = cast(connection, batch.column(place), sql_type)
+                    except duckdb.Error as error:
+                        raise InputError(f"{source}, column {field.name!r}: {summary(error)}") from error
+                    batch = batch.set_column(place, field.with_type(values.type), values)
+            yield batch

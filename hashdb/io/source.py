@@ -1,11 +1,13 @@
-"""Rows as they come from a file or a frame, before any column has a role."""
+"""Rows as they come from a file or a frame, before any column has a role, and what is done to any stream of them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
+
+from hashdb.errors import InputError
 
 #: Read at a time. Few, so that input past a limit is refused before much of it is in memory.
 READ_ROWS = 2048
@@ -61,3 +63,41 @@ def rebatched(batches: Iterable[pa.RecordBatch], rows: int | None = None) -> Ite
 def first_few(names: Iterable[object], most: int = 12) -> str:
     some = list(map(str, islice(names, most + 1)))
     return ", ".join(some[:most] + ["..."] * (len(some) > most))
+
+
+def side_by_side(sources: Sequence[Source]) -> Source:
+    """Sources whose rows go together by their order, as a matrix and the file of its labels do."""
+    main, notes = sources[0], list[str]()
+
+    def batches() -> Batches:
+        streams, done = [rebatched(source.batches, READ_ROWS) for source in sources], 0
+        for parts in zip_longest(*streams, fillvalue=()):
+            if len(set(map(len, parts))) > 1:
+                counts = [done + len(part) + sum(map(len, rest)) for part, rest in zip(parts, streams, strict=True)]
+                raise _mismatch(sources, counts)
+            if not done:
+                notes.extend(chain(*(source.notes for source in sources)))
+            schema = pa.schema([field for part in parts for field in part.schema])
+            yield pa.record_batch([column for part in parts for column in part.columns], schema=schema)
+            done += len(parts[0])
+
+    return Source(main.name, batches(), main.rows, any(source.untyped for source in sources), main.folder, notes)
+
+
+def _mismatch(sources: Sequence[Source], counts: list[int]) -> InputError:
+    other = next(place for place, count in enumerate(counts) if count != counts[0])
+    cure = " If its first line is a header, call the column id or label." * (counts[other] == counts[0] + 1)
+    return InputError(
+        f"{sources[0].name} has {counts[0]:,} rows, but {sources[other].name} has {counts[other]:,}. "
+        f"They are matched row by row.{cure * sources[other].untyped}"
+    )
+
+
+def progress(batches: Iterable[pa.RecordBatch], doing: str, rows: int | None) -> Iterator[pa.RecordBatch]:
+    """A bar on stderr, shown only on a terminal and only once work has lasted a second."""
+    from tqdm import tqdm
+
+    with tqdm(desc=doing, total=rows, unit=" rows", unit_scale=True, disable=None, delay=1, leave=False) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))

@@ -14,7 +14,7 @@ from hashdb.schema import RECIPE, Encoder, Modality
 from hashdb.storage.catalog import Catalog
 
 if TYPE_CHECKING:
-    from hashdb.embeddings.base import Model
+    from hashdb.embeddings.model import Model
     from hashdb.embeddings.own import Own
 
 #: The models that a note has been logged of, so that it is not repeated at each query.

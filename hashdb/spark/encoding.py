@@ -9,7 +9,7 @@ from pyspark.sql.functions import lit, struct
 from pyspark.sql.pandas.functions import arrow_udf
 
 from hashdb.errors import InputError
-from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import ColumnOptions
 from hashdb.spark import codes, frames, jobs
 from hashdb.store import Store, backend
 from hashdb.write.fit import untrained_coder

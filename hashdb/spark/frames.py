@@ -14,8 +14,7 @@ from pyspark.sql.types import UserDefinedType
 from hashdb.arrays import whole
 from hashdb.errors import InputError
 from hashdb.io.batches import Checker, checker_for
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context
+from hashdb.io.hints import ColumnOptions, Context
 from hashdb.io.source import READ_ROWS, Source
 from hashdb.io.types import BadCell
 

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from hashdb.checks import one_of
 from hashdb.errors import InputError, StoreError
-from hashdb.io.column_options import ColumnOptions
+from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import Source
 from hashdb.report import Report
 from hashdb.settings import OnConflict, Train

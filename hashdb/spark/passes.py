@@ -16,8 +16,7 @@ from hashdb.arrays import to_numpy
 from hashdb.errors import InputError
 from hashdb.hashing.rows import Reduce, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
-from hashdb.io.progress import progress
-from hashdb.io.source import rebatched
+from hashdb.io.source import progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.spark import frames, jobs
 from hashdb.spark.jobs import Batches

@@ -8,11 +8,9 @@ from typing import Any
 
 from hashdb.errors import InputError, Message, Option
 from hashdb.io.batches import BATCH_ROWS, checked
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.hints import Hints
-from hashdb.io.progress import progress
-from hashdb.io.roles import Context, Schema
-from hashdb.io.source import Source, rebatched
+from hashdb.io.hints import ColumnOptions, Context, Hints
+from hashdb.io.roles import Schema
+from hashdb.io.source import Source, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import DEFAULT_ENCODING, OnConflict, TrainOrWait

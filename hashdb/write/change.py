@@ -9,8 +9,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from hashdb.hashing.rows import Reduce, Rows
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.progress import progress
+from hashdb.io.hints import ColumnOptions
+from hashdb.io.source import progress
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.schema import Encoder

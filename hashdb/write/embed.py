@@ -10,13 +10,12 @@ import pyarrow as pa
 
 from hashdb import embeddings
 from hashdb.arrays import to_lists
-from hashdb.embeddings.base import Model, Picture
+from hashdb.embeddings.model import Model, Picture
 from hashdb.errors import InputError, Option
 from hashdb.io.batches import CONTENT, THUMBNAIL, VECTOR, prefixed
-from hashdb.io.progress import progress
+from hashdb.io.column_values import VECTORS
 from hashdb.io.roles import Schema
-from hashdb.io.source import Source, rebatched
-from hashdb.io.vector_column import VECTORS
+from hashdb.io.source import Source, progress, rebatched
 from hashdb.limits import MAX_WIDTH
 from hashdb.schema import Modality
 from hashdb.write.encoders import EncoderOptions, resolve

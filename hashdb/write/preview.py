@@ -11,8 +11,8 @@ import pyarrow as pa
 from hashdb.arrays import to_python
 from hashdb.io.batches import CONTENT, VECTOR, checked, metadata_names
 from hashdb.io.hints import Hints
-from hashdb.io.progress import progress
 from hashdb.io.roles import Schema
+from hashdb.io.source import progress
 from hashdb.io.spool import Spool
 from hashdb.report import Report, log_notes
 from hashdb.storage import catalog, metadata

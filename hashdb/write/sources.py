@@ -53,7 +53,7 @@ def opened(given: Any, hints: Hints, database: Database | None = None) -> Iterat
 
         yield files.open_file(Path(given).expanduser(), hints)
     elif isinstance(given, Joined):
-        from hashdb.io.beside import side_by_side
+        from hashdb.io.source import side_by_side
 
         with ExitStack() as stack:
             parts = [(given.main, hints), *((other, replace(hints, beside=True)) for other in given.others)]

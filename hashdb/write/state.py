@@ -12,8 +12,7 @@ from hashdb.errors import InputError
 from hashdb.hash_function import Version
 from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.hashing.rows import Arrays
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.roles import Context
+from hashdb.io.hints import ColumnOptions, Context
 from hashdb.settings import Settings
 from hashdb.storage import catalog, versions
 from hashdb.storage.database import Database

@@ -13,7 +13,7 @@ from scipy import sparse
 from hashdb.arrays import to_matrix
 from hashdb.errors import InputError
 from hashdb.hashing.rows import Rows
-from hashdb.io import id_column
+from hashdb.io import column_values
 from hashdb.io.batches import VECTOR, prefixed
 from hashdb.limits import MAX_CLASSES
 from hashdb.scale import Scale
@@ -104,4 +104,4 @@ class RowMaker:
             if column.null_count:
                 given, vectors[name] = vectors[name], np.zeros((len(batch), width), np.float32)
                 vectors[name][present[name]] = given
-        return Rows(id_column.keys(batch["id"]), labels, vectors, present)
+        return Rows(column_values.id_keys(batch["id"]), labels, vectors, present)

@@ -11,8 +11,7 @@ import pyarrow as pa
 from hashdb.errors import InputError, Message, Option
 from hashdb.io import frames
 from hashdb.io.batches import BATCH_ROWS, checked, metadata_names
-from hashdb.io.column_options import ColumnOptions
-from hashdb.io.hints import Hints
+from hashdb.io.hints import ColumnOptions, Hints
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import hashdb
-from hashdb.embeddings.base import SAMPLE_WORDS
+from hashdb.embeddings.model import SAMPLE_WORDS
 from hashdb.evaluation import holdout, scorer
 from hashdb.evaluation.metrics import figures, recall
 

@@ -10,14 +10,14 @@ import scipy.sparse
 from trees import FRAME, LABELS, NAMES, NUMBERS, VECTORS, WIDE, assert_holds, column, new_store, stocked, write
 
 import hashdb
-from hashdb.io.formats import arrays
+from hashdb.io.formats import array_files
 
 SPARSE = np.where(VECTORS > 0, VECTORS, 0)
 
 
 @pytest.fixture(autouse=True)
 def in_small_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "READ_ROWS", 5)
+    monkeypatch.setattr(array_files, "READ_ROWS", 5)
     monkeypatch.chdir(tmp_path)
     np.save("matrix.npy", VECTORS)
 

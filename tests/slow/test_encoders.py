@@ -14,7 +14,7 @@ from samples import bare, chunk, contents, saved
 
 import hashdb
 from hashdb import embeddings
-from hashdb.embeddings import base, checkpoints, pictures
+from hashdb.embeddings import checkpoints, pictures
 from hashdb.schema import DEFAULT_ENCODERS, RECIPE, Encoder
 
 
@@ -178,7 +178,7 @@ def test_batching_does_not_change_a_vector(monkeypatch):
     model = embeddings.load(Encoder("text", DEFAULT_ENCODERS["text"], "", RECIPE))
     texts = ["hat", "a much longer sentence about shoes", "coat"]
     together = model.encode(texts)
-    monkeypatch.setattr(base, "BATCH", 1)
+    monkeypatch.setattr("hashdb.embeddings.model.BATCH", 1)
     np.testing.assert_allclose(model.encode(texts), together, atol=1e-5)
 
 

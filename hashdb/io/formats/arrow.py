@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hashdb.errors import InputError
-from hashdb.io import class_names, frames
+from hashdb.io import frames
 from hashdb.io.formats import cells
 from hashdb.io.hints import Hints
 from hashdb.io.source import Batches, first_few, normalize_name, read_rows
@@ -46,7 +46,7 @@ def read_part(path: Path, hints: Hints) -> Batches:
             file.seek(0)
             batches = pa.ipc.open_stream(file)
         for batch in frames.with_index(batches, rows):
-            yield class_names.restored(str(path), batch, hints.stored_integers)
+            yield frames.with_class_names(str(path), batch, hints.stored_integers)
 
 
 def parts_among(folder: Path, paths: list[Path]) -> list[Path]:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from hashdb.errors import Message, Option
 from hashdb.io.formats.unpacking import Unreadable
 from hashdb.io.hints import Hints
-from hashdb.io.printed import LIKE_A_NUMBER, NUMBER, prints_numbers
 from hashdb.io.source import normalize_name
+from hashdb.io.vector_text import LIKE_A_NUMBER, NUMBER, prints_numbers
 from hashdb.limits import MAX_LINE_BYTES
 
 DELIMITERS = ",;\t|"

@@ -7,17 +7,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import transformers
 from PIL import Image
 
-from hashdb.embeddings import pooling
-from hashdb.embeddings.base import BATCH, Model, Vectors, count_longer
+from hashdb.embeddings.model import BATCH, Model, Vectors, count_longer
 from hashdb.errors import Error, InputError, summary
 from hashdb.schema import Encoder
+
+Pooling = Literal["pooler", "first token", "mean of tokens", "mean of map"]
+
+_CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
 
 
 class Pretrained(Model):
@@ -57,7 +60,7 @@ class PictureModel(Pretrained):
         )
         super().__init__(encoder._replace(takes_words=encoder.content == "pictures" and _has_two_towers(folder)))
         self._network, self._folder = network.to(self.device).eval(), folder
-        self._pooling: pooling.Pooling | None = None
+        self._pooling: Pooling | None = None
         if network.config.model_type == "vit_mae" and encoder.recipe == 1:
             self.flaw = "it hides other parts of a picture at each call"
         elif network.config.model_type == "vit_mae":
@@ -72,18 +75,18 @@ class PictureModel(Pretrained):
             # SigLIP reads its last position and was trained with full padding, so less would give other vectors.
             full = {"padding": "max_length", "max_length": self._most_tokens, "truncation": True}
             tokens = self._tokenizer(self.prefixed(inputs, are_queries), return_tensors="pt", **full)
-            return pooling.pooled(self._network.get_text_features(**tokens.to(self.device)), "pooler")
+            return _pooled(self._network.get_text_features(**tokens.to(self.device)), "pooler")
         run = getattr(self._network, "get_image_features", self._network)
         output = run(pixel_values=torch.stack(list(inputs)).to(self.device))
         self._pooling = self._pooling or self._pooling_for(output)
-        return pooling.pooled(output, self._pooling)
+        return _pooled(output, self._pooling)
 
-    def _pooling_for(self, output: Any) -> pooling.Pooling:
+    def _pooling_for(self, output: Any) -> Pooling:
         if self.encoder.recipe > 1:
-            return pooling.choose(self._network, output)
-        first = pooling.first_recipe(self._network, output)
+            return _pooling(self._network, output)
+        first = _first_pooling(self._network, output)
         try:
-            is_right = pooling.choose(self._network, output) == first
+            is_right = _pooling(self._network, output) == first
         except InputError:
             is_right = False
         if not is_right:
@@ -175,3 +178,37 @@ def _loading(encoder: Encoder) -> Iterator[None]:
         raise Error(f"The model {encoder.name} needs {cure}") from error
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"Cannot load {encoder.name} as a model for {encoder.content}: {summary(error)}") from error
+
+
+def _first_pooling(network: Any, output: Any) -> Pooling:
+    # A checkpoint made for classifying may lack the pooling layer, which would then be random at every load.
+    is_trusted = not isinstance(getattr(getattr(network, "pooler", None), "dense", None), torch.nn.Linear)
+    return "pooler" if is_trusted and getattr(output, "pooler_output", None) is not None else "first token"
+
+
+def _pooling(network: Any, output: Any) -> Pooling:
+    """Token 0 is a summary only in a network that has a class token."""
+    if _first_pooling(network, output) == "pooler":
+        return "pooler"
+    states, config = getattr(output, "last_hidden_state", None), network.config
+    if states is not None and not getattr(config, "is_encoder_decoder", False):
+        if states.ndim == 3:
+            has_one = any(_CLASS_TOKEN.search(name) for name, _ in network.named_parameters())
+            return "first token" if has_one else "mean of tokens"
+        widths = getattr(config, "hidden_sizes", None) or getattr(config, "embed_dim", None)
+        if states.ndim == 4 and isinstance(widths, list | tuple) and states.shape[1] == widths[-1]:
+            return "mean of map"
+    raise InputError(
+        f"A {type(network).__name__} gives no summary of a picture that hashdb knows how to take. "
+        "Choose another model, or pass a function that runs and pools this one."
+    )
+
+
+def _pooled(output: Any, pooling: Pooling) -> torch.Tensor:
+    if pooling == "pooler":
+        vectors: torch.Tensor = output.pooler_output
+    elif pooling == "first token":
+        vectors = output.last_hidden_state[:, 0]
+    else:
+        vectors = output.last_hidden_state.mean((2, 3) if pooling == "mean of map" else 1)
+    return vectors.flatten(1)
