@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -29,13 +29,18 @@ from hashdb.storage.locks import Locks
 from hashdb.storage.opening import OpenFile, borrowing, open_file, wal_of
 from hashdb.storage.transaction import Connection, Transaction
 
+#: The inode, size, mtime and ctime in nanoseconds of the file, and then of its log or else zeros. Empty without a file.
+Stamp = tuple[int, ...]
+#: Is told the stamps before and after a checkpoint, which leaves the contents as they were.
+Closed = Callable[[Stamp, Stamp], None]
+
 
 @dataclass
 class PendingCommit:
     db: Transaction
     #: Its number among the store's commits.
     change: int
-    #: For the writer to keep true, but for its `commit`.
+    #: For the writer to keep true, but for its `commit`. Afterwards, it is the catalog as committed.
     catalog: Catalog | None
     next_id: int
 
@@ -75,20 +80,22 @@ class Database(ABC):
         self.writes = 0
         #: Goes up whenever a writer finds that the store is not as this object left it.
         self.surprises = 0
-        self._left: tuple[Hashable, Catalog | None] = None, None
+        self._left: tuple[Stamp | None, Catalog | None] = None, None
         self._held = False
+        #: By schema. Those that have one file open share it.
+        self._closed: dict[str, Closed] = {}
 
     @abstractmethod
     def exists(self) -> bool: ...
 
     @abstractmethod
-    def stamp(self) -> Hashable | None:
+    def stamp(self) -> Stamp | None:
         """Cheap, and different after any write. None where only a query can tell."""
 
     @staticmethod
     def is_same_file(a: Any, b: Any) -> bool:
         """Whether two stamps are of one inode."""
-        return bool(a and b and a[0][0] == b[0][0])
+        return bool(a and b and a[0] == b[0])
 
     @abstractmethod
     def _writers_turn(self, wait: bool = True) -> AbstractContextManager[Path]:
@@ -166,7 +173,7 @@ class Database(ABC):
         return error
 
     @contextmanager
-    def stamped(self, wait: bool = True) -> Iterator[tuple[Transaction, Hashable]]:
+    def stamped(self, wait: bool = True) -> Iterator[tuple[Transaction, Stamp | None]]:
         """With the stamp of the file that it reads, or None if that changed while it was being opened."""
         before = self.stamp()
         with self.read(wait) as db:
@@ -175,7 +182,7 @@ class Database(ABC):
     def format(self, db: Transaction) -> int:
         return migrate.stored_format(db, self.name)
 
-    def catalog(self, db: Transaction, stamp: Hashable = None) -> Catalog:
+    def catalog(self, db: Transaction, stamp: Stamp | None = None) -> Catalog:
         """Given the `stamp` of the file that `db` reads, it need not read back this object's own last write."""
         left_at, left = self._left
         if left and stamp and stamp == left_at:
@@ -194,13 +201,19 @@ class Database(ABC):
             raise StoreError(f"{self.name} was opened with read_only=True. Open it without that to change it.")
 
     @contextmanager
-    def write_lock(self, wait: bool = True, small: bool = False, open_once: bool = False) -> Iterator[Path]:
+    def write_lock(
+        self, wait: bool = True, small: bool = False, open_once: bool = False, closed: Closed | None = None
+    ) -> Iterator[Path]:
         """Waits for other writers. Gives a folder in which to prepare a change.
 
         A `small` one goes through the held file. With `open_once`, the file is held at least until it ends.
+        `closed` is called as the file is closed, in this call or later and in any thread, while other processes are
+        still kept out. It must not use the database, or raise.
         """
         self.refuse_if_read_only()
         with self._writers_turn(wait) as folder:
+            if closed:
+                self._closed[self.schema] = closed
             try:
                 with self._holding(open_once) if small else nullcontext(False) as self._held:
                     yield folder
@@ -249,6 +262,7 @@ class Database(ABC):
                 new = replace(new, commit=commit, next_id=this.next_id)
                 if about_to_commit:
                     about_to_commit(new, current if self._held else None)
+            this.catalog = new
             self._note(new)
 
     def _note(self, left: Catalog | None) -> None:
@@ -306,6 +320,7 @@ class File(Database):
         self._files = (str(self._path), str(wal_of(self._path)))
         self._locks = Locks(self._path)
         self._hold, self._holds = hold_of(self._path), access.hold
+        self._closed = self._hold.closed
         #: The thread that is making a small write through the held file.
         self._small_writer: int | None = None
 
@@ -323,11 +338,11 @@ class File(Database):
                 raise NoStoreError(problem)
             log_notes([f"Warning: {problem}"])
 
-    def stamp(self) -> Hashable:
+    def stamp(self) -> Stamp:
         # Every warm search pays for this, and a failed `stat` costs several times a failed `access`.
         file, wal = self._files
         try:
-            return (_stamp(file), _stamp(wal)) if os.access(wal, os.F_OK) else (_stamp(file),)
+            return _stamp(file) + (_stamp(wal) if os.access(wal, os.F_OK) else (0, 0, 0, 0))
         except OSError:
             return ()
 
@@ -424,13 +439,13 @@ class File(Database):
         with self._locks.gate_closed() if write else nullcontext():
             before = self._path.stat().st_mtime_ns
             opened = self._hold.patiently(attempt, self.timeout, wait)
-        if write:
-            closing.callback(self._show_change, before)
         closing.enter_context(opened)
+        if write and opened.shared:
+            closing.callback(self._show_change, before)
         if not opened.shared:
             self._limited(opened.connection)
             if write:
-                closing.push(partial(self._checkpoint, opened.connection))
+                closing.push(partial(self._checkpoint, opened.connection, before))
         return opened
 
     def _show_change(self, before: int) -> None:
@@ -439,8 +454,9 @@ class File(Database):
             if self._path.stat().st_mtime_ns <= before:
                 os.utime(self._path, ns=(before + 2 * 10**9,) * 2)
 
-    def _checkpoint(self, connection: Connection, failure: object, *_: object) -> None:
+    def _checkpoint(self, connection: Connection, modified: int, failure: object, *_: object) -> None:
         """Closing would do this too, but would say nothing if it failed."""
+        before = self.stamp()
         try:
             if failure is None:
                 connection.execute("CHECKPOINT")
@@ -449,6 +465,10 @@ class File(Database):
                 raise
             if "invalidated" not in str(error):  # by a checkpoint in the commit, which has been reported
                 self._warn_of_wal(error)
+        self._show_change(modified)
+        if (after := self.stamp()) != before and self.is_same_file(before, after):
+            for closed in list(self._closed.values()):
+                closed(before, after)
 
     def _limited(self, connection: Connection) -> Connection:
         return connection.execute(f"SET threads = {self.threads}") if self.threads else connection

@@ -42,6 +42,8 @@ class Hold:
         self._users, self._last_used, self._leaving = 0, 0.0, False
         #: This process's writers queue here, which is fairer and quicker than polling the write lock.
         self.writers = threading.Lock()
+        #: By schema, whom to tell the stamps before and after the checkpoint on closing.
+        self.closed: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], None]] = {}
 
     @property
     def is_open(self) -> bool:
@@ -208,7 +210,7 @@ def _forget() -> None:
     """A child must neither use its parent's instance nor close it."""
     for hold in list(_holds.values()):
         _inherited.append(dict(vars(hold)))
-        vars(hold).update(vars(Hold(hold._path)))
+        vars(hold).update(vars(Hold(hold._path)), closed=hold.closed)
 
 
 _inherited: list[object] = []

@@ -62,6 +62,26 @@ def flocked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextmanager
+def try_lock(path: Path, holder: str = "another process") -> Iterator[None]:
+    """An exclusive lock on a folder or a file that exists. Raises `Held` with `holder`, and does not wait."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(flocked(path, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise Held(holder) from None
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    """Whether there is an exclusive lock. Asking takes a shared one for an instant, which can refuse a `try_lock`."""
+    try:
+        with flocked(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+
+
 def _leave_to_parent() -> None:
     """A child's copies would keep the locks of a parent that was killed. Their numbers stay valid, to be closed."""
     while _descriptors:

@@ -13,6 +13,7 @@ from samples import CENTRES, bare, chunk, contents
 import hashdb
 from hashdb.search.indexer import FOLDER_ITEMS
 from hashdb.storage import holding
+from hashdb.storage.database import Access, File
 
 ROW = {"label": "ant", "image": CENTRES[0]}
 #: Answers each line with what the expression in it gives.
@@ -146,3 +147,17 @@ def test_a_holders_warm_search_does_not_wait_for_a_program_that_cannot_be_asked(
     assert other("bool(shell := duckdb.connect(path).execute('INSERT INTO mine VALUES (1)'))") == "True"
     assert held.search("image", CENTRES[0]) == expected
     assert "Waiting" not in caplog.text
+
+
+@pytest.mark.parametrize("hold", [False, True])
+def test_a_writer_is_told_how_closing_changed_the_stamp(held, path, hold):
+    held.close()
+    database, told = File(path, None, Access(hold=hold)), []
+    with database.write_lock(small=True, open_once=True, closed=lambda *stamps: told.append(stamps)):
+        with database.commit(read := database.to_write()) as this:
+            pass
+        written = database.stamp()
+    assert (this.catalog.commit.change, len(told)) == (read.commit.change + 1, 0 if hold else 1)
+    database.release()
+    status = path.stat()
+    assert told == [(written, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, 0, 0, 0, 0))]
