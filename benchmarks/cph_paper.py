@@ -13,9 +13,9 @@ import numpy as np
 from experiments import Figures, learner, report, run, scored, timed
 from scenarios import CPH_SCENARIOS
 
-from hashdb.evaluation.baselines import Baseline, quantised, signs_along
+from hashdb.evaluation.rankers import Baseline, quantised, signs_along
+from hashdb.evaluation.rounds import ReplayRound
 from hashdb.evaluation.scorer import Scorer
-from hashdb.evaluation.stream import ReplayRound
 
 #: Every fifth step, and each step at which a scenario changes.
 SCORED = {*range(0, 41, 5), 1, 6, 11, 21}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hashdb.evaluation.replay import Replay
+from hashdb.evaluation.rankers import Replay
 from hashdb.hashing.methods import resolve_settings
 
 #: A row's name -> a column's name -> one seed's figure.

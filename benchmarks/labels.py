@@ -26,7 +26,7 @@ from PIL import Image
 from tabulate import tabulate
 
 import hashdb
-from hashdb.hashing.common.itq import itq
+from hashdb.hashing.linear import itq
 
 ITEMS, ROUND, QUERIES = 10_000, 2000, 1000
 

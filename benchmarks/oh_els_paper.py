@@ -15,9 +15,9 @@ import numpy as np
 from experiments import Figures, learner, report, run, scored, timed
 from scenarios import expanding_labels
 
-from hashdb.evaluation.replay import Replay
+from hashdb.evaluation.rankers import Replay
+from hashdb.evaluation.rounds import ReplayRound
 from hashdb.evaluation.scorer import Scorer
-from hashdb.evaluation.stream import ReplayRound
 
 TASKS = {"I2T": "image", "T2I": "text"}
 #: Of everything but the paper's tables.

@@ -16,11 +16,10 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from hashdb.hashing import likelihood as b_steps
 from hashdb.hashing import oh_els
-from hashdb.hashing.common import likelihood as b_steps
-from hashdb.hashing.common.label_sets import set_names
 from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.rows import Chunk, Rows
+from hashdb.hashing.rows import Chunk, Rows, set_names
 from hashdb.hashing.training import run_round
 
 ROWS, BATCH, CLASSES, WIDTHS = 3000, 4096, 24, {"image": 512, "text": 1386}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from hashdb.evaluation.stream import ReplayRound
+from hashdb.evaluation.rounds import ReplayRound
 from hashdb.hashing.rows import Rows
 from hashdb.io import column_values
 

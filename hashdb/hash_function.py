@@ -90,9 +90,9 @@ def _to_length_one(rows: Floats) -> None:
 
 @dataclass(frozen=True, eq=False)
 class HashFunction:
-    """One modality's function in one version: a lift, a linear map and a sign."""
+    """One modality's function in one version: a feature map, a linear map and a sign."""
 
-    lift: FeatureMap
+    feature_map: FeatureMap
     projection: Layer  # features -> bits
     #: How many versions a query sums over by default, while this one is the newest.
     last_k: int = 1
@@ -102,7 +102,7 @@ class HashFunction:
 
     def encode(self, vectors: Floats) -> Bits:
         """A projection of exactly zero gives a 0 bit, here, in a search and in SQL."""
-        return self.projection(self.lift(vectors)) > 0
+        return self.projection(self.feature_map(vectors)) > 0
 
     @property
     def has_prototypes(self) -> bool:
@@ -111,7 +111,7 @@ class HashFunction:
 
     def class_outputs(self, vectors: Floats) -> tuple[Floats, bool]:
         """What says most about each vector's class: the scores and True, or else the projection and False."""
-        features = self.lift(vectors)
+        features = self.feature_map(vectors)
         return self._log_odds(self.scores, features) if self.scores else self.projection(features), bool(self.scores)
 
     def confidence(self, features: Floats) -> Floats:

@@ -1,74 +1,123 @@
-"""Who is compared: each method at each length, and the baselines."""
+"""What is compared: a store replayed in memory, and baselines that use no labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
-from hashdb.errors import InputError
-from hashdb.evaluation import baselines
-from hashdb.evaluation.blending import Blends
-from hashdb.evaluation.replay import Replay
-from hashdb.evaluation.scorer import Distances, Ranker, Scorer
-from hashdb.evaluation.stream import ReplayRound
-from hashdb.hashing.methods import learner_for, resolve_settings
-from hashdb.settings import Rank, Settings
+import numpy as np
+from numpy.typing import NDArray
 
-FROZEN, BLEND = "-frozen", "-blend"
+from hashdb.bits import Codes, pack, unpack
+from hashdb.evaluation.rounds import ReplayRound
+from hashdb.hash_function import Floats, Version
+from hashdb.hashing.linear import itq
+from hashdb.hashing.rows import Arrays, Rows
+from hashdb.hashing.training import run_round
+from hashdb.index.weights import weigh_in_numpy
+from hashdb.settings import Rank, Settings, Train
 
+#: A baseline is fitted on at most this many numbers of a modality's first round.
+SAMPLE_VALUES = 2**23
 
-class Entry(NamedTuple):
-    method: str
-    bits: int | None
-    label_weight: float | None = None
-
-    def __str__(self) -> str:
-        name = self.method if self.bits is None else f"{self.method}, {self.bits} bits"
-        return name if self.label_weight is None else f"{name}, weight {self.label_weight:g}"
+#: Centred vectors -> points whose inner product is their similarity.
+Embed = Callable[[Floats], Floats]
 
 
-COSINE, AS_GIVEN = Entry("cosine", None), Entry("cosine-as-given", None)
-Rankers = dict[Entry, Ranker]
+@dataclass(frozen=True)
+class Replay:
+    """It never changes, so several futures can branch from one past."""
+
+    settings: Settings
+    train: Train = "always"
+    last_k: int | None = None
+    rank: Rank = "hamming"
+    state: Arrays = field(default_factory=dict)
+    versions: tuple[Version, ...] = ()
+    codes: tuple[Codes, ...] = ()  # of each batch
+    #: How long the last round trained for, and what its learner had to say.
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+    def after(self, this: ReplayRound) -> "Replay":
+        newest = {name: function for version in self.versions for name, function in version.items()}
+        start = time.perf_counter()
+        outcome = run_round(self.settings, self.state, newest, this.chunk, self.train)
+        seconds = time.perf_counter() - start if outcome.version else 0.0
+        return replace(
+            self,
+            state=outcome.state,
+            versions=(*self.versions, outcome.version),
+            codes=(*self.codes, *(pack(outcome.encode(rows)) for rows in this.batches())),
+            seconds=seconds,
+            notes=tuple(outcome.notes),
+        )
+
+    def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
+        """A search's distances, less a constant for each query. They are whole numbers that float32 holds exactly."""
+        functions = [version[modality] for version in self.versions if modality in version]
+        weights = weigh_in_numpy(functions[-(self.last_k or functions[-1].last_k) :], queries, self.rank == "soft")
+        costs = -weights.signed.astype(np.float32)
+        for codes in self.codes:
+            yield costs @ unpack(codes, self.settings.bits).T.astype(np.float32)
 
 
-def settings_for(methods: Sequence[str], bits: Sequence[object], asked: Mapping[str, object]) -> list[Settings]:
-    """Each method takes those of the `asked` settings that it has. No `bits` means its default."""
-    if not methods:
-        raise InputError("Give at least one method.")
-    has = {method: set(resolve_settings({"method": method}).flat()) for method in methods}
-    for method in has:
-        has[method] -= {"keep_features"} if learner_for(method).has_detail_bits else {"keep_features", "detail_bits"}
-    if unknown := asked.keys() - set().union(*has.values()):
-        raise InputError(f"There is no setting {min(unknown)!r} to evaluate in {' or '.join(has)}.")
-    return [
-        resolve_settings({name: asked[name] for name in asked.keys() & names} | {"method": method, "bits": length})
-        for method, names in has.items()
-        for length in bits or [learner_for(method).default_bits]
-    ]
+@dataclass(frozen=True)
+class Baseline:
+    """Fitted in each modality's first round, and never again."""
+
+    fit: Callable[[Floats], Embed]  # given a centred sample
+    fitted: dict[str, tuple[Floats, Embed]] = field(default_factory=dict)  # modality -> its centre and map
+    rounds: tuple[ReplayRound, ...] = ()
+    seconds: float = 0.0
+
+    def after(self, this: ReplayRound) -> "Baseline":
+        fitted, seconds = dict(self.fitted), 0.0
+        for name in this.chunk.widths.keys() - fitted.keys():
+            start = time.perf_counter()
+            sample = this.chunk.sample(SAMPLE_VALUES // sum(this.chunk.widths.values()), partial(_having, name))
+            center = sample.vectors[name].mean(axis=0, dtype=np.float64).astype(np.float32)
+            fitted[name] = center, self.fit(sample.vectors[name] - center)
+            seconds += time.perf_counter() - start
+        return replace(self, fitted=fitted, rounds=(*self.rounds, this), seconds=seconds)
+
+    def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
+        """An item that lacks the modality comes last."""
+        center, embed = self.fitted[modality]
+        opposite = -embed(queries - center)
+        for this in self.rounds:
+            for rows in this.batches():
+                if modality in rows.vectors:
+                    yield np.where(rows.present[modality], opposite @ embed(rows.vectors[modality] - center).T, np.inf)
+                else:
+                    yield np.full((len(queries), len(rows)), np.inf)
 
 
-def first_round(replays: Sequence[Replay], this: ReplayRound) -> Rankers:
-    """A method and its never-retrained twin share this round's training."""
-    rankers: Rankers = {}
-    for replay in replays:
-        entry = Entry(replay.settings.method, replay.settings.bits)
-        rankers[entry] = trained = replay.after(this)
-        rankers[entry._replace(method=entry.method + FROZEN)] = replace(trained, train="never")
-    for bits, seed in sorted({(replay.settings.bits, replay.settings.seed) for replay in replays}):
-        rankers[Entry("itq", bits)] = baselines.quantised(bits, seed).after(this)
-    return rankers | {COSINE: baselines.cosine().after(this)}
+def cosine() -> Baseline:
+    return Baseline(lambda sample: _unit)
 
 
-def rankings(
-    rankers: Rankers, rounds: list[ReplayRound], scorer: Scorer, rank: Rank
-) -> Iterator[tuple[Entry, Distances, float]]:
-    """Each row of a round's table, with its training time. Those that search by cosine are there only if asked for."""
-    for entry, ranker in rankers.items():
-        yield entry, partial(ranker.distances, scorer.modality), ranker.seconds
-    if rank in ("cosine", "blend"):
-        yield AS_GIVEN, scorer.by_cosine, 0.0
-    for entry, ranker in rankers.items() if rank == "blend" and scorer.queries else ():
-        if isinstance(ranker, Replay) and ranker.train == "always":
-            blends = Blends(ranker, rounds, scorer.modality)
-            for weight in blends.weights():
-                yield Entry(entry.method + BLEND, entry.bits, weight), partial(blends.distances, weight), ranker.seconds
+def as_given(rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
+    """1 - cosine with no centring, as a search by cosine has it, for each stored batch in turn."""
+    plain = Baseline(lambda sample: _unit, {modality: (np.zeros(queries.shape[1], np.float32), _unit)}, tuple(rounds))
+    return (1 + opposite for opposite in plain.distances(modality, queries))
+
+
+def quantised(bits: int, seed: int) -> Baseline:
+    """Iterative quantisation, on vectors of length one so that it follows the angle as the others do."""
+    return Baseline(lambda sample: signs_along(itq(_unit(sample), bits, np.random.default_rng(seed))))
+
+
+def signs_along(directions: Floats) -> Embed:
+    """Codes of -1 and 1, whose inner product ranks as their Hamming distance does."""
+    columns = directions.T.astype(np.float32)
+    return lambda centred: np.where(centred @ columns > 0, np.float32(1), np.float32(-1))
+
+
+def _unit(centred: Floats) -> Floats:
+    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))[:, None]
+    return np.asarray(centred / np.where(lengths > 0, lengths, 1).astype(np.float32))
+
+
+def _having(modality: str, rows: Rows) -> NDArray[np.bool_]:
+    return rows.present[modality]

@@ -4,6 +4,8 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -15,21 +17,22 @@ from tqdm import tqdm
 
 from hashdb.checks import given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
-from hashdb.evaluation import plot as plotting
 from hashdb.evaluation import results
-from hashdb.evaluation.rankers import Rankers, first_round, rankings, settings_for
-from hashdb.evaluation.reading import Reader
-from hashdb.evaluation.replay import Replay
-from hashdb.evaluation.scorer import scorers
-from hashdb.evaluation.stream import ReplayRound
-from hashdb.hashing.methods import learner_for
+from hashdb.evaluation.exact_blend import Blends
+from hashdb.evaluation.rankers import Replay, cosine, quantised
+from hashdb.evaluation.results import AS_GIVEN, BLEND, COSINE, FROZEN, Entry
+from hashdb.evaluation.rounds import Reader, ReplayRound
+from hashdb.evaluation.scorer import Distances, Ranker, Scorer, scorers
+from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.io.hints import ColumnOptions, Context
 from hashdb.limits import MAX_LAST_K
-from hashdb.settings import DEFAULT_ENCODING, METHODS, Rank
+from hashdb.settings import DEFAULT_ENCODING, METHODS, Rank, Settings
 from hashdb.write.append import IngestOptions
 from hashdb.write.encoders import EncoderOptions
 
 DEFAULT_HOLDOUT = 0.1
+
+Rankers = dict[Entry, Ranker]
 
 log = logging.getLogger("hashdb")
 
@@ -77,7 +80,7 @@ def evaluate(
     encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, {})
     options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable, encoding=encoding)
     if plot is not None:
-        plotting.check(plot := Path(plot).expanduser())
+        results.check_plot(plot := Path(plot).expanduser())
 
     context = Context(one_modality=any(learner_for(one.method).one_modality for one in compared))
     with tempfile.TemporaryDirectory(prefix="hashdb-") as folder, threadpool_limits(threads):
@@ -86,7 +89,7 @@ def evaluate(
         _review(rounds)
         table = _scored(rounds, [Replay(one, last_k=last_k, rank=rank) for one in compared], rank)
     if plot is not None:
-        plotting.draw(table, plot)
+        results.draw_plot(table, plot)
     return table
 
 
@@ -142,3 +145,46 @@ def _scored(rounds: list[ReplayRound], replays: list[Replay], rank: Rank) -> pa.
             if scorer.queries:
                 verdicts[scorer.modality] = results.verdict(number, scorer.modality, scores)
     return pa.Table.from_pylist(rows, results.SCHEMA.with_metadata({"verdict": "\n".join(verdicts.values())}))
+
+
+def settings_for(methods: Sequence[str], bits: Sequence[object], asked: Mapping[str, object]) -> list[Settings]:
+    """Each method takes those of the `asked` settings that it has. No `bits` means its default."""
+    if not methods:
+        raise InputError("Give at least one method.")
+    has = {method: set(resolve_settings({"method": method}).flat()) for method in methods}
+    for method in has:
+        has[method] -= {"keep_features"} if learner_for(method).has_detail_bits else {"keep_features", "detail_bits"}
+    if unknown := asked.keys() - set().union(*has.values()):
+        raise InputError(f"There is no setting {min(unknown)!r} to evaluate in {' or '.join(has)}.")
+    return [
+        resolve_settings({name: asked[name] for name in asked.keys() & names} | {"method": method, "bits": length})
+        for method, names in has.items()
+        for length in bits or [learner_for(method).default_bits]
+    ]
+
+
+def first_round(replays: Sequence[Replay], this: ReplayRound) -> Rankers:
+    """A method and its never-retrained twin share this round's training."""
+    rankers: Rankers = {}
+    for replay in replays:
+        entry = Entry(replay.settings.method, replay.settings.bits)
+        rankers[entry] = trained = replay.after(this)
+        rankers[entry._replace(method=entry.method + FROZEN)] = replace(trained, train="never")
+    for bits, seed in sorted({(replay.settings.bits, replay.settings.seed) for replay in replays}):
+        rankers[Entry("itq", bits)] = quantised(bits, seed).after(this)
+    return rankers | {COSINE: cosine().after(this)}
+
+
+def rankings(
+    rankers: Rankers, rounds: list[ReplayRound], scorer: Scorer, rank: Rank
+) -> Iterator[tuple[Entry, Distances, float]]:
+    """Each row of a round's table, with its training time. Those that search by cosine are there only if asked for."""
+    for entry, ranker in rankers.items():
+        yield entry, partial(ranker.distances, scorer.modality), ranker.seconds
+    if rank in ("cosine", "blend"):
+        yield AS_GIVEN, scorer.by_cosine, 0.0
+    for entry, ranker in rankers.items() if rank == "blend" and scorer.queries else ():
+        if isinstance(ranker, Replay) and ranker.train == "always":
+            blends = Blends(ranker, rounds, scorer.modality)
+            for weight in blends.weights():
+                yield Entry(entry.method + BLEND, entry.bits, weight), partial(blends.distances, weight), ranker.seconds

@@ -1,4 +1,4 @@
-"""What a learner is: arrays in, codes, a version and a state out."""
+"""What a learner is (arrays in; codes, a version and a state out), and the parts that learners share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -8,10 +8,12 @@ import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.errors import InputError
-from hashdb.hash_function import Floats, HashFunction, Version
-from hashdb.hashing.common.saved_state import restore
+from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.saved_state import restore
 from hashdb.settings import Settings
+
+MAX_HIDDEN = 4096  # the sums grow as its square
 
 
 class Learner(ABC):
@@ -20,7 +22,7 @@ class Learner(ABC):
     #: A frozen dataclass of the method's own settings. Each field has a default of the type it takes, and
     #: `__post_init__` raises `InputError` for a value out of range.
     Options: ClassVar[type[Any]]
-    #: A dataclass of what is saved after each round (`common.saved_state`). It must not grow with the number of items.
+    #: A dataclass of what is saved after each round (`saved_state`). It must not grow with the number of items.
     State: ClassVar[type[Any]]
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
@@ -68,7 +70,7 @@ def summed_margins(functions: Version, modalities: Iterable[str], rows: Rows, bi
     total = np.zeros((len(rows), bits))
     for name in modalities:
         function, present = functions[name], rows.present[name]
-        total[present] += function.projection(function.lift(rows.vectors[name][present]))
+        total[present] += function.projection(function.feature_map(rows.vectors[name][present]))
     return total
 
 
@@ -77,3 +79,36 @@ def check_ranges(options: object, **ranges: tuple[int | str, int | str]) -> None
     for name, (least, most) in ranges.items():
         if not float(least) <= getattr(options, name) <= float(most):
             raise InputError(f"{name} must be from {least} to {most}, not {getattr(options, name)}.")
+
+
+def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> FeatureMap:
+    """Centre on this chunk's mean, scale to length one, and append `hidden` random ReLU units.
+
+    Features that are never negative are counts or energies, whose few large values would drown the rest, so they
+    take a square root first.
+    """
+
+    def summarise(rows: Rows) -> Arrays:
+        vectors = rows.vectors[modality]
+        return {
+            "rows": np.array(rows.present[modality].sum()),
+            "negative": np.array((vectors < 0).sum()),
+            "values": vectors.sum(0, dtype=np.float64),
+            "roots": np.sqrt(np.abs(vectors), dtype=np.float64).sum(0),
+        }
+
+    sums = chunk.total(summarise)
+    root = not sums["negative"]
+    center = sums["roots" if root else "values"] / sums["rows"]
+    if not hidden:
+        return FeatureMap(center, root, unit=True)
+    # This scale gives the units together about the variance of the vector they extend.
+    weights = random.standard_normal((hidden, len(center))) * np.sqrt(2 / hidden)
+    return FeatureMap(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
+
+
+def random_function(feature_map: FeatureMap, bits: int, random: np.random.Generator, last_k: int = 1) -> HashFunction:
+    """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
+    weights = np.zeros((bits, feature_map(feature_map.center[None]).shape[1]))
+    weights[:, : len(feature_map.center)] = random.standard_normal((bits, len(feature_map.center)))
+    return HashFunction(feature_map, Layer(weights, np.zeros(bits)), last_k)

@@ -8,10 +8,9 @@ import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.hash_function import Floats, HashFunction, Layer, Version
-from hashdb.hashing.common.label_sets import Labels
-from hashdb.hashing.common.likelihood import Anchors, PackedItems, agreement, signs, similarity
-from hashdb.hashing.common.saved_state import flatten, restore
-from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.likelihood import Anchors, PackedItems, agreement, signs, similarity
+from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows
+from hashdb.hashing.saved_state import flatten, restore
 
 #: The most arriving rows that are scored, and the most stored items that they are ranked against.
 SAMPLE_ROWS = 1000  # more steady the score, at a cost that grows as the square
@@ -107,7 +106,7 @@ class DriftMonitor:
             return self._detector.dropped
         replaced = dict(self._functions)
         for name, layer in self._before.items():
-            replaced[name] = HashFunction(replaced[name].lift, Layer(layer[:, :-1], layer[:, -1]))
+            replaced[name] = HashFunction(replaced[name].feature_map, Layer(layer[:, :-1], layer[:, -1]))
         lost = self._current - self._scores(replaced)
         return bool(lost.mean() > TOLERANCE + lost.std() / np.sqrt(len(lost)))
 
@@ -141,7 +140,7 @@ class DriftMonitor:
                 detector = DriftDetector(level=float(own.mean()))
         before: dict[str, Floats] = {}
         for name, function in self._functions.items():
-            if auto and not novel and name in version and version[name].lift is function.lift:
+            if auto and not novel and name in version and version[name].feature_map is function.feature_map:
                 old = function.projection
                 before[name] = np.column_stack([old.weights, old.bias]).astype(np.float32)
         return flatten(DriftState(self._references, np.array(astuple(detector), np.float64), before), "drift")

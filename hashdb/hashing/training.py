@@ -7,10 +7,10 @@ import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.hash_function import HashFunction, Version
-from hashdb.hashing.common.saved_state import flatten
 from hashdb.hashing.drift import DriftMonitor
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.saved_state import flatten
 from hashdb.settings import Settings, Train
 
 

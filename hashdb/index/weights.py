@@ -33,10 +33,10 @@ def weigh_in_numpy(functions: Sequence[HashFunction], vectors: Floats, softly: b
         return Weights(
             *map(np.concatenate, zip(*(weigh_in_numpy(functions, some, softly) for some in batches), strict=True))
         )
-    features = {lift: lift(vectors) for lift in {function.lift for function in functions}}
+    features = {feature_map: feature_map(vectors) for feature_map in {function.feature_map for function in functions}}
     if softly:
-        return soft(np.sum([function.confidence(features[function.lift]) for function in functions], axis=0))
-    return summed(np.array([function.projection(features[function.lift]) for function in functions]) > 0)
+        return soft(np.sum([function.confidence(features[function.feature_map]) for function in functions], axis=0))
+    return summed(np.array([function.projection(features[function.feature_map]) for function in functions]) > 0)
 
 
 def summed(codes: Bits) -> Weights:

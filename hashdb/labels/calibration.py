@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.common.label_sets import Labels
+from hashdb.hashing.rows import Labels
 from hashdb.labels.kernel_ridge import Scores
 
 #: The weights on a score, on its root, and on 1, for a store with too few labels to say. With the root, a class with a

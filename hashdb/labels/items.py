@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashdb.errors import InputError
-from hashdb.hashing.common.label_sets import Labels
+from hashdb.hashing.rows import Labels
 from hashdb.index.cosine.class_codes import SEVERAL_LABELS
 from hashdb.index.cosine.rotation import padded_width
 from hashdb.index.index import Index

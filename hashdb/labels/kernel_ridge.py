@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from hashdb.hashing.common.label_sets import Labels
+from hashdb.hashing.rows import Labels
 
 Floats32 = NDArray[np.float32]
 

@@ -67,7 +67,7 @@ class Versions:
                 function = stored.get(db, name, record.round)
                 held[own] = Layers(parts.save("function", layers.of_function(function)))
                 if shared not in held:
-                    held[shared] = Layers(parts.save("features", layers.of_feature_map(function.lift)))
+                    held[shared] = Layers(parts.save("features", layers.of_feature_map(function.feature_map)))
             into |= {shared: held[shared], own: held[own]}
             pairs.append((held[shared], held[own]))
         return pairs

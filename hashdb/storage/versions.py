@@ -60,7 +60,7 @@ class Functions:
     def save(self, db: Transaction, number: int, version: Version, before: Version) -> None:
         """`before` has each modality's newest function so far."""
         for modality, function in version.items():
-            lift, layers = function.lift, _layers(function)
+            lift, layers = function.feature_map, _layers(function)
             lift_round = next(
                 (at for (name, at), held in self._lifts.items() if held is lift and name == modality), number
             )
@@ -104,7 +104,7 @@ def _changed(layer: Layer, saved: Layer | None) -> NDArray[np.intp]:
 def checksum(version: Version) -> str:
     digest = hashlib.sha256()
     for modality, function in sorted(version.items()):
-        lift = function.lift
+        lift = function.feature_map
         digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode() + b" 1" * lift.normalize)
         digest.update(_stable_bytes(lift.center))
         for name, layer in _layers(function).items():
@@ -119,7 +119,7 @@ def _stable_bytes(values: NDArray[Any]) -> bytes:
 
 def _layers(function: HashFunction) -> dict[str, Layer]:
     layers = {
-        "hidden": function.lift.hidden,
+        "hidden": function.feature_map.hidden,
         "projection": function.projection,
         "scores": function.scores,
         "decoder": function.decoder,

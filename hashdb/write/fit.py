@@ -141,7 +141,7 @@ def _doubts_about_vectors(state: StoreState, stats: ChunkStats, functions: Versi
     warnings, lengths = [], state.stored.lengths if state.stored else {}
     for name, scale in stats.scales.items():
         warnings.append(scale.constant_warning(name))
-        if not functions[name].lift.normalize:
+        if not functions[name].feature_map.normalize:
             warnings.append(scale.length_warning(name, Lengths(*lengths[name]) if name in lengths else None))
     return [warning for warning in warnings if warning]
 

@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import hashdb
 from hashdb.embeddings.model import SAMPLE_WORDS
-from hashdb.evaluation import holdout, scorer
-from hashdb.evaluation.metrics import figures, recall
+from hashdb.evaluation import rounds, scorer
+from hashdb.evaluation.scorer import figures, recall
 
 QUICK = {"method": "oh-els", "bits": 16, "hidden": 16}
 FIGURES = ("map", "p10", "p1pct")
@@ -147,7 +147,7 @@ def test_the_seed_fixes_the_figures():
 
 
 def test_queries_are_capped(monkeypatch):
-    monkeypatch.setattr(holdout, "MAX_QUERIES", 12)
+    monkeypatch.setattr(rounds, "MAX_QUERIES", 12)
     table = hashdb.evaluate([noisy(0), noisy(100)], holdout=0.15, **QUICK)
     assert [row["queries"] for row in rows_of(table, "cosine")] == [9, 12]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from hashdb.evaluation.metrics import Ties, figures
+from hashdb.evaluation.scorer import Ties, figures
 
 
 def test_a_ranking_worked_out_on_paper():

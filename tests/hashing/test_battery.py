@@ -173,7 +173,7 @@ def test_a_class_first_seen_without_training_is_learned_later(options):
     assert feed.precision(world.draw([4], each=20)) > 0.85
 
 
-def test_versions_share_their_lift(options):
+def test_versions_share_their_feature_map(options):
     world, feed = World(), Feed(options)
     first, second = (feed.ingest(world.draw(FOUR)).version["image"] for _ in range(2))
-    assert first.lift is second.lift
+    assert first.feature_map is second.feature_map

@@ -12,7 +12,7 @@ from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.hashing.codebook import class_sums
 from hashdb.hashing.codebook.row_coder import within_reach
-from hashdb.hashing.common.itq import itq
+from hashdb.hashing.linear import itq
 from hashdb.hashing.methods import resolve_settings
 
 TEN = range(10)
@@ -42,7 +42,7 @@ def top(likeness: np.ndarray, k: int = 10) -> np.ndarray:
 
 def nearest(feed: Feed, queries: Items, k: int = 10, modality: str = "image", soft: bool = False) -> np.ndarray:
     function, vectors = feed.functions[modality], queries.vectors[modality]
-    weights = function.confidence(function.lift(vectors)) if soft else 2.0 * function.encode(vectors) - 1
+    weights = function.confidence(function.feature_map(vectors)) if soft else 2.0 * function.encode(vectors) - 1
     return top(weights @ (2.0 * np.concatenate(feed.codes) - 1).T, k)
 
 
@@ -74,7 +74,7 @@ def test_look_alikes_within_a_class_come_first():
 def test_the_detail_bits_and_the_feature_map_stay_as_the_first_round_left_them():
     world = World()
     first, second = (version["image"] for version in fed(world.draw(range(5), 60), world.draw(TEN, 100)).versions)
-    assert second.lift is first.lift
+    assert second.feature_map is first.feature_map
     assert np.array_equal(second.projection.weights[64:], first.projection.weights[64:])
 
 
@@ -177,7 +177,7 @@ def test_a_first_chunk_of_twenty_rows_of_one_class_does_not_cripple_the_store():
 def test_the_class_of_a_tiny_first_chunk_survives_the_new_feature_map():
     world = World()
     feed = fed(world.draw([0], 20), world.draw(range(1, 10), 50))
-    assert feed.versions[1]["image"].lift is not feed.versions[0]["image"].lift
+    assert feed.versions[1]["image"].feature_map is not feed.versions[0]["image"].feature_map
     assert at_ten(feed, world.draw([0])) > 0.9
 
 

@@ -5,8 +5,8 @@ from scipy import linalg
 
 from hashdb.errors import InputError
 from hashdb.hash_function import Layer
-from hashdb.hashing.cph import projections as equations
-from hashdb.hashing.cph.projections import (
+from hashdb.hashing import cph as equations
+from hashdb.hashing.cph import (
     Moments,
     blended_targets,
     preserving_projection,
@@ -118,7 +118,7 @@ def test_eq_2_references_are_the_lowest_keys_topped_up_over_rounds():
     for classes, each in (([0, 1], 3), ([0, (1, 2), 2], 4), ([0, 1, 2], 4)):
         items = world.draw(classes, each)
         function = feed.ingest(items).version["image"]
-        projections = function.projection(function.lift(items.vectors["image"].astype(np.float32)))
+        projections = function.projection(function.feature_map(items.vectors["image"].astype(np.float32)))
         for row in np.argsort(items.keys):
             for name in items.labels[row]:
                 if counts[name] < 5:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from feeding import Feed, World, hot
 
-from hashdb.hashing.common.likelihood import Anchors
 from hashdb.hashing.drift import SAMPLE_ROWS, ReferenceSet
+from hashdb.hashing.likelihood import Anchors
 from hashdb.settings import METHODS
 
 FOUR = range(4)

@@ -5,10 +5,8 @@ import pytest
 from feeding import Feed, World, hot
 
 from hashdb.errors import InputError
-from hashdb.hashing import oh_els
-from hashdb.hashing.common import likelihood
-from hashdb.hashing.common.label_sets import covering, distinct
-from hashdb.hashing.common.likelihood import (
+from hashdb.hashing import likelihood, oh_els
+from hashdb.hashing.likelihood import (
     Anchors,
     LabelSetCoder,
     Likelihood,
@@ -20,8 +18,8 @@ from hashdb.hashing.common.likelihood import (
     similarity,
 )
 from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.oh_els import steps as equations
-from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, w_step
+from hashdb.hashing.oh_els import batch_sums, hash_projection, start_codes, w_step
+from hashdb.hashing.rows import covering, distinct
 
 OH_ELS = {"method": "oh-els", "hidden": 0}
 BOTH = {"image": 32, "text": 20}
@@ -106,7 +104,7 @@ def test_eq_11_to_13_equal_the_literal_b_step_and_raise_the_likelihood(full_boun
 
 
 def test_eq_15_and_16_minimise_eq_14(monkeypatch):
-    monkeypatch.setattr(equations, "CLASSIFIER_RIDGE", 0.0)
+    monkeypatch.setattr(oh_els, "CLASSIFIER_RIDGE", 0.0)
     rows, previous, alpha = np.arange(1.0, len(SETS) + 1), CLASSIFIER[:2], 3.0
 
     def eq_14(classifier):
@@ -116,8 +114,8 @@ def test_eq_15_and_16_minimise_eq_14(monkeypatch):
 
 
 def test_eq_18_is_least_squares_with_a_bias(monkeypatch):
-    monkeypatch.setattr(equations, "FUNCTION_RIDGE", 0.0)
-    monkeypatch.setattr(equations, "ROUNDING", 0.0)
+    monkeypatch.setattr(oh_els, "FUNCTION_RIDGE", 0.0)
+    monkeypatch.setattr(oh_els, "ROUNDING", 0.0)
     x = np.random.default_rng(1).standard_normal((len(CODES), 3)) + 2
     expected = np.linalg.lstsq(np.c_[x, np.ones(len(x))], CODES)[0]
     projection = hash_projection(batch_sums(x, CODES))
@@ -128,7 +126,7 @@ def test_eq_18_running_sums_give_the_function_that_all_rows_at_once_would():
     world, feed = World(), Feed(OH_ELS)
     rounds = [world.draw(classes) for classes in (range(2), FOUR, [3, 4])]
     function = [feed.ingest(items) for items in rounds][-1].version["image"]
-    x = function.lift(np.concatenate([items.vectors["image"] for items in rounds]).astype(np.float32))
+    x = function.feature_map(np.concatenate([items.vectors["image"] for items in rounds]).astype(np.float32))
     expected = hash_projection(batch_sums(x, 2.0 * np.concatenate(feed.codes) - 1))
     assert function.projection(x) == pytest.approx(expected(x), abs=1e-4)
 

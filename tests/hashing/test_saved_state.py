@@ -10,8 +10,8 @@ import pytest
 from feeding import Feed, World
 
 from hashdb import hashing
-from hashdb.hashing.common.saved_state import flatten, restore
 from hashdb.hashing.methods import LEARNERS, learner_for, resolve_settings
+from hashdb.hashing.saved_state import flatten, restore
 from hashdb.settings import METHODS
 
 
@@ -58,7 +58,7 @@ def test_a_learner_declares_the_bits_that_a_class_shares(method, expected):
 
 def test_every_method_has_a_learner_and_no_learner_imports_from_another():
     assert tuple(LEARNERS) == METHODS
-    folders = {method.replace("-", "_") for method in METHODS}
-    for folder in [*folders, "common"]:
-        source = "".join(file.read_text() for file in (Path(hashing.__file__).parent / folder).glob("*.py"))
-        assert set(re.findall(r"hashdb\.hashing(?:\.| import )(\w+)", source)) & folders <= {folder}
+    learners = {method.replace("-", "_") for method in METHODS}
+    for file in (folder := Path(hashing.__file__).parent).rglob("*.py"):
+        if (own := file.relative_to(folder).parts[0].removesuffix(".py")) != "methods":
+            assert set(re.findall(r"hashdb\.hashing(?:\.| import )(\w+)", file.read_text())) & learners <= {own}

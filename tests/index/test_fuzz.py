@@ -29,7 +29,7 @@ SKETCHES = build_sketches(ARRIVALS, 5, [(ARRIVALS, RANDOM.normal(size=(700, 5)).
 SOUND = {
     "keys": {"arrivals": ARRIVALS, "ids": np.arange(700)},
     "codes": code_blocks.laid_out(CODES.T, ARRIVALS, range(64), 1),
-    "feature map": layers.of_feature_map(FUNCTION.lift),
+    "feature map": layers.of_feature_map(FUNCTION.feature_map),
     "function": layers.of_function(FUNCTION),
     "sketches": SKETCHES,
     "label sets": build_label_sets(SKETCHES, Labels(np.arange(701), RANDOM.integers(0, 3, 700))),

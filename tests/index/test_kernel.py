@@ -200,12 +200,12 @@ def test_a_query_is_weighed_as_its_functions_say(width, root, unit, normalize, h
     maps = [FeatureMap(random.normal(size=width), root, unit, layer(hidden, width), normalize) for _ in range(2)]
     scored = width if prototypes else width + hidden
     functions = [
-        HashFunction(lift, layer(bits, width + hidden), 1, layer(classes, scored), layer(bits, classes))
-        for lift in (maps[0], maps[0], maps[1])
+        HashFunction(feature_map, layer(bits, width + hidden), 1, layer(classes, scored), layer(bits, classes))
+        for feature_map in (maps[0], maps[0], maps[1])
     ]
-    held = {lift: layers.Layers(ArrayFile.in_memory(layers.of_feature_map(lift))) for lift in maps}
+    held = {feature_map: layers.Layers(ArrayFile.in_memory(layers.of_feature_map(feature_map))) for feature_map in maps}
     laid = layers.Functions(
-        [(held[f.lift], layers.Layers(ArrayFile.in_memory(layers.of_function(f)))) for f in functions]
+        [(held[f.feature_map], layers.Layers(ArrayFile.in_memory(layers.of_function(f)))) for f in functions]
     )
     vectors = np.vstack([random.normal(size=(4, width)), maps[0].center, np.zeros(width)]).astype(np.float32)
 
@@ -215,7 +215,7 @@ def test_a_query_is_weighed_as_its_functions_say(width, root, unit, normalize, h
         (2 * ones - 3).tolist(),
         np.minimum(ones, 3 - ones).sum(1).tolist(),
     )
-    sure = sum(function.confidence(function.lift(vectors)) for function in functions)
+    sure = sum(function.confidence(function.feature_map(vectors)) for function in functions)
     assert (
         laid.weigh(vectors, True).signed.tolist() == np.rint(127 * sure / np.abs(sure).max(1, keepdims=True)).tolist()
     )

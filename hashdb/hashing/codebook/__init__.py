@@ -26,10 +26,10 @@ from hashdb.hashing.codebook.detail_bits import (
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
 from hashdb.hashing.codebook.many_classes import MANY_CLASSES, ManyClasses, PooledSums
 from hashdb.hashing.codebook.row_coder import RowCoder
-from hashdb.hashing.common.itq import nearest_orthonormal
-from hashdb.hashing.common.likelihood import signs
-from hashdb.hashing.common.saved_state import accumulated
+from hashdb.hashing.likelihood import signs
+from hashdb.hashing.linear import nearest_orthonormal
 from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.saved_state import accumulated
 from hashdb.settings import Settings
 
 #: A feature map and its ITQ are fitted on at most this many rows and numbers. More fit better, in more time and memory.
@@ -114,7 +114,7 @@ class Codebook(Learner):
                 fitted[name] = self._fit_feature_map(chunk, name, name in primaries, codewords)
             else:
                 self._count(name, chunk.size)
-        feature_maps = {name: function.lift for name, function in self.functions.items()} | fitted
+        feature_maps = {name: function.feature_map for name, function in self.functions.items()} | fitted
         version = {name: self._fit_function(chunk, name, feature_maps, codewords) for name in fitted}
         if (new := len(chunk.class_rows) - chunk.known) and codewords.words.size and len(version) < len(names):
             self.notes.append(
@@ -230,7 +230,7 @@ class Codebook(Learner):
 
     def _fit_feature_map(self, chunk: Chunk, name: str, primary: bool, codewords: Codewords) -> FeatureMap:
         """The one that the modality has, unless that is outgrown or lacks the units that labels now need."""
-        feature_map = self.functions[name].lift if name in self.functions else None
+        feature_map = self.functions[name].feature_map if name in self.functions else None
         earlier = self.state.rows[name].arrived if feature_map else 0
         sample = cache(lambda: chunk.sample(_sample_size(chunk), lambda rows: rows.present[name]).vectors[name])
         if feature_map is None or (_outgrown(earlier, chunk.size) and _outgrown(earlier, len(sample()))):

@@ -7,7 +7,7 @@ from hashdb.hash_function import Floats, HashFunction, Layer
 from hashdb.hashing.codebook.class_sums import ClassSums
 from hashdb.hashing.codebook.codewords import Codewords
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.common.ridge import ridge_solve
+from hashdb.hashing.linear import ridge_solve
 
 #: Class scores settle a class bit's soft weight, and its margin only breaks ties.
 TIE_BREAK = 1e-3
@@ -37,7 +37,7 @@ def with_class_bits(
         targets += OWN_CODE * sums.codes_by_features().T
     solved, scores = np.hsplit(regress(sums.gram, np.hstack([targets, sums.totals.T]), ridge), [decoder.shape[1]])
     margins = class_margins(solved, sums.gram, None if codewords.several_labels else decoder[seen], random)
-    logits = Features(function.lift).layer(_logits(scores, sums, codewords.several_labels))
+    logits = Features(function.feature_map).layer(_logits(scores, sums, codewords.several_labels))
     return with_layers(function, margins, logits, EVIDENCE * (decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)))
 
 
@@ -53,10 +53,13 @@ def class_margins(solved: Floats, gram: Floats, words: Floats | None, random: np
 
 def with_layers(function: HashFunction, margins: Floats, scores: Layer, decoder: Floats) -> HashFunction:
     """`function` keeps its detail bits. `decoder` is (classes, class bits)."""
-    layer, detail = Features(function.lift).layer(TIE_BREAK * margins), function.projection.weights[margins.shape[1] :]
+    layer, detail = (
+        Features(function.feature_map).layer(TIE_BREAK * margins),
+        function.projection.weights[margins.shape[1] :],
+    )
     projection = Layer(np.vstack([layer.weights, detail]), np.pad(layer.bias, (0, len(detail))))
     to_bits = Layer(np.pad(decoder.T, ((0, len(detail)), (0, 0))), np.zeros(len(projection.bias)))
-    return HashFunction(function.lift, projection, scores=scores, decoder=to_bits)
+    return HashFunction(function.feature_map, projection, scores=scores, decoder=to_bits)
 
 
 def regress(gram: Floats, cross: Floats, ridge: float) -> Floats:

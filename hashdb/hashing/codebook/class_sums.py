@@ -9,9 +9,8 @@ from scipy import sparse
 from hashdb.hash_function import Floats
 from hashdb.hashing.codebook.codewords import Codewords
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.common.label_sets import Labels
-from hashdb.hashing.common.ridge import square, triangle
-from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.linear import square, triangle
+from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows
 
 #: About this many of a round's rows feed the sums, which bounds its time. The largest classes are thinned and weighted.
 MOST_ROWS = 100_000

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.common.label_sets import Labels
-from hashdb.hashing.common.likelihood import Anchors, LabelSetCoder, Likelihood, b_step, default_lambda, signs
-from hashdb.hashing.rows import Rows
+from hashdb.hashing.likelihood import Anchors, LabelSetCoder, Likelihood, b_step, default_lambda, signs
+from hashdb.hashing.rows import Labels, Rows
 
 DRAWS = 64  # candidates for a new codeword: more keep codewords further apart, and take longer
 #: A new codeword is kept far from this many of the latest, which bounds the cost of thousands of classes.

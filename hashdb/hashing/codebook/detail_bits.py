@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from hashdb.hash_function import Floats
 from hashdb.hashing.codebook.class_sums import MOST_ROWS, drawn
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.common.itq import itq
-from hashdb.hashing.common.ridge import ridge_solve, square, triangle
+from hashdb.hashing.linear import itq, ridge_solve, square, triangle
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
 

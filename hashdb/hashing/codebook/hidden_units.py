@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from hashdb.hash_function import FeatureMap, Floats, Layer
-from hashdb.hashing.common.itq import Spectrum, spectrum
+from hashdb.hashing.linear import Spectrum, spectrum
 
 HIDDEN = 1024  # more units tell classes apart better, and the sums grow as their square
 #: A wider vector is folded to this width for the regressions, which bounds their sums.

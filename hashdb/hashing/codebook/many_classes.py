@@ -13,7 +13,7 @@ from hashdb.hashing.codebook.class_bits import EVIDENCE, class_margins, regress,
 from hashdb.hashing.codebook.class_sums import ClassSums, Thinning
 from hashdb.hashing.codebook.codewords import Codewords
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.common.ridge import square, triangle
+from hashdb.hashing.linear import square, triangle
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 
 #: Past this many classes, a regression for each would dwarf the rest of every version, and of the state.

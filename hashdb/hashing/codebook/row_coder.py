@@ -47,15 +47,15 @@ class RowCoder:
         for name, function in reversed(self.functions.items()):
             present = np.flatnonzero(rows.present[name])
             vectors = rows.vectors[name]
-            shifted = function.lift.shifted(vectors if len(present) == len(rows) else vectors[present])
+            shifted = function.feature_map.shifted(vectors if len(present) == len(rows) else vectors[present])
             detail = function.projection.weights[class_bits:, : vectors.shape[1]]
             as_query[name][present, class_bits:] = shifted @ detail.T > 0  # a vector's length changes no sign
 
             unlabelled = ~rows.labelled[present]
             if not (wanted := unlabelled | (len(self.rivals) > 0)).any():
                 continue
-            centred = function.lift.scaled(shifted[wanted]).astype(np.float32)
-            features = np.hstack([centred, Features(function.lift).units(centred)])
+            centred = function.feature_map.scaled(shifted[wanted]).astype(np.float32)
+            features = np.hstack([centred, Features(function.feature_map).units(centred)])
             margins = _in_float32(function.projection, features, class_bits)
             as_query[name][present[wanted], :class_bits] = margins > 0
             if unlabelled.any():

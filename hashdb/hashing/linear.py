@@ -1,13 +1,39 @@
-"""Iterative quantisation (Gong and Lazebnik, 2011): bits that keep near vectors near, learned without labels."""
+"""The linear algebra that learners share: ridge regression, principal axes and iterative quantisation."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
 from hashdb.hash_function import Floats
 
-ITERATIONS = 50  # more settle the rotation further, for a pass over the sample each
+ITERATIONS = 50  # of ITQ: more settle the rotation further, for a pass over the sample each
+
+
+def ridge_factor(gram: Floats, share: float) -> Floats:
+    """The lower Cholesky factor of `gram` plus a ridge of `share` of its mean eigenvalue, which suits any scale."""
+    ridged = np.array(gram, np.float64, order="C").T  # symmetric, so this is the column order LAPACK wants
+    # Never zero: constant features have a Gram matrix of rounding error.
+    ridged[np.diag_indices_from(ridged)] += max(share * float(np.trace(gram)) / len(gram), 1e-6)
+    return np.asarray(linalg.cholesky(ridged, lower=True, overwrite_a=True, check_finite=False))
+
+
+def ridge_solve(gram: Floats, cross: Floats, share: float) -> Floats:
+    """(gram + ridge)^-1 cross: (d, d) and (d, outputs) -> (d, outputs)."""
+    return np.asarray(linalg.cho_solve((ridge_factor(gram, share), True), cross, check_finite=False))
+
+
+def triangle(gram: Floats) -> Floats:
+    """A symmetric matrix as the state keeps it."""
+    return np.asarray(gram[np.tri(len(gram), dtype=bool)], np.float32)
+
+
+def square(triangle: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    lower = np.tri(int(np.sqrt(2 * len(triangle))), dtype=bool)
+    gram = np.empty(lower.shape, dtype)
+    gram[lower] = gram.T[lower] = triangle
+    return gram
 
 
 class Spectrum(NamedTuple):
@@ -39,8 +65,9 @@ def nearest_orthonormal(matrix: Floats) -> Floats:
 def itq(
     centred: Floats, bits: int, random: np.random.Generator, whiten: bool = False, start: Floats | None = None
 ) -> Floats:
-    """(n, width) centred rows -> (bits, width) directions whose signs lose little of the principal components.
+    """Iterative quantisation (Gong and Lazebnik, 2011): bits that keep near vectors near, learned without labels.
 
+    (n, width) centred rows -> (bits, width) directions whose signs lose little of the principal components.
     `whiten` damps the largest components, so the bits repeat each other less and tell near neighbours apart better.
     `start` is a set of directions to refine. With more bits than dimensions, the rotation is a tight frame.
     """

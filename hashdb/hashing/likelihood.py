@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.common.label_sets import Labels, distinct, set_names
+from hashdb.hashing.rows import Labels, distinct, set_names
 
 #: Eq. 13 takes every pair to be at the sigmoid's steepest point. Few are, and the full bound freezes short codes early.
 CURVATURE_SHARE = 0.3

@@ -6,9 +6,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from hashdb.evaluation.baselines import as_given
-from hashdb.evaluation.replay import Replay
-from hashdb.evaluation.stream import ReplayRound
+from hashdb.evaluation.rankers import Replay, as_given
+from hashdb.evaluation.rounds import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.index.cosine import blend
 from hashdb.index.cosine.class_codes import ClassCodes, class_bits

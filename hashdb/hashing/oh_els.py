@@ -1,5 +1,6 @@
 """Online Hashing with Expanding Label Space: codes come from the labels, and the functions are fitted to them.
 
+The W step and Eq. 18 come first, on the paper's arrays transposed. The V and B steps are in `likelihood`.
 `docs/oh-els.md` lists the departures from the paper.
 """
 
@@ -10,12 +11,12 @@ from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from hashdb.bits import Bits
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
-from hashdb.hashing.base import Learner, check_ranges, summed_margins
-from hashdb.hashing.common.label_sets import covering, covering_sample, distinct
-from hashdb.hashing.common.likelihood import (
+from hashdb.hashing.base import MAX_HIDDEN, Learner, check_ranges, first_feature_map, random_function, summed_margins
+from hashdb.hashing.likelihood import (
     Anchors,
     LabelSetCoder,
     Likelihood,
@@ -24,17 +25,53 @@ from hashdb.hashing.common.likelihood import (
     default_lambda,
     signs,
 )
-from hashdb.hashing.common.random_features import MAX_HIDDEN, first_feature_map, random_function
-from hashdb.hashing.common.ridge import square, triangle
-from hashdb.hashing.common.saved_state import accumulated
-from hashdb.hashing.oh_els.steps import batch_sums, hash_projection, start_codes, w_step
-from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.linear import ridge_solve, square, triangle
+from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows, covering, covering_sample, distinct
+from hashdb.hashing.saved_state import accumulated
 
+#: Eq. 16's matrix is singular whenever a chunk has fewer distinct codes than bits.
+CLASSIFIER_RIDGE = 0.01
+FUNCTION_RIDGE = 0.3  # more suits few rows, and fits their codes less closely
+ROUNDING = 1e-6  # the share of its trace that covers a float32 Gram matrix's error
 #: The V, B and W steps alternate on this many of a chunk's labelled rows. More cost time in every iteration.
 SAMPLE = 4000
 #: Replayed anchors are drawn from this many past items, and one more for each class they miss. More enlarge the state.
 POOL = 2000
 MAX_ANCHORS = 2000  # a step holds a number for each pair of a label set and an anchor
+
+
+def start_codes(class_codes: Floats, tilt: Floats, labels: Labels) -> Floats:
+    """The vote of each row's classes. The small `tilt` breaks ties."""
+    return signs(labels @ class_codes + tilt)
+
+
+def w_step(v: Floats, labels: Labels, rows: Floats, previous: Floats, alpha: float) -> Floats:
+    """Eq. 15 for the classes that `previous` has, and Eq. 16 for the rest. Each code stands for `rows` items."""
+    weighted = v * rows[:, None]
+    gram, cross = v.T @ weighted, labels.T @ weighted
+    old = len(previous)
+    kept = linalg.solve(gram + alpha * np.eye(len(gram)), (cross[:old] + alpha * previous).T, assume_a="pos")
+    return np.vstack([kept.T, ridge_solve(gram, cross[old:].T, CLASSIFIER_RIDGE).T])
+
+
+def batch_sums(x: Floats, codes: Floats) -> Arrays:
+    """One batch's share of G and K in Eq. 18, and of the means that give the bias.
+
+    G is most of a round's time and of the state, so it is float32.
+    """
+    single = x.astype(np.float32)
+    return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": single.T @ single, "xb": x.T @ codes}
+
+
+def hash_projection(sums: Arrays) -> Layer:
+    """Eq. 18, about the means."""
+    mean = sums["x"] / sums["rows"]
+    gram = np.outer(-sums["x"], mean)
+    gram += sums["xx"]
+    # Features that hardly vary leave little but float32's rounding here, which need not be positive definite.
+    gram[np.diag_indices_from(gram)] += ROUNDING * np.trace(sums["xx"])
+    weights = ridge_solve(gram, sums["xb"] - np.outer(mean, sums["b"]), FUNCTION_RIDGE).T
+    return Layer(weights, sums["b"] / sums["rows"] - weights @ mean)
 
 
 @dataclass(frozen=True)
@@ -92,7 +129,7 @@ class ExpandingLabelSpace(Learner):
 
     def partial_fit(self, chunk: Chunk, train: bool) -> Version:
         names = sorted(name for name in chunk.widths if train or name not in self.functions)
-        feature_maps = {name: function.lift for name, function in self.functions.items()}
+        feature_maps = {name: function.feature_map for name, function in self.functions.items()}
         for name in sorted(names - feature_maps.keys()):
             feature_maps[name] = first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
         version = {}

@@ -1,18 +1,19 @@
-"""From a user's chunks to rounds: checked as `ingest` checks them, embedded once, and kept in a scratch folder."""
+"""From a user's chunks to rounds: checked as `ingest` checks them, embedded once, and split into items and queries."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hashdb.errors import InputError, Option
-from hashdb.evaluation.holdout import QueryPool, held_out
-from hashdb.evaluation.stream import Batches, ReplayRound
+from hashdb.hashing.rows import Chunk, Labels, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
 from hashdb.io.hints import ColumnOptions, Context, Hints
 from hashdb.io.roles import Schema
@@ -25,6 +26,69 @@ from hashdb.write.append import IngestOptions, prepare_source
 from hashdb.write.change import Change
 from hashdb.write.encoders import EncoderOptions
 from hashdb.write.stats import ChunkStats, RowMaker
+
+T = TypeVar("T")
+#: Reads some rows from the start, in the same order every time.
+Batches = Callable[[], Iterable[Rows]]
+#: A round asks at most this many. The standard error of a mean over them is about 0.01.
+MAX_QUERIES = 1000
+
+
+@dataclass(frozen=True)
+class ReplayRound:
+    """Classes are numbered in order of arrival, so a label matrix is widened or cut to fit another round's."""
+
+    chunk: Chunk
+    batches: Batches
+    labels: list[Labels]  # of each batch
+    queries: Batches
+
+    @classmethod
+    def of(cls, number: int, known: int, batches: Batches, queries: Batches) -> "ReplayRound":
+        """`known` is the number of classes in earlier rounds."""
+
+        def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+            return reduce(combine, map(summarise, batches()))
+
+        labels: list[Labels] = []
+        widths: dict[str, int] = {}
+        for rows in batches():
+            labels.append(rows.labels)
+            widths |= {name: vectors.shape[1] for name, vectors in rows.vectors.items()}
+        class_rows = np.sum([part.sum(axis=0) for part in labels], axis=0).astype(np.int64)
+        size = sum(part.shape[0] for part in labels)
+        return cls(Chunk(number, size, widths, class_rows, known, over), batches, labels, queries)
+
+
+def held_out(spool: Spool, share: float, random: np.random.Generator) -> NDArray[np.bool_]:
+    """A mask of this share of the labelled rows: at least one, but never the only one."""
+    labelled = np.flatnonzero(np.concatenate([batch[0].value_lengths() for batch in spool.batches(["labels"])]))
+    wanted = min(max(1, round(share * len(labelled))), max(0, len(labelled) - 1))
+    held = np.zeros(spool.rows, np.bool_)
+    held[random.choice(labelled, wanted, replace=False)] = True
+    return held
+
+
+class QueryPool:
+    """A fair sample of the labelled rows added so far. Each draws a lot once, so the sample changes slowly."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random, self._lots, self._rows = random, np.zeros(0), pa.table({})
+
+    def add(self, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            rows = pa.table(batch.filter(batch["labels"].value_lengths().cast(pa.bool_())))
+            lots = np.concatenate([self._lots, self._random.random(len(rows))])
+            kept = np.argsort(lots)[:MAX_QUERIES]
+            # A modality that only some chunks have is null in the others' rows.
+            self._lots, self._rows = (
+                lots[kept],
+                pa.concat_tables([self._rows, rows], promote_options="default").take(kept),
+            )
+
+    def batches(self) -> Iterable[pa.RecordBatch]:
+        batches: list[pa.RecordBatch] = self._rows.to_batches()
+        return batches
 
 
 @dataclass

@@ -1,1 +1,0 @@
-"""What more than one learner uses. No learner imports from another."""
