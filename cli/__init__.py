@@ -2,26 +2,10 @@
 
 import gc
 
-import click
+from . import admin_commands, search_commands, write_commands  # noqa: F401 - each adds its commands to `main`
+from .options import OWN_PROCESS, main
 
-from . import evaluating, labels, reading, serving, writing
-from .options import OWN_PROCESS
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="hashdb")
-def main() -> None:
-    """Similarity search inside a DuckDB file, for collections that keep growing and changing.
-
-    \b
-    Example:
-      hashdb ingest chunk.parquet
-      hashdb query --image feat.npy
-    """
-
-
-for command in (*writing.COMMANDS, *reading.COMMANDS, *labels.COMMANDS, *evaluating.COMMANDS, *serving.COMMANDS):
-    main.add_command(command)
+__all__ = ["main", "run"]
 
 
 def run() -> None:

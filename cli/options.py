@@ -1,6 +1,7 @@
-"""Options that several commands share, and the one place where a library error becomes a message."""
+"""What the commands share: their group, their options, and the one place where a library error becomes a message."""
 
 import functools
+import inspect
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -14,44 +15,76 @@ from hashdb.errors import Option, spelled
 from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, Missing, OnConflict
 
 Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 #: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
 Connect = Callable[..., "hashdb.Store"]
 #: The context's `obj` when the process ends with the command.
 OWN_PROCESS = object()
 
 
-def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    """For a repeated NAME=VALUE option."""
-    found: dict[str, str] = {}
-    for value in values:
-        name, equals, rest = value.partition("=")
-        if not (name and equals and rest):
-            raise click.BadParameter(f"expected {option.metavar}, not {value!r}")
-        if found.setdefault(name, rest) != rest:
-            raise click.BadParameter(f"{name} is given twice")
-    return found
-
-
-def _own_settings(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    """They are passed as keywords beside the command's other options, so they must not share a name with one."""
-    settings = {name.replace("-", "_"): value for name, value in pairs(context, option, values).items()}
-    if taken := settings.keys() & {"read_only", "database", "path", *(other.name for other in context.command.params)}:
-        raise click.BadParameter(f"{min(taken)} is not one of a method's own settings")
-    return settings
-
-
-set_option = click.option(
-    "--set",
-    "own",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_own_settings,
-    help="A method's own setting, such as alpha=2.",
+_STORE_OPTIONS = (
+    click.Option(
+        ["--db"],
+        metavar="PATH",
+        envvar="HASHDB_DB",
+        show_envvar=True,
+        default="hashdb.duckdb",
+        help="The store's DuckDB file.",
+    ),
+    click.Option(
+        ["--collection"],
+        metavar="NAME",
+        envvar="HASHDB_COLLECTION",
+        show_envvar=True,
+        help="Which of the file's stores.  [default: main]",
+    ),
+    click.Option(["--threads"], metavar="N", type=click.IntRange(1), help="How many cores to use.  [default: all]"),
+    click.Option(
+        ["--timeout"],
+        metavar="SECONDS",
+        type=click.FloatRange(0),
+        envvar="HASHDB_TIMEOUT",
+        show_envvar=True,
+        default=DEFAULT_TIMEOUT,
+        help="How long to wait for another process.",
+    ),
 )
 
 
-def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True})
+@click.version_option(package_name="hashdb")
+def main() -> None:
+    """Similarity search inside a DuckDB file, for collections that keep growing and changing.
+
+    \b
+    Example:
+      hashdb ingest chunk.parquet
+      hashdb query --image feat.npy
+    """
+
+
+def command(*examples: str) -> Callable[[Command], click.Command]:
+    """Makes a function a command, and passes it a `connect` that applies the options which every command takes.
+
+    Each example is what follows the command's name.
+    """
+
+    def register(function: Command) -> click.Command:
+        @functools.wraps(function)
+        def run(db: str, collection: str | None, threads: int | None, timeout: float, **given: Any) -> None:
+            if db == ":memory:":
+                raise click.BadParameter("a store in memory would end with the command. Name a file", param_hint="--db")
+            connect = functools.partial(hashdb.connect, db, collection=collection, threads=threads, timeout=timeout)
+            with _reported():
+                function(connect, **given)
+
+        made = main.command()(run)
+        lines = "".join(f"\n  hashdb {made.name} {example}".rstrip() for example in examples or [""])
+        made.help = f"{inspect.getdoc(function)}\n\n\b\nExample:{lines}"
+        made.params += _STORE_OPTIONS
+        return made
+
+    return register
 
 
 def _as_flag(option: Option) -> str:
@@ -78,46 +111,37 @@ def _reported() -> Iterator[None]:
         log.removeHandler(notes)
 
 
-def with_store(command: Command) -> Command:
-    """Adds the options every command takes, and passes the command a `connect` that applies them."""
+def stacked(*options: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
-    @click.option(
-        "--db",
-        metavar="PATH",
-        envvar="HASHDB_DB",
-        default="hashdb.duckdb",
-        show_default=True,
-        show_envvar=True,
-        help="The store's DuckDB file.",
-    )
-    @click.option(
-        "--collection",
-        metavar="NAME",
-        envvar="HASHDB_COLLECTION",
-        show_envvar=True,
-        help="Which of the file's stores.  [default: main]",
-    )
-    @click.option("--threads", metavar="N", type=click.IntRange(1), help="How many cores to use.  [default: all]")
-    @click.option(
-        "--timeout",
-        metavar="SECONDS",
-        type=click.FloatRange(0),
-        envvar="HASHDB_TIMEOUT",
-        default=DEFAULT_TIMEOUT,
-        show_default=True,
-        show_envvar=True,
-        help="How long to wait for another process.",
-    )
-    @functools.wraps(command)
-    def run(db: str, collection: str | None, threads: int | None, timeout: float, **given: Any) -> None:
-        if db == ":memory:":
-            raise click.BadParameter("a store in memory would end with the command. Name a file", param_hint="--db")
-        with _reported():
-            command(
-                functools.partial(hashdb.connect, db, collection=collection, threads=threads, timeout=timeout), **given
-            )
 
-    return run
+def choice_option(flag: str, choices: Any, help: str) -> Decorator:
+    """`choices` is a `Literal`, whose first value is the default."""
+    return click.option(flag, type=click.Choice(get_args(choices)), default=get_args(choices)[0], help=help)
+
+
+def pairs_option(flag: str, metavar: str, help: str) -> Decorator:
+    """A repeated NAME=VALUE, which the command gets as a dict."""
+    return click.option(flag, metavar=metavar, multiple=True, callback=_pairs, help=help)
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for value in values:
+        name, equals, rest = value.partition("=")
+        if not (name and equals and rest):
+            raise click.BadParameter(f"expected {option.metavar}, not {value!r}")
+        if found.setdefault(name, rest) != rest:
+            raise click.BadParameter(f"{name} is given twice")
+    return found
+
+
+def _own_settings(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """They are passed as keywords beside the command's other options, so they must not share a name with one."""
+    settings = {name.replace("-", "_"): value for name, value in _pairs(context, option, values).items()}
+    if taken := settings.keys() & {"read_only", "database", "path", *(other.name for other in context.command.params)}:
+        raise click.BadParameter(f"{min(taken)} is not one of a method's own settings")
+    return settings
 
 
 def with_settings(command: Command) -> Command:
@@ -125,7 +149,7 @@ def with_settings(command: Command) -> Command:
 
     @click.option("--method", type=click.Choice(METHODS), help=f"The learner.  [default: {METHODS[0]}]")
     @click.option("--bits", metavar="N", type=int, help="The length of a code.  [default: the method's]")
-    @click.option("--detail-bits", metavar="N", type=int, help="How many of them describe looks.  [default: half]")
+    @detail_bits_option
     @click.option("--seed", metavar="N", type=int, help="Fixes every random choice.")
     @click.option(
         "--keep-features/--no-keep-features",
@@ -141,49 +165,45 @@ def with_settings(command: Command) -> Command:
     return run
 
 
-def train_option(choices: Any, help: str = "") -> Callable[[Command], Command]:
-    help = f"auto trains only on new classes or a lower score. {help}"
-    return click.option("--train", type=click.Choice(get_args(choices)), default="always", show_default=True, help=help)
+def train_option(choices: Any, help: str = "") -> Decorator:
+    return choice_option("--train", choices, f"auto trains only on new classes or a lower score. {help}")
 
 
-def json_or_text(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
         return text
 
 
-parameters_option = click.option(
-    "--parameters",
-    metavar="VALUE",
+set_option = click.option(
+    "--set",
+    "own",
+    metavar="NAME=VALUE",
     multiple=True,
-    callback=lambda context, option, values: list(map(json_or_text, values)) or None,
-    help="The value of a ? in --where, as JSON or else as text. Repeat it for each.",
+    callback=_own_settings,
+    help="A method's own setting, such as alpha=2.",
 )
-where_option = click.option("--where", metavar="SQL", help="Only items for which this expression is true.")
-on_conflict_option = click.option(
-    "--on-conflict",
-    type=click.Choice(get_args(OnConflict)),
-    default="error",
-    show_default=True,
-    help="What to do with an id that is repeated or already stored.",
+detail_bits_option = click.option(
+    "--detail-bits", metavar="N", type=int, help="How many of them describe looks.  [default: half]"
 )
-missing_option = click.option(
-    "--missing",
-    type=click.Choice(get_args(Missing)),
-    default="error",
-    show_default=True,
-    help="What to do with an unknown id.",
+where_options = stacked(
+    click.option("--where", metavar="SQL", help="Only items for which this expression is true."),
+    click.option(
+        "--parameters",
+        metavar="VALUE",
+        multiple=True,
+        callback=lambda context, option, values: list(map(_json_or_text, values)) or None,
+        help="The value of a ? in --where, as JSON or else as text. Repeat it for each.",
+    ),
 )
-format_option = click.option(
-    "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
+on_conflict_option = choice_option(
+    "--on-conflict", OnConflict, "What to do with an id that is repeated or already stored."
 )
+missing_option = choice_option("--missing", Missing, "What to do with an unknown id.")
+format_option = click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table")
 encoding_option = click.option(
-    "--encoding",
-    metavar="NAME",
-    default=DEFAULT_ENCODING,
-    show_default=True,
-    help="That of text files, such as cp1252.",
+    "--encoding", metavar="NAME", default=DEFAULT_ENCODING, help="That of text files, such as cp1252."
 )
 column_options = stacked(
     encoding_option,
@@ -197,31 +217,20 @@ column_options = stacked(
         help="Keep this column as metadata, even if it looks like a modality.",
     ),
 )
-modality_option = click.option(
-    "--modality",
-    metavar="NAME=COLUMN",
-    multiple=True,
-    callback=pairs,
-    help="Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
-)
-encoder_options = stacked(
-    click.option(
-        "--encoder",
-        metavar="NAME=MODEL",
-        multiple=True,
-        callback=pairs,
-        help="The model, by name or folder, that encodes a modality, or that made its vectors.",
+_PREFIX = "Goes before each {} of this modality, in place of the model's own prompt."
+#: For the commands that read whole items.
+chunk_options = stacked(
+    column_options,
+    pairs_option(
+        "--modality",
+        "NAME=COLUMN",
+        "Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
     ),
-    *(
-        click.option(
-            f"--{kind}-prefix",
-            metavar="NAME=TEXT",
-            multiple=True,
-            callback=pairs,
-            help=f"Goes before each {kind} of this modality, in place of the model's own prompt.",
-        )
-        for kind in ("query", "document")
+    pairs_option(
+        "--encoder", "NAME=MODEL", "The model, by name or folder, that encodes a modality, or that made its vectors."
     ),
+    pairs_option("--query-prefix", "NAME=TEXT", _PREFIX.format("query")),
+    pairs_option("--document-prefix", "NAME=TEXT", _PREFIX.format("document")),
     click.option(
         "--skip-unreadable", is_flag=True, help="Leave out corrupt or oversized pictures, instead of stopping."
     ),

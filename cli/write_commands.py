@@ -16,25 +16,15 @@ from hashdb.errors import NoStoreError
 from hashdb.landing import Landing, landing
 from hashdb.settings import Train, TrainOrWait
 
-from . import output
-from .options import (
-    OWN_PROCESS,
-    Connect,
-    column_options,
-    encoder_options,
-    missing_option,
-    modality_option,
-    on_conflict_option,
-    pairs,
-    parameters_option,
-    train_option,
-    where_option,
-    with_settings,
-    with_store,
+from . import options, output
+from .options import OWN_PROCESS, Connect, command
+
+
+@command(
+    "monday.parquet tuesday.parquet",
+    "vectors.npy --with labels.csv --dry-run",
+    '--sql "SELECT sku AS id, category AS label, image FROM products"',
 )
-
-
-@click.command()
 @click.argument("chunks", metavar="[FILE|FOLDER]...", nargs=-1, type=click.Path())
 @click.option("--sql", metavar="SELECT", help="Take the rows from a query over the store's own database.")
 @click.option(
@@ -45,42 +35,30 @@ from .options import (
     help="Add this file's columns, row by row, such as the ids and labels of a matrix. Repeat it for each.",
 )
 @click.option("--dry-run", is_flag=True, help="Check each file, show how it would be read, and write nothing.")
-@with_settings
-@train_option(Train)
-@on_conflict_option
-@column_options
-@modality_option
-@encoder_options
-@with_store
-def ingest(
-    connect: Connect, chunks: tuple[str, ...], sql: str | None, settings: dict[str, Any], **options: Any
-) -> None:
-    """Add each file, or folder, as a round. The first round creates the store and fixes its settings.
-
-    \b
-    Example:
-      hashdb ingest monday.parquet tuesday.parquet
-      hashdb ingest vectors.npy --with labels.csv --dry-run
-      hashdb ingest --sql "SELECT sku AS id, category AS label, image FROM products"
-    """
+@options.with_settings
+@options.train_option(Train)
+@options.on_conflict_option
+@options.chunk_options
+def ingest(connect: Connect, chunks: tuple[str, ...], sql: str | None, settings: dict[str, Any], **asked: Any) -> None:
+    """Add each file, or folder, as a round. The first round creates the store and fixes its settings."""
     if bool(chunks) == (sql is not None):
         raise click.ClickException("Give either files or --sql, and not both.")
     # A mistyped name must not be found only after the files before it have gone in.
-    if missing := [chunk for chunk in (*chunks, *options["with_"]) if not Path(chunk).exists()]:
+    if missing := [chunk for chunk in (*chunks, *asked["with_"]) if not Path(chunk).exists()]:
         raise click.ClickException(f"There is no file {missing[0]}.")
-    if options["with_"] and len(chunks) > 1:
+    if asked["with_"] and len(chunks) > 1:
         raise click.ClickException("--with describes the rows of one file. Ingest the files one at a time.")
-    if options["dry_run"]:
+    if asked["dry_run"]:
         with _only_to_read(connect, settings) as store:
             for chunk in chunks or [None]:
-                _show_preview(store.ingest(chunk, sql=sql, **options))
+                _show_preview(store.ingest(chunk, sql=sql, **asked))
         return
     done = 0
     try:
         with connect(**settings) as store:
             for chunk in chunks or [None]:
                 with _change(last=done + 1 >= len(chunks)) as landed:
-                    report = store.ingest(chunk, sql=sql, **options)
+                    report = store.ingest(chunk, sql=sql, **asked)
                     done += 1
                     if report.round == 1:
                         click.echo("Columns: " + ", ".join(f"{name} ({role})" for name, role in report.roles.items()))
@@ -96,22 +74,13 @@ def ingest(
             ) from None
 
 
-@click.command()
+@command("new.csv", '\'{"id": 7, "label": "refund", "text": "I was charged twice"}\'')
 @click.argument("rows", metavar="FILE|JSON")
-@with_settings
-@on_conflict_option
-@column_options
-@modality_option
-@encoder_options
-@with_store
-def add(connect: Connect, rows: str, settings: dict[str, Any], **options: Any) -> None:
-    """Store a few rows at once, without training. They are in a file, or are a JSON object or a list of such.
-
-    \b
-    Example:
-      hashdb add new.csv
-      hashdb add '{"id": 7, "label": "refund", "text": "I was charged twice"}'
-    """
+@options.with_settings
+@options.on_conflict_option
+@options.chunk_options
+def add(connect: Connect, rows: str, settings: dict[str, Any], **asked: Any) -> None:
+    """Store a few rows at once, without training. They are in a file, or are a JSON object or a list of such."""
     given: Any = rows
     if rows.lstrip().startswith(("{", "[")) and not os.path.lexists(rows):
         try:
@@ -119,44 +88,33 @@ def add(connect: Connect, rows: str, settings: dict[str, Any], **options: Any) -
         except ValueError as error:
             raise click.ClickException(f"The rows are not a file, and not valid JSON: {error}.") from error
     with connect(**settings) as store, _change():
-        report = store.add(given, **options)
+        report = store.add(given, **asked)
         click.echo(f"Added {_counted(report.rows, 'item', 'items')}{_some(report.ids)}.")
 
 
-@click.command()
-@with_store
+@command()
 def train(connect: Connect) -> None:
-    """Learn from the added rows that have not been trained on.
-
-    \b
-    Example:
-      hashdb train
-    """
+    """Learn from the added rows that have not been trained on."""
     with connect() as store, _change():
         if (report := store.train()).round is None:
             click.echo("No rows are waiting.")
         _show(report)
 
 
-@click.command()
+@command("corrections.csv", '--where "id = 7" --set "stock=stock - 1"')
 @click.argument("file", required=False)
-@where_option
-@click.option("--set", metavar="COLUMN=SQL", multiple=True, callback=pairs, help="With --where: a column's new value.")
-@parameters_option
-@missing_option
-@train_option(TrainOrWait, "later leaves it to hashdb train.")
-@column_options
-@with_store
-def update(connect: Connect, file: str | None, set: dict[str, str], **options: Any) -> None:
-    """Set the metadata and labels that FILE has columns for, on the items whose ids it lists. Or use --where and --set.
+@options.where_options
+@options.pairs_option("--set", "COLUMN=SQL", "With --where: a column's new value.")
+@options.missing_option
+@options.train_option(TrainOrWait, "later leaves it to hashdb train.")
+@options.column_options
+def update(connect: Connect, file: str | None, set: dict[str, str], **asked: Any) -> None:
+    """Set the metadata and labels that FILE has columns for, on the items whose ids it lists.
 
-    \b
-    Example:
-      hashdb update corrections.csv
-      hashdb update --where "id = 7" --set "stock=stock - 1"
+    Or use --where and --set.
     """
     with connect() as store, _change():
-        report = store.update(file, set=set or None, **options)
+        report = store.update(file, set=set or None, **asked)
         unknown = f" Passed over {_counted(report.skipped, 'unknown id', 'unknown ids')}." * bool(report.skipped)
         click.echo(
             f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.{unknown}"
@@ -164,65 +122,21 @@ def update(connect: Connect, file: str | None, set: dict[str, str], **options: A
         _show(replace(report, skipped=0))
 
 
-@click.command()
+@command("17 42", '--where "stock = 0"')
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@where_option
-@parameters_option
-@missing_option
-@with_store
-def delete(connect: Connect, ids: tuple[str, ...], **options: Any) -> None:
-    """Delete items, with their features and metadata. If any id is unknown, none is deleted.
-
-    \b
-    Example:
-      hashdb delete 17 42
-      hashdb delete --where "stock = 0"
-    """
+@options.where_options
+@options.missing_option
+def delete(connect: Connect, ids: tuple[str, ...], **asked: Any) -> None:
+    """Delete items, with their features and metadata. If any id is unknown, none is deleted."""
     with connect() as store, _change():
-        click.echo(f"Deleted {_counted(store.delete(ids or None, **options), 'item', 'items')}.")
+        click.echo(f"Deleted {_counted(store.delete(ids or None, **asked), 'item', 'items')}.")
 
 
-@click.command()
-@with_store
-def compact(connect: Connect) -> None:
-    """Write the file anew, which gives back the space of deleted items and erases their data.
-
-    \b
-    Example:
-      hashdb compact
-    """
-    with connect() as store:
-        file = Path(store.info()["store"]).expanduser()
-        before = file.stat().st_size
-        store.compact()
-        click.echo(f"Compacted {file} from {before / 1e6:,.1f} MB to {file.stat().st_size / 1e6:,.1f} MB.")
-
-
-@click.command()
-@click.argument("copy", metavar="COPY.duckdb")
-@with_store
-def backup(connect: Connect, copy: str) -> None:
-    """Write a verified copy of the whole file, while others go on using it.
-
-    \b
-    Example:
-      hashdb backup friday.duckdb
-    """
-    with connect(read_only=True) as store:
-        click.echo(f"Wrote and verified {store.backup(copy)}.")
-
-
-@click.command()
+@command("better.duckdb --bits 256")
 @click.argument("new", metavar="NEW.duckdb")
-@with_settings
-@with_store
+@options.with_settings
 def rebuild(connect: Connect, new: str, settings: dict[str, Any]) -> None:
-    """Train a new store afresh from the kept features, with this one's settings unless others are given.
-
-    \b
-    Example:
-      hashdb rebuild better.duckdb --bits 256
-    """
+    """Train a new store afresh from the kept features, with this one's settings unless others are given."""
     with connect(read_only=True) as store, _change():
         _show(store.rebuild(new, **settings))
 
@@ -275,6 +189,3 @@ def _some(values: list[Any], most: int = 5) -> str:
 
 def _counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
-
-
-COMMANDS = (ingest, add, train, update, delete, compact, backup, rebuild)
