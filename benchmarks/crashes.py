@@ -1,86 +1,130 @@
-"""Kills ingests at random moments, and checks that each leaves a whole round or none, and that a retry works.
+"""Kills a writing process at random moments, `--kills` times in each part, and checks what is left. It reads no data.
 
-    python benchmarks/crashes.py [--kills 200]
-
-Half of the kills fall anywhere in an ingest, and half between the start of its commit and its end.
+`ingests`: a kill leaves a whole round or none, and a retry gives the same store. `small-writes`: one store lives
+through kills during adds, trainings and compactions, held and not, and loses no write that had returned.
 """
 
-import argparse
 import multiprocessing
 import random
-import shutil
 import signal
-import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import hashdb
+from benchmarks.data import clusters
+from benchmarks.harness import Run, Table, copy_of, scratch, timed
 
-ROWS = 3000
-STATE = "FROM hashdb_codes JOIN hashdb_labels USING (id) JOIN hashdb_items USING (id, round)"
+OPTIONS = {"kills": 200, "rows": 10_000}
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload([__name__, "hashdb.store", "scipy.linalg", "scipy.sparse", "pyarrow.dataset"])
+VIEWS = "hashdb_codes", "hashdb_labels", "hashdb_items", "hashdb_features", "hashdb_functions"
 
 
-def ingest(path: Path, first_id: int) -> None:
-    """Later chunks replace half of the one before, so a round deletes as well as adds."""
-    numbers = np.random.default_rng(first_id)
-    labels = numbers.integers(0, 5 + first_id // 500, ROWS)
-    chunk = {"id": np.arange(first_id, first_id + ROWS), "label": labels, "n": np.full(ROWS, first_id)}
+@contextmanager
+def killed_after(work: Callable[..., None], *arguments: Any) -> Iterator[Connection]:
+    """Runs `work` in a process until the block ends. It takes the other end of the pipe that is given."""
+    heard, told = CONTEXT.Pipe(duplex=False)
+    process = CONTEXT.Process(target=work, args=(*arguments, told))
+    process.start()
+    told.close()
+    try:
+        yield heard
+    finally:
+        process.kill()
+        process.join()
+    assert process.exitcode in (0, -signal.SIGKILL), "the writer failed"
+
+
+def ingest(path: Path, ids: np.ndarray, told: Connection | None = None) -> None:
+    chunk = clusters(ids, 32, classes=8 if ids[0] else 5).append_column("first", [np.full(len(ids), ids[0])])
     with hashdb.connect(path, threads=1) as store:
-        store.ingest(chunk | {"image": numbers.normal(size=(ROWS, 32)) + labels[:, None]}, on_conflict="replace")
+        store.ingest(chunk, on_conflict="replace")
+    if told:
+        told.send("returned")
 
 
-def state(path: Path) -> object:
+def contents(path: Path) -> list[object]:
     with hashdb.connect(path, read_only=True) as store:
         store.verify()
-        return store.sql(f"{STATE} ORDER BY id").to_pydict(), store.sql("FROM hashdb_state ORDER BY name").to_pydict()
+        return [store.sql(f"FROM {view} ORDER BY ALL") for view in VIEWS]
 
 
-def run(path: Path, after: float | None, from_commit: bool) -> tuple[float, bool]:
-    """Starts the second round and kills it `after` seconds. Gives how long it ran, and whether it was killed."""
-    process = CONTEXT.Process(target=ingest, args=(path, ROWS // 2))
-    process.start()
-    while from_commit and process.is_alive() and not Path(f"{path}.staging", "gate").exists():
-        time.sleep(0.001)
-    start = time.perf_counter()
-    process.join(after)
-    process.kill()
-    process.join()
-    return time.perf_counter() - start, process.exitcode == -signal.SIGKILL
+def ingests(run: Run) -> Table:
+    """The round replaces half of the items, so it deletes as well as adds. Each kill that comes too early moves the
+    next ones later, and each that comes too late moves them earlier, so that half of the kills gather at the commit."""
+    dice, outcomes, ids = random.Random(0), Counter(), np.arange(run.rows) + run.rows // 2
+    with scratch(run) as folder:
+        ingest(first := folder / "store.duckdb", np.arange(run.rows))
+        with copy_of(run, first) as path:
+            with killed_after(ingest, path, ids) as heard:
+                commit = length = timed(heard.recv)[1]
+            before, after = contents(first), contents(path)
+        for kill in range(run.kills):
+            with copy_of(run, first) as path:
+                with killed_after(ingest, path, ids) as heard:
+                    time.sleep(dice.uniform(0, length) if kill % 2 else commit * dice.uniform(0.95, 1.05))
+                returned, found = received(heard), contents(path)
+                assert found == after or (found == before and not returned), "a kill left half a round, or lost one"
+                outcomes["after it returned" if returned else "whole round" if found == after else "no round"] += 1
+                if kill % 2 == 0:
+                    commit *= 0.95 if found == after else 1.05
+                ingest(path, ids) if found == before else hashdb.connect(path).delete(0)
+                assert found == after or contents(path) == after, "the retry gave another store"
+    yield from ({"Outcome": outcome, "Kills": kills} for outcome, kills in outcomes.items())
 
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hashdb.store", "hashdb.write.append", "hashdb.hashing.codebook", "pyarrow.dataset"])
+def received(heard: Connection) -> list[Any]:
+    """What is left in the pipe of a process that has ended."""
+    said = []
+    with suppress(EOFError):
+        while True:
+            said.append(heard.recv())
+    return said
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    kills, dice, outcomes = parser.parse_args().kills, random.Random(0), Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        first, path = Path(folder, "first.duckdb"), Path(folder, "store.duckdb")
-        ingest(first, 0)
-        before, lengths = state(first), {}
-        for from_commit in (True, False):
-            shutil.copy(first, path)
-            lengths[from_commit] = run(path, None, from_commit)[0]
-        after = state(path)
-        while outcomes.total() < kills:
-            shutil.copy(first, path)
-            from_commit = outcomes.total() % 2 == 0
-            if not run(path, dice.uniform(0, lengths[from_commit]), from_commit)[1]:
-                assert state(path) == after, "an ingest that was not killed failed"
-                continue
-            found = state(path)
-            assert found in (before, after), "a kill left half a round"
-            outcomes["left no round" if found == before else "left the whole round"] += 1
-            if found == before:
-                ingest(path, ROWS // 2)
-                assert state(path) == after, "the retry gave another store"
-            else:
-                hashdb.connect(path).delete(0)
-    print(
-        f"{kills} kills: {', '.join(f'{count} {what}' for what, count in outcomes.items())}. No half round, "
-        "no failed retry."
-    )
+
+def write_forever(path: Path, hold: bool, upkeep: str, first: int, told: Connection) -> None:
+    """Says what it is about to do, and what has returned."""
+    with hashdb.connect(path, hold=hold, threads=1) as store:
+        for number in count(first):
+            calls = {"add": [clusters(np.array([number]), 16, 5)]} | ({} if number % 3 else {"delete": [number]})
+            for call, arguments in ({upkeep: []} | calls).items():
+                told.send((call, number, False))
+                getattr(store, call)(*arguments)
+                told.send((call, number, True))
+
+
+def small_writes(run: Run) -> Table:
+    expected, first, dice, during = set(range(run.rows)), run.rows, random.Random(0), Counter()
+    with scratch(run) as folder:
+        hashdb.connect(path := folder / "store.duckdb").ingest(clusters(np.arange(run.rows), 16, 5))
+        for kill in range(run.kills):
+            target, said, times = ("add", "train", "compact")[kill % 3], [], []
+            with killed_after(write_forever, path, kill % 2 == 0, target, first) as heard:
+                while len(times) < 5:  # until the third such call starts
+                    said.append(heard.recv())
+                    times += [time.perf_counter()] * (said[-1][0] == target)
+                time.sleep(dice.random() * (times[3] - times[2]))
+            said += received(heard)
+            expected |= {number for call, number, returned in said if returned and call == "add"}
+            expected -= {number for call, number, returned in said if returned and call == "delete"}
+            call, last, returned = said[-1]
+            with hashdb.connect(path, read_only=True) as store:
+                store.verify()
+                stored = set(store.sql("SELECT id FROM hashdb_items")["id"].to_pylist())
+                found = store.search("image", np.ones(16), last + 1, rank="hamming")["id"].to_pylist()
+            assert stored ^ expected <= (set() if returned else {last}), "a write that had returned was lost"
+            assert sorted(found) == sorted(stored), "a search and SQL differ"
+            during["no call" if returned else call] += 1
+            expected, first = stored, last + 1
+    yield from ({"Killed during": call, "Kills": kills} for call, kills in during.items())
+
+
+PARTS = ingests, small_writes

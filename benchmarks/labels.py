@@ -1,207 +1,108 @@
-"""The default learner on the labels that real users have, and what `--train auto` saves and costs.
+"""`classify`, `audit`, `suggest` and `duplicates`, each beside what one would use instead. Times are CPU seconds.
 
-    python benchmarks/labels.py FOLDER [--seed N]
-
-FOLDER holds these, each shuffled, with features as lists of numbers:
-
-    cifar100.parquet   label, superclass, test, gist, resnet
-    cifar10.parquet    label, test, gist
-    mirflickr.parquet  labels, text (0/1 tags)
-    clipart.parquet    labels, image (PNG bytes, which need Pillow)
+`duplicates` searches a tenth of `--rows`, and then all.
 """
 
-import argparse
-import io
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+import tracemalloc
+from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from PIL import Image
-from tabulate import tabulate
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
 
 import hashdb
-from hashdb.hashing.linear import itq
+from benchmarks.data import Items, Mixtures, load, to_lists, unit
+from benchmarks.harness import Run, Table, cpu_timed, scratch
 
-ITEMS, ROUND, QUERIES = 10_000, 2000, 1000
-
-
-@dataclass(frozen=True)
-class Items:
-    vectors: np.ndarray
-    classes: np.ndarray  # (n, classes) booleans
-    told: np.ndarray  # (n,) whether the store is given the row's labels
-
-    @classmethod
-    def of(cls, vectors: np.ndarray, labels: Sequence[Any]) -> "Items":
-        rows = [row if isinstance(row, list) else [row] for row in labels]
-        names = sorted({name for row in rows for name in row})
-        classes = np.array([[name in row for name in names] for row in rows])
-        return cls(vectors.astype(np.float32), classes, np.ones(len(rows), bool))
-
-    def __getitem__(self, which: Any) -> "Items":
-        return Items(self.vectors[which], self.classes[which], self.told[which])
-
-    def __len__(self) -> int:
-        return len(self.told)
-
-    def rounds(self) -> list["Items"]:
-        return [self[start : start + ROUND] for start in range(0, len(self), ROUND)]
-
-    def table(self, first_id: int) -> pa.Table:
-        labels = [np.flatnonzero(row).tolist() for row in self.classes & self.told[:, None]]
-        vectors = pa.FixedSizeListArray.from_arrays(self.vectors.ravel(), self.vectors.shape[1])
-        return pa.table(
-            {"id": first_id + np.arange(len(self)), "labels": pa.array(labels, pa.list_(pa.int64())), "image": vectors}
-        )
+OPTIONS = {"rows": 1_000_000, "seeds": [0, 1, 2]}
+SENTENCES = "banking77", "label", "minilm"
+RADIUS = 0.03
 
 
-def joined(rounds: Sequence[Items]) -> Items:
-    return Items(*(np.concatenate([vars(part)[name] for part in rounds]) for name in ("vectors", "classes", "told")))
+def classify(run: Run) -> Table:
+    for columns in SENTENCES, ("cifar100", "superclass", "resnet"), ("cifar100", "label", "resnet"):
+        items, asked = load(run.data, *columns).split()
+        store = items.store(threads=1)
+        store.classify("image", asked.vectors[0])  # which calibrates
+        best, seconds = cpu_timed(store.classify, "image", asked.vectors, 1)
+        right, sure = best["label"].to_numpy() == asked.labels, best["probability"].to_numpy()
+        error = np.mean([abs(right[part].mean() - sure[part].mean()) for part in np.array_split(sure.argsort(), 5)])
+        votes = (KNeighborsClassifier(k, weights="distance", metric="cosine") for k in (1, 5, 10, 20))
+        peer = max(vote.fit(items.vectors, items.labels).score(asked.vectors, asked.labels) for vote in votes)
+        unseen = np.unique(items.labels)[::3]
+        store.delete(np.flatnonzero(np.isin(items.labels, unseen)))
+        novelty = roc_auc_score(np.isin(asked.labels, unseen), store.classify("image", asked.vectors, 1)["novelty"])
+        row = {"Data": " ".join(columns), "Accuracy": right.mean(), "Best vote of neighbours": peer}
+        yield row | {"Calibration error": error, "Novelty, AUROC": novelty, "ms a query": 1000 * seconds / len(right)}
 
 
-def matrix(table: pa.Table, column: str) -> np.ndarray:
-    return np.stack(table[column].to_numpy())
+def audit(run: Run) -> Table:
+    from cleanlab.filter import find_label_issues
+
+    def by_cleanlab(labels: np.ndarray, strength: float) -> np.ndarray:
+        numbers, model = np.unique(labels, return_inverse=True)[1], LogisticRegression(C=strength, max_iter=1000)
+        chances = cross_val_predict(model, items.vectors, numbers, method="predict_proba")
+        return find_label_issues(numbers, chances, return_indices_ranked_by="self_confidence", n_jobs=1)
+
+    items, figures = load(run.data, *SENTENCES).split()[0], defaultdict(list)
+    for seed in run.seeds:
+        random, labels = np.random.default_rng(seed), items.labels.copy()
+        shuffled = random.choice(len(labels), int(0.03 * len(labels)), replace=False)
+        labels[shuffled] = labels[random.permutation(shuffled)]
+        wrong = labels != items.labels
+        doubted, seconds = cpu_timed(replace(items, labels=labels).store(threads=1).audit, "image", wrong.sum())
+        found = {"audit": (doubted["id"].to_numpy(), seconds)}
+        found |= {f"cleanlab, C={strength}": cpu_timed(by_cleanlab, labels, strength) for strength in (1, 10)}
+        for name, (ids, seconds) in found.items():
+            figures[name].append((wrong[ids[: wrong.sum()]].sum() / wrong.sum(), seconds))
+    for name, by_seed in figures.items():
+        share, seconds = np.mean(by_seed, axis=0)
+        yield {"By": name, "Share of the wrong labels": share, "Seconds": seconds}
 
 
-@contextmanager
-def fresh_store(seed: int) -> Iterator[hashdb.Store]:
-    with tempfile.TemporaryDirectory() as folder, hashdb.connect(Path(folder) / "s.duckdb", seed=seed) as store:
-        yield store
+def suggest(run: Run) -> Table:
+    def accuracy(store: hashdb.Store, asked: Items) -> float:
+        return np.mean(store.classify("image", asked.vectors, 1)["label"].to_numpy() == asked.labels)
+
+    items, asked = load(run.data, *SENTENCES).split()
+    for seed in run.seeds:
+        order = np.random.default_rng(seed).permutation(len(items))
+        store = replace(items, labels=np.where(order.argsort() < 200, items.labels, None)).store()
+        for _ in range(8):
+            picks = store.suggest("image", 100)["id"].to_numpy()
+            store.update({"id": picks, "label": items.labels[picks]})
+        at_random = accuracy(items[order[:1000]].store(), asked)
+        yield {"Seed": seed, "Accuracy at 1,000 labels, suggested": accuracy(store, asked), "At random": at_random}
 
 
-def nearest(store: hashdb.Store, vectors: np.ndarray, k: int) -> np.ndarray:
-    """(queries, k) ids, which are positions in order of arrival."""
-    return store.search("image", vectors, k=k)["id"].to_numpy().reshape(len(vectors), k)
+def with_copies(mixtures: Mixtures, count: int, part: int) -> pa.Table:
+    """Mixtures with noise. Of each hundred, the second is the first moved by up to `RADIUS`, toward another item."""
+    (vectors, classes), random = mixtures.draw(count, part), np.random.default_rng(part)
+    vectors = unit(vectors + 0.4 * vectors.std() * random.standard_normal(vectors.shape, np.float32))
+    first, away = vectors[::100], vectors[2::100] - vectors[::100]
+    away -= np.vecdot(away, first)[:, None] * first
+    angles = np.arccos(1 - random.uniform(0, RADIUS - 0.001, (len(first), 1)))
+    vectors[1::100] = np.cos(angles) * first + np.sin(angles) * unit(away)
+    return pa.table({"id": np.arange(count) + part * count, "label": classes, "image": to_lists(vectors)})
 
 
-def relevance(order: np.ndarray, queries: Items, items: Items) -> np.ndarray:
-    return np.take_along_axis(queries.classes.astype(np.float32) @ items.classes.T > 0, order, axis=1)
+def duplicates(run: Run) -> Table:
+    mixtures, step = Mixtures(run.data, 384), run.rows // 10
+    with scratch(run) as folder, hashdb.connect(folder / "store.duckdb", threads=1) as store:
+        for parts, train in (range(1), "always"), (range(1, 10), "never"):
+            store.ingest(pa.concat_tables(with_copies(mixtures, step, part) for part in parts), train=train)
+            pairs, seconds = cpu_timed(store.duplicates, "image", RADIUS)
+            tracemalloc.start()
+            store.duplicates("image", RADIUS)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            ids, others, items = pairs["id"].to_numpy(), pairs["other"].to_numpy(), parts.stop * step
+            planted = np.sum((ids % 100 == 0) & (others == ids + 1)) / (items / 100)
+            yield {"Items": items, "Share of the planted pairs": planted, "Seconds": seconds, "Memory, MB": peak / 1e6}
 
 
-def measure(rounds: Sequence[Items], queries: Items, seed: int) -> list[float]:
-    """Precision at 10 for the store, 64-bit ITQ and exact cosine, then how often an item is in its own top 10."""
-    items = joined(rounds)
-    own = np.linspace(0, len(items) - 1, QUERIES).astype(int)
-    with fresh_store(seed) as store:
-        for number, chunk in enumerate(rounds):
-            store.ingest(chunk.table(sum(map(len, rounds[:number]))))
-        orders = [nearest(store, queries.vectors, 10)]
-        finds_itself = (nearest(store, items.vectors[own], 10) == own[:, None]).any(axis=1).mean()
-
-    centre = items.vectors[:ROUND].mean(axis=0)
-    stored, asked = items.vectors - centre, queries.vectors - centre
-    stored /= np.linalg.norm(stored, axis=1, keepdims=True)
-    directions = itq(stored[:ROUND], 64, np.random.default_rng(seed)).T
-    for likeness in np.sign(asked @ directions) @ np.sign(stored @ directions).T, asked @ stored.T:
-        orders.append(np.argsort(-likeness, axis=1, kind="stable")[:, :10])
-    return [*(relevance(order, queries, items).mean() for order in orders), finds_itself]
-
-
-def label_cases(pool: Items, queries: Items, random: np.random.Generator) -> Iterator[tuple[str, list[Items], Items]]:
-    items, position = pool[:ITEMS], np.arange(ITEMS)
-    label, asked = pool.classes.argmax(axis=1), queries.classes.argmax(axis=1)
-    yield "every row labelled", items.rounds(), queries
-    yield "a tenth labelled", replace(items, told=random.random(ITEMS) < 0.1).rounds(), queries
-    yield "no labels", replace(items, told=position < 0).rounds(), queries
-    yield "labels start in round 3", replace(items, told=position >= 2 * ROUND).rounds(), queries
-    yield "first chunk: 20 rows of one class", [pool[label == 0][-20:], *items.rounds()], queries
-
-    stopped = [items[:ROUND], *pool[ROUND:][label[ROUND:] >= 10][: ITEMS - ROUND].rounds()]
-    yield "half the classes stop after round 1; their queries", stopped, queries[asked < 10]
-    # The data has too few rows of one class, so eleven are merged into the large one.
-    merged = [np.column_stack([part.classes[:, :11].any(axis=1), part.classes[:, 11:]]) for part in (pool, queries)]
-    picked = np.concatenate([np.flatnonzero(label < 11)[: ITEMS * 9 // 10], np.flatnonzero(label >= 11)[: ITEMS // 10]])
-    lopsided = replace(pool, classes=merged[0])[random.permutation(picked)]
-    yield (
-        "one class holds 90%; the others' queries",
-        lopsided.rounds(),
-        replace(queries, classes=merged[1])[asked >= 11],
-    )
-
-
-def feature_cases(folder: Path, pool: Items, queries: Items) -> Iterator[tuple[str, list[Items], Items]]:
-    centred = pool.vectors[:ROUND] - pool.vectors[:ROUND].mean(axis=0)
-    axes = np.linalg.svd(centred, full_matrices=False)[2][:8].T
-    items = pool[:ITEMS]
-    for name, change in {
-        "unit-length embeddings, 512 wide": lambda x: x / np.linalg.norm(x, axis=1, keepdims=True),
-        "principal components, 8 wide": lambda x: x @ axes,
-    }.items():
-        changed = [replace(part, vectors=change(part.vectors)) for part in (items, queries)]
-        yield name, changed[0].rounds(), changed[1]
-
-    flickr = pq.read_table(folder / "mirflickr.parquet")[: ITEMS + QUERIES]
-    tags = Items.of(matrix(flickr, "text"), flickr["labels"].to_pylist())
-    yield "0/1 tags, 1,386 wide, several labels", tags[QUERIES:].rounds(), tags[:QUERIES]
-    art = pq.read_table(folder / "clipart.parquet")
-    pictures = [Image.open(io.BytesIO(png)).convert("L").resize((64, 64)) for png in art["image"].to_pylist()]
-    pixels = Items.of(np.array(pictures).reshape(len(art), -1), art["labels"].to_pylist())
-    yield "raw pixels, 4,096 wide", pixels[QUERIES:].rounds(), pixels[:QUERIES]
-
-
-def auto_case(
-    data: Items, test: np.ndarray, weights: Sequence[np.ndarray], train: str, seed: int
-) -> tuple[float, list[bool]]:
-    """Mean average precision over the rounds, and which of them trained. Each draws 1,000 rows by its weights."""
-    random = np.random.default_rng(seed)
-    rounds, precisions, trained = [], [], []
-    with fresh_store(seed) as store:
-        for weight in weights:
-            chunk, queries = (
-                data[random.choice(len(data), size, replace=False, p=weight * part / (weight * part).sum())]
-                for size, part in ((1000, ~test), (200, test))
-            )
-            trained.append(store.ingest(chunk.table(sum(map(len, rounds))), train=train).trained)
-            rounds.append(chunk)
-            items = joined(rounds)
-            ranked = relevance(nearest(store, queries.vectors, len(items)), queries, items)
-            precision = np.cumsum(ranked, axis=1) / np.arange(1, len(items) + 1)
-            precisions.append(np.mean(np.sum(precision, axis=1, where=ranked) / ranked.sum(axis=1)))
-    return float(np.mean(precisions)), trained
-
-
-def auto_rows(folder: Path, seed: int) -> Iterator[list[Any]]:
-    table = pq.read_table(folder / "cifar100.parquet")
-    fine, coarse = table["label"].to_numpy(), table["superclass"].to_numpy()
-    peak = np.zeros(len(table))
-    for name in np.unique(coarse):
-        peak[coarse == name] = 5 * np.unique(fine[coarse == name], return_inverse=True)[1]
-    drifting = [np.exp(-0.5 * ((step - peak) / 2.5) ** 2) for step in range(21)]
-    streams = {"each class moves through five sub-classes": (table, coarse, drifting)}
-
-    table = pq.read_table(folder / "cifar10.parquet")
-    label = np.unique(table["label"].to_numpy(), return_inverse=True)[1]
-    growing = [1.0 * (label < (5 if step < 6 else 10)) for step in range(21)]
-    streams["five classes, five more from round 7"] = table, label, growing
-
-    for name, (table, labels, weights) in streams.items():
-        data, test = Items.of(matrix(table, "gist"), labels.tolist()), table["test"].to_numpy()
-        always, _ = auto_case(data, test, weights, "always", seed)
-        auto, trained = auto_case(data, test, weights, "auto", seed)
-        yield [name, always, auto, sum(trained), sum(trained[-12:])]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-
-    table = pq.read_table(args.folder / "cifar100.parquet")
-    data, test = Items.of(matrix(table, "resnet"), table["superclass"].to_pylist()), table["test"].to_numpy()
-    pool, queries = data[~test], data[test][:QUERIES]
-    cases = *label_cases(pool, queries, np.random.default_rng(args.seed)), *feature_cases(args.folder, pool, queries)
-    rows = [[name, *measure(rounds, asked, args.seed)] for name, rounds, asked in cases]
-    print(tabulate(rows, ["Case", "codebook", "ITQ, 64 bits", "cosine", "Finds itself"], "github", ".3f"), flush=True)
-    headers = ["Stream", "mAP, always", "mAP, auto", "Rounds trained, of 21", "Of the last 12"]
-    print("\n" + tabulate(auto_rows(args.folder, args.seed), headers, "github", ".3f"))
-
-
-if __name__ == "__main__":
-    main()
+PARTS = classify, audit, suggest, duplicates

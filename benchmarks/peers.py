@@ -1,0 +1,167 @@
+"""Other libraries' indexes of the shop, each with the settings that trade its time for recall.
+
+A library is imported only when its index is used, so a peer that is left out need not be installed.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.data import Shop, recall, to_matrix, unit
+from benchmarks.harness import QUERIES, cpu_timed, once
+
+#: A peer is given its quickest setting that finds this share of the true top 10.
+RECALL = 0.98
+
+Setting = Sequence[float]
+#: Queries and a setting -> the ids of each query's top 10.
+Search = Callable[[np.ndarray, Setting], Sequence[np.ndarray]]
+
+
+class Point(NamedTuple):
+    seconds: float
+    recall: float
+    setting: Setting
+
+
+def curve(search: Search, settings: Sequence[Setting], queries: np.ndarray, true: np.ndarray) -> list[Point]:
+    """The settings that no other beats in both time and recall, quickest first, asking one query at a time."""
+    points: list[Point] = []
+    search(queries, settings[0])
+    for setting in settings:
+        # One that asks more of every knob than one that already finds nearly all can only be slower.
+        if not any(point.recall >= 0.995 and min(np.subtract(setting, point.setting)) >= 0 for point in points):
+            found, seconds = cpu_timed(list, (search(query[None], setting)[0] for query in queries))
+            points.append(Point(seconds / len(queries), recall(found, true), setting))
+    points.sort()
+    return [point for at, point in enumerate(points) if all(point.recall > other.recall for other in points[:at])]
+
+
+def quickest(points: Sequence[Point]) -> Setting:
+    """Of those that reach `RECALL`, or else the one that comes nearest."""
+    return next((point for point in points if point.recall >= RECALL), points[-1]).setting
+
+
+class Peer:
+    """A subclass has `NAME`, `SETTINGS`, `build`, `index` and `search`."""
+
+    def __init__(self, shop: Shop) -> None:
+        self.shop, self.path = shop, shop.folder / type(self).__name__.lower()
+        self.build_seconds = once(shop.folder, self.path.name, self.build)
+
+    def curve(self) -> list[Point]:
+        return curve(self.search, self.SETTINGS, self.shop.queries[:QUERIES], self.shop.true())
+
+    @cached_property
+    def setting(self) -> Setting:
+        file = self.path.with_name(f"{self.path.name}-setting.npy")
+        once(file.parent, file.stem, lambda: np.save(file, quickest(self.curve())))
+        return np.load(file).tolist()
+
+
+class Lance(Peer):
+    NAME = "LanceDB IVF_RQ"
+    SETTINGS = tuple(product((1, 2, 3, 5, 10, 20, 40, 80), (2, 5, 10, 20, 40)))  # nprobes, refine_factor
+
+    @staticmethod
+    def rows(rows: pa.Table) -> pa.Table:
+        vectors = rows["image"].cast(pa.list_(pa.float32(), Shop.WIDTH))
+        return rows.append_column("vector", vectors).drop_columns("image")
+
+    def build(self) -> None:
+        import lancedb
+        from lancedb.index import BTree, IvfRq
+
+        chunks = (self.rows(pq.read_table(file)) for file in self.shop.files)
+        table = lancedb.connect(self.path).create_table("items", next(chunks), mode="overwrite")
+        for chunk in chunks:
+            table.add(chunk)
+        table.create_index("vector", config=IvfRq(distance_type="cosine"))
+        table.create_index("id", config=BTree())
+
+    @cached_property
+    def index(self) -> Any:
+        import lancedb
+
+        return lancedb.connect(self.path).open_table("items")
+
+    def hits(self, query: np.ndarray, columns: Sequence[str] = (), where: str = "", setting: Setting = ()) -> pa.Table:
+        probes, refine = setting or self.setting
+        search = self.index.search(query).distance_type("cosine").nprobes(probes).refine_factor(refine)
+        search = search.where(where, prefilter=True) if where else search
+        return search.select(["id", *columns, "_distance"]).limit(10).to_arrow()
+
+    def search(self, queries: np.ndarray, setting: Setting) -> list[np.ndarray]:
+        return [self.hits(query, setting=setting)["id"].to_numpy() for query in queries]
+
+
+class Faiss(Peer):
+    NAME = "Faiss RR,IVF1024,RaBitQfs,RFlat"
+    SETTINGS = tuple(product((2, 4, 8, 12, 16, 24, 32, 48, 64, 128), (3, 5, 10, 20, 40, 80)))  # nprobe, k_factor
+
+    def build(self) -> None:
+        import faiss
+
+        sample = to_matrix(pq.read_table(self.shop.files[0])["image"])
+        faiss.write_index(faiss_index(sample, self.shop.vectors(), 1024), str(self.path))
+
+    @cached_property
+    def index(self) -> Any:
+        import faiss
+
+        return faiss.read_index(str(self.path))
+
+    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
+        return faiss_search(self.index, queries, setting, threads)
+
+
+def faiss_index(sample: np.ndarray, batches: Iterable[np.ndarray], lists: int) -> Any:
+    """Inverted lists of RaBitQ codes, refined by the floats. It trains on 64 rows a list."""
+    import faiss
+
+    index = faiss.index_factory(sample.shape[1], f"RR,IVF{lists},RaBitQfs,RFlat")
+    index.train(unit(sample[: 64 * lists]))
+    for vectors in batches:
+        index.add(unit(vectors))
+    return index
+
+
+def faiss_search(index: Any, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
+    import faiss
+
+    faiss.omp_set_num_threads(threads)
+    faiss.extract_index_ivf(index).nprobe, index.k_factor = setting
+    found = index.search(unit(queries), 10)[1]
+    faiss.omp_set_num_threads(1)
+    return found
+
+
+class USearch(Peer):
+    NAME = "USearch HNSW, f16"
+    SETTINGS = tuple(product((10, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024)))  # expansion_search
+
+    def build(self) -> None:
+        from usearch.index import Index
+
+        index = Index(ndim=Shop.WIDTH, metric="cos", dtype="f16")
+        for vectors in self.shop.vectors():
+            index.add(len(index) + np.arange(len(vectors)), unit(vectors), threads=1)
+        index.save(str(self.path))
+
+    @cached_property
+    def index(self) -> Any:
+        from usearch.index import Index
+
+        return Index.restore(str(self.path))
+
+    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
+        (self.index.expansion_search,) = setting
+        return self.index.search(unit(queries), 10, threads=threads).keys.reshape(len(queries), -1)
+
+
+PEERS = {"lancedb": Lance, "faiss": Faiss, "usearch": USearch}
