@@ -2,14 +2,11 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 
-from hashdb.embeddings.model import Model
+from hashdb.embeddings.model import Model, needs_extra
 from hashdb.embeddings.own import Own
-from hashdb.errors import InputError, missing_extra
+from hashdb.errors import InputError
 from hashdb.forks import freed_in_child
 from hashdb.schema import OWN, Content, Encoder
 
@@ -29,7 +26,7 @@ def content_for(modality: str, model: str | Own) -> Content:
     if isinstance(model, Own):
         order: list[Content] = ["pictures", "text"] if modality == "image" else ["text", "pictures"]
         return next((content for content in order if model.sampled(content) is not None), order[0])
-    with _needs_extra("words or pictures"):
+    with needs_extra("words or pictures"):
         from hashdb.embeddings import checkpoints
 
         _, folder = checkpoints.locate(Encoder("text", name_of(model), ""))
@@ -45,11 +42,11 @@ def load(encoder: Encoder, own: Own | None = None) -> Model:
                 "Give vectors, or in Python pass it to connect as encoder={MODALITY: ...}."
             )
         return own.load(encoder)
-    with _needs_extra(encoder.content):
-        from hashdb.embeddings import checkpoints, pretrained  # noqa: F401 - so that nothing is fetched without the extra
+    with needs_extra(encoder.content):
+        from hashdb.embeddings import checkpoints, pretrained  # both, so that nothing is fetched without the extra
 
         with _loading:
-            return _model(*checkpoints.locate(encoder._replace(takes_words=False)))
+            return pretrained.load(*checkpoints.locate(encoder._replace(takes_words=False)))
 
 
 def flaw_note(name: str, flaw: str) -> str:
@@ -57,18 +54,3 @@ def flaw_note(name: str, flaw: str) -> str:
         f"The modality {name!r} is encoded as hashdb 0.1 did it, so that new vectors match the stored ones: {flaw}. "
         "To mend that, ingest the originals into a new store."
     )
-
-
-@contextmanager
-def _needs_extra(content: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise missing_extra("encoders", f"Encoding {content}", error) from error
-
-
-@lru_cache(4)
-def _model(encoder: Encoder, folder: Path) -> Model:
-    from hashdb.embeddings import pretrained
-
-    return pretrained.load(encoder, folder)

@@ -3,7 +3,8 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -88,7 +89,10 @@ class Model(ABC):
 
     def _words(self, query: str) -> str:
         if not self.encoder.takes("text"):
-            raise InputError(f"Cannot use the query {query!r:.80}: no such picture exists, and {self._reads_only}.")
+            raise InputError(
+                f"Cannot use the query {query!r:.80}: no such picture exists, and {self.encoder.name} reads no words. "
+                "To find pictures by words, encode them with a model such as SigLIP."
+            )
         if not query.strip():
             raise InputError("A query in words must be a string that is not blank.")
         return query
@@ -104,10 +108,6 @@ class Model(ABC):
         except InputError as error:
             raise InputError(f"Cannot use the query: {error}.") from error
 
-    @property
-    def _reads_only(self) -> str:
-        return f"{self.encoder.name} reads no words. To find pictures by words, encode them with a model such as SigLIP"
-
 
 def count_longer(tokenizer: Any, texts: Sequence[str], limit: int | None) -> int:
     """Than `limit` tokens."""
@@ -117,9 +117,15 @@ def count_longer(tokenizer: Any, texts: Sequence[str], limit: int | None) -> int
     return sum(len(own) > limit for own in tokens)
 
 
-def _pictures() -> Any:
+@contextmanager
+def needs_extra(content: str) -> Iterator[None]:
     try:
-        from hashdb.embeddings import pictures
+        yield
     except ModuleNotFoundError as error:
-        raise missing_extra("encoders", "Encoding pictures", error) from error
+        raise missing_extra("encoders", f"Encoding {content}", error) from error
+
+
+def _pictures() -> Any:
+    with needs_extra("pictures"):
+        from hashdb.embeddings import pictures
     return pictures

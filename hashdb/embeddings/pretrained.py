@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -82,14 +82,15 @@ class PictureModel(Pretrained):
         return _pooled(output, self._pooling)
 
     def _pooling_for(self, output: Any) -> Pooling:
+        first, right = _first_pooling(self._network, output), _pooling(self._network, output)
         if self.encoder.recipe > 1:
-            return _pooling(self._network, output)
-        first = _first_pooling(self._network, output)
-        try:
-            is_right = _pooling(self._network, output) == first
-        except InputError:
-            is_right = False
-        if not is_right:
+            if right is None:
+                raise InputError(
+                    f"A {type(self._network).__name__} gives no summary of a picture that hashdb knows how to take. "
+                    "Choose another model, or pass a function that runs and pools this one."
+                )
+            return right
+        if right != first:
             self.flaw = "its vectors are one part of the model's output, and no summary of the picture"
         return first
 
@@ -150,6 +151,7 @@ class TextModel(Pretrained):
         return count_longer(getattr(tokenizer, "tokenizer", tokenizer), whole, limit) if callable(tokenizer) else 0
 
 
+@lru_cache(4)
 def load(encoder: Encoder, folder: Path) -> Pretrained:
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -186,7 +188,7 @@ def _first_pooling(network: Any, output: Any) -> Pooling:
     return "pooler" if is_trusted and getattr(output, "pooler_output", None) is not None else "first token"
 
 
-def _pooling(network: Any, output: Any) -> Pooling:
+def _pooling(network: Any, output: Any) -> Pooling | None:
     """Token 0 is a summary only in a network that has a class token."""
     if _first_pooling(network, output) == "pooler":
         return "pooler"
@@ -198,10 +200,7 @@ def _pooling(network: Any, output: Any) -> Pooling:
         widths = getattr(config, "hidden_sizes", None) or getattr(config, "embed_dim", None)
         if states.ndim == 4 and isinstance(widths, list | tuple) and states.shape[1] == widths[-1]:
             return "mean of map"
-    raise InputError(
-        f"A {type(network).__name__} gives no summary of a picture that hashdb knows how to take. "
-        "Choose another model, or pass a function that runs and pools this one."
-    )
+    return None
 
 
 def _pooled(output: Any, pooling: Pooling) -> torch.Tensor:

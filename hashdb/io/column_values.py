@@ -82,7 +82,7 @@ def read_labels(column: pa.Array, multi_hot: bool) -> pa.ListArray:
     values = column.flatten() if is_list(column.type) else column
     rows = np.arange(len(column))
     if is_list(column.type):
-        rows = np.repeat(rows, pc.list_value_length(column).fill_null(0).to_numpy())
+        rows = np.repeat(rows, _lengths(column))
     if multi_hot and is_numbers(column.type):
         widths = np.bincount(rows, minlength=len(column))
         if len(odd := np.flatnonzero((widths > 0) & (widths != max(widths.max(), 2)))):

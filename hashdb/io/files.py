@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from zipfile import BadZipFile
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from hashdb.errors import InputError, summary
 from hashdb.io.formats import array_files, arrow, json_rows, text_tables, unpacking
@@ -31,10 +33,7 @@ class Format(NamedTuple):
     untyped: bool = False
 
 
-def _text(title: str, read: Callable[[Path, Hints, list[str]], Batches]) -> Format:
-    return Format(title, read, text=True, untyped=True)
-
-
+_text = partial(Format, text=True, untyped=True)
 FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), Format("Parquet", arrow.read)),
     **dict.fromkeys((".arrow", ".arrows", ".ipc"), Format("Arrow", arrow.read)),
@@ -55,7 +54,8 @@ _DAMAGE = (OSError, EOFError, ValueError, BadZipFile, csv.Error, lzma.LZMAError,
 
 
 def format_of(path: Path) -> Format | None:
-    return FORMATS.get(unpacking.inner_name(path).suffix.lower())
+    inner = path.with_suffix("") if path.suffix.lower() in unpacking.COMPRESSED else path
+    return FORMATS.get(inner.suffix.lower())
 
 
 def open_file(path: Path, hints: Hints) -> Source:
@@ -76,8 +76,8 @@ def open_file(path: Path, hints: Hints) -> Source:
 
     source = Source(str(path), batches(), untyped=form.untyped, folder=path.parent, notes=notes)
     if path.suffix.lower() in arrow.PARQUET:
-        with reading(path, form.title):
-            return replace(source, rows=arrow.parquet_rows(path))
+        with reading(path, form.title), path.open("rb") as file:
+            return replace(source, rows=pq.read_metadata(file).num_rows)
     return source
 
 
@@ -119,10 +119,6 @@ def _walk(folder: Path) -> list[Path]:
     return sorted(paths)
 
 
-def _is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURE_SUFFIXES and not _hidden(path.name)
-
-
 def _of_pictures(folder: Path, paths: list[Path]) -> Source:
     """Relative paths are ids, and sub-folders labels: a picture in `animals/cats` has both, one at the top none."""
     pictures, strays = list(filter(_is_picture, paths)), list(filterfalse(_is_picture, paths))
@@ -143,6 +139,10 @@ def _of_pictures(folder: Path, paths: list[Path]) -> Source:
     )
     notes = (f"Files skipped as hidden or not pictures: {len(strays):,}, such as {min(strays)}.",) if strays else ()
     return Source(str(folder), table.to_batches(), len(table), folder=folder, notes=notes)
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES and not _hidden(path.name)
 
 
 def _hidden(name: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from numbers import Number
 from typing import Any
@@ -34,7 +34,8 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
     elif library == "datasets":
         frame = _from_datasets(name, frame)
     elif isinstance(frame, duckdb.DuckDBPyRelation):
-        frame = _from_duckdb(name, frame)
+        with _reading(name):
+            frame = relations.for_arrow(name, frame)
     elif isinstance(frame, Mapping):
         frame = from_columns(name, frame)
     if not hasattr(frame, "__arrow_c_stream__") or type(frame).__name__ == "Series":
@@ -45,7 +46,7 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
     rows = getattr(frame, "num_rows", None)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        try:
+        with _reading(name):
             given = frame.to_reader() if isinstance(frame, pa.Table) else frame
             reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
             if ranges := _saved_ranges(reader.schema):
@@ -55,14 +56,17 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
                     "rows that Arrow has moved. Pass the pandas frame or the file itself, or make the table with "
                     "from_pandas(frame, preserve_index=True)."
                 )
-            if reader.schema.metadata:
-                yield from (with_class_names(name, batch, keep_numbers()) for batch in reader)
-            else:
-                yield from reader
-        except (pa.ArrowException, duckdb.Error, OSError) as error:
-            raise InputError(f"{name}: cannot be read: {summary(error)}") from error
+            yield from (with_class_names(name, batch, keep_numbers) for batch in reader)
 
     return Source(name, batches(), rows)
+
+
+@contextmanager
+def _reading(name: str, errors: Any = (pa.ArrowException, duckdb.Error, OSError)) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
 def _from_datasets(name: str, dataset: Any) -> pa.RecordBatchReader:
@@ -75,13 +79,6 @@ def _from_datasets(name: str, dataset: Any) -> pa.RecordBatchReader:
     schema = schema.with_metadata(dataset.features.arrow_schema.metadata) if dataset.features else schema
     batches = (batch for table in chain(first, tables) for batch in table.to_batches())
     return pa.RecordBatchReader.from_batches(schema, (pa.record_batch(b.columns, schema=schema) for b in batches))
-
-
-def _from_duckdb(name: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    try:
-        return relations.for_arrow(name, relation)
-    except duckdb.Error as error:
-        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
 def from_records(given: Any, changes: bool = False) -> Any:
@@ -113,13 +110,11 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _from_polars(name: str, frame: Any) -> pa.Table:
-    try:
+    with _reading(name, Exception):  # Polars is not imported here, so its own errors cannot be named
         frame = frame.lazy().collect()
         if objects := [column for column, kind in frame.schema.items() if kind.is_object()]:
             raise TypeError(f"the column {objects[0]!r} holds Python objects. Convert it, or drop it.")
         return frame.to_arrow()
-    except Exception as error:  # Polars is not imported here, so its own errors cannot be named
-        raise InputError(f"{name}: cannot be read: {summary(error)}") from error
 
 
 def with_index(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
@@ -222,13 +217,13 @@ def _mixed(values: Iterable[Any]) -> pa.Array:
     return pa.array([None if row is None else [text(cell) for cell in row] for row in rows])
 
 
-def with_class_names(source: str, batch: pa.RecordBatch, keep_numbers: Container[str]) -> pa.RecordBatch:
+def with_class_names(source: str, batch: pa.RecordBatch, keep_numbers: Callable[[], Container[str]]) -> pa.RecordBatch:
     """Hugging Face datasets keep a class as a number, and its name in the schema."""
     if not (described := (batch.schema.metadata or {}).get(b"huggingface")):
         return batch
     for column, feature in (json.loads(described).get("info", {}).get("features") or {}).items():
         place, names = batch.schema.get_field_index(column), _class_label(feature)
-        if names and place >= 0 and normalize_name(column) not in keep_numbers:
+        if names and place >= 0 and normalize_name(column) not in keep_numbers():
             batch = batch.set_column(place, column, class_names(f"{source}, column {column!r}", batch[place], names))
     return batch
 

@@ -3,11 +3,11 @@
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import numpy as np
@@ -28,43 +28,51 @@ from hashdb.schema import Modality
 from hashdb.settings import DEFAULT_ENCODING
 
 _MAGIC = {b"\x93NUMPY": ".npy", b"PAR1": ".parquet", b"PK\x03\x04": ".npz", b"ARROW1": ".arrow"}
+#: How JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, and AVIF or HEIC start.
+_PICTURE = re.compile(
+    rb"(?s)\xff\xd8|\x89PNG|RIFF....WEBP|GIF8[79]a|BM....\0|II[*+]\0|MM\0[*+]|P[4-6f]\s+[\d#]|\0...ftyp"
+)
 
 
 @contextmanager
 def from_argument(value: str, stdin: IO[bytes], encoding: str = DEFAULT_ENCODING) -> Iterator[Any]:
     """What `search` takes for a command's argument: a path to numbers or a picture, a picture's bytes, or words."""
+    path = Path(os.path.expanduser(value))  # noqa: PTH111 - words may be no valid path
     if value == "-":
-        with _from_bytes(stdin.read(), "stdin", encoding) as query:
+        with _from_stdin(stdin.read(), encoding) as query:
             yield query
-    elif not os.path.isfile(file := os.path.expanduser(value)):  # noqa: PTH111, PTH113 - words may be no valid path
-        with _from_bytes(os.fsencode(value), "query", DEFAULT_ENCODING) as query:
-            if " " not in value and files.format_of(Path(value)):
-                log_notes([f"There is no file {value}, so the name itself is the query."])
-            yield query if isinstance(query, Path) else value
-    else:
-        path = Path(file)
-        form, may_be_words = files.format_of(path), path.suffix.lower() in (".txt", ".md")
-        if not (may_be_words or (form and form.text)):
-            yield path if form else value
-            return
+    elif not os.path.isfile(path):  # noqa: PTH113
+        if " " not in value and files.format_of(path):
+            log_notes([f"There is no file {value}, so the name itself is the query."])
+        with (
+            _saved("query", suffix, os.fsencode(value))
+            if (suffix := _suffix_for(value))
+            else nullcontext(value) as query
+        ):
+            yield query
+    elif (may_be_words := path.suffix.lower() in (".txt", ".md")) or ((form := files.format_of(path)) and form.text):
         with files.reading(path, "text"), unpacking.unpacked(path, encoding) as plain:
             text = plain.read_text("utf-8-sig") if may_be_words else None
             yield plain if text is None or _suffix_for(text) else text.strip()
+    else:
+        yield path if form else value
+
+
+def _from_stdin(given: bytes, encoding: str) -> AbstractContextManager[Path | str | bytes]:
+    if suffix := next((suffix for magic, suffix in _MAGIC.items() if given.startswith(magic)), None):
+        return _saved("stdin", suffix, given)
+    if _PICTURE.match(given):
+        return nullcontext(given)
+    with files.reading(Path("stdin"), "text"):
+        text = "".join(unpacking.decoded(io.BytesIO(given), encoding))
+    return _saved("stdin", suffix, text.encode()) if (suffix := _suffix_for(text)) else nullcontext(text.strip())
 
 
 @contextmanager
-def _from_bytes(given: bytes, name: str, encoding: str) -> Iterator[Path | str | bytes]:
-    suffix = next((suffix for magic, suffix in _MAGIC.items() if given.startswith(magic)), None)
-    try:
-        text = None if suffix else "".join(unpacking.decoded(io.BytesIO(given), encoding))
-    except unpacking.Unreadable:
-        text = None
-    if suffix := suffix or (text and _suffix_for(text)):
-        with TemporaryDirectory(prefix="hashdb-") as folder:
-            (path := Path(folder, name + suffix)).write_bytes(given if text is None else text.encode())
-            yield path
-    else:
-        yield given if text is None else text.strip()
+def _saved(name: str, suffix: str, content: bytes) -> Iterator[Path]:
+    with unpacking.scratch(name + suffix) as path:
+        path.write_bytes(content)
+        yield path
 
 
 def _suffix_for(text: str) -> str | None:

@@ -14,7 +14,7 @@ from hashdb.io.source import ROLE
 
 #: By DuckDB's id for each type. Any other is refused, so a type of a later release is too.
 _CARRIED = {
-    *("null", "boolean", "float", "double", "decimal", "varchar", "blob", "enum", "uuid"),
+    *("null", "boolean", "float", "double", "decimal", "varchar", "json", "blob", "enum", "uuid"),
     *(sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")),
     *("date", "time", "time_ns", "interval", "timestamp with time zone", "timestamptz_ns"),
     *("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"),
@@ -48,15 +48,19 @@ def for_arrow(source: str, relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPy
     return relation.project(f"* REPLACE ({', '.join(changes)})") if changes else relation
 
 
+def type_id(kind: Any) -> str:
+    return "json" if str(kind) == "JSON" else str(kind.id)
+
+
 def leaves(kind: Any) -> set[str]:
     """The ids of the plain types that a DuckDB type is made of."""
-    return {leaf for _, inner in _parts(kind) for leaf in leaves(inner)} if kind.id in _NESTED else {kind.id}
+    return {leaf for _, inner in _parts(kind) for leaf in leaves(inner)} if kind.id in _NESTED else {type_id(kind)}
 
 
 def replaced(kind: Any, new: Mapping[str, str]) -> str:
     """A DuckDB type as SQL, with each plain type whose id is in `new` replaced, at any depth."""
     if not leaves(kind) & new.keys() or kind.id not in _NESTED:
-        return new.get(kind.id, str(kind))
+        return new.get(type_id(kind), str(kind))
     names, inner = zip(*((name, replaced(part, new)) for name, part in _parts(kind)), strict=True)
     if kind.id in ("list", "array"):
         return f"{inner[0]}[]"

@@ -24,7 +24,6 @@ from hashdb.limits import MAX_CLASSES, MAX_WIDTH
 CLASS_NAMES = ("classes", "class_names", "classnames", "label_names", "target_names")
 #: No row of a vector or of 0/1 labels has more values, so a wider array is refused before it is read.
 WIDEST = max(MAX_WIDTH, MAX_CLASSES)
-_HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
 @dataclass(frozen=True)
@@ -119,15 +118,12 @@ def _whole(numbers: Any) -> pa.Array:
 
 
 def read_npy(path: Path, hints: Hints, notes: list[str]) -> Batches:
+    with path.open("rb") as file:
+        if (found := _header(file)) and found[2].hasobject:
+            raise Unreadable("it holds a pickle, which is never loaded. Save it with astype(str) or a number.")
+
     def mapped(field: str | None = None) -> Any:
-        try:
-            array = npy.open_memmap(path, "r")
-        except ValueError as error:
-            if "Python objects" not in str(error):
-                raise
-            raise Unreadable(
-                "it holds a pickle, which is never loaded. Save it with astype(str) or a number."
-            ) from None
+        array = npy.open_memmap(path, "r")
         return array[field] if field else array
 
     def lazy(field: str | None = None) -> Lazy:
@@ -162,18 +158,23 @@ def read_npz(path: Path, hints: Hints, notes: list[str]) -> Batches:
         yield from _as_table(str(path), columns, hints, notes)
 
 
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]] | None:
+    """The shape, whether it was saved column by column, and the type. None for a later version of the format."""
+    read = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}.get(npy.read_magic(file))
+    return read(file) if read else None
+
+
 def _streamed(file: IO[bytes]) -> Lazy:
     """Its rows must be asked for in order. An array that was saved column by column is read whole."""
-    if read_header := _HEADERS.get(npy.read_magic(file)):
-        shape, by_column, dtype = read_header(file)
-        if shape and not (by_column or dtype.hasobject):
+    shape, by_column, dtype = _header(file) or ((), False, np.dtype(object))
 
-            def next_rows(rows: slice) -> Any:
-                count = len(range(*rows.indices(shape[0])))
-                values = np.frombuffer(file.read(count * math.prod(shape[1:]) * dtype.itemsize), dtype)
-                return values.reshape(count, *shape[1:])
+    def next_rows(rows: slice) -> Any:
+        count = len(range(*rows.indices(shape[0])))
+        values = np.frombuffer(file.read(count * math.prod(shape[1:]) * dtype.itemsize), dtype)
+        return values.reshape(count, *shape[1:])
 
-            return Lazy(shape, next_rows)
+    if shape and not (by_column or dtype.hasobject):
+        return Lazy(shape, next_rows)
     file.seek(0)
     whole = npy.read_array(file, allow_pickle=False)
     return Lazy(whole.shape, whole.__getitem__)

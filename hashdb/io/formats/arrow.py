@@ -28,11 +28,6 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
         yield batch
 
 
-def parquet_rows(path: Path) -> int:
-    with path.open("rb") as file:
-        return int(pq.read_metadata(file).num_rows)
-
-
 def read_part(path: Path, hints: Hints) -> Batches:
     with pa.OSFile(str(path)) as file:
         rows = None
@@ -46,7 +41,7 @@ def read_part(path: Path, hints: Hints) -> Batches:
             file.seek(0)
             batches = pa.ipc.open_stream(file)
         for batch in frames.with_index(batches, rows):
-            yield frames.with_class_names(str(path), batch, hints.stored_integers)
+            yield frames.with_class_names(str(path), batch, lambda: hints.stored_integers)
 
 
 def parts_among(folder: Path, paths: list[Path]) -> list[Path]:

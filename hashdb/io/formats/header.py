@@ -6,9 +6,14 @@ and then drops the header, which no longer fits.
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.csv
 
 from hashdb.errors import Message, Option
 from hashdb.io.formats.unpacking import Unreadable
@@ -31,22 +36,24 @@ class Layout(NamedTuple):
     padded: bool = False
 
 
-class Line(NamedTuple):
+@dataclass
+class Line:
     #: From 1.
     number: int
     text: str
-    delimiter: str
-    cells: list[str]
 
-    @classmethod
-    def of(cls, number: int, text: str) -> "Line":
-        """Split by the delimiter that splits it most. A row of data has commas in its numbers, so others come first."""
-        splits = {mark: _split(text, mark) for mark in DELIMITERS}
+    @cached_property
+    def delimiter(self) -> str:
+        """The one that splits it most. A row of data has commas in its numbers, so others come first."""
+        splits = {mark: _split(self.text, mark) for mark in DELIMITERS}
         for mark in "\t;":
             if len(splits[mark]) > 1 and _is_data(splits[mark]) and not prints_numbers(splits[","][-1]):
-                return cls(number, text, mark, splits[mark])
-        delimiter = max(splits, key=lambda mark: len(splits[mark]))
-        return cls(number, text, delimiter, splits[delimiter])
+                return mark
+        return max(splits, key=lambda mark: len(splits[mark]))
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return _split(self.text, self.delimiter)
 
     @property
     def names(self) -> list[str]:
@@ -70,14 +77,10 @@ def lines(path: Path) -> Iterator[str]:
             yield line.rstrip("\n")
 
 
-def top_lines(path: Path) -> list[Line]:
-    telling = (pair for pair in enumerate(lines(path), 1) if pair[1].strip(DELIMITERS + ' "'))
-    return [Line.of(number, text) for number, text in islice(telling, TOP_LINES) if not text.startswith("sep=")]
-
-
 def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
     """None for a file with nothing in it."""
-    if not (top := top_lines(path)):
+    telling = (Line(number, text) for number, text in enumerate(lines(path), 1) if text.strip(DELIMITERS + ' "'))
+    if not (top := [line for line in islice(telling, TOP_LINES) if not line.text.startswith("sep=")]):
         return None
     is_list = hints.beside and path.suffix.lower() in (".tsv", ".txt") and all("\t" not in line.text for line in top)
     if is_list and not top[0].has(hints.known):  # a value on each line, commas and all
@@ -98,14 +101,25 @@ def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
 
 
 def _split(text: str, delimiter: str) -> list[str]:
-    """Not by `csv`, whose limit on a cell is less than a wide vector, and is shared by the whole process."""
+    """By the parser of the rows, which takes the line for a header. A quote that is left open ends with the line."""
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(delimiter)]
+    line = f'{unpadded(text, delimiter)}\n"\n'.encode()
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(line),
+        pyarrow.csv.ReadOptions(block_size=len(line), use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=lambda row: "skip"),
+    )
+    return [cell.strip().strip(' "') for cell in table.column_names]
+
+
+def unpadded(line: str, delimiter: str) -> str:
+    """Without the spaces before an opening quote, after which Arrow would not see it.
+
+    Inside a cell quotes come in pairs, and the one that closes it has the delimiter or the line's end after it.
+    """
     mark = re.escape(delimiter)
-    return [_unquoted(cell) for cell in re.findall(rf'{mark}( *(?:"[^"]*")+ *|[^{mark}]*)', delimiter + text)]
-
-
-def _unquoted(cell: str) -> str:
-    cell = cell.strip()
-    return (cell[1:-1].replace('""', '"') if cell.startswith('"') and cell.endswith('"') else cell).strip(' "')
+    return re.sub(rf'(^|{mark}) +(?=("")*+"(?! *({mark}|\r?$)))', r"\1", line)
 
 
 def _start(top: list[Line], hints: Hints) -> int:

@@ -2,7 +2,6 @@
 
 import glob
 import json
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -12,11 +11,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from hashdb.io import relations
 from hashdb.io.formats import header
 from hashdb.io.formats.cells import KINDS
 from hashdb.io.formats.unpacking import Unreadable
 from hashdb.io.hints import Hints
+from hashdb.io.relations import quoted, replaced, type_id
 from hashdb.io.source import READ_ROWS, ROLE, Batches, normalize_name, rebatched
 from hashdb.io.types import is_list
 from hashdb.limits import MAX_LINE_BYTES
@@ -24,7 +23,8 @@ from hashdb.schema import ABSENT
 
 Rows = Callable[..., duckdb.DuckDBPyRelation]
 
-_GUESSED = re.compile(r"""(?<!")\b(DATE|UUID|TIME(STAMP)?(_\w+| WITH TIME ZONE)?)\b(?!")""")
+#: DuckDB guesses these from strings.
+_GUESSED = dict.fromkeys(("date", "time", "timestamp", "timestamp with time zone", "timestamp_ns", "uuid"), "VARCHAR")
 #: A column of strings takes one of these types by the same rule as a CSV column.
 _MOMENTS = {"date": "DATE", "moment": "TIMESTAMP", "zoned moment": "TIMESTAMPTZ"}
 _INTEGERS = ("bigint", "ubigint", "hugeint")
@@ -58,7 +58,7 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
             return
         rows, keys = partial(rows, records="true"), partial(_keys, second, name)
         _refuse_twins(guess.columns, keys)
-        types, blank = _types(connection, rows, dict(zip(guess.columns, guess.types, strict=True)), hints)
+        types, blank = _types(rows, dict(zip(guess.columns, guess.types, strict=True)), hints)
         batches = (_blanked(batch, blank) for batch in rows(columns=types).arrow(READ_ROWS))
         if (first := next(batches, None)) is None:
             return
@@ -71,7 +71,7 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
 
 def _values(path: Path, values: duckdb.DuckDBPyRelation, hints: Hints, notes: list[str]) -> Batches:
     """Rows that are not objects: the vectors of a matrix, or one column."""
-    if "json" in map(_leaf_id, values.types):
+    if "json" in map(type_id, values.types):
         if values.filter("json::VARCHAR <> '{}'").limit(1).to_arrow_table().num_rows:
             raise Unreadable("its rows are of several kinds. Each must be an object, or each a list of numbers.")
         return
@@ -96,22 +96,19 @@ def _refuse_twins(columns: list[str], keys: Callable[[], duckdb.DuckDBPyRelation
                 raise Unreadable(f"the keys {other!r} and {key!r} differ only in case. Spell them one way.")
 
 
-def _types(
-    connection: duckdb.DuckDBPyConnection, rows: Rows, guessed: dict[str, Any], hints: Hints
-) -> tuple[dict[str, str], list[str]]:
+def _types(rows: Rows, guessed: dict[str, Any], hints: Hints) -> tuple[dict[str, str], list[str]]:
     """The SQL type to read each column as. Also the columns that hold nothing but nulls and empty objects."""
     doubts = _doubts(rows, guessed)
+    plain = _GUESSED | {"json": "VARCHAR", "null": "VARCHAR", "hugeint": "BIGINT"}
     types, blank = {}, []
     for name, kind in guessed.items():
         key, text = normalize_name(name), str(kind)
         as_written = key == hints.id or key in hints.text
         strings = partial(rows, columns={name: "VARCHAR"})
         has_chosen_field = any(choice.startswith(f"{key}.") for choice in hints.known)
-        types[name] = _GUESSED.sub("VARCHAR", _replaced(kind, {"json": "VARCHAR", "null": "VARCHAR"}))
+        types[name] = replaced(kind, plain)
         if (name, "past 64 bits") in doubts and _any_integer(strings(), "TRY_CAST(n AS BIGINT) IS NULL"):
-            types[name] = "VARCHAR" if as_written else _replaced(connection.sqltype(types[name]), {"integer": _EXACT})
-        elif "hugeint" in relations.leaves(kind):
-            types[name] = _replaced(connection.sqltype(types[name]), {"hugeint": "BIGINT"})
+            types[name] = "VARCHAR" if as_written else replaced(kind, plain | dict.fromkeys(_INTEGERS, _EXACT))
         if (name, "rounded") in doubts and _any_integer(strings(), "length(n) > 15"):
             whole = not as_written and _all_match(strings(), [r"^-?\d{1,38}$"])[0]
             types[name] = _EXACT if whole else "VARCHAR"
@@ -119,7 +116,7 @@ def _types(
             types[name] = "VARCHAR"  # the JSON itself, which is then left to the same rules as a CSV cell
         elif ("JSON" in text and key in hints.stored_text) or (key in hints.text and text == "DOUBLE"):
             types[name] = "VARCHAR"
-        elif _leaf_id(kind) in ("json", "null"):
+        elif type_id(kind) in ("json", "null"):
             blank.append(name)
         elif text.startswith(("DATE", "TIMESTAMP")) and types[name] == "VARCHAR" and not as_written:
             fits = _all_match(strings(), [KINDS[moment][0] for moment in _MOMENTS])
@@ -133,13 +130,13 @@ def _doubts(rows: Rows, guessed: dict[str, Any]) -> set[tuple[str, str]]:
         (name, doubt): f"bool_or({test})"
         for name, kind in guessed.items()
         for doubt, (ids, template) in _DOUBTS.items()
-        if (test := " OR ".join(_tests(relations.quoted(name), kind, ids, template)))
+        if (test := " OR ".join(_tests(quoted(name), kind, ids, template)))
     }
     if not tests:
         return set()
     # Integers as doubles, since DuckDB 1.4 fails on some that it has itself called BIGINT.
-    loose = {name: _replaced(guessed[name], {"integer": "DOUBLE", "null": "JSON"}) for name, _ in tests}
-    columns = {name: _GUESSED.sub("VARCHAR", kind) for name, kind in loose.items()}
+    loose = _GUESSED | dict.fromkeys(_INTEGERS, "DOUBLE") | {"null": "JSON"}
+    columns = {name: replaced(guessed[name], loose) for name, _ in tests}
     found = rows(columns=columns).aggregate(", ".join(tests.values())).to_arrow_table().columns
     return {pair for pair, holds in zip(tests, found, strict=True) if holds[0].as_py()}
 
@@ -147,26 +144,12 @@ def _doubts(rows: Rows, guessed: dict[str, Any]) -> set[tuple[str, str]]:
 def _tests(value: str, kind: Any, ids: tuple[str, ...], template: str) -> Iterator[str]:
     if kind.id == "struct":
         for name, inner in kind.children:
-            yield from _tests(f"({value}).{relations.quoted(name)}", inner, ids, template)
+            yield from _tests(f"({value}).{quoted(name)}", inner, ids, template)
     elif kind.id == "list":
         for test in _tests("item", kind.child, ids, template):
             yield f"list_bool_or(list_transform({value}, lambda item: {test}))"
-    elif _leaf_id(kind) in ids:
+    elif type_id(kind) in ids:
         yield template.format(value)
-
-
-def _leaf_id(kind: Any) -> str:
-    return "json" if str(kind) == "JSON" else str(kind.id)
-
-
-def _replaced(kind: Any, new: dict[str, str]) -> str:
-    """As SQL. "integer" stands for every integer type."""
-    if kind.id == "struct":
-        fields = (f"{relations.quoted(name)} {_replaced(inner, new)}" for name, inner in kind.children)
-        return f"STRUCT({', '.join(fields)})"
-    if kind.id == "list":
-        return f"{_replaced(kind.child, new)}[]"
-    return new.get(_leaf_id(kind), new.get("integer", str(kind)) if kind.id in _INTEGERS else str(kind))
 
 
 def _any_integer(strings: duckdb.DuckDBPyRelation, test: str) -> bool:

@@ -3,12 +3,12 @@
 import csv
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from datetime import datetime, time
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
@@ -21,7 +21,7 @@ from hashdb.errors import missing_extra
 from hashdb.io.formats import header
 from hashdb.io.formats.cells import Column
 from hashdb.io.formats.header import DELIMITERS, TOP_LINES, Layout
-from hashdb.io.formats.unpacking import BLOCK, Unreadable, check_archive
+from hashdb.io.formats.unpacking import BLOCK, Unreadable, check_archive, scratch
 from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Batches, first_few, normalize_name
 from hashdb.io.vector_text import NUMBER
@@ -33,9 +33,17 @@ _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal
 
 
 def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
-    """In two passes: one to find each column's type, and one to give the rows."""
     if not (layout := header.find(path, hints, notes)):
         return
+    with scratch(path.name) if layout.padded else nullcontext(path) as plain:
+        if layout.padded:
+            with path.open(encoding="utf-8-sig", newline="") as file, plain.open("wb") as copy:
+                copy.writelines(header.unpadded(line, layout.delimiter).encode() for line in file)
+        yield from _typed(plain, layout, hints, notes)
+
+
+def _typed(path: Path, layout: Layout, hints: Hints, notes: list[str]) -> Batches:
+    """In two passes: one to find each column's type, and one to give the rows."""
     columns = [Column(name, hints, layout.delimiter) for name in layout.names]
 
     def cells() -> Batches:
@@ -52,6 +60,7 @@ def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
         rows, last = rows + len(batch), batch
     if last is None:
         return
+    _refuse_open_quote(path, last.columns[-1][-1].as_py(), rows - 1)
     if total := _total(last, cells):
         notes.append(f"Left out the last row, {total!r}, which sums up the others.")
         rows, last = rows - 1, last[:-1]
@@ -66,71 +75,58 @@ def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
 
 
 def _cells(path: Path, layout: Layout, keep_blank: bool) -> Batches:
-    """As text. No batch is empty."""
-    places = [str(place) for place in range(len(layout.names))]
-    for batch in (_by_python if layout.padded or keep_blank else _by_arrow)(path, layout, places):
-        if not keep_blank:
-            joined = pc.binary_join_element_wise(*batch.columns, "")
-            batch = batch.filter(pc.not_equal(pc.utf8_trim_whitespace(joined), ""))
-        if len(batch):
-            yield batch
+    """As text. No batch is empty. With `keep_blank`, a blank line is a row that has no value, unless none follows."""
+    blanks: list[pa.RecordBatch] = []
+    for batch in _parsed(path, layout, keep_blank):
+        if layout.padded:
+            cells = [pc.replace_substring_regex(column, '^ +(""$)?', "") for column in batch.columns]
+            batch = pa.record_batch(cells, batch.schema.names)
+        filled = pc.not_equal(pc.utf8_trim_whitespace(pc.binary_join_element_wise(*batch.columns, "")), "")
+        if filled.true_count:
+            end = pc.indices_nonzero(filled)[-1].as_py() + 1
+            yield from filter(len, [*blanks, batch[:end]]) if keep_blank else [batch.filter(filled)]
+            blanks, batch = [], batch[end:]
+        blanks += [batch] if keep_blank else []
 
 
-def _by_arrow(path: Path, layout: Layout, places: list[str]) -> Batches:
+def _parsed(path: Path, layout: Layout, keep_blank: bool) -> Batches:
     """Arrow reads 32 blocks ahead, so they are small unless a row turns out not to fit in one."""
+    places = [str(place) for place in range(len(layout.names))]
+
+    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+        return "skip" if row.text.strip().strip(DELIMITERS) in ("", "```") else "error"
+
+    def in_blocks(size: int) -> Batches:
+        # A list of values has no delimiter, and its cells may hold any.
+        delimiter = "\N{UNIT SEPARATOR}" if keep_blank else layout.delimiter
+        with pa.OSFile(str(path)) as file:
+            yield from pyarrow.csv.open_csv(
+                file,
+                pyarrow.csv.ReadOptions(column_names=places, skip_rows=layout.skip, block_size=size, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=not keep_blank,
+                    invalid_row_handler=skip_if_blank,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+            )
+
     done = 0
     try:
-        for batch in _in_blocks(path, layout, places, min(max(BLOCK, COLUMN_BYTES * len(places)), MAX_LINE_BYTES)):
+        for batch in in_blocks(min(max(BLOCK, COLUMN_BYTES * len(places)), MAX_LINE_BYTES)):
             done += len(batch)
             yield batch
     except pa.ArrowInvalid:  # any other fault is raised again
-        for batch in _in_blocks(path, layout, places, MAX_LINE_BYTES):
+        for batch in in_blocks(MAX_LINE_BYTES):
             yield batch[done:]
             done = max(done - len(batch), 0)
 
 
-def _in_blocks(path: Path, layout: Layout, places: list[str], size: int) -> Batches:
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "skip" if _is_blank(row.text) else "error"
-
-    with pa.OSFile(str(path)) as file:
-        yield from pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(column_names=places, skip_rows=layout.skip, block_size=size, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-        )
-
-
-def _by_python(path: Path, layout: Layout, places: list[str]) -> Batches:
-    """Arrow's reader does not see a quote that follows a space. Nor does it keep a blank line, which in a file of one
-    column is a row with no value."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        # One column has no delimiter, and its cells may hold any.
-        delimiter = layout.delimiter if len(places) > 1 else "\x1f"
-        reader = csv.reader(islice(file, layout.skip, None), delimiter=delimiter, skipinitialspace=True)
-
-        def rows() -> Iterable[list[str]]:
-            blanks = 0
-            for row in reader:
-                if _is_blank("".join(row)):
-                    blanks += 1  # held back, since those at the end are no rows
-                    continue
-                if len(row) != len(places):
-                    line = layout.skip + reader.line_num
-                    raise ValueError(f"line {line}: expected {len(places)} columns, got {len(row)}")
-                yield from chain([[""] * len(places)] * blanks, [row])
-                blanks = 0
-
-        stream = iter(rows())
-        while some := list(islice(stream, READ_ROWS)):
-            yield pa.record_batch([pa.array(column) for column in zip(*some, strict=True)], places)
-
-
-def _is_blank(text: str) -> bool:
-    return text.strip().strip(DELIMITERS) in ("", "```")
+def _refuse_open_quote(path: Path, last_cell: str, row: int) -> None:
+    """Arrow would give the rest of the file as one cell."""
+    if "\n" in last_cell.strip() and not deque(filter(str.strip, header.lines(path)), 1)[0].rstrip().endswith('"'):
+        raise Unreadable(f"row {row} (from 0) opens a quote that is never closed, at {last_cell[:24]!r}.")
 
 
 def _total(last: pa.RecordBatch, cells: Callable[[], Batches]) -> str | None:
@@ -160,8 +156,7 @@ def read_workbook(path: Path, hints: Hints, notes: list[str]) -> Batches:
     """A sheet is written out as CSV, so that the same rules find its header and type its cells."""
     with ZipFile(path) as archive:
         check_archive(archive)
-    with TemporaryDirectory(prefix="hashdb-") as folder:
-        copy = Path(folder, path.name)
+    with scratch(path.name) as copy:
         with copy.open("w", encoding="utf-8", newline="") as file, warnings.catch_warnings(action="ignore"):
             try:
                 csv.writer(file).writerows(_rows(path, hints, notes))
@@ -220,7 +215,7 @@ def _text(value: object) -> str:
 
 def read_spaced(path: Path, hints: Hints, notes: list[str]) -> Batches:
     """word2vec, GloVe, fastText and `numpy.savetxt`. Other text is a table, as a spreadsheet saves with tabs."""
-    top = [_fields(line) for line in islice(_lines(path), header.TOP_LINES)]
+    top = [_fields(line) for line in islice(_lines(path), TOP_LINES)]
     counted = len(top) > 1 and len(top[0]) == 2 and all(map(str.isdecimal, top[0])) and len(top[1]) > 2
     rows = top[counted:]
     is_spaced = bool(rows) and len(rows[0]) > 2 and all(map(NUMBER.fullmatch, rows[0][1:]))

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -45,10 +46,6 @@ COMPRESSED: dict[str, Any] = {
 }
 
 
-def inner_name(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
-
-
 def check_expansion(expanded: int, packed: int) -> None:
     if expanded > max(UNCHECKED_BYTES, MAX_EXPANSION * packed):
         raise Unreadable(
@@ -63,28 +60,29 @@ def check_archive(archive: ZipFile) -> None:
 
 
 @contextmanager
+def scratch(name: str) -> Iterator[Path]:
+    """For a temporary file of this name."""
+    with TemporaryDirectory(prefix="hashdb-") as folder:
+        yield Path(folder, name)
+
+
+@contextmanager
 def unpacked(path: Path, encoding: str | None) -> Iterator[Path]:
     """The file itself if it will do, or else a temporary copy, since readers make several passes.
 
     `encoding` is None for a file that is not text.
     """
     with ExitStack() as stack:
-
-        def scratch() -> Path:
-            return Path(stack.enter_context(TemporaryDirectory(prefix="hashdb-")), inner_name(path).name)
-
-        plain = path
         if path.suffix.lower() in COMPRESSED:
-            _expand(path, plain := scratch())
+            _expand(path, path := stack.enter_context(scratch(path.stem)))
         if encoding is not None:
-            with plain.open("rb") as file:
-                blocks = decoded(file, encoding)
+            with path.open("rb") as file:
                 if _codec(encoding) == "utf-8-sig":
-                    deque(blocks, maxlen=0)  # checked, and not copied
+                    deque(decoded(file, encoding), maxlen=0)  # checked, and not copied
                 else:
-                    with (plain := scratch()).open("w", encoding="utf-8", newline="") as copy:
-                        copy.writelines(blocks)
-        yield plain
+                    with (path := stack.enter_context(scratch(path.name))).open("wb") as copy:
+                        copy.writelines(map(str.encode, decoded(file, encoding)))
+        yield path
 
 
 def _expand(path: Path, target: Path) -> None:
@@ -100,7 +98,7 @@ def decoded(file: IO[bytes], encoding: str) -> Iterator[str]:
     try:
         for text in codecs.iterdecode(iter(partial(file.read, BLOCK), b""), _codec(encoding)):
             # UTF-16 without a byte order mark can be valid UTF-8, with a NUL beside each delimiter and line break.
-            if line == 1 and "\0" in text.partition("\n")[0] + text.partition("\n")[2][:1]:
+            if line == 1 and re.match(r"[^\0\n]*+\n?\0", text):
                 raise _not_in(encoding, "its first line has NUL bytes", "utf-16-le")
             line += text.count("\n")
             yield text
