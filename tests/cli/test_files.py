@@ -106,10 +106,18 @@ def test_a_text_file_gives_its_words_and_not_its_name(tmp_path, words):
 
 def test_a_query_file_that_is_not_utf8_needs_the_option(in_store, tmp_path):
     content = write(tmp_path / "q.csv", FRAME[4:5].to_csv(index=False).encode("utf-16")).read_bytes()
-    assert "as in --encoding cp1252" in run("query", "--image", "q.csv").stderr
     for value in ("q.csv", "-"):
+        assert "as in --encoding cp1252" in run("query", "--image", value, stdin=content).stderr
         options = ("-k", 1, "--rank", "cosine", "--format", "json", "--encoding", "utf-16")
         assert json.loads(run("query", "--image", value, *options, stdin=content).stdout)[0]["id"] == 4
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF"])
+def test_a_picture_on_standard_input_is_not_taken_for_text(kind):
+    picture = pytest.importorskip("PIL.Image").new("RGB", (8, 8), "red")
+    content = binary(lambda file: picture.save(file, kind))
+    with query_files.from_argument("-", io.BytesIO(content)) as query:
+        assert query == content
 
 
 def test_an_unknown_label_gets_a_note_with_the_nearest(in_store):

@@ -108,6 +108,24 @@ def test_an_unknown_encoding_is_refused(tmp_path, encoding):
         new_store().ingest(write(tmp_path / "a.csv", CSV), encoding=encoding)
 
 
+NOTES = ["x, y", 'He said, "hi", and left', "two\n lines, here", "ends, ", ", starts", ",", " lead", '"q"', None]
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";  "])
+def test_a_quoted_cell_is_exact_however_the_cells_are_spaced(tmp_path, separator):
+    quoted = ['"' + (note or "").replace('"', '""') + '"' for note in NOTES] + ['5" disk']
+    lines = [["id", "image", "note"], *([str(row), f'"{ROWS[row]["image"]}"', cell] for row, cell in enumerate(quoted))]
+    (store := new_store()).ingest(write(tmp_path / "a.csv", "\n".join(map(separator.join, lines))))
+    assert column(store, "note") == [*NOTES, '5" disk']
+
+
+def test_a_quote_that_is_never_closed_does_not_swallow_the_rows_below(tmp_path):
+    text = WIDE.assign(note=[*"abc", "open", *"efghijkl"]).to_csv(index=False).replace("open", '"open')
+    with pytest.raises(hashdb.InputError, match=r"row 3 .* opens a quote at 'open.*never closes it"):
+        new_store().ingest(write(tmp_path / "a.csv", text))
+    assert new_store().ingest(write(tmp_path / "b.csv", text + '"\n,,\n'), dry_run=True).rows == 4
+
+
 def test_a_very_long_row_loses_and_repeats_none_of_the_others(tmp_path):
     notes = ["a" * 300_000] * 10 + ["b" * 3_000_000, "c"]
     (store := new_store()).ingest(write(tmp_path / "a.csv", FRAME.assign(note=notes).to_csv(index=False)))

@@ -5,7 +5,7 @@ and then drops the header, which no longer fits.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
@@ -104,7 +104,7 @@ def _split(text: str, delimiter: str) -> list[str]:
     """By the parser of the rows, which takes the line for a header. A quote that is left open ends with the line."""
     if '"' not in text:
         return [cell.strip() for cell in text.split(delimiter)]
-    line = f'{unpadded(text, delimiter)}\n"\n'.encode()
+    line = f'{next(unpadded([text], delimiter))}\n"\n'.encode()
     table = pyarrow.csv.read_csv(
         pa.py_buffer(line),
         pyarrow.csv.ReadOptions(block_size=len(line), use_threads=False),
@@ -113,13 +113,16 @@ def _split(text: str, delimiter: str) -> list[str]:
     return [cell.strip().strip(' "') for cell in table.column_names]
 
 
-def unpadded(line: str, delimiter: str) -> str:
-    """Without the spaces before an opening quote, after which Arrow would not see it.
-
-    Inside a cell quotes come in pairs, and the one that closes it has the delimiter or the line's end after it.
-    """
-    mark = re.escape(delimiter)
-    return re.sub(rf'(^|{mark}) +(?=("")*+"(?! *({mark}|\r?$)))', r"\1", line)
+def unpadded(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Without the spaces that start a cell, after which Arrow would not see a quote."""
+    mark, is_open = re.escape(delimiter), False
+    for line in lines:
+        opening = delimiter + '"' * is_open  # for a cell that goes on from the line above
+        parts = re.split(rf'{mark} *("(?:[^"]+|"")*+"?)', opening + line)
+        is_open = len(parts) > 1 and parts[-2].count('"') % 2 == 1
+        parts[::2] = [re.sub(f"{mark} +", delimiter, unquoted) for unquoted in parts[::2]]
+        parts[1::2] = [delimiter + quoted for quoted in parts[1::2]]
+        yield "".join(parts)[len(opening) :]
 
 
 def _start(top: list[Line], hints: Hints) -> int:

@@ -3,11 +3,10 @@
 import csv
 import re
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from datetime import datetime, time
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -29,39 +28,42 @@ from hashdb.limits import MAX_LINE_BYTES
 
 #: A block has at least this much of each column. Less saves memory, and costs more calls for each cell.
 COLUMN_BYTES = 8192
+#: For a list of values beside a matrix. Its cells may hold any delimiter, and a blank line is a row with no value.
+_NO_DELIMITER = "\N{UNIT SEPARATOR}"
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean)\W*")
 
 
 def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
     if not (layout := header.find(path, hints, notes)):
         return
+    columns = [Column(name, hints, layout.delimiter) for name in layout.names]
+    if hints.beside and len(columns) == 1:
+        layout = layout._replace(delimiter=_NO_DELIMITER, padded=True)
     with scratch(path.name) if layout.padded else nullcontext(path) as plain:
         if layout.padded:
             with path.open(encoding="utf-8-sig", newline="") as file, plain.open("wb") as copy:
-                copy.writelines(header.unpadded(line, layout.delimiter).encode() for line in file)
-        yield from _typed(plain, layout, hints, notes)
+                copy.writelines(
+                    map(str.encode, chain(islice(file, layout.skip), header.unpadded(file, layout.delimiter)))
+                )
+        yield from _typed(plain, layout, columns, notes)
 
 
-def _typed(path: Path, layout: Layout, hints: Hints, notes: list[str]) -> Batches:
+def _typed(path: Path, layout: Layout, columns: list[Column], notes: list[str]) -> Batches:
     """In two passes: one to find each column's type, and one to give the rows."""
-    columns = [Column(name, hints, layout.delimiter) for name in layout.names]
-
-    def cells() -> Batches:
-        return _cells(path, layout, keep_blank=hints.beside and len(columns) == 1)
 
     def see(batch: pa.RecordBatch) -> None:
         for column, texts in zip(columns, batch.columns, strict=True):
             column.see(texts)
 
     rows, last = 0, None
-    for batch in cells():
+    for batch in _cells(path, layout):
         if last is not None:
             see(last)
         rows, last = rows + len(batch), batch
     if last is None:
         return
     _refuse_open_quote(path, last.columns[-1][-1].as_py(), rows - 1)
-    if total := _total(last, cells):
+    if total := _total(last, _cells(path, layout)):
         notes.append(f"Left out the last row, {total!r}, which sums up the others.")
         rows, last = rows - 1, last[:-1]
     see(last)
@@ -69,18 +71,15 @@ def _typed(path: Path, layout: Layout, hints: Hints, notes: list[str]) -> Batche
     marks = frozenset(column.decimal_mark() for column in columns)
     kinds = [column.kind(marks) for column in columns]
     notes += islice(filter(None, (column.doubt(marks) for column in columns)), 3)
-    for batch in cells():
+    for batch in _cells(path, layout):
         batch, rows = batch[:rows], rows - len(batch)
         yield pa.record_batch(list(map(Column.typed, columns, batch.columns, kinds)), layout.names)
 
 
-def _cells(path: Path, layout: Layout, keep_blank: bool) -> Batches:
-    """As text. No batch is empty. With `keep_blank`, a blank line is a row that has no value, unless none follows."""
-    blanks: list[pa.RecordBatch] = []
-    for batch in _parsed(path, layout, keep_blank):
-        if layout.padded:
-            cells = [pc.replace_substring_regex(column, '^ +(""$)?', "") for column in batch.columns]
-            batch = pa.record_batch(cells, batch.schema.names)
+def _cells(path: Path, layout: Layout) -> Batches:
+    """As text. No batch is empty, and blank lines at the end are never rows."""
+    keep_blank, blanks = layout.delimiter == _NO_DELIMITER, list[pa.RecordBatch]()
+    for batch in _parsed(path, layout):
         filled = pc.not_equal(pc.utf8_trim_whitespace(pc.binary_join_element_wise(*batch.columns, "")), "")
         if filled.true_count:
             end = pc.indices_nonzero(filled)[-1].as_py() + 1
@@ -89,7 +88,7 @@ def _cells(path: Path, layout: Layout, keep_blank: bool) -> Batches:
         blanks += [batch] if keep_blank else []
 
 
-def _parsed(path: Path, layout: Layout, keep_blank: bool) -> Batches:
+def _parsed(path: Path, layout: Layout) -> Batches:
     """Arrow reads 32 blocks ahead, so they are small unless a row turns out not to fit in one."""
     places = [str(place) for place in range(len(layout.names))]
 
@@ -97,16 +96,14 @@ def _parsed(path: Path, layout: Layout, keep_blank: bool) -> Batches:
         return "skip" if row.text.strip().strip(DELIMITERS) in ("", "```") else "error"
 
     def in_blocks(size: int) -> Batches:
-        # A list of values has no delimiter, and its cells may hold any.
-        delimiter = "\N{UNIT SEPARATOR}" if keep_blank else layout.delimiter
         with pa.OSFile(str(path)) as file:
             yield from pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=places, skip_rows=layout.skip, block_size=size, use_threads=False),
                 pyarrow.csv.ParseOptions(
-                    delimiter=delimiter,
+                    delimiter=layout.delimiter,
                     newlines_in_values=True,
-                    ignore_empty_lines=not keep_blank,
+                    ignore_empty_lines=layout.delimiter != _NO_DELIMITER,
                     invalid_row_handler=skip_if_blank,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
@@ -124,19 +121,22 @@ def _parsed(path: Path, layout: Layout, keep_blank: bool) -> Batches:
 
 
 def _refuse_open_quote(path: Path, last_cell: str, row: int) -> None:
-    """Arrow would give the rest of the file as one cell."""
-    if "\n" in last_cell.strip() and not deque(filter(str.strip, header.lines(path)), 1)[0].rstrip().endswith('"'):
-        raise Unreadable(f"row {row} (from 0) opens a quote that is never closed, at {last_cell[:24]!r}.")
+    """Arrow gives the rest of the file as that cell, without a word."""
+    unclosed = b'"' + last_cell.replace('"', '""').encode()
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(unclosed), 0))
+        if last_cell.strip('"\r\n') and file.read() == unclosed:
+            raise Unreadable(f"row {row} (rows count from 0) opens a quote at {last_cell[:24]!r}, and never closes it.")
 
 
-def _total(last: pa.RecordBatch, cells: Callable[[], Batches]) -> str | None:
+def _total(last: pa.RecordBatch, cells: Batches) -> str | None:
     """The title of the file's last row, if it is a spreadsheet's total and not an item that happens to be called so."""
     row = [column[-1].as_py().strip() for column in last.columns]
     place = next((place for place, text in enumerate(row) if text), 0)
     if not _TOTAL.fullmatch(row[place]):
         return None
     sums, counts, rows = np.zeros(len(row)), np.zeros(len(row)), -1
-    for batch in cells():
+    for batch in cells:
         numbers = np.array([_numbers(column) for column in batch.columns])
         sums, counts, rows = sums + np.nansum(numbers, 1), counts + np.isfinite(numbers).sum(1), rows + len(batch)
     own = _numbers(pa.array(row))
