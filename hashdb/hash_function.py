@@ -56,12 +56,17 @@ class FeatureMap:
     def __post_init__(self) -> None:
         object.__setattr__(self, "center", as_stored(self.center))
 
+    @property
+    def size(self) -> int:
+        """How many features it gives: the vector's width, and the hidden units."""
+        return len(self.center) + (len(self.hidden.bias) if self.hidden else 0)
+
     def __call__(self, vectors: Floats) -> Floats:
-        """(n, width) -> (n, width + hidden units), in float64."""
+        """(n, width) -> (n, size), in float64."""
         x = self.scaled(self.shifted(vectors))
         if self.hidden is None:
             return x
-        features = np.empty((len(x), x.shape[1] + len(self.hidden.bias)))
+        features = np.empty((len(x), self.size))
         features[:, : x.shape[1]] = x
         np.maximum(self.hidden(x), 0, out=features[:, x.shape[1] :])
         return features

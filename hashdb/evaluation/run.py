@@ -19,10 +19,10 @@ from hashdb.checks import given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
 from hashdb.evaluation import results
 from hashdb.evaluation.exact_blend import Blends
-from hashdb.evaluation.rankers import Replay, cosine, quantised
+from hashdb.evaluation.rankers import Baseline, Replay, cosine, quantised
 from hashdb.evaluation.results import AS_GIVEN, BLEND, COSINE, FROZEN, Entry
 from hashdb.evaluation.rounds import Reader, ReplayRound
-from hashdb.evaluation.scorer import Distances, Ranker, Scorer, scorers
+from hashdb.evaluation.scorer import Distances, Scorer, scorers
 from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.io.hints import ColumnOptions, Context
 from hashdb.limits import MAX_LAST_K
@@ -32,7 +32,7 @@ from hashdb.write.encoders import EncoderOptions
 
 DEFAULT_HOLDOUT = 0.1
 
-Rankers = dict[Entry, Ranker]
+Rankers = dict[Entry, Replay | Baseline]
 
 log = logging.getLogger("hashdb")
 

@@ -5,7 +5,7 @@ Each of a query's figures is the exact mean over every order of the items that t
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ METRICS = ("map", "p10", "p1pct")
 #: Queries are taken in blocks, so that at most this many distances are held at once.
 BLOCK_DISTANCES = 2**25
 
-#: Queries -> what `Ranker.distances` gives for them.
+#: Queries -> (queries, items) for each stored batch in turn. Smaller is nearer.
 Distances = Callable[[Floats], Iterator[Floats]]
 
 
@@ -75,18 +75,6 @@ def recall(distances: Floats, neighbours: NDArray[np.intp]) -> float:
     edge, own = np.partition(distances, k - 1)[k - 1], distances[neighbours]
     share_of_ties = (k - np.sum(distances < edge)) / np.sum(distances == edge)
     return float(np.sum(own < edge) + np.sum(own == edge) * share_of_ties) / k
-
-
-class Ranker(Protocol):
-    @property
-    def seconds(self) -> float:
-        """How long the last round trained for."""
-
-    def after(self, this: ReplayRound) -> Self:
-        """A copy that has stored this round too."""
-
-    def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
-        """(queries, items) for each stored batch in turn. Smaller is nearer."""
 
 
 class Scorer:

@@ -109,6 +109,6 @@ def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.rando
 
 def random_function(feature_map: FeatureMap, bits: int, random: np.random.Generator, last_k: int = 1) -> HashFunction:
     """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
-    weights = np.zeros((bits, feature_map(feature_map.center[None]).shape[1]))
+    weights = np.zeros((bits, feature_map.size))
     weights[:, : len(feature_map.center)] = random.standard_normal((bits, len(feature_map.center)))
     return HashFunction(feature_map, Layer(weights, np.zeros(bits)), last_k)

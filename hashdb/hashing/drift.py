@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
-from typing import Annotated
 
 import numpy as np
 
@@ -75,8 +74,8 @@ class DriftDetector:
 
 @dataclass(frozen=True)
 class DriftState:
-    references: Annotated[ReferenceSet | None, ""]
-    detector: Annotated[Floats | None, "watch"]  # a `DriftDetector`'s fields
+    references: ReferenceSet | None
+    detector: Floats | None  # a `DriftDetector`'s fields
     before: dict[str, Floats]  # the projection that the last round replaced, with its bias as a last column
 
 

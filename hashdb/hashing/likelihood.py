@@ -48,8 +48,8 @@ class PackedItems:
 
     keys: NDArray[np.uint64]
     codes: NDArray[np.uint8]
-    indices: NDArray[np.int32]  # with `indptr`, the labels as CSR
-    indptr: NDArray[np.int32]
+    indices: NDArray[np.integer[Any]]  # with `indptr`, the labels as CSR
+    indptr: NDArray[np.integer[Any]]
 
     @classmethod
     def of(cls, keys: NDArray[np.uint64], items: Anchors) -> Self:

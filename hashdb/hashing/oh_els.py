@@ -4,10 +4,9 @@ The W step and Eq. 18 come first, on the paper's arrays transposed. The V and B 
 `docs/oh-els.md` lists the departures from the paper.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import add
-from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,14 +94,6 @@ class OhElsOptions:
 
 
 @dataclass(frozen=True)
-class Pool(PackedItems):
-    """The past items that anchors are replayed from."""
-
-    indices: Annotated[NDArray[np.int32], "classes"]
-    indptr: Annotated[NDArray[np.int32], "starts"]
-
-
-@dataclass(frozen=True)
 class FunctionSums:
     """The running total of `batch_sums`."""
 
@@ -116,7 +107,7 @@ class FunctionSums:
 @dataclass
 class OhElsState:
     classifier: Floats | None  # W, (classes, bits)
-    pool: Pool | None
+    pool: PackedItems | None  # the past items that anchors are replayed from
     sums: dict[str, FunctionSums]
 
 
@@ -204,8 +195,7 @@ class ExpandingLabelSpace(Learner):
         """`items` is the old pool and then the sample. Keeping the lowest keys keeps a fair draw of every round."""
         keys = np.concatenate([self.state.pool.keys, sample.keys]) if self.state.pool else sample.keys
         kept = covering(keys, items.labels, POOL)
-        pool = Pool.of(keys[kept], items.take(kept))
-        self.state.pool = replace(pool, indices=pool.indices.astype(np.int32), indptr=pool.indptr.astype(np.int32))
+        self.state.pool = PackedItems.of(keys[kept], items.take(kept))
 
     def _fit_projection(self, name: str, sums: Arrays) -> Layer:
         """Add this round to the running sums, and solve Eq. 18 on them."""

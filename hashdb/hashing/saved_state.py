@@ -2,11 +2,11 @@
 
 A state is a dataclass. Each field is an array, an int, a bool, a dataclass of those, or a dict of either by modality,
 and may be None. An array is saved under its path and then its modality: `state.pairs["text"].gram` is
-`pairs.gram.text`. Stores hold these names for good, so a renamed field keeps its old one as `Annotated[type, "old"]`.
+`pairs.gram.text`. Stores hold these names, so renaming a field takes a migration.
 """
 
 from dataclasses import fields, is_dataclass
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def flatten(value: Any, path: str = "", suffix: str = "") -> Arrays:
     if isinstance(value, dict):
         parts = [flatten(item, path, f".{modality}") for modality, item in value.items()]
     elif is_dataclass(value):
-        parts = [flatten(getattr(value, name), saved, suffix) for name, saved, _ in _fields(value, path)]
+        parts = [flatten(getattr(value, f.name), _under(path, f.name), suffix) for f in fields(value)]
     else:
         return {} if value is None else {path + suffix: np.asarray(value)}
     return {name: array for part in parts for name, array in part.items()}
@@ -36,7 +36,7 @@ def restore(kind: Any, arrays: Arrays, path: str = "", suffix: str = "") -> Any:
         modalities = [name.removeprefix(start) for name in arrays if name.startswith(start)]
         return {modality: restore(kind, arrays, path, f".{modality}") for modality in modalities}
     if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{name: restore(part, arrays, saved, suffix) for name, saved, part in _fields(kind, path)})
+        return kind(**{f.name: restore(f.type, arrays, _under(path, f.name), suffix) for f in fields(kind)})
     return kind(arrays.get(path + suffix, 0)) if kind in (int, bool) else arrays[path + suffix]
 
 
@@ -45,15 +45,10 @@ def accumulated(kind: type[T], earlier: T | None, sums: Arrays) -> T:
     return kind(**{name: array + getattr(earlier, name, 0) for name, array in sums.items()})
 
 
-def _fields(kind: Any, path: str) -> list[tuple[str, str, Any]]:
-    """Each field's name, saved path and type."""
-    found = []
-    for field in fields(kind):
-        part, saved = get_args(field.type) if get_origin(field.type) is Annotated else (field.type, field.name)
-        found.append((field.name, f"{path}.{saved}".strip("."), part))
-    return found
+def _under(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 def _first(kind: Any, path: str) -> str:
     """The path of the array whose presence shows that a value of this type was saved."""
-    return _fields(kind, path)[0][1] if is_dataclass(kind) else path
+    return _under(path, fields(kind)[0].name) if is_dataclass(kind) else path

@@ -91,7 +91,7 @@ def versions(db: Transaction) -> dict[str, list[VersionRecord]]:
         SELECT v.modality, v.round, v.last_k, own.version_checksum[:16], first.version_checksum[:16],
             (SELECT count(*) FROM {db}.hashdb_classes c WHERE c.round <= v.round)
         FROM {db}.hashdb_versions v JOIN {db}.hashdb_round_log own ON own.round = v.round
-        JOIN {db}.hashdb_round_log first ON first.round = v.lift_round ORDER BY v.round ASC"""):
+        JOIN {db}.hashdb_round_log first ON first.round = v.map_round ORDER BY v.round ASC"""):
         found.setdefault(modality, []).append(VersionRecord(*record))
     return found
 

@@ -5,9 +5,14 @@ from string import Template
 
 from hashdb.limits import MAX_LAST_K
 from hashdb.storage.transaction import Transaction, code_list, literal, quoted, word_columns
+from hashdb.storage.versions import PIECE
 
 #: A query pays only for the first of these plane counts that holds its heaviest weight.
 PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
+#: A row for each piece of the list `s.x`, to match those of `hashdb_weights`. A slice would copy the whole list.
+PIECES = f"""unnest(range((len(s.x) - 1) // {PIECE} + 1))::INTEGER AS piece, unnest(list_transform(
+    range(1, len(s.x) + 1, {PIECE}), lambda p: list_transform(range(p, p + {PIECE}), lambda i: coalesce(s.x[i], 0))
+)) AS x"""
 
 
 def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> None:
@@ -32,6 +37,7 @@ def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> No
         "code": code_list(bits),
         "id_type": id_type,
         "max_last_k": MAX_LAST_K,
+        "pieces": PIECES,
         "words": ", ".join(f"e.{word}" for word in words),
         "planes": ", ".join(planes),
         "weighted_distance": f"CASE {cases} END",

@@ -21,7 +21,10 @@ def scripts() -> list[Path]:
 def tables(format: int) -> list[str]:
     """Those that a store of this format has."""
     made = "".join(script.read_text() for script in scripts()[:format])
-    return ["hashdb_migrations", *re.findall(r"CREATE TABLE \$\{db\}\.(\w+)", made)]
+    names = {"hashdb_migrations"}
+    for verb, name in re.findall(r"(CREATE|DROP) TABLE \$\{db\}\.(\w+)", made):
+        names = names | {name} if verb == "CREATE" else names - {name}
+    return sorted(names)
 
 
 def stored_format(db: Transaction, name: str) -> int:

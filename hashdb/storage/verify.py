@@ -78,5 +78,5 @@ def stored_codes_checksum(db: Transaction, bits: int, record: RoundRecord) -> st
 def _stored_version_checksum(db: Transaction, record: RoundRecord) -> str | None:
     try:
         return versions.checksum(versions.Functions().refreshed(db).version(db, record.round))
-    except (ValueError, IndexError, TypeError):  # weights that no longer make a matrix, or a missing lift
+    except (ValueError, IndexError, TypeError):  # weights out of their place, or a missing layer or feature map
         return None

@@ -13,42 +13,42 @@ from hashdb.arrays import to_lists, to_matrix, to_numpy
 from hashdb.hash_function import FeatureMap, HashFunction, Layer, Version
 from hashdb.storage.transaction import Transaction, literal
 
+#: The weights in a row of `hashdb_weights`. A checkpoint merges a table's newest rows into groups of up to 122,880,
+#: however long they are, and writes each group again. Fewer make that spike smaller, and a query join more rows.
+PIECE = 16
+
 
 class Functions:
     """Reads hash functions on demand. Those that share a feature map in the file share one object."""
 
     def __init__(self) -> None:
-        self._lifts: dict[tuple[str, int], FeatureMap] = {}
-        #: modality -> round -> the round of its lift, and its default K
+        self._maps: dict[tuple[str, int], FeatureMap] = {}
+        #: modality -> round -> the round of its feature map, and its default K
         self._versions: dict[str, dict[int, tuple[int, int]]] = {}
 
     def refreshed(self, db: Transaction) -> "Functions":
         """Knows the versions that `db` sees, and shares what has been read so far."""
         new = Functions()
-        new._lifts = self._lifts
-        query = f"SELECT round, modality, lift_round, last_k FROM {db}.hashdb_versions ORDER BY round"
+        new._maps = self._maps
+        query = f"SELECT round, modality, map_round, last_k FROM {db}.hashdb_versions ORDER BY round"
         for number, modality, *facts in db.run(query):
             new._versions.setdefault(modality, {})[number] = tuple(facts)
         return new
 
     def get(self, db: Transaction, modality: str, number: int) -> HashFunction:
-        lift_round, last_k = self._versions[modality][number]
-        if (modality, lift_round) not in self._lifts:
-            [lift] = db.table(
-                f"FROM {db}.hashdb_lifts WHERE modality = {literal(modality)} AND round = {lift_round}"
-            ).to_pylist()
-            hidden = _layer(db, modality, lift_round, "hidden")
-            normalize = lift.get("normalize", False)  # format 1 has no such column
-            self._lifts[modality, lift_round] = FeatureMap(
-                np.array(lift["center"]), lift["root"], lift["unit"], hidden, normalize
-            )
-        names = ("projection", "scores", "decoder")
-        layers: dict[str, Any] = {name: _layer(db, modality, number, name) for name in names}
-        if layers["scores"] is None and (prototypes := _latest(db, modality, lift_round, number, "prototypes")):
-            words = _latest(db, modality, lift_round, number, "codewords")
-            layers["scores"] = prototypes
-            layers["decoder"] = words and Layer(words.weights.T, np.zeros(words.weights.shape[1]))
-        return HashFunction(self._lifts[modality, lift_round], last_k=last_k, **layers)
+        map_round, last_k = self._versions[modality][number]
+        if (modality, map_round) not in self._maps:
+            self._maps[modality, map_round] = _feature_map(db, modality, map_round)
+        feature_map = self._maps[modality, map_round]
+        if (projection := _layer(db, modality, number, "projection", feature_map.size)) is None:
+            raise ValueError(f"round {number} has no projection")
+        decoder = None
+        if scores := _layer(db, modality, number, "scores", feature_map.size):
+            decoder = _layer(db, modality, number, "decoder", len(scores.bias))
+        elif scores := _latest(db, modality, map_round, number, "prototypes", len(feature_map.center)):
+            words = _latest(db, modality, map_round, number, "codewords", bits := len(projection.bias))
+            decoder = words and Layer(words.weights.T, np.zeros(bits))
+        return HashFunction(feature_map, projection, last_k, scores, decoder)
 
     def newest(self, db: Transaction) -> Version:
         return {name: self.get(db, name, max(rounds)) for name, rounds in self._versions.items()}
@@ -60,25 +60,36 @@ class Functions:
     def save(self, db: Transaction, number: int, version: Version, before: Version) -> None:
         """`before` has each modality's newest function so far."""
         for modality, function in version.items():
-            lift, layers = function.feature_map, _layers(function)
-            lift_round = next(
-                (at for (name, at), held in self._lifts.items() if held is lift and name == modality), number
+            own, layers = function.feature_map, _layers(function)
+            map_round = next(
+                (at for (name, at), held in self._maps.items() if held is own and name == modality), number
             )
-            if lift_round == number:
-                flags = {"root": lift.root, "unit": lift.unit, "normalize": lift.normalize}
-                db.insert("hashdb_lifts", round=number, modality=modality, center=lift.center.tolist(), **flags)
+            if map_round == number:
+                flags = {"root": own.root, "unit": own.unit, "normalize": own.normalize}
+                db.insert("hashdb_feature_maps", round=number, modality=modality, center=own.center.tolist(), **flags)
             else:
                 layers.pop("hidden", None)
-            db.insert("hashdb_versions", round=number, modality=modality, lift_round=lift_round, last_k=function.last_k)
+            db.insert("hashdb_versions", round=number, modality=modality, map_round=map_round, last_k=function.last_k)
             if by_class := _by_class(function):
                 layers = {name: layers[name] for name in ("hidden", "projection") if name in layers} | by_class
-            saved = _by_class(before[modality]) if lift_round < number else {}
+            saved = _by_class(before[modality]) if map_round < number else {}
             for name, layer in layers.items():
-                if count := len(outputs := _changed(layer, saved.get(name))):
-                    rows = {"round": [number] * count, "modality": [modality] * count, "layer": [name] * count}
-                    weights = to_lists(layer.weights[outputs].astype(np.float32))
-                    values = {"output": outputs, "bias": layer.bias[outputs], "weights": weights}
-                    db.append("hashdb_weights", pa.table(rows | values))
+                if count := len(rows := _pieces(layer, _changed(layer, saved.get(name)))):
+                    for column, value in (("round", number), ("modality", modality), ("layer", name)):
+                        rows = rows.append_column(column, pa.repeat(value, count))
+                    db.append("hashdb_weights", rows)
+
+
+def _pieces(layer: Layer, outputs: NDArray[np.intp]) -> pa.Table:
+    """Each output's first piece has its bias. Its last pieces are left out if they are zeros, as a detail bit's are."""
+    count = -(-layer.weights.shape[1] // PIECE)
+    weights = np.zeros((len(outputs), count * PIECE), np.float32)
+    weights[:, : layer.weights.shape[1]] = layer.weights[outputs]
+    pieces = weights.reshape(len(outputs), count, PIECE)
+    last = np.max(pieces.any(axis=2) * np.arange(count), axis=1)
+    row, piece = np.nonzero(np.arange(count) <= last[:, None])
+    bias = np.where(piece == 0, layer.bias[outputs[row]], 0)
+    return pa.table({"output": outputs[row], "piece": piece, "bias": bias, "weights": to_lists(pieces[row, piece])})
 
 
 def _by_class(function: HashFunction) -> dict[str, Layer]:
@@ -104,9 +115,9 @@ def _changed(layer: Layer, saved: Layer | None) -> NDArray[np.intp]:
 def checksum(version: Version) -> str:
     digest = hashlib.sha256()
     for modality, function in sorted(version.items()):
-        lift = function.feature_map
-        digest.update(f"{modality} {function.last_k} {lift.root:d} {lift.unit:d}".encode() + b" 1" * lift.normalize)
-        digest.update(_stable_bytes(lift.center))
+        own = function.feature_map
+        digest.update(f"{modality} {function.last_k} {own.root:d} {own.unit:d}".encode() + b" 1" * own.normalize)
+        digest.update(_stable_bytes(own.center))
         for name, layer in _layers(function).items():
             digest.update(name.encode() + _stable_bytes(layer.weights) + _stable_bytes(layer.bias))
     return digest.hexdigest()
@@ -127,27 +138,38 @@ def _layers(function: HashFunction) -> dict[str, Layer]:
     return {name: layer for name, layer in layers.items() if layer is not None and len(layer.bias)}
 
 
-def _layer(db: Transaction, modality: str, number: int, name: str) -> Layer | None:
-    return _read(db, f"{_rows_of(db, modality, name)} AND round = {number}")
+def _feature_map(db: Transaction, modality: str, number: int) -> FeatureMap:
+    [(center, root, unit, normalize)] = db.run(
+        f"SELECT center, root, unit, normalize FROM {db}.hashdb_feature_maps "
+        f"WHERE modality = {literal(modality)} AND round = {number}"
+    )
+    return FeatureMap(np.array(center), root, unit, _layer(db, modality, number, "hidden", len(center)), normalize)
 
 
-def _latest(db: Transaction, modality: str, first: int, last: int, name: str) -> Layer | None:
+def _layer(db: Transaction, modality: str, number: int, name: str, inputs: int) -> Layer | None:
+    return _read(db, f"{_rows_of(db, modality, name)} AND round = {number}", inputs)
+
+
+def _latest(db: Transaction, modality: str, first: int, last: int, name: str, inputs: int) -> Layer | None:
     """Each output as the last of these rounds to save it left it."""
     rows = f"{_rows_of(db, modality, name)} AND round BETWEEN {first} AND {last}"
-    return _read(db, f"{rows} AND (output, round) IN (SELECT (output, max(round)) FROM {rows} GROUP BY output)")
+    newest = f"SELECT output, max(round) AS round FROM {rows} AND piece = 0 GROUP BY output"
+    return _read(db, f"(FROM {rows}) SEMI JOIN ({newest}) USING (output, round)", inputs)
 
 
 def _rows_of(db: Transaction, modality: str, name: str) -> str:
     return f"{db}.hashdb_weights WHERE modality = {literal(modality)} AND layer = '{name}'"
 
 
-def _read(db: Transaction, source: str) -> Layer | None:
-    rows = db.table(f"SELECT output, bias, weights FROM {source}")
+def _read(db: Transaction, source: str, inputs: int) -> Layer | None:
+    rows = db.table(f"SELECT output, piece, bias, weights FROM {source}")
     if not len(rows):
         return None
-    order = np.argsort(to_numpy(rows["output"], np.int32))
-    weights = to_matrix(rows["weights"], len(rows["weights"][0]))
-    return Layer(weights[order], to_numpy(rows["bias"], np.float32)[order])
+    output, piece = to_numpy(rows["output"], np.int32), to_numpy(rows["piece"], np.int32)
+    bias = np.bincount(output, to_numpy(rows["bias"], np.float32)).astype(np.float64)
+    pieces = np.zeros((len(bias), -(-inputs // PIECE), PIECE), np.float32)
+    pieces[output, piece] = to_matrix(rows["weights"], PIECE)
+    return Layer(pieces.reshape(len(bias), -1)[:, :inputs], bias)
 
 
 def load_state(db: Transaction, only: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:

@@ -335,3 +335,10 @@ def test_confidence_is_the_margin_without_class_scores():
 def test_a_negative_ridge_is_refused():
     with pytest.raises(InputError, match="ridge"):
         resolve_settings({"ridge": -1})
+
+
+def test_a_tiny_first_round_may_be_followed_by_several_labels_and_a_new_class():
+    world, feed = World(), Feed({})
+    feed.ingest(world.draw(range(4), each=3))
+    feed.ingest(world.draw([0, 1, (1, 2), (3, 4)]))
+    assert feed.precision(world.draw([0, 1, 4], each=10)) > 0.8

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from hashdb.settings import METHODS
 @dataclass
 class Sums:
     gram: np.ndarray
-    rows: Annotated[int, "count"]
+    rows: int
     cross: np.ndarray | None = None
 
 
@@ -32,7 +31,7 @@ class State:
 def test_an_array_is_saved_under_its_path_and_then_its_modality():
     gram = np.eye(2)
     arrays = flatten(State(True, None, {"a.b": Sums(gram, 3)}))
-    assert sorted(arrays) == ["pairs.count.a.b", "pairs.gram.a.b", "ready"]
+    assert sorted(arrays) == ["pairs.gram.a.b", "pairs.rows.a.b", "ready"]
     state = restore(State, arrays)
     assert state.ready is True and state.overall is None and list(state.pairs) == ["a.b"]
     assert state.pairs["a.b"].gram is gram and state.pairs["a.b"].rows == 3 and state.pairs["a.b"].cross is None

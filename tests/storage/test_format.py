@@ -41,6 +41,19 @@ def test_a_released_store_opens_answers_and_grows(path, answers):
         store.verify()
 
 
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-2/*.gz")), ids=lambda path: path.name)
+def test_an_upgraded_learner_finds_every_array_of_its_state(path, fixture):
+    path.write_bytes(gzip.decompress(fixture.read_bytes()))
+    before = bare(path, "SELECT md5(npy) FROM hashdb_state ORDER BY 1")
+    with hashdb.connect(path) as store:
+        store.delete(1)
+    names = bare(path, "SELECT name FROM hashdb_state ORDER BY 1")
+    assert bare(path, "SELECT md5(npy) FROM hashdb_state ORDER BY 1") == before
+    with hashdb.connect(path) as store:
+        store.ingest(chunk(1000))
+    assert bare(path, "SELECT name FROM hashdb_state ORDER BY 1") == names
+
+
 def test_the_current_format_has_a_fixture_for_each_method():
     assert {path.stem for path in FIXTURES.glob(f"format-{len(migrate.scripts())}/*.json")} == set(METHODS)
 

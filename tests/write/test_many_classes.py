@@ -25,7 +25,7 @@ def test_class_scores_outlast_the_256th_class_and_a_round_saves_only_the_classes
     store.ingest(rows(1000, 200 + np.arange(1600) % 400))
     store.ingest(rows(3000, np.arange(20) % 10))
     store.add(rows(4000, np.array([300] * 3)) | {"label": [None] * 3})
-    saved = "SELECT layer, count(*) FROM hashdb_weights WHERE round = 3 GROUP BY layer ORDER BY layer"
+    saved = "SELECT layer, count(DISTINCT output) FROM hashdb_weights WHERE round = 3 GROUP BY layer ORDER BY layer"
     assert bare(path, saved) == [("projection", 128), ("prototypes", 10)]
     assert bare(path, "SELECT sum(octet_length(npy)) FROM hashdb_state WHERE name LIKE 'classes%'") == [(None,)]
     assert store.search(id=4000, k=1, where="id < 4000", columns="labels")["labels"].to_pylist() == [["300"]]

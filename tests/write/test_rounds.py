@@ -1,10 +1,16 @@
+import sys
+from pathlib import Path
+
 import duckdb
+import numpy as np
 import pytest
 from samples import CENTRES, bare, chunk, contents, saved
 
 import hashdb
+from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.settings import METHODS
-from hashdb.storage import catalog
+from hashdb.storage import catalog, versions
+from hashdb.storage.transaction import Transaction
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -19,6 +25,31 @@ def test_a_process_a_round_gives_the_same_store_and_old_codes_never_change(path,
             earlier = now
             cli("ingest", file, "--method", method, "--seed", 5)
     assert contents(path) == contents(together)
+
+
+def bytes_written():
+    return int(dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())["wchar"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts bytes by /proc")
+def test_saving_a_version_writes_no_more_for_all_the_versions_before_it(store, path):
+    store.ingest(chunk())
+    weights = np.random.default_rng(0).normal(size=(512, 1500))  # 3 MB, so that a few stand for hundreds of rounds
+    version, written = {"image": HashFunction(FeatureMap(np.zeros(1500)), Layer(weights, np.zeros(512)))}, []
+    with duckdb.connect(path) as connection:
+        for number in range(2, 24):
+            before = bytes_written()
+            versions.Functions().save(Transaction(connection, path.stem, "main"), number, version, {})
+            connection.execute("CHECKPOINT")
+            written.append(bytes_written() - before)
+    assert max(written[11:]) < 1.2 * max(written[:11])
+
+
+def test_a_round_saves_no_hidden_weights_for_the_detail_bits_which_read_none(store, path):
+    store.ingest(chunk())
+    [(saved,)] = bare(path, "SELECT sum(len(weights)) FROM hashdb_weights WHERE layer = 'projection'")
+    [(weights,)] = bare(path, "SELECT weights FROM hashdb_functions")
+    assert np.shape(weights) == (128, 12 + 1024) and saved < 0.52 * np.size(weights)
 
 
 def test_the_report_counts_rows_and_names_new_classes(store):

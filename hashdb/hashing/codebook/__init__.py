@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +65,7 @@ class CodebookOptions:
 class RowCounts:
     fitted: int  # the rows that the modality's feature map was fitted on
     arrived: int
-    primary: Annotated[bool, "anchor"]  # whether some of the detail bits describe this modality
+    primary: bool  # whether some of the detail bits describe this modality
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class CodebookState:
     codewords: NDArray[np.int8] | None  # (classes, class bits)
     several_labels: bool
     labels: int  # how many have arrived
-    landmarks: Annotated[Landmarks | None, ""]
+    landmarks: Landmarks | None
     rows: dict[str, RowCounts]
-    detail_projection: Annotated[dict[str, Floats], "looks.directions"]  # each modality's own ITQ, (bits, width)
+    detail_projection: dict[str, Floats]  # each modality's own ITQ, (bits, width)
     pairs: dict[str, PairSums]  # for imitating each primary modality's ITQ, by `_pair`
     classes: dict[str, ClassSums]  # packed
     raw: dict[str, RawSums]
@@ -98,7 +98,7 @@ class Codebook(Learner):
     state: CodebookState
     default_bits = 128
     has_detail_bits = True
-    added_rows_read = ("codewords", "several_labels", "landmark_", "rows.")
+    added_rows_read = ("codewords", "several_labels", "landmarks.", "rows.")
 
     @classmethod
     def class_bits(cls, settings: Settings) -> range:
@@ -217,7 +217,7 @@ class Codebook(Learner):
         """ITQ for every bit, and once the modality has had labelled rows, a regression for the class bits."""
         features = Features(feature_map := maps[name])
         weights = self._fit_detail_projection(chunk, name, features, maps)
-        weights = np.pad(weights, ((0, 0), (0, 0 if feature_map.hidden is None else len(feature_map.hidden.bias))))
+        weights = np.pad(weights, ((0, 0), (0, feature_map.size - weights.shape[1])))
         function = HashFunction(feature_map, Layer(weights, np.zeros(len(weights))))
         if feature_map.hidden is None:
             return function
@@ -332,7 +332,7 @@ class Codebook(Learner):
         self.state.pooled.pop(name, None)
         if (raw := self.state.raw.get(name)) and raw.rows.any():
             present = np.flatnonzero(raw.rows)
-            labels = sparse.eye_array(len(raw.rows), format="csr")[present]
+            labels = sparse.eye_array(len(raw.rows), len(codewords.words), format="csr")[present]
             means = features(raw.vectors[present] / raw.rows[present, None])
             self.state.classes[name] = ClassSums.first(tally(means, labels, raw.rows[present], codewords)).packed()
 

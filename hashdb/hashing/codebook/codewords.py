@@ -5,7 +5,6 @@ chance, so a multi-label store moves each by OH-ELS's B step toward the `Landmar
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +42,7 @@ class Codewords:
         """(n, classes) labelled rows -> (n, class bits), +1 and -1."""
         if self.set_codes is not None:
             return self.set_codes(labels)
-        return signs(labels @ self.words[: labels.shape[1]] - self.thresholds)
+        return signs(labels @ self.words - self.thresholds)
 
     def extended(self, classes: int, preferred: Floats, random: np.random.Generator) -> "Codewords":
         """Each new class takes the candidate least like any word before it: its row of `preferred`, or a draw."""
@@ -61,9 +60,9 @@ class Codewords:
 class Landmarks:
     """The labelled rows that a multi-label store keeps as anchors for the B step."""
 
-    keys: Annotated[NDArray[np.uint64], "landmark_keys"]
-    codes: Annotated[NDArray[np.int8], "landmark_codes"]  # (rows, class bits), 0 and 1
-    labels: Annotated[NDArray[np.int32], "landmark_labels"]  # (2, labels): each one's row and class
+    keys: NDArray[np.uint64]
+    codes: NDArray[np.int8]  # (rows, class bits), 0 and 1
+    labels: NDArray[np.int32]  # (2, labels): each one's row and class
 
     def anchors(self, classes: int) -> Anchors:
         rows, members = self.labels

@@ -28,7 +28,7 @@ WITH hashdb_given AS MATERIALIZED (
         ELSE g.name END AS name
     FROM hashdb_given g LEFT JOIN ${in}hashdb_modalities m ON m.modality = g.name COLLATE C
 ), hashdb_chosen AS MATERIALIZED (
-    SELECT c.name, v.round, v.lift_round
+    SELECT c.name, v.round, v.map_round
     FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name COLLATE C
     QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
         <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
@@ -43,25 +43,32 @@ WITH hashdb_given AS MATERIALIZED (
         ),
         lambda pair: CASE WHEN l.root THEN sign(pair[1]) * sqrt(abs(pair[1])) ELSE pair[1] END - pair[2]
     ) AS x
-    FROM hashdb_measured c JOIN ${in}hashdb_lifts l ON l.modality = c.name COLLATE C
-    WHERE l.round IN (SELECT s.lift_round FROM hashdb_chosen s)
+    FROM hashdb_measured c JOIN ${in}hashdb_feature_maps l ON l.modality = c.name COLLATE C
+    WHERE l.round IN (SELECT s.map_round FROM hashdb_chosen s)
 ), hashdb_scaled AS MATERIALIZED (
     SELECT c.name, c.round,
            list_transform(c.x, lambda value: CASE WHEN c.unit AND c.length > 0 THEN value / c.length ELSE value END) AS x
     FROM (SELECT c.*, sqrt(list_dot_product(c.x, c.x)) AS length FROM hashdb_centred c) c
 ), hashdb_hidden AS (
-    SELECT s.round, list(greatest(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE, 0) ORDER BY w.output ASC) AS x
-    FROM ${in}hashdb_weights w JOIN hashdb_scaled s ON w.round = s.round AND w.modality = s.name COLLATE C
-    WHERE w.layer = 'hidden' GROUP BY s.round
-), hashdb_lifted AS MATERIALIZED (
-    SELECT c.name, c.round, list_concat(s.x, h.x) AS x
-    FROM hashdb_chosen c JOIN hashdb_scaled s ON s.round = c.lift_round LEFT JOIN hashdb_hidden h ON h.round = s.round
+    SELECT u.round, list(greatest(u.total, 0) ORDER BY u.output ASC) AS x
+    FROM (
+        SELECT w.round, w.output, sum(list_dot_product(w.weights::DOUBLE[], s.x) + w.bias::DOUBLE) AS total
+        FROM ${in}hashdb_weights w JOIN (SELECT s.name, s.round, ${pieces} FROM hashdb_scaled s) s
+            ON w.round = s.round AND w.piece = s.piece AND w.modality = s.name COLLATE C
+        WHERE w.layer = 'hidden' GROUP BY w.round, w.output
+    ) u GROUP BY u.round
+), hashdb_mapped AS MATERIALIZED (
+    SELECT s.name, s.round, ${pieces}
+    FROM (
+        SELECT c.name, c.round, list_concat(s.x, h.x) AS x
+        FROM hashdb_chosen c JOIN hashdb_scaled s ON s.round = c.map_round LEFT JOIN hashdb_hidden h ON h.round = s.round
+    ) s
 )
 SELECT w.round, w.output // 64 AS word,
        CASE WHEN w.output % 64 = 63 THEN -9223372036854775807 - 1 ELSE 1::BIGINT << (w.output % 64) END AS mask,
-       list_dot_product(w.weights::DOUBLE[], f.x) + w.bias::DOUBLE > 0 AS is_set
-FROM ${in}hashdb_weights w JOIN hashdb_lifted f ON w.round = f.round AND w.modality = f.name COLLATE C
-WHERE w.layer = 'projection';
+       sum(list_dot_product(w.weights::DOUBLE[], f.x) + w.bias::DOUBLE) > 0 AS is_set
+FROM ${in}hashdb_weights w JOIN hashdb_mapped f ON w.round = f.round AND w.piece = f.piece AND w.modality = f.name COLLATE C
+WHERE w.layer = 'projection' GROUP BY w.round, w.output;
 
 CREATE OR REPLACE MACRO ${db}.hashdb_encode(modality, vector) AS TABLE
 SELECT w.round, list(w.bits ORDER BY w.word ASC) AS code

@@ -14,20 +14,23 @@ CREATE OR REPLACE VIEW ${db}.hashdb_features AS
 SELECT e.id, v.modality, v.vector FROM hashdb_vectors v JOIN hashdb_entries e ON e.arrival = v.arrival;
 
 CREATE OR REPLACE VIEW ${db}.hashdb_functions AS
-SELECT v.round, v.modality, p.weights, p.bias, l.center, l.root, l.unit,
-       h.weights AS hidden_weights, h.bias AS hidden_bias, v.last_k, l.normalize
+WITH hashdb_layers AS NOT MATERIALIZED (
+    SELECT round, modality, layer, list(weights ORDER BY output ASC) AS weights, list(bias ORDER BY output ASC) AS bias
+    FROM (
+        SELECT round, modality COLLATE C AS modality, layer, output,
+               flatten(list(weights ORDER BY piece ASC)) AS weights, sum(bias)::FLOAT AS bias
+        FROM hashdb_weights GROUP BY 1, 2, 3, 4
+    ) GROUP BY 1, 2, 3
+)
+SELECT v.round, v.modality,
+       list_transform(p.weights, lambda w: list_resize(w, len(m.center) + coalesce(len(h.bias), 0), 0::FLOAT)) AS weights,
+       p.bias, m.center, m.root, m.unit,
+       list_transform(h.weights, lambda w: list_resize(w, len(m.center), 0::FLOAT)) AS hidden_weights,
+       h.bias AS hidden_bias, v.last_k, m.normalize
 FROM hashdb_versions v
-JOIN hashdb_lifts l ON l.round = v.lift_round AND l.modality = v.modality COLLATE C
-JOIN (
-    SELECT round, modality COLLATE C AS modality,
-           list(weights ORDER BY output ASC) AS weights, list(bias ORDER BY output ASC) AS bias
-    FROM hashdb_weights WHERE layer = 'projection' GROUP BY 1, 2
-) p ON p.round = v.round AND p.modality = v.modality COLLATE C
-LEFT JOIN (
-    SELECT round, modality COLLATE C AS modality,
-           list(weights ORDER BY output ASC) AS weights, list(bias ORDER BY output ASC) AS bias
-    FROM hashdb_weights WHERE layer = 'hidden' GROUP BY 1, 2
-) h ON h.round = v.lift_round AND h.modality = v.modality COLLATE C;
+JOIN hashdb_feature_maps m ON m.round = v.map_round AND m.modality = v.modality COLLATE C
+JOIN hashdb_layers p ON p.layer = 'projection' AND p.round = v.round AND p.modality = v.modality COLLATE C
+LEFT JOIN hashdb_layers h ON h.layer = 'hidden' AND h.round = v.map_round AND h.modality = v.modality COLLATE C;
 
 CREATE OR REPLACE VIEW ${db}.hashdb_rounds AS
 SELECT round, ingested_at, source, rows, new_classes, trained, train_seconds, score FROM hashdb_round_log;
