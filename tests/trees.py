@@ -1,11 +1,16 @@
 """Twelve items of three classes, to be saved in many ways, and what a store should then hold."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import hashdb
+from hashdb.io import files, frames
+from hashdb.io.batches import checked
+from hashdb.io.hints import Hints
 
 VECTORS = np.random.default_rng(0).normal(size=(12, 8)).round(3)
 NAMES = ["ash", "elm", "oak"]
@@ -47,6 +52,22 @@ def joined(separator, start="", end=""):
 
 def column(store, name):
     return store.sql(f'SELECT "{name}" FROM hashdb_items ORDER BY id')[0].to_pylist()
+
+
+def as_read(given, **options):
+    """The checked rows that a new store is given. Reading them takes a small part of the time that making one does."""
+    hints = Hints(**options)
+    source = files.open_file(given, hints) if isinstance(given, Path) else frames.open_frame(given)
+    return pa.Table.from_batches(checked(source, hints.asked, hints.context)[1])
+
+
+def assert_reads(file, labels=LABELS, vectors=VECTORS, **options):
+    """Gives the metadata, by column."""
+    read = as_read(file, **options).to_pydict()
+    assert read.pop("id") == list(range(12))
+    assert read.pop("labels") == ([[label] for label in labels] if labels else [[]] * 12)
+    assert read.popitem()[1] == np.float32(vectors).tolist()
+    return read
 
 
 def assert_holds(store, labels=LABELS, vectors=VECTORS, ids=range(12)):

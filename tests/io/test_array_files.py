@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from trees import FRAME, LABELS, NAMES, NUMBERS, VECTORS, WIDE, assert_holds, column, new_store, stocked, write
+from trees import (
+    FRAME,
+    LABELS,
+    NAMES,
+    NUMBERS,
+    VECTORS,
+    WIDE,
+    assert_holds,
+    assert_reads,
+    column,
+    new_store,
+    stocked,
+    write,
+)
 
 import hashdb
 from hashdb.io.formats import array_files
@@ -42,10 +55,9 @@ def ann_benchmarks(path):
         ("a.npz", lambda path: scipy.sparse.save_npz(path, scipy.sparse.coo_matrix(SPARSE)), SPARSE),
     ],
 )
-def test_a_matrix_alone_gives_unlabelled_items(name, save, vectors):
+def test_a_matrix_alone_gives_unlabelled_items(tmp_path, name, save, vectors):
     save(name)
-    (store := new_store()).ingest(name)
-    assert_holds(store, None, vectors)
+    assert_reads(tmp_path / name, None, vectors)
 
 
 def test_a_matrix_joins_a_stores_only_modality():

@@ -12,6 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from samples import bare, chunk, contents, matrix, saved
+from trees import as_read
 
 import hashdb
 from hashdb.io import source
@@ -142,6 +143,11 @@ def expected(tmp_path_factory):
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_the_same_rows_in_any_form_are_read_alike(tmp_path, form):
+    assert as_read(FORMS[form](tmp_path)) == as_read(CLEAN)
+
+
+@pytest.mark.parametrize("form", ["sliced", "polars", "duckdb relation", "npz", "csv", "jsonl"])
 def test_the_same_rows_in_any_form_give_the_same_store(store, path, tmp_path, expected, form):
     store.ingest(FORMS[form](tmp_path))
     assert contents(path) == expected

@@ -19,6 +19,7 @@ from trees import (
     VECTORS,
     WIDE,
     assert_holds,
+    assert_reads,
     column,
     joined,
     json_lines,
@@ -66,15 +67,12 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_a_file_gives_the_clean_files_items(tmp_path, name):
-    (store := new_store()).ingest(write(tmp_path / name, SAME[name]))
-    assert_holds(store)
-    assert store.info()["metadata"] == {}
+    assert assert_reads(write(tmp_path / name, SAME[name])) == {}
 
 
 def test_a_zip_of_one_file_is_read(tmp_path):
     FRAME.to_csv(tmp_path / "a.csv.zip", index=False)
-    (store := new_store()).ingest(tmp_path / "a.csv.zip")
-    assert_holds(store)
+    assert_reads(tmp_path / "a.csv.zip")
 
 
 @pytest.mark.parametrize(
@@ -87,17 +85,16 @@ def test_text_that_is_not_utf8_is_refused_until_its_encoding_is_named(tmp_path, 
     frame = FRAME.assign(note=[word] + ["n"] * 11)
     lines = frame.to_json(orient="records", lines=True, force_ascii=False)
     content = frame.to_csv(index=False).encode(encoding) if name == "a.csv" else gzip.compress(lines.encode(encoding))
-    file, store = write(tmp_path / name, content), new_store()
+    file = write(tmp_path / name, content)
     with pytest.raises(hashdb.InputError, match=f'{name}: it is not utf-8 text.*encoding="cp1252"'):
-        store.ingest(file)
-    store.ingest(file, encoding=encoding)
-    assert_holds(store)
-    assert column(store, "note")[0] == word
+        assert_reads(file)
+    assert assert_reads(file, encoding=encoding)["note"][0] == word
 
 
-def test_add_and_update_take_an_encoding(tmp_path):
+def test_ingest_add_and_update_take_an_encoding(tmp_path):
     rows = FRAME.assign(note="café").to_csv(index=False).encode("cp1252")
-    (store := new_store()).add(write(tmp_path / "a.csv", rows), encoding="cp1252")
+    assert new_store().ingest(write(tmp_path / "a.csv", rows), encoding="cp1252").rows == 12
+    (store := new_store()).add(tmp_path / "a.csv", encoding="cp1252")
     store.update(write(tmp_path / "b.csv", "id,note\n1,клён\n".encode("cp1251")), encoding="cp1251")
     assert column(store, "note")[:2] == ["café", "клён"]
 
@@ -145,8 +142,7 @@ def test_numbered_columns_are_a_header_and_other_numbers_are_not(tmp_path):
     np.savetxt(tmp_path / "bare.txt", VECTORS)
     pd.DataFrame(VECTORS).to_csv(tmp_path / "german.csv", index=False, header=False, sep=";", decimal=",")
     for name in ("named.csv", "bare.csv", "bare.txt", "german.csv"):
-        (store := new_store()).ingest(tmp_path / name)
-        assert_holds(store, None)
+        assert_reads(tmp_path / name, None)
 
 
 @pytest.mark.parametrize(("frame", "separator"), [(FRAME, ","), (FRAME, "\t"), (WIDE, ",")])
