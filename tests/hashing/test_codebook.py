@@ -254,7 +254,7 @@ def test_several_labels_keep_a_bounded_state_and_do_not_depend_on_batching():
     for items in rounds:
         whole.ingest(items)
         batched.ingest(items)
-        sizes.append(len(whole.state["landmark_keys"]))
+        sizes.append(len(whole.state["landmarks.keys"]))
     assert sizes == [200, 400, 400, 400]
     assert np.mean(np.concatenate(whole.codes) != np.concatenate(batched.codes)) < 1e-3
 

@@ -101,5 +101,5 @@ def test_the_reference_set_is_bounded_and_seats_a_rare_class():
     world, feed = World(), Feed(CHEAP)
     feed.ingest(world.draw(FOUR, 300))
     feed.ingest(world.draw([4], 3), "never")
-    seats = np.bincount(feed.state["drift.indices"])
+    seats = np.bincount(feed.state["drift.references.indices"])
     assert seats.sum() == SAMPLE_ROWS and seats[4] == 3

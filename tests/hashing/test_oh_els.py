@@ -184,7 +184,7 @@ def test_rows_and_classes_outside_the_sample_get_their_codes(monkeypatch):
     feed.ingest(world.draw([0, 1, 2] * 60 + [3], each=10))
     codes, classes = feed.codes[0], np.array(feed.truth)
     assert np.array_equal((codes[:, None] == codes[:181]).all(2), classes == classes[:181].T)
-    assert np.unique(feed.state["pool.classes"]).tolist() == [0, 1, 2, 3]
+    assert np.unique(feed.state["pool.indices"]).tolist() == [0, 1, 2, 3]
 
 
 def test_many_single_label_classes_do_not_collapse_over_many_rounds():
