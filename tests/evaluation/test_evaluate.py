@@ -71,6 +71,7 @@ def test_the_figures_are_those_of_a_real_store(settings, search):
 @pytest.mark.parametrize("labels", ["one", "several", "few"])
 def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels):
     chunks, asked = [noisy(0), noisy(100, classes=5)], noisy(900, 30, classes=5)
+    settings = {"method": method} | ({"hidden": 16} if method == "cph" else {})
     told = {
         "one": lambda at, own: [own],
         "several": lambda at, own: [own, own[1]],
@@ -82,13 +83,13 @@ def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels)
         )
         for one in chunks
     ]
-    table, items = hashdb.evaluate(chunks, queries=asked, method=method, rank="blend"), pa.concat_tables(chunks)
+    table, items = hashdb.evaluate(chunks, queries=asked, **settings, rank="blend"), pa.concat_tables(chunks)
     judged = np.array([bool(own) for own in items["labels"].to_pylist()])
     relevant = np.array([[name in own for own in items["labels"].to_pylist()] for name in asked["label"].to_pylist()])
     true = np.argsort(-cosine_similarity(matrix(asked), matrix(items))[:, judged], axis=1)[:, :10]
     rows = [*rows_of(table, f"{method}-blend")[-5:], rows_of(table, "cosine-as-given")[-1]]
     assert [rows[2]["label_weight"], rows[-1]["recall"]] == [5 if labels == "several" else 0.1, 1]
-    with hashdb.connect(":memory:", method=method) as store:
+    with hashdb.connect(":memory:", **settings) as store:
         for one in chunks:
             store.ingest(one)
         for row in rows:

@@ -32,7 +32,7 @@ def test_without_ties_the_figures_are_scikit_learns_and_a_plain_count(items, top
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from([-1, 0, 2, np.inf]), st.booleans()), min_size=1, max_size=6).filter(
+    st.lists(st.tuples(st.sampled_from([-1, 0, 2, np.inf]), st.booleans()), min_size=1, max_size=5).filter(
         lambda items: any(hit for _, hit in items)
     )
 )

@@ -1,5 +1,7 @@
 """What every learner must do. Four equal classes put chance at a precision of 0.25."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from feeding import Feed, World
@@ -10,9 +12,23 @@ from hashdb.settings import METHODS
 FOUR = range(4)
 
 
-@pytest.fixture(params=METHODS)
+@pytest.fixture(scope="module", params=METHODS)
 def options(request):
-    return {"method": request.param}
+    """oh-els gets few hidden units, since a round's time grows as their square."""
+    return {"method": request.param} | ({"hidden": 128} if request.param == "oh-els" else {})
+
+
+@pytest.fixture(scope="module")
+def first_round(options):
+    world, feed = World(), Feed(options)
+    feed.ingest(world.draw(FOUR))
+    return world, feed
+
+
+@pytest.fixture
+def trained(first_round):
+    """A world, and a feed that has had one round of its first four classes."""
+    return deepcopy(first_round)
 
 
 def mixed_stream(feed: Feed) -> np.ndarray:
@@ -25,31 +41,24 @@ def mixed_stream(feed: Feed) -> np.ndarray:
 
 
 @pytest.fixture(scope="module")
-def plain_codes():
-    codes = {}
-
-    def of(options):
-        if options["method"] not in codes:
-            codes[options["method"]] = mixed_stream(Feed(options))
-        return codes[options["method"]]
-
-    return of
+def plain_codes(options):
+    return mixed_stream(Feed(options))
 
 
 def test_the_same_seed_gives_the_same_codes(options, plain_codes):
-    assert np.array_equal(mixed_stream(Feed(options)), plain_codes(options))
+    assert np.array_equal(mixed_stream(Feed(options)), plain_codes)
 
 
 def test_another_seed_gives_other_codes(options, plain_codes):
-    assert not np.array_equal(mixed_stream(Feed(options | {"seed": 1})), plain_codes(options))
+    assert not np.array_equal(mixed_stream(Feed(options | {"seed": 1})), plain_codes)
 
 
 def test_saving_and_restoring_between_rounds_changes_nothing(options, plain_codes):
-    assert np.array_equal(mixed_stream(Feed(options, reload=True)), plain_codes(options))
+    assert np.array_equal(mixed_stream(Feed(options, reload=True)), plain_codes)
 
 
 def test_batching_and_row_order_change_nothing_but_rounding(options, plain_codes):
-    assert np.mean(mixed_stream(Feed(options, batch=17)) != plain_codes(options)) < 0.001
+    assert np.mean(mixed_stream(Feed(options, batch=17)) != plain_codes) < 0.001
 
 
 def test_batches_of_one_row_work_even_when_it_has_no_label(options):
@@ -69,17 +78,17 @@ def test_any_code_length_works(options, bits):
     assert feed.precision(world.draw(FOUR, each=10)) > 0.8
 
 
-def test_new_classes_are_found_and_the_old_ones_still_are(options):
-    world, feed = World(), Feed(options)
-    for classes in (FOUR, range(7), range(7)):
-        feed.ingest(world.draw(classes))
+def test_new_classes_are_found_and_the_old_ones_still_are(trained):
+    world, feed = trained
+    for _ in range(2):
+        feed.ingest(world.draw(range(7)))
     assert feed.precision(world.draw([4, 5, 6], each=10)) > 0.9
     assert feed.precision(world.draw(FOUR, each=10)) > 0.9
 
 
-def test_a_class_that_stops_arriving_is_still_found(options):
-    world, feed = World(), Feed(options)
-    for classes in (FOUR, FOUR, range(3), range(3)):
+def test_a_class_that_stops_arriving_is_still_found(trained):
+    world, feed = trained
+    for classes in (FOUR, range(3), range(3)):
         feed.ingest(world.draw(classes))
     assert feed.precision(world.draw([3], each=20)) > 0.85
 
@@ -101,9 +110,8 @@ def test_a_first_round_of_one_class_does_not_stop_later_learning(options, each):
 
 
 @pytest.mark.parametrize(("classes", "each"), [([0], 30), ([0], 1), ([1, 2], 1)], ids=["one class", "one row", "two"])
-def test_thin_rounds_do_not_undo_what_was_learned(options, classes, each):
-    world, feed = World(), Feed(options)
-    feed.ingest(world.draw(FOUR))
+def test_thin_rounds_do_not_undo_what_was_learned(trained, classes, each):
+    world, feed = trained
     for _ in range(4):
         feed.ingest(world.draw(classes, each))
     assert feed.precision(world.draw(FOUR, each=10)) > 0.9
@@ -118,7 +126,7 @@ def test_fewer_rows_than_dimensions(options):
 
 @pytest.mark.parametrize("value", [0.0, 3.3])
 def test_constant_features_give_finite_functions_and_do_not_stop_later_learning(options, value):
-    feed, constant = Feed(options), World(scale=0.0, shift=value)
+    feed, constant = Feed({"method": options["method"]}), World(scale=0.0, shift=value)
     for _ in range(2):
         feed.ingest(constant.draw(FOUR, each=2))
         projection = feed.functions["image"].projection
@@ -164,16 +172,15 @@ def test_train_never_writes_a_version_only_in_the_first_round(options):
     assert feed.precision(world.draw(FOUR, each=10)) > 0.9
 
 
-def test_a_class_first_seen_without_training_is_learned_later(options):
-    world, feed = World(), Feed(options)
-    feed.ingest(world.draw(FOUR))
+def test_a_class_first_seen_without_training_is_learned_later(trained):
+    world, feed = trained
     feed.ingest(world.draw([4], each=2), "never")
     for _ in range(2):
         feed.ingest(world.draw(range(6)))
     assert feed.precision(world.draw([4], each=20)) > 0.85
 
 
-def test_versions_share_their_feature_map(options):
-    world, feed = World(), Feed(options)
-    first, second = (feed.ingest(world.draw(FOUR)).version["image"] for _ in range(2))
+def test_versions_share_their_feature_map(trained):
+    world, feed = trained
+    first, second = feed.functions["image"], feed.ingest(world.draw(FOUR)).version["image"]
     assert first.feature_map is second.feature_map

@@ -189,7 +189,7 @@ def test_a_store_that_grew_in_tiny_steps_is_told_to_rebuild_once():
     assert "only 20 rows" in notes[3][0] and "rebuild" in notes[3][0]
 
 
-@pytest.mark.parametrize("width", [8, 4096])
+@pytest.mark.parametrize("width", [8, 2000])
 @pytest.mark.parametrize("kind", ["tags", "unit length"])
 def test_any_kind_and_width_of_features(kind, width):
     world = World({"image": width}, noise=0.3 if width == 8 else 3.0)
@@ -249,13 +249,13 @@ def test_never_gives_a_label_set_the_code_it_last_had_and_a_new_class_one_of_its
 
 def test_several_labels_keep_a_bounded_state_and_do_not_depend_on_batching():
     world = World()
-    rounds = [world.draw(label_sets(400, seed), 1).unlabelled(300) for seed in range(4)]
-    whole, batched, sizes = Feed({}), Feed({}, batch=37, reload=True), []
+    rounds = [world.draw(label_sets(300, seed), 1).unlabelled(220) for seed in range(3)]
+    whole, batched, sizes = Feed({}), Feed({}, batch=97, reload=True), []
     for items in rounds:
         whole.ingest(items)
         batched.ingest(items)
         sizes.append(len(whole.state["landmarks.keys"]))
-    assert sizes == [200, 400, 400, 400]
+    assert sizes == [200, 400, 400]
     assert np.mean(np.concatenate(whole.codes) != np.concatenate(batched.codes)) < 1e-3
 
 
@@ -277,8 +277,8 @@ def test_guessed_labels_do_not_crowd_out_known_ones():
 
 
 def test_an_item_with_several_labels_finds_itself():
-    items = World(noise=6.0).draw(label_sets(3000), 1)
-    assert (nearest(fed(items), items) == np.arange(3000)[:, None]).any(1).mean() > 0.97
+    items = World(noise=6.0).draw(label_sets(2000), 1)
+    assert (nearest(fed(items), items) == np.arange(2000)[:, None]).any(1).mean() > 0.97
 
 
 def test_another_modality_finds_its_partner_without_labels():

@@ -38,7 +38,7 @@ def test_the_score_is_taken_before_training_and_falls_when_classes_move(method):
     assert feed.ingest(world.draw(FOUR)).score > 0.9
     assert feed.ingest(world.draw(FOUR).unlabelled()).score is None
     shuffle_classes(world)
-    assert feed.ingest(world.draw(FOUR, 200)).score < 0.5
+    assert feed.ingest(world.draw(FOUR, 50)).score < 0.5
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -12,7 +12,7 @@ from hashdb.bits import Bits
 from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.base import Learner, check_ranges
-from hashdb.hashing.codebook.class_bits import with_class_bits
+from hashdb.hashing.codebook.class_bits import MANY_CLASSES, ManyClasses, PooledSums, with_class_bits
 from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
 from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
 from hashdb.hashing.codebook.detail_bits import (
@@ -24,7 +24,6 @@ from hashdb.hashing.codebook.detail_bits import (
     tally_pairs,
 )
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
-from hashdb.hashing.codebook.many_classes import MANY_CLASSES, ManyClasses, PooledSums
 from hashdb.hashing.codebook.row_coder import RowCoder
 from hashdb.hashing.likelihood import signs
 from hashdb.hashing.linear import nearest_orthonormal
