@@ -12,8 +12,7 @@ from typing import Any
 import click
 
 import hashdb
-from hashdb.errors import NoStoreError
-from hashdb.landing import Landing, landing
+from hashdb.interrupts import Landing, landing
 from hashdb.settings import Train, TrainOrWait
 
 from . import options, output
@@ -49,7 +48,7 @@ def ingest(connect: Connect, chunks: tuple[str, ...], sql: str | None, settings:
     if asked["with_"] and len(chunks) > 1:
         raise click.ClickException("--with describes the rows of one file. Ingest the files one at a time.")
     if asked["dry_run"]:
-        with _only_to_read(connect, settings) as store:
+        with connect(**settings) as store:
             for chunk in chunks or [None]:
                 _show_preview(store.ingest(chunk, sql=sql, **asked))
         return
@@ -141,6 +140,13 @@ def rebuild(connect: Connect, new: str, settings: dict[str, Any]) -> None:
         _show(store.rebuild(new, **settings))
 
 
+@command()
+def upgrade(connect: Connect) -> None:
+    """Bring a store from an earlier hashdb to the current format, which that hashdb cannot open."""
+    with connect() as store, _change():
+        click.echo("Upgraded the store." if store.upgrade() else "The store is already in the current format.")
+
+
 @contextmanager
 def _change(last: bool = True) -> Iterator[Landing]:
     """A change and the telling of it. After a command's last, Ctrl-C could only spoil the exit status."""
@@ -150,14 +156,6 @@ def _change(last: bool = True) -> Iterator[Landing]:
         finally:
             if last and landed.committed and click.get_current_context().obj is OWN_PROCESS:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _only_to_read(connect: Connect, settings: dict[str, Any]) -> "hashdb.Store":
-    """Otherwise a store of an older format would be upgraded."""
-    try:
-        return connect(read_only=True, **settings)
-    except NoStoreError:
-        return connect(**settings)
 
 
 def _show_preview(report: hashdb.Report) -> None:

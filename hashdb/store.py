@@ -31,8 +31,9 @@ from hashdb.settings import (
     Train,
     TrainOrWait,
 )
-from hashdb.storage import features, migrate
-from hashdb.storage.database import Access, Borrowed, Database, File
+from hashdb.storage import features
+from hashdb.storage.backends import Borrowed, File
+from hashdb.storage.database import Access, Database
 from hashdb.storage.filters import Filter, Parameters
 from hashdb.write import delete
 
@@ -104,19 +105,13 @@ def _is_schema_name(name: str) -> bool:
 
 
 def _check_existing(opened: Backend) -> None:
-    """Refuses a newer format and other settings than the store's, and upgrades an older format."""
-    database, saved, stored = opened.database, opened.indexer.manifest(), None
-    if saved and saved.is_of(database.stamp()):
-        stored = saved.catalog
-    elif database.read_only or database.exists():
-        with database.read() as db:
-            stored = database.catalog(db) if database.read_only or database.format(db) else None
+    """Refuses a newer format, and other settings than the store's."""
+    database, saved = opened.database, opened.indexer.manifest()
+    settings = saved.catalog.settings if saved and saved.is_of(database.stamp()) else database.stored_settings()
     if database.asked:
         from hashdb.hashing.methods import resolve_settings
 
-        resolve_settings(database.asked, stored.settings if stored else None)
-    if stored and stored.format < len(migrate.scripts()):
-        database.upgrade_if_free()
+        resolve_settings(database.asked, settings)
 
 
 def _filter(where: str | None, parameters: Values) -> Filter | None:
@@ -397,6 +392,10 @@ class Store:
         from hashdb.admin.upkeep import compact
 
         compact(self._database)
+
+    def upgrade(self) -> bool:
+        """Brings a store in an older format to the current one, as any write does. Says whether it had to."""
+        return self._database.upgrade()
 
     def backup(self, path: str | os.PathLike[str]) -> Path:
         """Writes a verified copy of the whole database, as it is at one moment, to a new file."""

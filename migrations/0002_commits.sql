@@ -6,7 +6,10 @@ CREATE TABLE ${db}.hashdb_commits (
     token UUID NOT NULL,      -- random
     next_id HUGEINT NOT NULL  -- given to the next row that comes without an id
 );
-INSERT INTO ${db}.hashdb_commits (change, token, next_id) SELECT change, uuid(), next_id FROM ${db}.hashdb_store;
+-- The first token follows from the store, so that it is the same in a reader's copy and in the upgraded file.
+INSERT INTO ${db}.hashdb_commits (change, token, next_id)
+SELECT change, coalesce(md5(change || ' ' || (SELECT max(ingested_at) FROM ${db}.hashdb_round_log))::UUID, uuid()), next_id
+FROM ${db}.hashdb_store;
 
 CREATE OR REPLACE TABLE ${db}.hashdb_store AS SELECT settings, layout, uuid() AS uuid FROM ${db}.hashdb_store;
 

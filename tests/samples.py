@@ -1,5 +1,8 @@
 """Small labelled chunks, and ways to read a store that do not go through hashdb."""
 
+import os
+from contextlib import contextmanager
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -49,6 +52,16 @@ def contents(path):
         "features": bare(path, "FROM hashdb_features ORDER BY id, modality"),
         "rounds": bare(path, "SELECT round, rows, new_classes, trained FROM hashdb_rounds ORDER BY round"),
     }
+
+
+@contextmanager
+def read_only(folder):
+    """Gives the start of a command that cannot write there. Root ignores permissions until it gives up the right to."""
+    folder.chmod(0o555)
+    try:
+        yield ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    finally:
+        folder.chmod(0o755)
 
 
 def pairs(hits):

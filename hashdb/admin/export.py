@@ -1,7 +1,6 @@
 """The live items as Parquet files that `ingest` takes back."""
 
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -20,6 +19,7 @@ from hashdb.io.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.source import ROLE, normalize_name, progress
 from hashdb.report import log_notes
 from hashdb.storage import catalog, entries
+from hashdb.storage.copies import move_into_place, sync_folder
 from hashdb.storage.database import Database
 from hashdb.storage.transaction import Transaction, quoted, word_columns
 from hashdb.write import items
@@ -38,7 +38,10 @@ def export(database: Database, folder: Path) -> list[Path]:
         try:
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                 raise InputError(f"{folder} is already there and is not an empty folder. Export to a new one.")
+            new = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
+            for path in new:
+                sync_folder(path.parent)
             with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as draft:
                 for record in catalog.round_records(db):
                     name = f"round-{record.round:06}.parquet"
@@ -53,7 +56,7 @@ def export(database: Database, folder: Path) -> list[Path]:
                                 writer.write_batch(batch)
                         names.append(name)
                 for name in names:
-                    shutil.move(Path(draft, name), folder)
+                    move_into_place(Path(draft, name), folder / name)
         except OSError as error:
             raise StoreError(f"Cannot write {folder}: {error.strerror or error}.") from error
         except pa.ArrowNotImplementedError as error:

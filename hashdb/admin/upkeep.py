@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hashdb.admin.info import refuse_if_damaged
 from hashdb.errors import InputError, StoreError
-from hashdb.landing import landing
-from hashdb.storage import erasing, migrate
-from hashdb.storage.copying import copy_database
-from hashdb.storage.database import Access, Database, File
+from hashdb.interrupts import landing
+from hashdb.storage import migrate, verify
+from hashdb.storage.backends import File
+from hashdb.storage.copies import copy_database, move_into_place
+from hashdb.storage.database import Access, Database
 
 
 def compact(database: Database) -> None:
@@ -20,7 +21,7 @@ def compact(database: Database) -> None:
         with database.reading() as (db, stored):
             refuse_if_damaged(database, db, stored)
         with database.commit(stored) as commit:
-            erasing.erase(commit.db, stored)
+            verify.erase(commit.db, stored)
             commit.reload()
         if isinstance(database, File):
             database.rewrite()
@@ -33,17 +34,18 @@ def backup(database: Database, target: Path) -> Path:
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
             draft = Path(folder, "backup.duckdb")
-            with database.reading():  # which refuses a missing store
-                pass
-            with database.outside_transaction() as db:
+            with database.as_stored() as db:
+                if not database.format(db):
+                    raise database.missing(db)
                 copy_database(db, draft, database.path)
                 collections = migrate.collections(db)
             for name in collections:
                 copy = File(draft, name, Access(read_only=True, threads=database.threads, timeout=0))
                 with copy.reading() as (db, stored):
                     refuse_if_damaged(database, db, stored)
+                copy.release()
             Path(f"{target}.wal").unlink(missing_ok=True)  # left by a file that had this name
-            draft.rename(target)
+            move_into_place(draft, target)
     except OSError as error:
         raise StoreError(f"Cannot write {target}: {error.strerror or error}.") from error
     return target

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from hashdb.errors import InputError, failed_query
 from hashdb.search import in_sql
-from hashdb.storage.database import Borrowed, Database
+from hashdb.storage.backends import Borrowed
+from hashdb.storage.database import Database
 from hashdb.storage.transaction import Connection
 
 READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)

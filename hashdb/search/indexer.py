@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashdb.errors import BusyError, StoreError
 from hashdb.index.array_file import Damaged
 from hashdb.index.parts import Folder, Memory
-from hashdb.landing import warn
+from hashdb.interrupts import warn
 from hashdb.search import manifest
 from hashdb.search.manifest import Manifest
 from hashdb.search.snapshot import Snapshot, caught_up

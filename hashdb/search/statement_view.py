@@ -16,7 +16,8 @@ from hashdb.search.filtering import Filters
 from hashdb.search.indexer import Indexer
 from hashdb.search.request import Request
 from hashdb.search.snapshot import NeedsFile, Snapshot
-from hashdb.storage.database import Access, Borrowed, Database
+from hashdb.storage.backends import Borrowed
+from hashdb.storage.database import Access, Database
 from hashdb.storage.locks import retry
 from hashdb.storage.transaction import Connection, Transaction, quoted
 

@@ -7,14 +7,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from hashdb.errors import InputError, Option
-from hashdb.scale import UNUSUAL, Lengths
+from hashdb.scale import Lengths
 from hashdb.schema import Encoder, Modality
 from hashdb.settings import Settings
-from hashdb.storage.transaction import Transaction, listed, literal
+from hashdb.storage.transaction import Transaction, listed, quoted
 
-#: A format-1 store's usual lengths are taken from this many of a modality's first vectors.
-MEASURED_ROWS = 256
-#: Of `hashdb_modalities`, for the fields of an `Encoder`. Format 1 has the first three.
+#: Of `hashdb_modalities`, for the fields of an `Encoder`.
 ENCODER_COLUMNS = ("content", "encoder", *Encoder._fields[2:])
 
 
@@ -46,12 +44,13 @@ class Commit(NamedTuple):
     """The count alone does not name a state of the store: a restored backup can reach it again by other changes."""
 
     change: int
-    #: Random. Format 1 has none, and the time of its last round stands in.
+    #: Random.
     token: str
 
 
 @dataclass(frozen=True)
 class Catalog:
+    #: That of the file. An older one is read through a copy in the current format.
     format: int
     commit: Commit
     settings: Settings
@@ -81,44 +80,31 @@ class Catalog:
 
 
 def load(db: Transaction, format: int) -> Catalog:
-    later = f"""(SELECT coalesce(sum(rows), 0)::BIGINT FROM {db}.hashdb_round_log WHERE waiting),
-        (SELECT coalesce(max(until), 0) FROM {db}.hashdb_relabelled)"""
-    [(settings, layout, waiting, relabelled_in)] = db.run(
-        f"SELECT settings, layout, {later if format > 1 else '0, 0'} FROM {db}.hashdb_store"
+    """`format` is that of the file, which `db` may be a copy of."""
+    [(layout, waiting, relabelled_in)] = db.run(
+        f"""SELECT layout, (SELECT coalesce(sum(rows), 0)::BIGINT FROM {db}.hashdb_round_log WHERE waiting),
+        (SELECT coalesce(max(until), 0) FROM {db}.hashdb_relabelled) FROM {db}.hashdb_store"""
     )
-    encoder = ", ".join(ENCODER_COLUMNS if format > 1 else ENCODER_COLUMNS[:3])
     rows = db.run(
-        f"SELECT modality, width, row({encoder}), {'shortest, longest' if format > 1 else 'NULL, NULL'} "
+        f"SELECT modality, width, row({', '.join(ENCODER_COLUMNS)}), shortest, longest "
         f"FROM {db}.hashdb_modalities ORDER BY round, modality"
     )
     modalities = {name: Modality(width, Encoder(*encoder) if encoder[0] else None) for name, width, encoder, *_ in rows}
-    lengths = {name: ends for name, _, _, *ends in rows if ends[0]} if format > 1 else measured_lengths(db)
+    lengths = {name: ends for name, _, _, *ends in rows if ends[0]}
     [last] = round_records(db, "ORDER BY round DESC LIMIT 1")
-    (commit, next_id), chosen = last_commit(db, format), Settings(**json.loads(settings))
-    known = format, commit, chosen, json.loads(layout), next_id, modalities, last
+    commit, next_id = last_commit(db)
+    known = format, commit, settings(db), json.loads(layout), next_id, modalities, last
     return Catalog(*known, *entry_types(db), waiting, relabelled_in, lengths)
 
 
-def measured_lengths(db: Transaction) -> dict[str, list[float]]:
-    """For a store that did not record them. Without kept features, vectors are at least as long as their mean."""
-    found = {}
-    for name, mean in db.run(f"SELECT modality, sqrt(list_dot_product(mean, mean)) FROM {db}.hashdb_modalities"):
-        first = f"""SELECT vector::DOUBLE[] AS x FROM {db}.hashdb_vectors
-            WHERE modality = {literal(name)} LIMIT {MEASURED_ROWS}"""
-        ends = db.one(
-            f"SELECT quantile_disc(nullif(sqrt(list_dot_product(x, x)), 0), {[UNUSUAL, 1 - UNUSUAL]}) FROM ({first})"
-        )
-        if ends or mean:
-            found[name] = ends or [mean, float("inf")]
-    return found
+def settings(db: Transaction) -> Settings:
+    """Every format has them in this place."""
+    return Settings(**json.loads(db.one(f"SELECT settings FROM {db}.hashdb_store")))
 
 
-def last_commit(db: Transaction, format: int) -> tuple[Commit, int]:
+def last_commit(db: Transaction) -> tuple[Commit, int]:
     """And the next automatic id."""
     query = f"SELECT change, token::VARCHAR, next_id FROM {db}.hashdb_commits ORDER BY change DESC LIMIT 1"
-    if format == 1:
-        last_round = f"(SELECT max(ingested_at) FROM {db}.hashdb_round_log)::VARCHAR"
-        query = f"SELECT change, {last_round}, next_id FROM {db}.hashdb_store"
     [(change, token, next_id)] = db.run(query)
     return Commit(change, token), next_id
 
@@ -137,10 +123,8 @@ def entry_types(db: Transaction) -> tuple[str, dict[str, str]]:
 
 
 def round_records(db: Transaction, which: str = "ORDER BY round") -> list[RoundRecord]:
-    """Format 1 lacks the fields that have defaults."""
-    rows = db.run(f"FROM {db}.hashdb_round_log {which}")
-    names = [name for name, *_ in db.connection.description]
-    return [RoundRecord(**{n: v for n, v in zip(names, row, strict=True) if n in RoundRecord._fields}) for row in rows]
+    rows = db.run(f"SELECT {', '.join(map(quoted, RoundRecord._fields))} FROM {db}.hashdb_round_log {which}")
+    return [RoundRecord(*row) for row in rows]
 
 
 def classes(db: Transaction) -> list[str]:

@@ -1,21 +1,29 @@
-"""The locks hashdb adds to DuckDB's, which never waits.
+"""Who may use a store's file, and when. DuckDB's own lock admits many readers or one writer, and never waits.
 
-Writers queue on the folder `STORE.staging`, and prepare their change in it. One that is ready to commit closes the
-gate in that folder, so that a stream of readers cannot keep it out. Both die with the process that holds them.
+Three locks are added to it. Each dies with its process, and a reader needs no right to write.
+
+- The turn, `STORE.staging/owner`. Writers queue for it, and prepare their change in that folder.
+- The gate, `STORE.staging/gate`. A writer that is ready closes it, so that a stream of readers cannot keep it out.
+- The hold. A process that keeps the file open between calls has a shared lock on the folder `STORE.held`. It lets go
+  when another, which wants the file, has a shared lock on `wanted` in there.
 """
 
 import fcntl
 import logging
 import os
 import shutil
+import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hashdb.errors import BusyError
+from hashdb.forks import freed_in_child
 
 T = TypeVar("T")
 log = logging.getLogger("hashdb")
@@ -23,6 +31,14 @@ log = logging.getLogger("hashdb")
 POLL_SECONDS = 0.005
 #: Waits shorter than this are routine, and pass without a word.
 QUIET_SECONDS = 0.5
+#: A call that must not wait for a long commit still waits this long for a holder to let go.
+ANSWER_SECONDS = 2.0
+#: A holder that has let go stays away this long at most, while those who asked get in.
+YIELD_SECONDS = 0.25
+
+#: `struct flock`: kind, whence, start, length and process.
+_FLOCK = struct.Struct("hhqqi4x")
+_flocked: set[int] = set()
 
 
 class Held(Exception):
@@ -47,97 +63,218 @@ def retry(attempt: Callable[[], T], store: Path | str, timeout: float) -> T:
             time.sleep(POLL_SECONDS + min(waited, 1) / 20)
 
 
-_descriptors: set[int] = set()
-
-
-@contextmanager
-def flocked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
-    _descriptors.add(descriptor := os.open(path, flags, 0o666))
-    try:
-        fcntl.flock(descriptor, how)
-        yield descriptor
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a child has a copy
-        _descriptors.discard(descriptor)
-        os.close(descriptor)
-
-
 @contextmanager
 def try_lock(path: Path, holder: str = "another process") -> Iterator[None]:
     """An exclusive lock on a folder or a file that exists. Raises `Held` with `holder`, and does not wait."""
     with ExitStack() as held:
         try:
-            held.enter_context(flocked(path, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            held.enter_context(_flock(path, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
             raise Held(holder) from None
         yield
 
 
-def is_locked(path: Path) -> bool:
-    """Whether there is an exclusive lock. Asking takes a shared one for an instant, which can refuse a `try_lock`."""
+def is_locked(path: Path, shared: bool = False) -> bool:
+    """Whether there is an exclusive lock, or if `shared`, any. Asking takes one itself, for an instant."""
     try:
-        with flocked(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        with _flock(path, (fcntl.LOCK_EX if shared else fcntl.LOCK_SH) | fcntl.LOCK_NB):
             return False
     except OSError as error:
         return isinstance(error, BlockingIOError)
 
 
+@contextmanager
+def _flock(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """For the locks that `filelock` lacks: a shared one, one on a folder, and one that needs no right to write."""
+    _flocked.add(descriptor := os.open(path, flags, 0o666))
+    try:
+        fcntl.flock(descriptor, how)
+        yield descriptor
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a child has a copy
+        _flocked.discard(descriptor)
+        os.close(descriptor)
+
+
 def _leave_to_parent() -> None:
     """A child's copies would keep the locks of a parent that was killed. Their numbers stay valid, to be closed."""
-    while _descriptors:
-        os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), _descriptors.pop(), inheritable=False)
+    while _flocked:
+        os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), _flocked.pop(), inheritable=False)
         os.close(nothing)
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)
 
 
-class Locks:
-    def __init__(self, store: Path) -> None:
-        self.store = store
+class StoreLocks:
+    """The turn, the gate and the hold of one file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
         # A new store is drafted in here, and DuckDB cannot write a file whose folder has a ? in its name.
-        self.folder = store.with_name(store.name.replace("?", "%3F") + ".staging")
-        self._gate = self.folder / "gate"
+        self.staging = path.with_name(path.name.replace("?", "%3F") + ".staging")
+        self._owner, self._gate = self.staging / "owner", self.staging / "gate"
+        self._marker = path.with_name(f"{path.name}.held")
+        self._wanted = self._marker / "wanted"
+        #: This process's writers queue here, which is fairer and quicker than polling for the turn.
+        self._writers = freed_in_child(threading.Lock())
+        #: The process that has marked the file as held, if it is this one or its parent.
+        self._marked_by = 0
 
     @contextmanager
-    def staging(self, patiently: Callable[[Callable[[], ExitStack]], ExitStack]) -> Iterator[Path]:
-        """Waits for this writer's turn, and gives it an empty folder."""
-        work, owner = self.folder / "work", os.getpid()
-        with patiently(self._take_folder):
-            try:
-                shutil.rmtree(work, ignore_errors=True)  # left by a writer that was killed
-                work.mkdir()
-                (self.folder / "owner").write_text(f"{Path(sys.argv[0]).name or 'python'} (PID {owner})")
-                yield work
-            finally:
-                if os.getpid() == owner:
-                    shutil.rmtree(self.folder, ignore_errors=True)
+    def turn(self, timeout: float) -> Iterator[Path]:
+        """Keeps other writers out, but not readers. Gives a folder for work in progress."""
+        if not self._writers.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
+            raise BusyError(f"Gave up after {timeout:g} s: {self._path} is being written by another thread.")
+        with ExitStack() as held:
+            held.callback(self._writers.release)
+            self._let_askers_in()
+            self.patiently(partial(self._take_turn, held), timeout)
+            held.callback(self._end_turn, os.getpid())
+            self._clear_staging()  # of what a killed writer left
+            with self._owner.open("r+b", buffering=0) as owner:
+                owner.truncate(owner.write(os.fsencode(f"{Path(sys.argv[0]).name or 'python'} (PID {os.getpid()})")))
+            yield self.staging
 
-    @contextmanager
-    def gate_closed(self) -> Iterator[None]:
-        """Only for the writer that holds `staging`."""
-        with flocked(self._gate, fcntl.LOCK_EX, os.O_WRONLY | os.O_CREAT):
-            yield
+    def _take_turn(self, held: ExitStack) -> None:
+        from filelock import FileLock, Timeout  # which takes longer to import than a search takes
+
+        with suppress(FileExistsError):
+            self.staging.mkdir()
+        try:
+            held.enter_context(FileLock(self._owner, blocking=False, fallback_to_soft=False))
+        except (Timeout, FileNotFoundError, PermissionError):  # the folder may be just gone, or be another user's
+            raise Held(self._writer()) from None
+
+    def _end_turn(self, process: int) -> None:
+        """The next writer may begin as soon as `owner` is gone, so that goes last."""
+        if process == os.getpid():
+            with suppress(OSError):
+                self._clear_staging()
+                self._owner.unlink()
+                self.staging.rmdir()
+
+    def _clear_staging(self) -> None:
+        for entry in set(self.staging.iterdir()) - {self._owner}:
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()
+
+    def _writer(self) -> str:
+        with suppress(OSError):
+            return self._owner.read_text() or "another writer"
+        return "another writer"
+
+    def gate_closed(self) -> AbstractContextManager[object]:
+        """Only for the writer whose turn it is."""
+        return _flock(self._gate, fcntl.LOCK_EX, os.O_WRONLY | os.O_CREAT)
 
     def pass_gate(self) -> None:
-        try:
-            with suppress(FileNotFoundError, PermissionError), flocked(self._gate, fcntl.LOCK_SH | fcntl.LOCK_NB):
-                pass
-        except BlockingIOError:
-            raise Held(self._owner()) from None
+        if is_locked(self._gate):
+            raise Held(self._writer())
 
-    def _take_folder(self) -> ExitStack:
-        with suppress(FileExistsError):
-            self.folder.mkdir()
-        with suppress(BlockingIOError, FileNotFoundError), ExitStack() as held:
-            descriptor = held.enter_context(flocked(self.folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
-            # The last holder removes the folder, so the one just locked may no longer be the one at this path.
-            if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
-                return held.pop_all()
-        raise Held(self._owner())
+    def mark_held(self, marker: ExitStack) -> bool:
+        """Tells other processes that they can ask for the file. Without a marker, as in a read-only folder, no hold."""
+        for _ in range(3):  # another holder may be removing it
+            with suppress(OSError), ExitStack() as trying:
+                self._marker.mkdir(exist_ok=True)
+                trying.callback(self._unmark)
+                descriptor = trying.enter_context(_flock(self._marker, fcntl.LOCK_SH))
+                os.close(os.open(self._wanted.name, os.O_RDONLY | os.O_CREAT, 0o666, dir_fd=descriptor))
+                trying.callback(self._let_askers_in)
+                marker.push(trying.pop_all())
+                self._marked_by = os.getpid()
+                return True
+        return False
 
-    def _owner(self) -> str:
+    def _unmark(self) -> None:
+        self._marked_by = 0
+        with suppress(OSError, Held), try_lock(self._marker):
+            shutil.rmtree(self._marker)
+
+    def is_wanted(self) -> bool:
+        return is_locked(self._wanted, shared=True)
+
+    def patiently(self, attempt: Callable[[], T], timeout: float, wait: bool = True) -> T:
+        """Repeats `attempt` while it raises `Held`, and meanwhile asks any holder in another process to let go."""
+        asked = False
+
+        def ask_if_refused() -> T:
+            nonlocal asked
+            try:
+                return attempt()
+            except Held:
+                if self._marked_by != os.getpid() and is_locked(self._marker, shared=True):
+                    with suppress(OSError), asking.pop_all():  # anew, since the next holder makes the marker anew
+                        asking.enter_context(_flock(self._wanted, fcntl.LOCK_SH))
+                        asked = True
+                raise
+
+        with ExitStack() as asking:
+            if not wait:
+                with suppress(Held):
+                    return ask_if_refused()
+                timeout = min(timeout, ANSWER_SECONDS) * asked
+            return retry(ask_if_refused, self._path, timeout)
+
+    def _let_askers_in(self) -> None:
+        deadline = time.monotonic() + YIELD_SECONDS
+        while self.is_wanted() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+
+class PosixLock(NamedTuple):
+    """DuckDB's kind of lock. Closing any descriptor of a file drops all those that the process has on it."""
+
+    #: One of this process's descriptors of the file.
+    descriptor: int
+    exclusive: bool
+    process: int
+
+
+def descriptors_of(file: os.stat_result) -> set[int]:
+    """This process's, under whichever path or link they were opened. They are found without opening the file."""
+    with suppress(OSError):
+        return {number for number in map(int, os.listdir("/dev/fd")) if _leads_to(number, file)}  # noqa: PTH208
+    return set()
+
+
+def _leads_to(descriptor: int, file: os.stat_result) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.fstat(descriptor), file)
+    return False
+
+
+def first_lock(descriptors: set[int]) -> PosixLock | None:
+    """Of any process, this one included, which only Linux tells."""
+    if descriptors and sys.platform == "linux":
         with suppress(OSError):
-            if owner := (self.folder / "owner").read_text():
-                return owner
-        return "another writer"
+            descriptor = max(descriptors, key=lambda number: fcntl.fcntl(number, fcntl.F_GETFL) & os.O_RDWR)
+            answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+            kind, *_, process = _FLOCK.unpack(answer)
+            return None if kind == fcntl.F_UNLCK else PosixLock(descriptor, kind == fcntl.F_WRLCK, process)
+    return None
+
+
+@contextmanager
+def guarded(file: os.stat_result, lock: PosixLock) -> Iterator[None]:
+    """Lets other descriptors of the file be closed, with no moment at which another process could take the lock.
+
+    All but its first byte becomes a lock of the open file description, which no such close drops. DuckDB asks for
+    the whole file, so either part keeps it out.
+    """
+    descriptor, mode = lock.descriptor, (fcntl.LOCK_EX if lock.exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
+
+    def set_rest(kind: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, 1, 0, 0))
+
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN, 0, 1)
+        set_rest(fcntl.F_WRLCK if lock.exclusive else fcntl.F_RDLCK)
+        yield
+    finally:
+        if _leads_to(descriptor, file):  # unless its owner has closed it meanwhile
+            fcntl.lockf(descriptor, mode, 1)
+            set_rest(fcntl.F_UNLCK)
+            fcntl.lockf(descriptor, mode)

@@ -1,6 +1,7 @@
 """Brings a store to the current format. A store's format is the number of the last migration applied to it."""
 
 import re
+from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -14,13 +15,18 @@ from hashdb.storage.transaction import Transaction
 PACKAGE = "hashdb.migrations"
 
 
+@cache
 def scripts() -> list[Path]:
     return sorted(Path(str(files(PACKAGE))).glob("[0-9][0-9][0-9][0-9]_*.sql"))
 
 
-def tables(format: int) -> list[str]:
-    """Those that a store of this format has."""
-    made = "".join(script.read_text() for script in scripts()[:format])
+def is_old(format: int) -> bool:
+    return 0 < format < len(scripts())
+
+
+def tables() -> list[str]:
+    """Those that a store in the current format has."""
+    made = "".join(script.read_text() for script in scripts())
     names = {"hashdb_migrations"}
     for verb, name in re.findall(r"(CREATE|DROP) TABLE \$\{db\}\.(\w+)", made):
         names = names | {name} if verb == "CREATE" else names - {name}
@@ -49,11 +55,16 @@ def create(db: Transaction, settings: Settings, id_type: str) -> None:
     """Runs inside the first round's transaction, so a first round that fails leaves no store."""
     db.run(f"CREATE SCHEMA IF NOT EXISTS {db}")
     db.run(f"CREATE TABLE {db}.hashdb_migrations (format INTEGER NOT NULL, name VARCHAR NOT NULL)")
-    upgrade(db, 0, settings, id_type)
+    _apply(db, 0, settings, id_type)
 
 
-def upgrade(db: Transaction, format: int, settings: Settings, id_type: str) -> None:
-    """Applies the migrations after `format`. The caller's transaction makes them and their records land together."""
+def upgrade(db: Transaction, format: int) -> None:
+    """From `format`. The caller's transaction makes the migrations and their records land together."""
+    if is_old(format):
+        _apply(db, format, catalog.settings(db), catalog.entry_types(db)[0])
+
+
+def _apply(db: Transaction, format: int, settings: Settings, id_type: str) -> None:
     for number, script in enumerate(scripts()[format:], format + 1):
         db.run(Template(script.read_text()).substitute(db=db))
         if script.with_suffix(".py").exists():

@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from hashdb.bits import words_for
+from hashdb.errors import StoreError
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -18,12 +19,29 @@ _BOUND_EXACTLY = {
     *(pa.list_(pa.string()), pa.list_(pa.float32())),
 }
 
+#: The settings that hashdb's SQL expects, which an application may have changed, and how DuckDB spells their values.
+NEEDED = {
+    "default_order": ("ASC", "ASCENDING"),
+    "default_null_order": ("NULLS_LAST",),
+    "default_collation": ("",),
+    "integer_division": ("false",),
+    "preserve_identifier_case": ("true", "preserve_case"),
+    "arrow_output_version": ("1.0",),  # which has no list views, string views or short decimals
+    "arrow_large_buffer_size": ("false",),
+    "arrow_lossless_conversion": ("false",),
+}
+#: These change no answer. Rows that are stored in their order of arrival are found faster.
+PREFERRED = {"preserve_insertion_order": ("true",), "enable_progress_bar": ("false",)}
+
+_ALL = NEEDED | PREFERRED
+_CURRENT = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _ALL)
+
 
 @dataclass(frozen=True)
 class Transaction:
     """Write every name as f"{db}.hashdb_name". DuckDB would look for a bare one in `main` too.
 
-    The connection has DuckDB's default order, collation and Arrow types: see `defaults.py`.
+    The connection has DuckDB's default order, collation and Arrow types: see `with_defaults`.
     """
 
     connection: Connection
@@ -33,6 +51,8 @@ class Transaction:
     starts_in: str | None = None
     #: A round whose relabelled items' vectors are also to be found under the arrivals that they had then.
     as_of: int | None = None
+    #: That of the store in its file, if it has been read. The tables here are always in the current one.
+    format: int | None = None
 
     def __str__(self) -> str:
         return f"{quoted(self.catalog)}.{quoted(self.schema)}"
@@ -94,6 +114,27 @@ class Transaction:
         finally:
             with suppress(duckdb.Error):  # nothing can be run once the user's transaction has failed
                 self.run(f"SET search_path = {literal(before)}")
+
+
+def with_defaults(connection: Connection) -> Connection:
+    """For this connection alone, which must be hashdb's own."""
+    [current] = connection.execute(_CURRENT).fetchall()
+    for (name, wanted), value in zip(_ALL.items(), current, strict=True):
+        if str(value).lower() not in map(str.lower, wanted):
+            try:
+                connection.execute(f"SET SESSION {name} = '{wanted[0]}'")
+            except duckdb.InvalidInputException as error:
+                if name in NEEDED:
+                    raise StoreError(
+                        f"hashdb cannot work under DuckDB's setting {name} = {value}, and the configuration is locked. "
+                        "Set it with SET SESSION instead, or leave it unlocked."
+                    ) from error
+    return connection
+
+
+def catalog_of(connection: Connection) -> str:
+    [(name,)] = connection.execute("SELECT current_database()").fetchall()
+    return str(name)
 
 
 def quoted(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads all of a store, and checks it against the checksums its rounds recorded, and its tables against each other."""
+"""The rounds' checksums: taking them, and checking a store against them and its tables against each other."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ import numpy as np
 from hashdb.bits import Codes, words_for
 from hashdb.errors import summary
 from hashdb.storage import migrate, versions
-from hashdb.storage.catalog import Catalog, RoundRecord, round_records
+from hashdb.storage.catalog import Catalog, RoundRecord, round_records, update_round
 from hashdb.storage.entries import LOAD_ROWS, codes_of
 from hashdb.storage.transaction import Transaction, word_columns
 
@@ -35,7 +35,7 @@ def added_checksum(earlier: str, arrivals: Iterable[int], codes: Codes) -> str:
 
 
 def problems(db: Transaction, catalog: Catalog) -> Iterator[str]:
-    for table in migrate.tables(catalog.format):
+    for table in migrate.tables():
         try:
             # DuckDB checks a block as it reads it. A hash needs every value, and a count or a length does not.
             db.run(f"SELECT bit_xor(hash(COLUMNS(*))) FROM {db}.{table}")
@@ -53,12 +53,25 @@ def problems(db: Transaction, catalog: Catalog) -> Iterator[str]:
             yield f"round {record.round}: its codes do not match their checksum"
         if _stored_version_checksum(db, record) != record.version_checksum:
             yield f"round {record.round}: its version does not match its checksum"
-    later = {
-        name: f"r.{name}" if catalog.format > 1 else absent for name, absent in (("waiting", "false"), ("erased", "0"))
-    }
     checks = Template(files("hashdb.storage").joinpath("sql", "consistency.sql").read_text())
-    for number, problem in db.run(checks.substitute(db=db, kept=catalog.settings.keep_features, **later)):
+    for number, problem in db.run(checks.substitute(db=db, kept=catalog.settings.keep_features)):
         yield f"round {number}: {problem}" if number is not None else problem
+
+
+def erase(db: Transaction, stored: Catalog) -> None:
+    """Drops the last traces of deleted items. The checksums are taken again without their codes, so verify first.
+
+    An index can catch up only from the commits and deletions that go here, so each is made again without those items.
+    """
+    db.run(f"DELETE FROM {db}.hashdb_relabelled WHERE latest NOT IN (SELECT arrival FROM {db}.hashdb_entries)")
+    erasable = f"FROM {db}.hashdb_deleted WHERE arrival NOT IN (SELECT arrival FROM {db}.hashdb_relabelled)"
+    counts = dict(db.run(f"SELECT round, count(*) {erasable} GROUP BY round"))
+    db.run(f"DELETE {erasable}")
+    for record in round_records(db):
+        if record.round in counts:
+            checksum = stored_codes_checksum(db, stored.settings.bits, record)
+            update_round(db, record.round, codes_checksum=checksum, erased=record.erased + counts[record.round])
+    db.run(f"DELETE FROM {db}.hashdb_commits")
 
 
 def stored_codes_checksum(db: Transaction, bits: int, record: RoundRecord) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.errors import InputError, Option
-from hashdb.landing import landing
+from hashdb.interrupts import landing
 from hashdb.settings import Missing
 from hashdb.storage import entries, filters
 from hashdb.storage.database import Database

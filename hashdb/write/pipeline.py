@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hashdb.landing import landing
+from hashdb.interrupts import landing
 from hashdb.report import Report, log_notes
 from hashdb.settings import TrainOrWait
 from hashdb.storage.database import Database

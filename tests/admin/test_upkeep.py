@@ -1,5 +1,6 @@
 """`compact` and `backup`."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -109,3 +110,18 @@ def test_a_backup_that_is_damaged_or_would_overwrite_is_refused(store, path, tmp
     with pytest.raises(hashdb.StoreError, match="is damaged"):
         store.backup(Path(tmp_path, "copy.duckdb"))
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("call", ["ingest", "compact", "backup", "export"])
+def test_a_file_is_synced_then_renamed_and_then_its_folder_is_synced(path, tmp_path, monkeypatch, call):
+    store, steps, fsync, replace = hashdb.connect(path, method="cph", bits=16), [], os.fsync, Path.replace
+    if call != "ingest":
+        store.ingest(chunk())
+    monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), steps.append(os.fstat(file).st_ino)))
+    monkeypatch.setattr(Path, "replace", lambda draft, target: (replace(draft, target), steps.append(target)))
+    given = {"ingest": [chunk()], "compact": [], "backup": [tmp_path / "copy.duckdb"], "export": [tmp_path / "rows"]}
+    getattr(store, call)(*given[call])
+    target = {"backup": tmp_path / "copy.duckdb", "export": tmp_path / "rows" / "round-000001.parquet"}.get(call, path)
+    place = steps.index(target)
+    assert steps[place - 1 : place + 2] == [target.stat().st_ino, target, target.parent.stat().st_ino]
+    assert tmp_path.stat().st_ino in steps  # which has the export's new folder

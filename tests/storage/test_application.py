@@ -1,27 +1,15 @@
 """A store whose file the application has open too."""
 
 import os
-import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import duckdb
 import pytest
-from samples import CENTRES, chunk
+from samples import CENTRES
 
 import hashdb
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    file = tmp_path_factory.mktemp("application") / "store.duckdb"
-    hashdb.connect(file, method="cph", bits=16).ingest(chunk())
-    return file
-
-
-@pytest.fixture
-def file(made, path):
-    return shutil.copy(made, path)
 
 
 def is_free(file, mode="EX"):
@@ -45,6 +33,25 @@ def test_an_attached_file_is_refused_and_keeps_its_lock(file, tmp_path, options,
         assert is_free(file, "SH") == bool(options)
         assert hashdb.connect(application).info()["items"] == 40
     assert is_free(file)
+
+
+@pytest.mark.parametrize("how", ["attached", "connected", "opened"])
+def test_another_processs_read_lock_is_told_from_the_applications(file, how):
+    """The kernel names only the reader that came first."""
+    script = "import fcntl, sys; fcntl.lockf(file := open(sys.argv[1]), fcntl.LOCK_SH); print(flush=True); input()"
+    command = [sys.executable, "-S", "-c", script, file]
+    opening = {
+        "attached": lambda: duckdb.connect().execute(f"ATTACH '{file}' (READ_ONLY)"),
+        "connected": lambda: duckdb.connect(file, read_only=True),
+        "opened": lambda: file.open("rb"),
+    }
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        with opening[how]():
+            with pytest.raises(hashdb.StoreError, match="by ATTACH") if how == "attached" else nullcontext():
+                assert hashdb.connect(file).info()["items"] == 40
+            reader.communicate(b"\n")
+            assert is_free(file) == (how == "opened")
 
 
 def test_an_attached_file_stays_locked_while_duckdb_is_asked_about_it(file, monkeypatch):

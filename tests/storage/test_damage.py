@@ -13,18 +13,6 @@ import hashdb
 MARK = b"a run of bytes to find in the file"
 
 
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    file = tmp_path_factory.mktemp("damage") / "store.duckdb"
-    hashdb.connect(file, method="cph", bits=16).ingest(chunk())
-    return file
-
-
-@pytest.fixture
-def file(made, path):
-    return shutil.copy(made, path)
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -1,32 +1,22 @@
 """A child that is forked while its parent is at work."""
 
+import gc
 import os
-import shutil
 import signal
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 import pytest
 from samples import CENTRES, chunk
 
 import hashdb
-from hashdb.storage import descriptors, entries
+from hashdb import forks
+from hashdb.storage import entries, locks
 from hashdb.write import pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    file = tmp_path_factory.mktemp("forks") / "store.duckdb"
-    hashdb.connect(file, method="cph", bits=16).ingest(chunk())
-    return file
-
-
-@pytest.fixture
-def file(made, path):
-    return shutil.copy(made, path)
 
 
 @contextmanager
@@ -88,7 +78,8 @@ def test_a_child_forked_as_the_file_is_opened_does_not_hang(file):
 
 
 @pytest.mark.parametrize("borrowed", [False, True])
-def test_a_child_forked_during_a_commit_is_told_so_and_keeps_no_lock(file, borrowed):
+def test_a_child_forked_during_a_commit_is_told_so_and_keeps_no_lock(file, borrowed, monkeypatch):
+    monkeypatch.setattr(forks, "WAIT_SECONDS", 0)
     store = hashdb.connect(duckdb.connect(file) if borrowed else file, timeout=0)
     with stopped_in(entries, "delete", lambda: store.delete(1)) as finish, forked(lambda: store.delete(2)) as outcome:
         finish()
@@ -99,12 +90,41 @@ def test_a_child_forked_during_a_commit_is_told_so_and_keeps_no_lock(file, borro
 def test_a_child_forked_while_a_round_is_prepared_keeps_no_lock_and_takes_its_turn(file):
     store = hashdb.connect(file, timeout=0)
     with stopped_in(pipeline, "fit", lambda: store.ingest(chunk(100))) as finish:
-        staging = os.stat(f"{file}.staging")  # noqa: PTH116
-        # If the child kept a descriptor of the folder, the lock would outlive a parent that was killed.
-        with forked(lambda: (descriptors.of(staging), store.delete(100))) as outcome:
+        staging = os.stat(f"{file}.staging/owner")  # noqa: PTH116
+        # If the child kept a descriptor of it, the lock would outlive a parent that was killed.
+        with forked(lambda: (locks.descriptors_of(staging), store.delete(100))) as outcome:
             finish()
             assert outcome() == "(set(), 1)"
         assert store.info()["items"] == 79
+
+
+def test_a_child_does_not_collect_its_parents_garbage_which_may_hold_a_database(file):
+    """Closing it there would checkpoint the parent's file, and crash in joining the parent's threads."""
+    gc.disable()
+    try:
+        garbage = [duckdb.connect(file, config={"threads": 4}).execute("CREATE TABLE mine AS SELECT 1")]
+        garbage.append(garbage)
+        del garbage
+        with forked(lambda: gc.collect() >= 0) as outcome:
+            assert (outcome(), Path(f"{file}.wal").exists()) == ("True", True)
+    finally:
+        gc.enable()
+
+
+def test_a_child_may_close_a_store_that_has_the_only_reference_to_its_connection(file):
+    store = hashdb.connect(duckdb.connect(file, config={"threads": 4}))
+    store.delete(1)
+    with forked(lambda: (store.close(), gc.collect(), gc.isenabled())[2]) as outcome:
+        assert (outcome(), Path(f"{file}.wal").exists(), gc.isenabled()) == ("True", True, True)
+
+
+def test_a_child_keeps_no_lock_on_a_folder(tmp_path):
+    with locks.try_lock(tmp_path):
+        with pytest.raises(locks.Held), locks.try_lock(tmp_path):
+            pass
+        with forked(lambda: (locks.is_locked(tmp_path), locks.descriptors_of(tmp_path.stat()))) as outcome:
+            assert outcome() == "(True, set())"
+    assert not locks.is_locked(tmp_path)
 
 
 @pytest.mark.parametrize("borrowed", [False, True])

@@ -5,15 +5,18 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
-from samples import bare, chunk, contents, pairs
+from samples import bare, chunk, contents, pairs, read_only
 
 import hashdb
 from hashdb.settings import METHODS
-from hashdb.storage import migrate
+from hashdb.storage import copies, entries, migrate
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -64,11 +67,32 @@ def test_a_new_store_is_in_the_oldest_supported_duckdb_format(store, path):
     assert bare(path, "SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL") == [("v1.4.0+",)]
 
 
-@pytest.fixture(params=METHODS)
-def old(request, path):
-    """What a real format-1 store at `path` holds."""
-    path.write_bytes(gzip.decompress((FIXTURES / "format-1" / f"{request.param}.duckdb.gz").read_bytes()))
+def unpacked(format, path, method="cph"):
+    path.write_bytes(gzip.decompress((FIXTURES / f"format-{format}" / f"{method}.duckdb.gz").read_bytes()))
     return contents(path)
+
+
+@pytest.fixture(params=[1, 2])
+def format(request):
+    return request.param
+
+
+@pytest.fixture
+def old(format, path, scratch):
+    """What a real store of an earlier format at `path` holds."""
+    return unpacked(format, path)
+
+
+@pytest.fixture
+def scratch(tmp_path_factory, monkeypatch):
+    """The temporary folder, of this process and of those that it starts."""
+    monkeypatch.setenv("TMPDIR", str(folder := tmp_path_factory.mktemp("scratch")))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+def format_of(path):
+    return bare(path, "SELECT max(format) FROM hashdb_migrations")[0][0]
 
 
 def schema(path):
@@ -79,7 +103,10 @@ def schema(path):
 
 
 def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old, path, tmp_path):
-    info = hashdb.connect(path).info()
+    store = hashdb.connect(path)
+    store.info()
+    assert (store.upgrade(), store.upgrade()) == (True, False)
+    info = store.info()
     assert (info["format"], list(info["metadata"])) == (3, ["year", "colour"])
     assert contents(path) == old
     hashdb.connect(new := tmp_path / "new.duckdb", bits=info["bits"]).ingest(chunk(colour=["red"] * 40))
@@ -87,19 +114,83 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old
     assert bare(path, "FROM hashdb_migrations") == bare(new, "FROM hashdb_migrations")
 
 
-def test_a_read_only_open_does_not_upgrade(old, path):
-    before = path.read_bytes()
-    with hashdb.connect(path, read_only=True) as store:
-        assert (store.info()["format"], len(store.search(id=1, where="year > 0", columns="*", rerank=20))) == (1, 10)
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_reading_an_old_store_changes_nothing_and_leaves_nothing(
+    old, format, path, tmp_path_factory, scratch, borrowed
+):
+    before, out = path.read_bytes(), tmp_path_factory.mktemp("out")
+    with duckdb.connect(path) if borrowed else nullcontext(path) as database, hashdb.connect(database) as store:
+        assert (store.info()["format"], len(store.search(id=1, where="year > 0", columns="*", rerank=20))) == (
+            format,
+            10,
+        )
+        assert store.sql("SELECT count(*) FROM hashdb_items")[0].to_pylist() == [len(old["items"])]
         store.verify()
-    assert path.read_bytes() == before
+        assert sum(pq.read_metadata(file).num_rows for file in store.export(out / "rows")) == len(old["items"])
+        assert store.rebuild(out / "new.duckdb").rows == len(old["items"])
+        copy = store.backup(out / "copy.duckdb")
+        assert list(scratch.iterdir()) == []
+    assert (format_of(copy), contents(copy)) == (format, old)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
-@pytest.mark.parametrize("read_only", [True, False])
-def test_a_format_1_store_is_searched_by_cosine_and_by_the_blend(old, path, read_only):
+def test_an_old_store_is_searched_by_one_who_may_not_write_it(old, path):
+    path.chmod(0o444)
+    with read_only(path.parent) as plain_user:
+        command = [
+            *plain_user,
+            sys.executable,
+            "-m",
+            "hashdb.cli",
+            "query",
+            "--id",
+            "1",
+            "--format",
+            "json",
+            "--db",
+            path,
+        ]
+        result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stderr == ""
+    assert [(hit["id"], hit["distance"]) for hit in json.loads(result.stdout)] == bare(path, "FROM hashdb_similar(1)")
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_the_copy_is_made_once_for_each_state_of_the_file_with_one_note(path, monkeypatch, caplog, borrowed):
+    items, copied, copy = len(unpacked(2, path)["items"]), [], copies.copy_database
+    monkeypatch.setattr(copies, "LARGE_BYTES", path.stat().st_size)
+    monkeypatch.setattr(copies, "copy_database", lambda *given: copied.append(copy(*given)))
+    store = hashdb.connect(duckdb.connect(path) if borrowed else path)
+    assert copied == []
+    assert (store.info()["items"], store.info()["items"], len(copied)) == (items, items, 1)
+    with duckdb.connect(path) as earlier_hashdb:
+        earlier_hashdb.execute("DELETE FROM hashdb_entries WHERE id = 1")
+    assert (store.info()["items"], len(copied), caplog.text.count("hashdb upgrade")) == (items - 1, 2, 1)
+
+
+def test_a_kill_while_the_copy_is_made_leaves_nothing(path, scratch):
+    unpacked(1, path)
+    script = """import hashdb, os, sys, tempfile
+from hashdb.storage import interface
+interface.install = lambda *_: (print(*os.listdir(tempfile.gettempdir()), flush=True), os.killpg(0, 9))
+hashdb.connect(sys.argv[1]).info()"""
+    # The output ends only once every process that the script started has.
+    result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, start_new_session=True)
+    assert (result.returncode, result.stdout[:7], list(scratch.iterdir())) == (-9, b"hashdb-", [])
+
+
+def test_a_copy_that_cannot_be_made_names_the_cure(path):
+    unpacked(2, path)
+    store = hashdb.connect(duckdb.connect(path, config={"enable_external_access": False}))
+    with pytest.raises(hashdb.StoreError, match=r"format 2.*hashdb upgrade"):
+        store.info()
+    assert (store.upgrade(), store.info()["format"]) == (True, 3)
+
+
+def test_an_old_store_is_searched_by_cosine_and_by_the_blend(old, path):
     truth = "SELECT id, list_cosine_distance(vector::DOUBLE[], ?) FROM hashdb_features WHERE modality = 'image'"
     expected = sorted(bare(path, truth, query := [1.0] * 12), key=lambda pair: pair[1])
-    with hashdb.connect(path, read_only=read_only) as store:
+    with hashdb.connect(path) as store:
         assert dict(pairs(store.search("image", query, 5, rank="cosine"))) == pytest.approx(
             dict(expected[:5]), abs=1e-3
         )
@@ -108,25 +199,46 @@ def test_a_format_1_store_is_searched_by_cosine_and_by_the_blend(old, path, read
     assert min(added) > -1e-3 and max(added) > 0.1
 
 
-def test_a_store_that_was_busy_on_opening_is_upgraded_by_its_first_write(old, path):
-    with duckdb.connect(path, read_only=True):
-        store = hashdb.connect(path)
-    assert store.info()["format"] == 1
-    store.delete(1)
-    assert (store.info()["format"], store.info()["items"]) == (3, len(old["items"]) - 1)
-    store.verify()
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.delete(1),
+        lambda store: store.add({"label": "ant", "image": [1.0] * 12}),
+        lambda store: store.update({"id": [1], "label": ["fox"], "size": [3]}),
+        lambda store: store.compact(),
+    ],
+    ids=["delete", "add", "update", "compact"],
+)
+def test_the_first_write_upgrades(old, path, write):
+    with hashdb.connect(path, hold=True) as store:
+        write(store)
+        assert store.info()["format"] == 3
+        store.verify()
+    assert format_of(path) == 3
 
 
-def test_a_kill_in_the_middle_of_an_upgrade_leaves_the_old_format(old, path):
-    before = schema(path)
+def test_a_write_that_is_refused_or_fails_leaves_the_old_format(old, format, path, monkeypatch):
+    def failing(*_):
+        raise OSError("the disk has gone")
+
+    store = hashdb.connect(path)
+    monkeypatch.setattr(entries, "delete", failing)
+    for call in (lambda: store.delete(-5), lambda: store.delete(1), hashdb.connect(path, read_only=True).upgrade):
+        with pytest.raises(hashdb.Error):
+            call()
+    assert (format_of(path), contents(path), store.info()["format"]) == (format, old, format)
+
+
+def test_a_kill_in_the_middle_of_an_upgrade_leaves_the_old_format(path, cli):
+    old, before = unpacked(1, path), schema(path)
     script = """import hashdb, os, sys
 from hashdb.storage import interface
 interface.install = lambda *_: os.kill(os.getpid(), 9)
-hashdb.connect(sys.argv[1])"""
+hashdb.connect(sys.argv[1]).upgrade()"""
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
     assert (schema(path), contents(path)) == (before, old)
-    assert hashdb.connect(path).info()["format"] == 3
-    assert contents(path) == old
+    assert cli("upgrade").stdout == "Upgraded the store.\n"
+    assert (format_of(path), contents(path)) == (3, old)
 
 
 def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, tmp_path, monkeypatch):
@@ -138,6 +250,7 @@ def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, 
     (folder / "0004_extra.py").write_text(f"def upgrade(db, settings, id_type): {step}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(migrate, "PACKAGE", folder.name)
+    monkeypatch.setattr(migrate, "scripts", migrate.scripts.__wrapped__)
     for file, rows in ((path, 40), (tmp_path / "new.duckdb", 0)):
         with hashdb.connect(file) as later:
             later.ingest(chunk(100))
@@ -148,8 +261,7 @@ def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, 
         assert bare(file, "FROM seen") == [(rows,)]
 
 
-def test_a_store_has_its_own_uuid_and_every_commit_its_own_token(store, path, tmp_path):
-    store.ingest(chunk())
+def test_a_store_has_its_own_uuid_and_every_commit_its_own_token(file, store, path, tmp_path):
     copy = shutil.copy(path, tmp_path / "copy.duckdb")
     store.rebuild(new := tmp_path / "new.duckdb")
     for file in (path, copy):
@@ -160,8 +272,7 @@ def test_a_store_has_its_own_uuid_and_every_commit_its_own_token(store, path, tm
     assert [ours[change] == copied[change] for change in sorted(ours)] == [True, True, False]
 
 
-def test_a_newer_format_is_refused_by_name_and_untouched(store, path, cli):
-    store.ingest(chunk())
+def test_a_newer_format_is_refused_by_name_and_untouched(file, store, path, cli):
     store.sql("INSERT INTO hashdb_migrations VALUES (99, '0099_future')")
     before = path.read_bytes()
     for call in (lambda: hashdb.connect(path), lambda: store.ingest(chunk(100)), lambda: store.delete(1), store.info):

@@ -12,8 +12,9 @@ from samples import CENTRES, bare, chunk, contents
 
 import hashdb
 from hashdb.search.indexer import FOLDER_ITEMS
-from hashdb.storage import holding
-from hashdb.storage.database import Access, File
+from hashdb.storage import connection as connections
+from hashdb.storage.backends import File
+from hashdb.storage.database import Access
 
 ROW = {"label": "ant", "image": CENTRES[0]}
 #: Answers each line with what the expression in it gives.
@@ -26,10 +27,9 @@ for line in sys.stdin:
 
 
 @pytest.fixture
-def held(path, monkeypatch):
-    monkeypatch.setattr(holding, "IDLE_SECONDS", 1000)
-    with hashdb.connect(path, hold=True) as store:
-        store.ingest(chunk())
+def held(file, monkeypatch):
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 1000)
+    with hashdb.connect(file, hold=True) as store:
         yield store
 
 
@@ -54,7 +54,7 @@ def test_a_held_file_is_let_go_when_idle_and_on_closing(held, other, monkeypatch
     held.add(ROW)
     assert other(STOCK_SQL) == "locked"
     with monkeypatch.context() as patch:
-        patch.setattr(holding, "IDLE_SECONDS", 0)
+        patch.setattr(connections, "IDLE_SECONDS", 0)
         while Path(f"{path}.held").exists():
             time.sleep(0.01)
     assert other(STOCK_SQL) == "41"
@@ -108,8 +108,7 @@ def test_a_held_file_that_is_replaced_takes_no_more_writes(held, path, tmp_path)
     assert len(contents(path)["items"]) == 6
 
 
-def test_a_killed_holder_loses_no_write_that_returned(path):
-    hashdb.connect(path).ingest(chunk())
+def test_a_killed_holder_loses_no_write_that_returned(file, path):
     script = f"""import hashdb, os, sys
 store = hashdb.connect(sys.argv[1], hold=True)
 for _ in range(5): store.add({{"image": {CENTRES[0].tolist()}}})

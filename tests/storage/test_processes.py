@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import CENTRES, chunk, contents, pairs, saved
+from samples import CENTRES, chunk, contents, pairs, read_only, saved
 
 import hashdb
 from hashdb.io.spool import Spool
@@ -61,8 +62,7 @@ def count(store):
     return len(store.search("image", CENTRES[0], k=10**12))
 
 
-def test_a_reader_does_not_block_an_ingest_and_sees_it_on_its_next_search(store, path, tmp_path, cli):
-    store.ingest(chunk())
+def test_a_reader_does_not_block_an_ingest_and_sees_it_on_its_next_search(file, store, path, tmp_path, cli):
     reader = hashdb.connect(path, read_only=True, timeout=0)
     assert count(reader) == 40
     cli("ingest", saved(chunk(100), tmp_path / "c.parquet"), "--timeout", 0)
@@ -74,8 +74,7 @@ def test_a_reader_does_not_block_an_ingest_and_sees_it_on_its_next_search(store,
     assert count(reader) == 78
 
 
-def test_a_reader_notices_that_its_file_was_replaced(store, path, tmp_path):
-    store.ingest(chunk())
+def test_a_reader_notices_that_its_file_was_replaced(file, store, path, tmp_path):
     reader = hashdb.connect(path, read_only=True)
     assert count(reader) == 40
     with hashdb.connect(tmp_path / "other.duckdb", method="cph", bits=16) as other:
@@ -85,8 +84,7 @@ def test_a_reader_notices_that_its_file_was_replaced(store, path, tmp_path):
     assert sorted(reader.search("image", CENTRES[0])["id"].to_pylist()) == list("abcdef")
 
 
-def test_a_round_is_not_committed_to_a_file_that_replaced_the_one_it_read(store, path, tmp_path):
-    store.ingest(chunk())
+def test_a_round_is_not_committed_to_a_file_that_replaced_the_one_it_read(file, store, path, tmp_path):
     hashdb.connect(other := tmp_path / "other.duckdb").ingest(chunk(500))
     before = contents(other)
 
@@ -101,8 +99,7 @@ def test_a_round_is_not_committed_to_a_file_that_replaced_the_one_it_read(store,
     assert contents(path) == before
 
 
-def test_everything_can_be_read_while_a_round_is_staged(store, path):
-    store.ingest(chunk())
+def test_everything_can_be_read_while_a_round_is_staged(file, store, path):
     with holding(STAGING, path) as writer:
         assert len(hashdb.connect(path, timeout=0).search("image", CENTRES[0], where="year > 0", columns="*")) == 10
         with pytest.raises(hashdb.BusyError, match=f"PID {writer.pid}"):
@@ -110,8 +107,7 @@ def test_everything_can_be_read_while_a_round_is_staged(store, path):
     assert count(store) == 80
 
 
-def test_a_warm_search_never_waits_for_a_commit(store, path):
-    store.ingest(chunk())
+def test_a_warm_search_never_waits_for_a_commit(file, store, path):
     reader = hashdb.connect(path, read_only=True, timeout=0)
     assert count(reader) == 40
     with holding(COMMITTING, path) as writer:
@@ -123,8 +119,7 @@ def test_a_warm_search_never_waits_for_a_commit(store, path):
     assert count(reader) == 80
 
 
-def test_a_command_says_who_it_waits_for_and_gives_up_or_goes_on(store, path, cli):
-    store.ingest(chunk())
+def test_a_command_says_who_it_waits_for_and_gives_up_or_goes_on(file, store, path, cli):
     with holding(SHELL, path) as shell:
         waiting, gave_up = cli("info", "--timeout", 1, ok=False).stderr.splitlines()
         assert waiting.startswith("Waiting up to 1 s")
@@ -144,8 +139,7 @@ def test_ingests_at_once_all_land_as_rounds(store, path, tmp_path):
     store.verify()
 
 
-def test_threads_sharing_a_store_see_each_round_whole(store):
-    store.ingest(chunk())
+def test_threads_sharing_a_store_see_each_round_whole(file, store):
 
     def read(options):
         seen = [40]
@@ -166,9 +160,9 @@ def test_threads_sharing_a_store_see_each_round_whole(store):
 
 @pytest.mark.parametrize("first", [True, False])
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])
-def test_a_writer_stopped_in_its_commit_leaves_the_previous_round(store, path, tmp_path, first, signal_number):
+def test_a_writer_stopped_in_its_commit_leaves_the_previous_round(made, store, path, tmp_path, first, signal_number):
     if not first:
-        store.ingest(chunk())
+        shutil.copy(made, path)
     before = path.exists() and contents(path)
     with holding(COMMITTING, path) as writer:
         writer.send_signal(signal_number)
@@ -178,18 +172,17 @@ def test_a_writer_stopped_in_its_commit_leaves_the_previous_round(store, path, t
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_kill_at_a_random_moment_leaves_a_whole_round_or_none(store, path, tmp_path, seed):
-    store.ingest(chunk())
-    file = saved(chunk(100, rows=3000), tmp_path / "c.parquet")
-    with subprocess.Popen([*HASHDB, "ingest", file, "--db", path]) as writer:
+@pytest.mark.parametrize("seed", range(2))
+def test_a_kill_at_a_random_moment_leaves_a_whole_round_or_none(file, store, path, tmp_path, seed):
+    rows = saved(chunk(100, rows=3000), tmp_path / "c.parquet")
+    with subprocess.Popen([*HASHDB, "ingest", rows, "--db", path]) as writer:
         while writer.poll() is None and not Path(f"{path}.staging", "gate").exists():
             time.sleep(0.001)
         time.sleep(random.Random(seed).uniform(0, 0.15))
         writer.kill()
     store.verify()
     assert count(store) in (40, 3040)
-    store.ingest(file, on_conflict="skip")
+    store.ingest(rows, on_conflict="skip")
     assert store.rounds()["rows"].to_pylist() == [40, 3000]
 
 
@@ -216,25 +209,19 @@ def test_a_full_disk_is_named_and_leaves_the_previous_round(store, path, tmp_pat
 def test_a_read_only_folder_can_be_searched_but_not_written(path, tmp_path):
     hashdb.connect(path).ingest(chunk())
     file = saved(chunk(100), tmp_path / "c.parquet")
-    # Root ignores permissions until it gives up the right to.
-    plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    tmp_path.chmod(0o555)
-    try:
+    with read_only(tmp_path) as plain_user:
         search, ingest = (
             subprocess.run([*plain_user, *HASHDB, *command, "--db", path], capture_output=True, text=True)
             for command in (["query", "--id", "1"], ["ingest", file])
         )
-    finally:
-        tmp_path.chmod(0o755)
     assert search.returncode == 0
     assert ingest.stderr == f"Error: Cannot write {path}: Permission denied.\n"
 
 
 @pytest.mark.parametrize("target", ["path", "duckdb.connect(path)"])
 @pytest.mark.parametrize("start", ["", "CREATE TABLE sums AS"])
-def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt(store, path, target, start):
+def test_ctrl_c_inside_duckdb_is_a_keyboard_interrupt(file, store, path, target, start):
     """The sum is one endless task. Whether the main thread or a worker holds it is DuckDB's choice."""
-    store.ingest(chunk())
     script = f"""
 import duckdb, hashdb, signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -7,7 +7,7 @@ WITH every_item AS (
 SELECT DISTINCT * FROM (
     SELECT round, 'its items are not the ones it recorded' AS problem
     FROM ${db}.hashdb_round_log r FULL JOIN counted c USING (round)
-    WHERE coalesce(c.items, 0) IS DISTINCT FROM r.rows - ${erased}
+    WHERE coalesce(c.items, 0) IS DISTINCT FROM r.rows - r.erased
         OR c.first < r.first_arrival OR c.last >= r.first_arrival + r.rows
     UNION ALL
     SELECT round, 'it does not follow on from the round before' FROM ${db}.hashdb_round_log
@@ -23,7 +23,7 @@ SELECT DISTINCT * FROM (
     UNION ALL
     SELECT round, 'an item has lost its features'
     FROM ${db}.hashdb_entries ANTI JOIN ${db}.hashdb_vectors USING (arrival) JOIN ${db}.hashdb_round_log r USING (round)
-    WHERE ${kept} OR ${waiting}
+    WHERE ${kept} OR r.waiting
     UNION ALL
     SELECT e.round, CASE WHEN e.arrival IS NULL THEN 'features are kept for an item that does not exist'
                     ELSE 'a kept vector has the wrong modality or width' END

@@ -1,9 +1,10 @@
-"""Once a change is committed, the call that made it must end as a success, or its caller would make it again."""
+"""Ctrl-C. It stops DuckDB at once, but not a change that is committed, or its caller would make that again."""
 
+import re
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -58,10 +59,43 @@ def warn(note: str, about: Landing | None = None) -> None:
 
 @contextmanager
 def committing() -> Iterator[None]:
-    """Goes around the step that makes a change last. An application's own handler for Ctrl-C is left in place."""
-    this, in_main_thread = _current.get(), threading.current_thread() is threading.main_thread()
-    if this and in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, this.hold)
+    """Goes around the step that makes a change last."""
+    if this := _current.get():
+        _handle(this.hold)
     yield
     if this:
         this.committed = True
+
+
+@contextmanager
+def interruptible(interrupt: Callable[[], None]) -> Iterator[None]:
+    """On Ctrl-C, DuckDB 2.0 waits for its worker threads without telling them to stop. `interrupt` tells them."""
+
+    def stop(*_: object) -> None:
+        with suppress(Exception):  # the connection may be closed
+            interrupt()
+        raise KeyboardInterrupt
+
+    handled = _handle(stop)
+    try:
+        yield
+    finally:
+        if handled:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _handle(handler: Callable[..., None]) -> bool:
+    """An application's own handler is left in place."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if free := in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, handler)
+    return free
+
+
+def interrupted(error: BaseException | None) -> bool:
+    """DuckDB drops the `KeyboardInterrupt`, in a query or in an Arrow reader that it calls, and keeps only words."""
+    while error is not None:
+        if re.search(r"^Query interrupted|Python exception.*KeyboardInterrupt", str(error), re.S):
+            return True
+        error = error.__cause__
+    return False
