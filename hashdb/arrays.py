@@ -3,6 +3,7 @@
 pyarrow's own conversions import pandas when it is installed, which takes longer than a whole `hashdb query`.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -66,3 +67,13 @@ def to_lists(matrix: NDArray[Any], present: NDArray[np.bool_] | None = None) -> 
     present = np.ones(len(matrix), np.bool_) if present is None else present
     offsets = np.concatenate([[0], np.cumsum(present)]) * matrix.shape[1]
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), to_arrow(matrix), mask=pa.array(~present))
+
+
+def in_local_zone(given: pa.Schema, types: Mapping[str, str]) -> pa.Schema:
+    """DuckDB gives a zoned timestamp in the zone of the process that asks, which need not be the one that saved it."""
+    for name, kind in types.items():
+        if "TIME ZONE" in kind:
+            with duckdb.connect() as scratch:
+                local = scratch.sql("SELECT NULL").select(duckdb.ConstantExpression(None).cast(scratch.sqltype(kind)))
+                given = given.set(given.get_field_index(name), pa.field(name, local.to_arrow_table()[0].type))
+    return given

@@ -59,6 +59,10 @@ class BusyError(StoreError):
     """Another process held the store for longer than the time-out."""
 
 
+class Damaged(Exception):
+    """A part of the index is not what was written. Its reader has the index made again, so no user sees this."""
+
+
 def summary(error: BaseException) -> str:
     """Another library's message on one line: its cause and any hint, without the echoed SQL or stack trace."""
     return " ".join(str(error).strip().split("\n\n")[0].splitlines()[:2])[:400]

@@ -1,8 +1,13 @@
-"""What an item is made of: an id, labels, and a vector for one or more modalities."""
+"""What an item is made of (an id, labels, and a vector for one or more modalities), and what a store is: its catalog."""
 
 import re
 import unicodedata
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from hashdb.errors import InputError, Option
+from hashdb.settings import Settings
 
 INT64 = range(-(2**63), 2**63)
 
@@ -82,3 +87,66 @@ def normalize_label(value: object) -> str | None:
     if text.lower() in ("true", "false"):  # a boolean, as each format spells it
         return text.lower()
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+class RoundRecord(NamedTuple):
+    """A row of `hashdb_round_log`."""
+
+    round: int
+    ingested_at: datetime
+    source: str
+    first_arrival: int
+    rows: int
+    new_classes: int
+    trained: bool
+    train_seconds: float
+    score: float | None
+    codes_checksum: str
+    version_checksum: str
+    #: Its rows were added, and are yet to be trained on.
+    waiting: bool = False
+    erased: int = 0
+
+    @property
+    def end(self) -> int:
+        """The arrival after this round's last."""
+        return self.first_arrival + self.rows
+
+
+class Commit(NamedTuple):
+    """The count alone does not name a state of the store: a restored backup can reach it again by other changes."""
+
+    change: int
+    #: Random.
+    token: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    #: That of the file. An older one is read through a copy in the current format.
+    format: int
+    commit: Commit
+    settings: Settings
+    #: The fields of the `ColumnOptions` that later chunks inherit.
+    column_options: dict[str, Any]
+    next_id: int
+    modalities: dict[str, Modality]
+    last: RoundRecord
+    id_type: str
+    metadata: dict[str, str]  # column -> SQL type
+    #: Added rows that are yet to be trained on, counting any that have been deleted.
+    waiting: int = 0
+    #: The last round that gave an item other labels.
+    relabelled_in: int = 0
+    #: By modality, the fields of `scale.Lengths`, unless its first round had only zeros.
+    lengths: dict[str, list[float]] = field(default_factory=dict)
+
+    def modality(self, name: str) -> Modality:
+        if name not in self.modalities:
+            raise InputError(f"This store has no modality {name!r}. It has {', '.join(self.modalities)}.")
+        return self.modalities[name]
+
+    def require_features(self, purpose: str, *cure: str | Option) -> None:
+        if not self.settings.keep_features:
+            problem = " needs kept features, and this store was made with "
+            raise InputError(purpose, problem, Option("keep_features", False), ".", *cure)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,12 +12,12 @@ import duckdb
 import pyarrow as pa
 
 from hashdb.admin import info, user_sql
-from hashdb.backend import Backend
 from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
 from hashdb.io.hints import ColumnOptions
 from hashdb.report import Report
 from hashdb.search.request import Request
+from hashdb.search.searcher import Searcher
 from hashdb.settings import (
     DEFAULT_CLASSES,
     DEFAULT_ENCODING,
@@ -36,9 +36,13 @@ from hashdb.storage.backends import Borrowed, File
 from hashdb.storage.database import Access, Database
 from hashdb.storage.filters import Filter, Parameters
 from hashdb.write import delete
+from hashdb.write.indexer import Indexer
 
 if TYPE_CHECKING:
+    from hashdb.labels import Questions
     from hashdb.notebook import View
+    from hashdb.write.add import Adder
+    from hashdb.write.pipeline import Writer
 
 Id = int | str
 #: For the `?` or `$name` in SQL.
@@ -85,9 +89,7 @@ def connect(
         opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    opened.asked, opened.encoders = given_only(settings), _own_encoders(encoder)
-    _check_existing(internals := Backend(opened))
-    return Store(internals)
+    return Store(opened, given_only(settings), _own_encoders(encoder))
 
 
 def _own_encoders(given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -104,33 +106,24 @@ def _is_schema_name(name: str) -> bool:
     return name.isprintable() and name.strip().lower() not in ("", "information_schema", "pg_catalog")
 
 
-def _check_existing(opened: Backend) -> None:
-    """Refuses a newer format, and other settings than the store's."""
-    database, saved = opened.database, opened.indexer.manifest()
-    settings = saved.catalog.settings if saved and saved.is_of(database.stamp()) else database.stored_settings()
-    if database.asked:
-        from hashdb.hashing.methods import resolve_settings
-
-        resolve_settings(database.asked, settings)
-
-
 def _filter(where: str | None, parameters: Values) -> Filter | None:
     check_where(where, parameters)
     return None if where is None else Filter(where, parameters=Parameters.of(parameters))
 
 
-def backend(store: "Store") -> Backend:
-    """The seam for the parts of hashdb that are built on a store."""
-    if (opened := store._backend) is None:
-        raise StoreError("This store is closed. Connect again.")
-    return opened
-
-
 class Store:
     """Made by `connect`. It is safe to share between threads."""
 
-    def __init__(self, opened: Backend) -> None:
-        self._backend: Backend | None = opened
+    def __init__(self, database: Database, asked: Mapping[str, object], encoders: dict[str, Any]) -> None:
+        """Refuses a newer format, and other settings than the store's."""
+        self._asked, indexer = asked, Indexer(database)
+        self._open: tuple[Indexer, Searcher] | None = indexer, Searcher(database, indexer, encoders)
+        current = (found := indexer.mapped()) and found.stamp == database.stamp()
+        settings = found.snapshot.catalog.settings if found and current else database.stored_settings()
+        if asked:
+            from hashdb.hashing.methods import resolve_settings
+
+            resolve_settings(asked, settings)
 
     def __enter__(self) -> Self:
         return self
@@ -148,9 +141,11 @@ class Store:
 
     def close(self) -> None:
         """Lets go of the index and of a held file. A connection that was passed to `connect` stays open."""
-        opened, self._backend = self._backend, None
+        opened, self._open = self._open, None
+        for part in ("writer", "_adder", "_questions"):
+            vars(self).pop(part, None)
         if opened:
-            opened.database.release()
+            opened[0].database.release()
 
     def ingest(
         self,
@@ -190,13 +185,13 @@ class Store:
         one_of("train", train, Train)
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._database.encoders)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
         options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, encoding)
         given = sources.of(chunk, sql, with_)
         if dry_run:
-            return preview.preview(self._database, given, options)
-        report = backend(self).write(partial(prepare, given, options), train)
-        self._database.encoders |= encoders.own
+            return preview.preview(self.writer.state(), given, options)
+        report = self.writer.write(partial(prepare, given, options), train)
+        self.searcher.encoders.update(encoders.own)
         return report
 
     def add(
@@ -224,17 +219,17 @@ class Store:
 
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
-        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self._database.encoders)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
         options = IngestOptions("later", on_conflict, columns, encoders, skip_unreadable, encoding)
-        report = backend(self).adder.add(rows, options)
-        self._database.encoders |= encoders.own
+        report = self._adder.add(rows, options)
+        self.searcher.encoders.update(encoders.own)
         return report
 
     def train(self) -> Report:
         """Learns from the added rows that it has not yet seen, in a round of its own. Their codes stay as they are."""
         from hashdb.write.train import prepare
 
-        return backend(self).write(prepare, "always")
+        return self.writer.write(prepare, "always")
 
     def search(
         self,
@@ -257,6 +252,7 @@ class Store:
         label_weight: float | None = None,
         rerank: int | None = None,
         columns: str | Sequence[str] = (),
+        explain: bool = False,
     ) -> pa.Table:
         """The k nearest items to each query: `query`, `id` and `distance`, by distance and then by arrival.
 
@@ -271,16 +267,37 @@ class Store:
 
         `keywords` ranks the text in the metadata by BM25: alone, or fused with the ranking of a query or an id. It is
         a string, or a list with one for each query.
+
+        With `explain`, the search is made, and what comes back is a dict: its `plan`, and what it read.
         """
-        usual = modality, vectors, id, k, last_k, where, label, radius, as_of, rank, rerank, columns
-        return backend(self).searcher.search(Request(*usual, effort, exact, label_weight, offset, parameters, keywords))
+        request = Request(
+            modality=modality,
+            vectors=vectors,
+            id=id,
+            keywords=keywords,
+            k=k,
+            offset=offset,
+            columns=columns,
+            where=where,
+            parameters=parameters,
+            label=label,
+            radius=radius,
+            as_of=as_of,
+            rank=rank,
+            last_k=last_k,
+            rerank=rerank,
+            effort=effort,
+            exact=exact,
+            label_weight=label_weight,
+        )
+        return self.searcher.explain(request) if explain else self.searcher.search(request)
 
     def get(
         self, ids: Id | Iterable[Id], *, columns: str | Sequence[str] = "*", missing: Missing = "error"
     ) -> pa.Table:
         """These items, in the order asked: `id`, and `columns` as in `search`."""
         one_of("missing", missing, Missing)
-        return backend(self).searcher.get(several(ids), [] if columns is None else several(columns), missing)
+        return self.searcher.get(several(ids), [] if columns is None else several(columns), missing)
 
     def classify(self, modality: str, vectors: Any, k: int = DEFAULT_CLASSES) -> pa.Table:
         """The k likeliest labels of each query, the likeliest first: `query`, `label`, `probability` and `novelty`.
@@ -288,28 +305,28 @@ class Store:
         `vectors` is as in `search`. `novelty` is the share of the labelled items that fit in better than the query
         does, so a query near 1 may belong to no known class.
         """
-        return backend(self).questions.classify(modality, vectors, k)
+        return self._questions.classify(modality, vectors, k)
 
     def duplicates(self, modality: str, radius: float = DEFAULT_RADIUS) -> pa.Table:
         """Pairs of items whose 1 - cosine is at most `radius`, the nearest first: `id`, `other` and `distance`.
 
         Each pair comes once, with the item that arrived first as `id`. In a large store about 1 in 200 may be missed.
         """
-        return backend(self).questions.duplicates(modality, radius)
+        return self._questions.duplicates(modality, radius)
 
     def audit(self, modality: str, k: int = DEFAULT_ITEMS) -> pa.Table:
         """Up to k labels that look wrong, the worst first: `id`, `label`, `suggested` and its `probability`.
 
         Each item is judged by the other items' labels alone.
         """
-        return backend(self).questions.audit(modality, k)
+        return self._questions.audit(modality, k)
 
     def suggest(self, modality: str, k: int = DEFAULT_ITEMS) -> pa.Table:
         """The k unlabelled items most worth labelling: `id`, the `suggested` label and its `probability`.
 
         Until the store has two classes, they are typical items of all kinds, and those two columns are null.
         """
-        return backend(self).questions.suggest(modality, k)
+        return self._questions.suggest(modality, k)
 
     def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""
@@ -317,7 +334,7 @@ class Store:
 
     def info(self) -> dict[str, Any]:
         """Counts, modalities, settings, the index's state, and the scan kernel in use."""
-        return info.info(self._database, backend(self).indexer)
+        return info.info(self._database, self._indexer)
 
     def rounds(self) -> pa.Table:
         """The view `hashdb_rounds`, in order."""
@@ -325,7 +342,7 @@ class Store:
 
     def verify(self) -> None:
         """Raises `StoreError`, naming the round, unless the checksums hold, and the tables and the index agree."""
-        info.check(self._database, backend(self).indexer)
+        info.check(self._database, self._indexer)
 
     def thumbnails(self, ids: Id | Iterable[Id]) -> list[bytes | None]:
         """A small JPEG for each id, or None where no picture was ingested under it."""
@@ -353,7 +370,7 @@ class Store:
         which = _filter(where, parameters)
         if (ids is None) == (which is None):
             raise InputError("Give either ids or ", Option("where"), ", and not both.")
-        return delete.delete(self._database, which or several(ids), missing)
+        return delete.delete(self._database, self._indexer, which or several(ids), missing)
 
     def update(
         self,
@@ -385,17 +402,22 @@ class Store:
             raise InputError("Give either changes, or both ", Option("where"), " and ", Option("set"), ".")
         columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
         given = Assignments(which, set) if which and set is not None else changes
-        return backend(self).write(partial(prepare, given, columns, encoding, missing), train, small=True)
+        return self.writer.write(partial(prepare, given, columns, encoding, missing), train, small=True)
 
     def compact(self) -> None:
         """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""
         from hashdb.admin.upkeep import compact
 
-        compact(self._database)
+        compact(self._database, self._indexer)
 
     def upgrade(self) -> bool:
-        """Brings a store in an older format to the current one, as any write does. Says whether it had to."""
-        return self._database.upgrade()
+        """Brings a store in an older format to the current one, as any write does. Says whether it had to.
+
+        It also makes the index folder, if that is missing or out of date.
+        """
+        upgraded = self._database.upgrade()
+        with self.searcher.reading():
+            return upgraded
 
     def backup(self, path: str | os.PathLike[str]) -> Path:
         """Writes a verified copy of the whole database, as it is at one moment, to a new file."""
@@ -409,8 +431,7 @@ class Store:
 
         database = self._database
         file = File(path, database.collection, Access(threads=database.threads, timeout=database.timeout))
-        file.asked = given_only(settings)
-        return rebuild(database, Backend(file).database)
+        return rebuild(database, file, given_only(settings))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the live items and their codes as one Parquet file a round, which `ingest` takes back."""
@@ -418,6 +439,40 @@ class Store:
 
         return export(self._database, Path(folder))
 
+    # The one search path and the one write path, for the server and Spark. They are not for programs, and may change.
+
+    @property
+    def searcher(self) -> Searcher:
+        return self._parts[1]
+
+    @cached_property
+    def writer(self) -> "Writer":
+        from hashdb.write.pipeline import Writer
+
+        return Writer(self._database, self._indexer, self._asked)
+
+    @property
+    def _parts(self) -> tuple[Indexer, Searcher]:
+        if self._open is None:
+            raise StoreError("This store is closed. Connect again.")
+        return self._open
+
+    @property
+    def _indexer(self) -> Indexer:
+        return self._parts[0]
+
     @property
     def _database(self) -> Database:
-        return backend(self).database
+        return self._indexer.database
+
+    @cached_property
+    def _adder(self) -> "Adder":
+        from hashdb.write.add import Adder
+
+        return Adder(self.writer)
+
+    @cached_property
+    def _questions(self) -> "Questions":
+        from hashdb.labels import Questions
+
+        return Questions(self.searcher)

@@ -14,7 +14,7 @@ from samples import CENTRES, CLASSES, pairs
 
 import hashdb
 from hashdb.index import segment
-from hashdb.search import indexer
+from hashdb.write import snapshots
 
 IDS = st.integers(0, 14)
 LABELS = st.lists(st.sampled_from(CLASSES[:4]), max_size=2, unique=True)
@@ -24,9 +24,9 @@ ROWS = st.lists(st.tuples(IDS, LABELS, YEARS), min_size=1, max_size=6)
 
 
 @pytest.fixture(autouse=True)
-def keep_a_folder_of_sorted_segments(monkeypatch):
-    monkeypatch.setattr(indexer, "FOLDER_ITEMS", 6)
-    monkeypatch.setattr(indexer, "LAG_COMMITS", 4)
+def fold_often_into_sorted_segments(monkeypatch):
+    monkeypatch.setattr(snapshots, "TAIL_ROWS", 4)
+    monkeypatch.setattr(snapshots, "TAIL_DELETIONS", 3)
     monkeypatch.setattr(segment, "SORTED_ROWS", 2)
 
 
@@ -206,7 +206,7 @@ class History(RuleBasedStateMachine):
             hits = pairs(store.search("image", query, 20, rank="cosine", **options))
             assert len(hits) == len(expected) and dict(hits) == pytest.approx(expected, abs=1e-3)
             blends.append(dict(pairs(store.search("image", query, 20, rank="blend", **options))))
-        assert blends[0] == pytest.approx(blends[1], abs=1e-3) and blends[0].keys() == expected.keys()
+        assert blends[0] == blends[1] and blends[0].keys() == expected.keys()
         assert all(blends[0][item] > distance - 1e-3 for item, distance in expected.items())
 
     @invariant()

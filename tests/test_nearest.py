@@ -14,7 +14,6 @@ import pytest
 from samples import CENTRES, WIDTH, chunk, matrix, pairs
 
 import hashdb
-from hashdb.search.indexer import FOLDER_ITEMS
 
 RANKS = ("hamming", "soft", "cosine", "blend")
 QUERIES = (CENTRES[[0, 1, 3]] + CENTRES[[1, 2, 3]]).astype(np.float32)
@@ -58,7 +57,7 @@ def originals(tmp_path_factory):
     """A store with an index folder of two segments, and one that is too small for a folder."""
     made = tmp_path_factory.mktemp("originals")
     with hashdb.connect(made / "large.duckdb") as store:
-        store.ingest(chunk(0, FOLDER_ITEMS + 300))
+        store.ingest(chunk(0, 10_000 + 300))
         store.ingest(chunk(20_000, 300, 4, label=["ant", None, "cat", "dog"] * 75))
         store.update({"id": [5, 6], "year": [1, 2]})
         store.delete([hit for hit, _ in pairs(store.search("image", QUERY, 2, rank="cosine"))])
@@ -176,7 +175,7 @@ class TestNearest:
             assert {item for item, _ in nearest(connection, among=[5, 6, 7], rank="blend")} == {5, 6, 7}
             assert nearest(connection, among=None) == nearest(connection)
 
-    @pytest.mark.parametrize("rows", [300, FOLDER_ITEMS])
+    @pytest.mark.parametrize("rows", [300, 10_000])
     def test_a_collection_with_text_ids_in_an_attached_file(self, connect, small, rows):
         with hashdb.connect(small, collection="Tick'et.s é") as store:
             store.ingest(chunk(7, rows, id=[f"né {number}" * (1 + number % 3) for number in range(rows)]))

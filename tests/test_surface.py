@@ -3,8 +3,11 @@
 import ast
 import dataclasses
 import inspect
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import hashdb.cli
 from hashdb.cli import main
 from samples import CENTRES, chunk
 
@@ -35,7 +38,7 @@ def python_names(store):
     yield from parameters("hashdb.evaluate", hashdb.evaluate)
     for owner, prefix, names in ((store, "Store", dir(store)), (hashdb.spark, "hashdb.spark", hashdb.spark.__all__)):
         for name in names:
-            if not name.startswith("_"):
+            if not name.startswith("_") and name not in ("searcher", "writer"):  # those are for the server and Spark
                 yield from parameters(f"{prefix}.{name}", getattr(owner, name))
     yield from parameters("hashdb.langchain.HashDB", HashDB)
     yield from (f"Report.{field.name}" for field in dataclasses.fields(hashdb.Report))
@@ -84,9 +87,9 @@ def test_imports_point_one_way():
     layers = [
         {"evaluation", "langchain", "server", "spark"},
         {"store"},
-        {"backend"},
-        {"admin"},
-        {"write", "query"},
+        {"admin", "labels"},
+        {"search"},
+        {"write"},
         {"io", "embeddings", "hashing", "index", "storage"},
     ]
 
@@ -102,3 +105,26 @@ def test_imports_point_one_way():
                     assert depth(part) > depth(own) or depth(own) == depth(part) == len(layers), (
                         f"{file} imports {part}"
                     )
+
+
+def modules():
+    """Each module's name, and the modules that it imports, wherever in it that is."""
+    files = {"hashdb": Path(hashdb.__file__).parent, "hashdb.cli": Path(hashdb.cli.__file__).parent}
+    trees = {
+        ".".join([package, *file.relative_to(root).with_suffix("").parts]).removesuffix(".__init__"): file
+        for package, root in files.items()
+        for file in root.rglob("*.py")
+    }
+    for name, file in trees.items():
+        imports = [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)]
+        named = [(node.module, f"{node.module}.{one.name}") for node in imports for one in node.names]
+        yield name, {inner if inner in trees else outer for outer, inner in named} & trees.keys() - {name}
+
+
+def test_no_modules_import_each_other():
+    assert list(TopologicalSorter(dict(modules())).static_order())  # which raises CycleError
+
+
+def test_no_two_modules_have_one_name():
+    files = [*Path(hashdb.__file__).parent.rglob("[a-z]*.py"), *Path(hashdb.cli.__file__).parent.rglob("[a-z]*.py")]
+    assert [name for name, count in Counter(file.stem for file in files).items() if count > 1] == []

@@ -18,6 +18,7 @@ from hashdb.io import relations
 from hashdb.io.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.source import ROLE, normalize_name, progress
 from hashdb.report import log_notes
+from hashdb.schema import Catalog
 from hashdb.storage import catalog, entries
 from hashdb.storage.copies import move_into_place, sync_folder
 from hashdb.storage.database import Database
@@ -68,7 +69,7 @@ def export(database: Database, folder: Path) -> list[Path]:
     return [folder / name for name in names]
 
 
-def _for_spark(db: Transaction, stored: catalog.Catalog) -> dict[str, Recast]:
+def _for_spark(db: Transaction, stored: Catalog) -> dict[str, Recast]:
     """The metadata columns that need another type. The whole store decides, so that every file has one schema."""
     recast = {}
     for name, held in stored.metadata.items():
@@ -85,7 +86,7 @@ def _for_spark(db: Transaction, stored: catalog.Catalog) -> dict[str, Recast]:
 
 
 def exported(
-    db: Transaction, stored: catalog.Catalog, start: int, end: int, recast: Mapping[str, Recast]
+    db: Transaction, stored: Catalog, start: int, end: int, recast: Mapping[str, Recast]
 ) -> Iterator[pa.RecordBatch]:
     words = word_columns(stored.settings.bits)
     for first in range(start, end, BATCH_ROWS):
@@ -98,7 +99,7 @@ def exported(
             yield _with_roles(batch, stored, recast)
 
 
-def _with_roles(batch: pa.RecordBatch, stored: catalog.Catalog, recast: Mapping[str, Recast]) -> pa.RecordBatch:
+def _with_roles(batch: pa.RecordBatch, stored: Catalog, recast: Mapping[str, Recast]) -> pa.RecordBatch:
     """Each column states its role, so that `ingest` takes it back as it was."""
     fields, columns = [], []
 

@@ -1,62 +1,64 @@
 """The index folder, as `info` and `verify` see it."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_arrow
-from hashdb.errors import StoreError
-from hashdb.index.array_file import Damaged
+from hashdb.errors import Damaged, StoreError
 from hashdb.index.columns import BATCH_ROWS
 from hashdb.index.index import Index
-from hashdb.search.indexer import Indexer
-from hashdb.search.snapshot import Snapshot
+from hashdb.index.snapshot import Snapshot
+from hashdb.schema import Catalog
 from hashdb.storage import changes
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.transaction import Transaction, word_columns
+from hashdb.write.indexer import Indexer
 
 
 def describe(indexer: Indexer, db: Transaction, stored: Catalog) -> dict[str, Any]:
     size = indexer.folder.size() if indexer.folder else 0
-    if not indexer.wants_folder(stored):
+    if not indexer.has_folder(stored):
         state = "in memory"
-    elif (saved := indexer.open(indexer.manifest(), None)) is None:
+    elif (saved := indexer.mapped()) is None:
         state = "damaged" if size else "missing"
-    elif saved.catalog.commit == stored.commit:
+    elif saved.snapshot.catalog.commit == stored.commit:
         state = "current"
     else:
-        state = "behind" if changes.follows(db, stored, saved.catalog) else "out of date"
+        state = "behind" if changes.follows(db, stored, saved.snapshot.catalog) else "out of date"
     return {"state": state, "bytes": size}
 
 
 def check(indexer: Indexer, db: Transaction, stored: Catalog) -> None:
     """An index that does not open is never used, and needs no report. One that opens is read in full."""
-    if not (saved := indexer.open(indexer.manifest(), None)) or not indexer.folder:
+    if not (indexer.folder and (found := Indexer(indexer.database).mapped())):  # afresh, with no page taken as checked
         return
+    saved = found.snapshot
     try:
         _check_parts(saved)
         if saved.catalog.commit == stored.commit and not changes.same_items(db, stored, _items(saved)):
             raise Damaged("its items are not the store's")
     except Damaged as error:
-        indexer.distrust(saved)
+        indexer.discard(saved)
         indexer.remove()
         done = "Delete that folder" if indexer.folder.size() else "It has been removed"
         raise StoreError(
             f"The store is sound, but its index in {indexer.folder.path} is damaged: {error}. {done}, and the next "
-            "search will make it again. Restart any program that has been searching it."
+            "search will make it again."
         ) from error
 
 
 def _check_parts(snapshot: Snapshot) -> None:
-    """The hash functions and the removed rows were checked on opening."""
-    for part in snapshot.index.segments:
-        part.keys.verified()
-        part.codes.arrays.verified()
-        part.columns.verify()
-        for file in part.slot.sketched.files() if part.slot.sketched else ():
-            file.verified()
+    """The tail was checked on opening."""
+    for part in snapshot.manifest.parts():
+        part.verify()
+    if snapshot.manifest.keywords and find_spec("tantivy"):
+        from hashdb.index.keywords.postings import opened
+
+        for terms in filter(None, (segment.terms for segment in snapshot.manifest.segments)):
+            opened(terms)
 
 
 def _items(snapshot: Snapshot) -> pa.RecordBatchReader:

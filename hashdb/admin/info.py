@@ -7,12 +7,11 @@ import pyarrow as pa
 from hashdb.admin import index_checks
 from hashdb.errors import StoreError
 from hashdb.index.native import kernel
-from hashdb.schema import Modality
-from hashdb.search.indexer import Indexer
+from hashdb.schema import Catalog, Modality
 from hashdb.storage import catalog, entries, migrate, verify
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.database import Database
 from hashdb.storage.transaction import Transaction
+from hashdb.write.indexer import Indexer
 
 
 def info(database: Database, indexer: Indexer) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A new store from the live items of another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from hashdb.storage import entries
 from hashdb.storage.database import Database
 from hashdb.write import append, pipeline
 from hashdb.write.change import Change
+from hashdb.write.indexer import Indexer
 from hashdb.write.state import StoreState
 
 
-def rebuild(database: Database, new: Database) -> Report:
+def rebuild(database: Database, new: Database, asked: Mapping[str, object]) -> Report:
     """All the live items make one round, so that nothing is frozen on a poor first chunk again."""
     with database.reading() as (db, stored):
         live = entries.count(db)
@@ -44,5 +45,4 @@ def rebuild(database: Database, new: Database) -> Report:
         return change
 
     refuse_if_taken()
-    new.asked = stored.settings.inherited(new.asked)
-    return pipeline.Writer(new).write(prepare, "always")
+    return pipeline.Writer(new, Indexer(new), stored.settings.inherited(asked)).write(prepare, "always")

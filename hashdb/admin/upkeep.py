@@ -11,20 +11,22 @@ from hashdb.storage import migrate, verify
 from hashdb.storage.backends import File
 from hashdb.storage.copies import copy_database, move_into_place
 from hashdb.storage.database import Access, Database
+from hashdb.write.indexer import Indexer
 
 
-def compact(database: Database) -> None:
+def compact(database: Database, indexer: Indexer) -> None:
     """Two steps, each whole or not at all: the tables lose the deleted items, and then the file does."""
     if database.path and not isinstance(database, File):
         raise InputError("compact replaces the file, so close your connection to it, and connect by its path.")
-    with landing(), database.write_lock():
+    with landing(), indexer.write_lock():
         with database.reading() as (db, stored):
             refuse_if_damaged(database, db, stored)
-        with database.commit(stored) as commit:
-            verify.erase(commit.db, stored)
-            commit.reload()
-        if isinstance(database, File):
-            database.rewrite()
+        with indexer.publishing(stored):
+            with database.commit(stored) as commit:
+                verify.erase(commit.db, stored)
+                commit.reload()
+            if isinstance(database, File):
+                database.rewrite()
 
 
 def backup(database: Database, target: Path) -> Path:

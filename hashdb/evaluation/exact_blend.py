@@ -10,8 +10,8 @@ from hashdb.evaluation.rankers import Replay, as_given
 from hashdb.evaluation.rounds import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.index.cosine import blend
-from hashdb.index.cosine.class_codes import ClassCodes, class_bits
-from hashdb.index.cosine.row_sets import Labels
+from hashdb.index.cosine.class_codes import TUNING, ClassCodes, class_bits
+from hashdb.index.cosine.row_labels import Labels
 
 #: The weights that are shown, as multiples of the default.
 MULTIPLES = (0.1, 0.3, 1, 3, 10)
@@ -60,13 +60,13 @@ class Blends:
     def _votes(self, queries: Floats) -> list[Floats]:
         nearest, rows, done = np.empty((len(queries), 0)), np.empty((len(queries), 0), np.intp), 0
         for part in as_given(self.rounds, self.modality, queries):
-            more = np.argpartition(part, min(blend.VOTERS, part.shape[1]) - 1, axis=1)[:, : blend.VOTERS]
+            more = np.argpartition(part, min(TUNING.voters, part.shape[1]) - 1, axis=1)[:, : TUNING.voters]
             nearest, rows = np.hstack([nearest, np.take_along_axis(part, more, 1)]), np.hstack([rows, done + more])
             done += part.shape[1]
         sizes = np.concatenate([[0], *(np.diff(labels.starts) for labels in self._completed)])
         every = Labels(np.cumsum(sizes), np.concatenate([labels.classes for labels in self._completed]))
         tallies, radius, count = [], blend.voting_radius(self._classes.several_labels), len(self._classes.counts)
         for distances, found in zip(nearest, rows, strict=True):
-            voting = np.lexsort((found, distances))[: min(blend.VOTERS, np.sum(distances < radius))]
+            voting = np.lexsort((found, distances))[: min(TUNING.voters, np.sum(distances < radius))]
             tallies.append(blend.tallied(every.take(found[voting]), np.arange(len(voting)), distances[voting], count))
         return tallies

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer
+from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.index import native
 from hashdb.index.array_file import ArrayFile, Arrays
 from hashdb.index.weights import Weights, weigh_in_numpy
@@ -20,62 +20,58 @@ from hashdb.index.weights import Weights, weigh_in_numpy
 OUTPUTS = 32
 
 
-class Layers:
-    """A feature map, or the layers of a function that read one."""
+class Layers(ArrayFile):
+    """The layers of a function. Its `key` follows from its weights, and so holds in any copy of a store."""
 
-    def __init__(self, arrays: ArrayFile) -> None:
-        self.arrays = arrays.verified()
-        self.compiled = native.read("feature map" if "center" in arrays else "function", arrays)
+    KIND = "function"
 
     def layer(self, name: str) -> Layer | None:
-        if f"{name}.bias" not in self.arrays:
+        if f"{name}.bias" not in self:
             return None
-        bias, blocks = self.arrays[f"{name}.bias"], len(self.arrays[f"{name}.inputs"])
-        weights = self.arrays[f"{name}.weights"].reshape(blocks, -1, OUTPUTS).transpose(0, 2, 1)
+        bias, blocks = self[f"{name}.bias"], len(self[f"{name}.inputs"])
+        weights = self[f"{name}.weights"].reshape(blocks, -1, OUTPUTS).transpose(0, 2, 1)
         return Layer(weights.reshape(blocks * OUTPUTS, -1)[: len(bias)], bias)
+
+
+class Features(Layers):
+    """A feature map, which versions share."""
+
+    KIND = "features"
 
     @cached_property
     def feature_map(self) -> FeatureMap:
-        root, unit, normalize = map(bool, self.arrays["flags"])
-        return FeatureMap(self.arrays["center"], root, unit, self.layer("hidden"), normalize)
+        root, unit, normalize = map(bool, self["flags"])
+        return FeatureMap(self["center"], root, unit, self.layer("hidden"), normalize)
 
 
 @dataclass(frozen=True)
 class Functions:
     """The versions that a query sums over, each as its feature map and its own layers."""
 
-    pairs: Sequence[tuple[Layers, Layers]]
+    pairs: Sequence[tuple[Features, Layers]]
 
     def weigh(self, vectors: NDArray[np.float32], soft: bool) -> Weights:
         if (path := native.path()) is None:
-            return weigh_in_numpy(self._plain, vectors, soft)
-        return Weights(*native.weigh(path, self._compiled, vectors, self._bits, soft))
-
-    def class_outputs(self, vector: NDArray[np.float32]) -> tuple[Floats, bool]:
-        """The newest version's `HashFunction.class_outputs`, for one vector."""
-        arrays = self.pairs[-1][1].arrays
-        scored = "scores.bias" in arrays
-        if (path := native.path()) is None:
-            return self._plain[-1].class_outputs(vector[None])[0][0], scored
-        outputs = np.empty(len(arrays["scores.bias" if scored else "projection.bias"]))
-        native.core.class_outputs(path, self._compiled[-1], vector, outputs)
-        return outputs, scored
+            return weigh_in_numpy(self.plain, vectors, soft)
+        weights = Weights(np.empty((len(vectors), self._bits), np.int16), np.empty(len(vectors), np.int64))
+        native.core.weigh(path, self.compiled, vectors, soft, *weights)
+        return weights
 
     @cached_property
     def normalize(self) -> bool:
         """Whether a query's scale makes no difference to any of them."""
-        return all(features.arrays["flags"][2] for features, _ in self.pairs)
+        return all(features["flags"][2] for features, _ in self.pairs)
 
     @cached_property
     def _bits(self) -> int:
-        return len(self.pairs[0][1].arrays["projection.bias"])
+        return len(self.pairs[0][1]["projection.bias"])
 
     @cached_property
-    def _compiled(self) -> tuple[tuple[object, object], ...]:
+    def compiled(self) -> tuple[tuple[object, object], ...]:
         return tuple((features.compiled, own.compiled) for features, own in self.pairs)
 
     @cached_property
-    def _plain(self) -> list[HashFunction]:
+    def plain(self) -> list[HashFunction]:
         return [
             HashFunction(features.feature_map, projection, 1, own.layer("scores"), own.layer("decoder"))
             for features, own in self.pairs

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.index.scan import Hits
 from hashdb.index.weights import Weights
 
 #: An item at most this many detail bits from the query is a near-duplicate, whatever its class bits say.
@@ -27,8 +26,8 @@ def detail_only(weights: Weights, detail_bits: int) -> Weights:
     return Weights(signed, np.zeros_like(weights.base))
 
 
-def is_at(query: Floats, mean: Floats) -> bool:
-    return np.array_equal(query, mean.astype(query.dtype))
+def is_at(queries: Floats, mean: Floats) -> NDArray[np.bool_]:
+    return np.asarray((queries == mean.astype(queries.dtype)).all(axis=-1))
 
 
 def by_cosine(query: Floats, vectors: Floats, mean: Floats) -> Floats:
@@ -37,15 +36,6 @@ def by_cosine(query: Floats, vectors: Floats, mean: Floats) -> Floats:
     # Half the squared distance of unit vectors is 1 - cosine, and is exactly zero for a copy.
     distances: Floats = np.square(_unit(vectors - mean) - _unit(query[None] - mean)).sum(axis=1) / 2
     return distances
-
-
-def ordered(candidates: list[NDArray[np.int64]], distances: list[NDArray[np.float64]], k: int) -> Hits:
-    """Each query's k nearest. Ties go by arrival, but candidates without a vector keep the order they were given in."""
-    found = []
-    for number, (arrivals, far) in enumerate(zip(candidates, distances, strict=True)):
-        order = np.lexsort((np.where(far == NO_VECTOR, 0, arrivals), far))[:k]
-        found.append((np.full(len(order), number), arrivals[order], far[order]))
-    return Hits(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 
 def _unit(vectors: Floats) -> Floats:

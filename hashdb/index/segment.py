@@ -1,11 +1,10 @@
 """An immutable set of items, with all that a search needs of them. Its rows are in order of arrival."""
 
-import threading
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +12,21 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_numpy
 from hashdb.bits import Codes, words_for
-from hashdb.index import code_blocks, columns, native
-from hashdb.index.array_file import ArrayFile, Arrays, Damaged
-from hashdb.index.code_blocks import CodeBlocks
+from hashdb.index import codes, columns, native
+from hashdb.index.array_file import ArrayFile, Arrays
+from hashdb.index.codes import CodeBlocks, Searched
 from hashdb.index.columns import Columns
-from hashdb.index.cosine.arguments import CosineSegment
-from hashdb.index.cosine.sketched import Sketched
-from hashdb.index.parts import Folder, Parts
-
-if TYPE_CHECKING:
-    from hashdb.index.keywords.postings import Postings
+from hashdb.index.cosine.nearest import CosineSegment
+from hashdb.index.cosine.row_labels import LabelSets, RowLabels
+from hashdb.index.cosine.sketches import Sketches
+from hashdb.index.folder import Parts
 
 #: A scan of fewer codes takes microseconds, and sorting them would save next to none.
 SORTED_ROWS = 32_768
 
 Rows = NDArray[np.int64]
 Bitmap = NDArray[np.uint8]  # lowest bit first
+NO_ROWS: Rows = np.empty(0, np.int64)
 
 
 class Items(NamedTuple):
@@ -39,66 +37,107 @@ class Items(NamedTuple):
     columns: pa.RecordBatch
 
 
-class Slot:
-    """Holds a segment's parts for cosine and keywords once they are made, for each snapshot and filter that has it."""
+class Keys(ArrayFile):
+    """`arrivals`, the rows in `id_order`, and the ids themselves: `ids`, or else `id_text` cut at `id_starts`."""
 
-    def __init__(self, parts: Parts | None = None) -> None:
-        #: None for a segment in memory.
-        self.folder = parts if isinstance(parts, Folder) else None
-        self.sketched: Sketched | None = None
-        self.postings: Postings | None = None
-        self.lock = threading.Lock()
+    KIND = "keys"
+
+    def find(self, wanted: int | str) -> int | None:
+        own = wanted.encode(errors="surrogatepass") if isinstance(wanted, str) else wanted
+        if native.path() is not None:
+            return native.core.find(self.compiled, own)
+        order = self["id_order"].data
+        place = bisect_left(order, own, key=self._id)
+        return order[place] if place < len(order) and self._id(order[place]) == own else None
+
+    def _id(self, row: int) -> Any:
+        if "ids" in self:
+            return self["ids"].item(row)
+        return self["id_text"][slice(*self["id_starts"][row : row + 2])].tobytes()
 
 
-@dataclass(frozen=True, eq=False)
+class Removed(ArrayFile):
+    """The sorted `rows` of a segment that have since been deleted or written again."""
+
+    KIND = "removed"
+
+
+class Terms(ArrayFile):
+    """What goes with a segment's keyword index: see `keywords/postings.py`."""
+
+    KIND = "terms"
+    #: Where tantivy's files are, unless the index is in memory; and the index, once it is open.
+    directory: Path | None = None
+    postings: Any = None
+
+
+@dataclass(eq=False)
 class Segment:
     #: It holds the rows that commits after this one wrote, up to the next segment's.
     since: int
-    #: `arrivals`, the rows in order of id, and the ids themselves: `ids`, or else `id_text` cut at `id_starts`.
-    keys: ArrayFile
-    columns: Columns
+    rows: int
+    keys: Keys
     codes: CodeBlocks
-    #: The rows that have since been deleted or written again, sorted. None if there are none.
-    removed: ArrayFile | None = None
+    columns: Columns
+    #: These three are only where features are kept. A modality that no row has is left out, and so are its sets for
+    #: as long as there is nothing to guess a class by.
+    labels: RowLabels | None = None
+    sketches: Mapping[str, Sketches] = field(default_factory=dict)
+    sets: Mapping[str, LabelSets] = field(default_factory=dict)
+    terms: Terms | None = None
+    removed: Removed | None = None
+    #: Those that went after that part was written.
+    removed_in_tail: Rows = field(default_factory=lambda: NO_ROWS)
     #: The rows that pass a filter, if this is the segment as that filter sees it.
     filter_mask: Bitmap | None = None
-    slot: Slot = field(default_factory=Slot)
-    compiled: object = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "compiled", native.read("keys", self.keys))
+        gone, later = self.removed["rows"] if self.removed else NO_ROWS, self.removed_in_tail
+        self.removed_rows: Rows = np.insert(gone, gone.searchsorted(later), later) if len(later) else gone
+        #: Whether a search may return every row.
+        self.is_whole = self.filter_mask is None and not len(self.removed_rows)
+        self._searched: Searched | None = None
+        self._by_cosine: dict[str, CosineSegment] = {}
 
     def __len__(self) -> int:
-        return len(self.keys["arrivals"])
-
-    @property
-    def removed_rows(self) -> Rows:
-        return np.empty(0, np.int64) if self.removed is None else self.removed["rows"]
+        return self.rows
 
     @property
     def live(self) -> int:
-        return len(self) - len(self.removed_rows)
+        return self.rows - len(self.removed_rows)
 
-    @cached_property
-    def allowed_codes(self) -> Bitmap:
-        return self.allowed(self.codes.arrays["positions"], self.codes.arrays["present"].view(np.uint8))
+    def by_codes(self) -> Searched:
+        if self._searched is None:
+            own = self.codes
+            allowed = None if self.is_whole else self._allowed(own["positions"], own["present"].view(np.uint8))
+            self._searched = own.searched(allowed)
+        return self._searched
 
-    @property
-    def sketched(self) -> Sketched:
-        if (sketched := self.slot.sketched) is None:
-            raise Damaged("a segment has no sketches")
-        return sketched
+    def by_cosine(self, modality: str) -> CosineSegment:
+        if (found := self._by_cosine.get(modality)) is None:
+            own = self.sketches[modality]
+            allowed = None if self.is_whole else self._allowed(*own.layout(self.keys)).view(np.uint32)[:-1]
+            found = self._by_cosine[modality] = CosineSegment(own, allowed)
+        return found
 
-    @cached_property
-    def sketches(self) -> dict[str, CosineSegment]:
-        """By modality, allowing the rows that a search may return."""
-        whole = self.filter_mask is None and self.removed is None
-        return {
-            name: CosineSegment(own.sketches, None if whole else self.allowed(*own.layout).view(np.uint32)[:-1])
-            for name, own in self.sketched.vectors.items()
-        }
+    def is_allowed(self) -> NDArray[np.bool_]:
+        """By row."""
+        flags = np.ones(self.rows, np.bool_) if self.filter_mask is None else self._unpacked(self.filter_mask)
+        flags[self.removed_rows] = False
+        return flags
 
-    def allowed(self, positions: NDArray[np.uint32], present: Bitmap) -> Bitmap:
+    def live_rows_of(self, arrivals: NDArray[np.int64]) -> Rows:
+        """Of those of these arrivals that it has, sorted."""
+        rows, gone = locate((self.keys,), arrivals)[0], self.removed_rows
+        rows = np.unique(rows[rows >= 0])
+        return rows[gone.take(gone.searchsorted(rows), mode="clip") != rows] if len(gone) else rows
+
+    def find(self, wanted: int | str) -> int | None:
+        """The live row with this id."""
+        row, gone = self.keys.find(wanted), self.removed_rows
+        return None if row is None or (len(gone) and gone.take(gone.searchsorted(row), mode="clip") == row) else row
+
+    def _allowed(self, positions: NDArray[np.uint32], present: Bitmap) -> Bitmap:
         """For a structure that keeps each row at one of the `present` positions: those that a search may return."""
         if self.filter_mask is not None:
             flags = np.zeros(8 * len(present), np.bool_)
@@ -108,66 +147,47 @@ class Segment:
             np.bitwise_and.at(present := present.copy(), gone >> 3, ~(1 << (gone & 7)).astype(np.uint8))
         return present
 
-    def is_allowed(self) -> NDArray[np.bool_]:
-        """By row."""
-        flags = np.ones(len(self), np.bool_) if self.filter_mask is None else self._unpacked(self.filter_mask)
-        flags[self.removed_rows] = False
-        return flags
-
-    def rows_of(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Rows]:
-        """Which of these arrivals it has a row for, and those rows."""
-        own = self.keys["arrivals"]
-        rows = np.searchsorted(own, arrivals.astype(np.uint32))
-        found = own.take(rows, mode="clip") == arrivals
-        return found, rows[found]
-
-    def without(self, arrivals: NDArray[np.int64], parts: Parts) -> "Segment":
-        rows = np.union1d(self.removed_rows, self.rows_of(arrivals)[1]) if len(arrivals) else self.removed_rows
-        return (
-            self
-            if len(rows) == len(self.removed_rows)
-            else replace(self, removed=parts.save("removed", {"rows": rows}))
-        )
-
-    def find(self, wanted: int | str) -> int | None:
-        """The live row with this id."""
-        order, id_of = self.keys["id_order"].data, self.keys["ids"].item if "ids" in self.keys else self._string_id
-        place = bisect_left(order, wanted, key=id_of)
-        if place == len(order) or id_of(row := order[place]) != wanted:
-            return None
-        gone = self.removed_rows
-        return None if len(gone) and gone.take(gone.searchsorted(row), mode="clip") == row else row
-
-    def _string_id(self, row: int) -> str:
-        batch = bisect_right(self.columns.first_rows, row) - 1
-        return str(self.columns.column(batch, _STRING_ID)[row - self.columns.first_rows[batch]].as_py())
-
     def _unpacked(self, bitmap: Bitmap) -> NDArray[np.bool_]:
-        return np.unpackbits(bitmap, count=len(self), bitorder="little").view(np.bool_)
+        return np.unpackbits(bitmap, count=self.rows, bitorder="little").view(np.bool_)
 
 
-_STRING_ID = pa.field("id", pa.string())
+def locate(every: tuple[Keys, ...], arrivals: NDArray[np.int64]) -> tuple[Rows, NDArray[np.int64]]:
+    """Each item's row, numbered through the segments in turn, or -1; and its id, if ids are integers.
+
+    An item that was written again has its live row in the later segment.
+    """
+    rows, ids = np.empty(len(arrivals), np.int64), np.empty(len(arrivals), np.int64)
+    rows.fill(-1)
+    if native.path() is not None:
+        native.core.locate(tuple(keys.compiled for keys in every), np.ascontiguousarray(arrivals), rows, ids)
+        return rows, ids
+    start = 0
+    for keys in every:
+        places = keys["arrivals"].searchsorted(arrivals.astype(np.uint32))
+        found = keys["arrivals"].take(places, mode="clip") == arrivals
+        rows[found], ids[found] = start + places[found], keys["ids"][places[found]] if "ids" in keys else 0
+        start += len(keys["arrivals"])
+    return rows, ids
 
 
-def build(
+def of_items(
     parts: Parts, since: int, count: int, schema: pa.Schema, items: Iterable[Items], bits: int, class_bits: range | None
 ) -> Segment:
     """From `count` items in order of arrival. Their columns are streamed, so only the codes and ids are held."""
-    arrivals, codes, ids = np.empty(count, np.uint32), np.empty((words_for(bits), count), np.uint64), []
+    arrivals, words, ids = np.empty(count, np.uint32), np.empty((words_for(bits), count), np.uint64), []
 
     def batches() -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in items:
             some = slice(done, done := done + len(batch.arrivals))
-            arrivals[some], codes[:, some] = batch.arrivals, batch.codes.T
+            arrivals[some], words[:, some] = batch.arrivals, batch.codes.T
             ids.append(batch.columns["id"])
             yield batch.columns
 
-    stream, contents = columns.write(parts, schema, batches())
-    keys = parts.save("keys", {"arrivals": arrivals, **_id_arrays(pa.chunked_array(ids)), **contents})
+    saved = parts.save(Columns, columns.laid_out(schema, batches()))
+    keys = parts.save(Keys, {"arrivals": arrivals, **_id_arrays(pa.chunked_array(ids))})
     ids.clear()
-    blocks = CodeBlocks(parts.save("codes", code_blocks.laid_out(codes, arrivals, class_bits)))
-    return Segment(since, keys, Columns(stream, keys), blocks, slot=Slot(parts))
+    return Segment(since, count, keys, parts.save(CodeBlocks, codes.laid_out(words, arrivals, class_bits)), saved)
 
 
 def _id_arrays(ids: pa.ChunkedArray) -> Arrays:
@@ -176,7 +196,6 @@ def _id_arrays(ids: pa.ChunkedArray) -> Arrays:
         return {"ids": numbers, "id_order": np.argsort(numbers).astype(np.uint32)}
     import pyarrow.compute as pc
 
-    # UTF-8 sorts as Python's strings do.
     order = to_numpy(pc.sort_indices(ids), np.uint64).astype(np.uint32)
     _, starts, text = pa.concat_arrays(ids.cast(pa.large_string()).chunks).buffers()
     return {

@@ -3,7 +3,7 @@
 All four read the index's sketches and the labels as they are now, so they work under every method, without training.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -14,15 +14,11 @@ from hashdb.errors import InputError, Option
 from hashdb.labels.audit import audit
 from hashdb.labels.classify import Classifier
 from hashdb.labels.duplicates import MOST_PAIRS, duplicates
-from hashdb.labels.items import Items
+from hashdb.labels.labelled import Items
 from hashdb.labels.suggest import suggest
-from hashdb.search import kept
-from hashdb.search.encoding import query_vectors
+from hashdb.search.query_vectors import query_vectors
 from hashdb.search.searcher import Searcher
-from hashdb.search.snapshot import Snapshot
-from hashdb.storage import catalog
-from hashdb.storage.database import Database
-from hashdb.storage.transaction import Transaction
+from hashdb.search.view import View
 
 _WITHOUT_FEATURES = (
     " Ingest the data into a store that keeps them. Here, a search with ",
@@ -32,16 +28,15 @@ _WITHOUT_FEATURES = (
 
 
 class Questions:
-    """One store's. The file is held only while the index is brought up to date, and not while an answer is found."""
+    """One store's. They read only its index."""
 
-    def __init__(self, database: Database, searcher: Searcher) -> None:
-        self._database, self._searcher = database, searcher
-        self._classes: tuple[Hashable, list[str]] = None, []
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher = searcher
         self._classifiers: dict[str, Classifier] = {}
 
     def classify(self, modality: str, vectors: Any, k: int) -> pa.Table:
         k = whole_number("k", k, 1)
-        queries = query_vectors(vectors, _name("classify", modality), self._searcher.catalog(), self._database.encoders)
+        queries = query_vectors(vectors, _name("classify", modality), self._searcher.catalog(), self._searcher.encoders)
 
         def answer(items: Items) -> pa.Table:
             earlier = self._classifiers.get(modality)
@@ -65,21 +60,15 @@ class Questions:
         return self._ask("suggest", modality, lambda items: suggest(items, k))
 
     def _ask(self, call: str, modality: str, answer: Callable[[Items], pa.Table]) -> pa.Table:
-        def prepare(snapshot: Snapshot, db: Transaction | None) -> Items:
-            stored = snapshot.catalog
+        def ask(view: View) -> pa.Table:
+            stored, last = view.catalog, view.catalog.last
             stored.modality(_name(call, modality))
             stored.require_features(call, *_WITHOUT_FEATURES)
-            kept.sketch_segments(snapshot, db, self._database.limit_blas)
-            rounds = stored.last.round, stored.last.ingested_at, stored.last.new_classes
-            if (classes := self._classes)[0] != rounds:
-                classes = self._classes = rounds, catalog.classes(kept.opened(db))
-            return Items(snapshot.index, modality, classes[1], rounds)
+            rounds = last.round, last.ingested_at, last.new_classes
+            with self._searcher.database.limit_blas():
+                return answer(Items(view.index, modality, view.snapshot.manifest.classes, rounds))
 
-        def limited(items: Items) -> pa.Table:
-            with self._database.limit_blas():
-                return answer(items)
-
-        return self._searcher.ask(prepare, limited)
+        return self._searcher.ask(ask)
 
 
 def _name(call: str, modality: object) -> str:

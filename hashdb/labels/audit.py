@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_arrow
-from hashdb.labels.cells import survey
-from hashdb.labels.items import Items
+from hashdb.labels.clusters import survey
+from hashdb.labels.labelled import Items
 
 #: Items judged at a time, which bounds memory.
 BATCH_ROWS = 2**14

@@ -9,13 +9,12 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError
 from hashdb.hash_function import Floats
-from hashdb.index.cosine.arguments import CosineQuery
-from hashdb.index.cosine.nearest import nearest
+from hashdb.index.cosine.nearest import CosineQuery, nearest
 from hashdb.index.cosine.rotation import rotate, unrotate
 from hashdb.index.cosine.sketches import unit_vectors
 from hashdb.labels.calibration import Calibration
-from hashdb.labels.items import Items
 from hashdb.labels.kernel_ridge import KEPT_SCORES, Floats32, Scores, factor, kernel, solve, squared_distances
+from hashdb.labels.labelled import Items
 from hashdb.storage.entries import Arrivals
 
 NEIGHBOURS = 100  # more are a little more accurate, at a cost that grows as the square
@@ -77,7 +76,7 @@ class Classifier:
     def _fit(self, key: object) -> Reference:
         items = self._labelled
         sample = np.random.default_rng(0).choice(items.arrivals, min(HELD_OUT, len(items.arrivals)), replace=False)
-        width = len(items.index.sketches(items.modality)[0].sketches.mean)
+        width = len(items.index.sketches(items.modality)[0].sketches["mean"])
         scores, strangeness = self._evidence(unrotate(items.vectors(sample), width), KEPT_SCORES, sample)
         calibration = Calibration.fitted(scores, items.labels(sample), len(items.classes_in_use), items.several_labels)
         return Reference(key, calibration, strangeness)

@@ -6,8 +6,8 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, Option
 from hashdb.index.cosine.near_pairs import near_pairs
-from hashdb.labels.items import Items
-from hashdb.search.by_cosine import COPY_DISTANCE
+from hashdb.index.cosine.nearest import COPY_DISTANCE
+from hashdb.labels.labelled import Items
 
 #: A larger answer is refused, which bounds memory.
 MOST_PAIRS = 10_000_000

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_arrow
 from hashdb.index.cosine.partitions import Assigner, settled
-from hashdb.labels.cells import survey
-from hashdb.labels.items import Items
+from hashdb.labels.clusters import survey
 from hashdb.labels.kernel_ridge import Floats32
+from hashdb.labels.labelled import Items
 
 #: The picks come from this many times as many of the least sure items. More gives more variety, and surer items.
 SHORTLIST = 6

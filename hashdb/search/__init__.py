@@ -1,1 +1,1 @@
-"""Searches: what a request may ask, and answering it from the current snapshot."""
+"""request -> plan -> hits, over a snapshot. It changes nothing in the store, and builds no index of its own."""

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hashdb.errors import InputError, Option, missing_extra
 from hashdb.index.index import Index
 from hashdb.index.scan import Hits
-from hashdb.search.snapshot import Snapshot
+from hashdb.search.plans import Plan
+from hashdb.search.view import View
 
 try:
     from hashdb.index.keywords import postings
@@ -24,22 +24,24 @@ DEPTH = 50
 QUERY_OFFSET, KEYWORD_OFFSET = 10, 60
 
 
-def scorer(snapshot: Snapshot) -> Bm25:
-    if not snapshot.bm25:
-        if not postings.text_fields(snapshot.index.schema):
-            raise InputError(Option("keywords"), " are looked for in text metadata, and this store has none.")
-        snapshot.bm25.append(Bm25(snapshot.index))
-    return snapshot.bm25[0]
+def require_text(view: View) -> None:
+    if not postings.text_fields(view.index.schema):
+        raise InputError(Option("keywords"), " are looked for in text metadata, and this store has none.")
 
 
-def alone(bm25: Bm25, index: Index, keywords: Sequence[str], k: int) -> Hits:
-    """The distance is minus the score, so that less is better here too."""
-    found = [bm25.best(index, words, k) for words in keywords]
-    return _joined([(arrivals, -scores) for arrivals, scores in found])
+def hits(plan: Plan, near: Hits | None) -> Hits:
+    """`near` has the other ranking's hits. Without it, the distance is minus the score, so that less is better."""
+    view, request = plan.view, plan.request
+    bm25 = view.bm25 = view.bm25 or Bm25(view.index)
+    if near is None:
+        found = (bm25.best(plan.filtered, words, request.k) for words in request.keywords)
+        return Hits.numbered([(arrivals, -scores) for arrivals, scores in found])
+    own = [query.itself for query in plan.queries for _ in range(1 if query.vectors is None else len(query.vectors))]
+    return _fused(bm25, plan.filtered, request.keywords, request.k, near, own)
 
 
-def fused(bm25: Bm25, index: Index, keywords: Sequence[str], k: int, near: Hits, own: Sequence[int | None]) -> Hits:
-    """`near` has the other ranking's hits, and `own` each query's own item, if it is one."""
+def _fused(bm25: Bm25, index: Index, keywords: Sequence[str], k: int, near: Hits, own: Sequence[int | None]) -> Hits:
+    """`own` has each query's own item, if it is one."""
     if len(keywords) not in (1, len(own)):
         raise InputError(
             Option("keywords"), f" has {len(keywords):,} strings for {len(own):,} queries. Give one, or one for each."
@@ -55,10 +57,4 @@ def fused(bm25: Bm25, index: Index, keywords: Sequence[str], k: int, near: Hits,
                 shares[arrival] += (offset + 1) / (offset + place) / 2
         best = sorted(shares, key=shares.__getitem__, reverse=True)[:k]  # ties stay in the query's order
         found.append((np.array(best, np.int64), 1 - np.array([shares[arrival] for arrival in best])))
-    return _joined(found)
-
-
-def _joined(found: Sequence[tuple[NDArray[np.int64], NDArray[np.float64]]]) -> Hits:
-    arrivals, distances = zip((np.empty(0, np.int64), np.empty(0)), *found, strict=True)
-    queries = np.repeat(np.arange(len(found)), [*map(len, arrivals[1:])])
-    return Hits(queries, np.concatenate(arrivals), np.concatenate(distances))
+    return Hits.numbered(found)

@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_arrow, to_numpy, whole
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.forks import freed_in_child
-from hashdb.search.statement_view import View, Views
+from hashdb.search.statements import Commit, Commits
 from hashdb.storage.transaction import Connection, literal, quoted
 
 PLAN = "hashdb_nearest (LOAD the hashdb extension, or call hashdb.register)"
 
-_registered: WeakKeyDictionary[Connection, Views] = WeakKeyDictionary()
+_registered: WeakKeyDictionary[Connection, Commits] = WeakKeyDictionary()
 #: Held to change `_registered`, and to use one of its cursors.
 _lock = freed_in_child(threading.RLock())
 
@@ -41,7 +41,7 @@ def register(connection: duckdb.DuckDBPyConnection) -> None:
             # They are there already if the instance has been registered, or has loaded the extension.
             with suppress(duckdb.CatalogException):
                 _create_functions(cursor)
-            _registered.setdefault(connection, Views(cursor, _lock))
+            _registered.setdefault(connection, Commits(cursor))
     except duckdb.Error as error:
         raise StoreError(f"Cannot use the connection: {summary(error)}") from error
 
@@ -54,8 +54,8 @@ def registered(connection: Connection, for_good: bool) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            if not for_good and (views := _registered.pop(connection, None)):
-                views.close()
+            if not for_good and (commits := _registered.pop(connection, None)):
+                commits.close()
 
 
 def _create_functions(cursor: Any) -> None:
@@ -78,13 +78,13 @@ def _hits(states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filte
     vectors, among, start, counts, found = whole(vectors), whole(among), 0, [], []
     options = zip(*(column.to_pylist() for column in (states, modalities, ks, ranks, filtered)), strict=True)
     for (state, modality, k, rank, is_filtered), rows in groupby(options):
-        view, end = _view(state), start + sum(1 for _ in rows)
-        if pa.types.is_integer(view.id_type) != pa.types.is_integer(among.type.value_type):
+        commit, end = _commit(state), start + sum(1 for _ in rows)
+        if pa.types.is_integer(commit.id_type) != pa.types.is_integer(among.type.value_type):
             raise InputError("This hashdb_nearest is another store's. First run USE on that store's database.")
         changes = [row for row in range(start + 1, end) if among[row] != among[row - 1]] if is_filtered else []
         for first, last in pairwise([start, *changes, end]):
-            allowed = among[first : first + 1].flatten().cast(view.id_type) if is_filtered else None
-            hits = view.search(modality, _matrix(vectors[first:last]), _whole(k), rank, allowed)
+            allowed = among[first : first + 1].flatten().cast(commit.id_type) if is_filtered else None
+            hits = commit.search(modality, _matrix(vectors[first:last]), _whole(k), rank, allowed)
             counts.append(np.bincount(to_numpy(hits["query"], np.int64), minlength=last - first))
             columns = [whole(hits["id"]), whole(hits["distance"]).cast(pa.float64())]
             found.append(pa.StructArray.from_arrays(columns, ["id", "distance"]))
@@ -94,15 +94,15 @@ def _hits(states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filte
     return pa.concat_arrays([pa.ListArray.from_arrays(to_arrow(offsets), pa.concat_arrays(found))])
 
 
-def _view(state: str) -> View:
+def _commit(state: str) -> Commit:
     store, _, token = state.rpartition(" ")
     database, schema, external_access = json.loads(store)
     with _lock:
         every = [*_registered.values()][::-1]
         for may_read in (False, True):
-            for views in every:
-                if view := views.find(database, schema, external_access, token, may_read):
-                    return view
+            for commits in every:
+                if commit := commits.find(database, schema, external_access, token, may_read):
+                    return commit
     raise StoreError(
         "The store has been written since this transaction began, or the connection that was given to "
         "hashdb.register is closed. End the transaction, or register again, and then repeat the statement."

@@ -12,38 +12,41 @@ import numpy as np
 from hashdb.checks import check_where, one_of, several, whole_number
 from hashdb.errors import InputError, Option
 from hashdb.limits import MAX_LAST_K
-from hashdb.schema import normalize_label
-from hashdb.settings import Rank
-from hashdb.storage.catalog import Catalog
+from hashdb.schema import Catalog, normalize_label
+from hashdb.settings import DEFAULT_K, Rank
 from hashdb.storage.filters import Condition, Filter, Parameters, all_of
 
 #: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
 MAX_LABEL_WEIGHT = 100
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Request:
-    modality: str | None
-    vectors: Any
-    id: Any
-    k: int
-    last_k: int | None
-    where: str | None
-    label: Any
-    radius: float | None
-    as_of: int | None
-    rank: Rank
-    rerank: int | None
-    columns: Any
+    """Its fields are the arguments of `Store.search`."""
+
+    modality: str | None = None
+    vectors: Any = None
+    id: Any = None
+    keywords: Any = None
+    k: int = DEFAULT_K
+    #: It is added to `k`, and that many hits of each query are dropped at the end.
+    offset: int = 0
+    columns: Any = ()
+
+    where: str | None = None
+    parameters: Any = None
+    #: In place of `where`.
+    conditions: Sequence[Condition] = ()
+    label: Any = None
+    radius: float | None = None
+    as_of: int | None = None
+
+    rank: Rank = "hamming"
+    last_k: int | None = None
+    rerank: int | None = None
     effort: float = 1.0
     exact: bool = False
     label_weight: float | None = None
-    #: It is added to `k`, and that many hits of each query are dropped at the end.
-    offset: int = 0
-    parameters: Any = None
-    keywords: Any = None
-    #: In place of `where`.
-    conditions: Sequence[Condition] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.modality, str | None):

@@ -1,172 +1,165 @@
-"""Which snapshot a search goes by: the one it has, the folder's, or one brought up to date from the file."""
+"""The one way that a store is searched: find a snapshot that has every write, choose a plan, and run it."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from hashdb.errors import BusyError, InputError
-from hashdb.forks import freed_in_child
-from hashdb.index.array_file import Damaged
+from hashdb.errors import BusyError, Damaged, StoreError
+from hashdb.index.folder import Stamp
 from hashdb.io import query_input
-from hashdb.search import answering, fetching, kept
-from hashdb.search.encoding import query_vectors
-from hashdb.search.filtering import Filters
-from hashdb.search.indexer import Indexer
+from hashdb.schema import Catalog
+from hashdb.search import fetch, hits, plans
+from hashdb.search.plans import Plan, Versions
+from hashdb.search.query_vectors import query_vectors
 from hashdb.search.request import Request
-from hashdb.search.snapshot import NeedsFile, Snapshot
+from hashdb.search.view import View
 from hashdb.settings import Missing
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.database import Database
 from hashdb.storage.locks import retry
 from hashdb.storage.transaction import Transaction
+from hashdb.write.indexer import Indexer, Stamped
+
+if TYPE_CHECKING:
+    from hashdb.embeddings.own import Own
 
 T = TypeVar("T")
 
-
-class Known(NamedTuple):
-    snapshot: Snapshot
-    filters: Filters
-    #: The file's stamp, and the database's count of writes, when the snapshot was last seen to be current.
-    stamp: Hashable
-    writes: int
+#: A damaged part may also be in the manifest that has replaced the one in hand. The index after that is a new one.
+MENDINGS = 2
 
 
 class Searcher:
-    def __init__(self, database: Database, indexer: Indexer) -> None:
-        self._database, self._indexer = database, indexer
-        self._lock = freed_in_child(threading.Lock())
-        self._known: Known | None = None
+    def __init__(self, database: Database, indexer: Indexer, encoders: "dict[str, Own]") -> None:
+        """`encoders` has the user's functions and model objects, by modality."""
+        self.database, self.encoders, self._indexer, self.versions = database, encoders, indexer, Versions()
+        self._watched = database.stamp() is not None
+        self._view: tuple[Stamp | None, View] | None = None
 
     def search(self, request: Request, wait: bool = True) -> pa.Table:
         """One that needs the file, and may not `wait` for it, raises `BusyError`."""
-        if request.modality is not None and query_input.contents(request.vectors):
-            # Before the file is held, since a model may take long to load.
-            stored, own = self.catalog(wait), self._database.encoders
-            request.vectors = query_vectors(request.vectors, request.modality, stored, own, not request.by_cosine)
-        return self._mending(lambda: self._search(request, wait))
+        return self._encoded_search(request, wait)[1]
 
-    def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:
-        """Unlike a search, it waits for a writer rather than answer from an earlier state."""
-
-        def fetch() -> pa.Table:
-            known, current = self._without_waiting()
-            if known and current:
-                with suppress(NeedsFile):
-                    return fetching.get(ids, columns, missing, known.snapshot, None)
-            with self._reading(wait=True) as (db, known):
-                return fetching.get(ids, columns, missing, known.snapshot, db)
-
-        return self._mending(fetch)
-
-    def ask(self, prepare: Callable[[Snapshot, Transaction | None], T], answer: Callable[[T], pa.Table]) -> pa.Table:
-        """For work on a current snapshot that may take long. Only `prepare` can have the file."""
-
-        def prepared() -> T:
-            known, current = self._without_waiting()
-            if known and current:
-                with suppress(NeedsFile):
-                    return prepare(known.snapshot, None)
-            with self._reading(wait=True) as (db, known):
-                return prepare(known.snapshot, db)
-
-        return self._mending(lambda: answer(prepared()))
-
-    def _mending(self, read: Callable[[], pa.Table]) -> pa.Table:
-        try:
-            return read()
-        except (Damaged, IndexError):  # an index that only NumPy's bounds stopped
-            if known := self._known:
-                self._indexer.distrust(known.snapshot)
-            self._known = None
-            return read()
+    def explain(self, request: Request) -> dict[str, Any]:
+        plan, found = self._encoded_search(request, True)
+        return plan.explained(len(found))
 
     def search_if_instant(self, request: Request) -> pa.Table | None:
         """The answer, if it takes nothing but a scan of the snapshot in hand."""
-        if known := self._current():
-            with suppress(NeedsFile, Damaged, IndexError):
-                wanted = request.filter(known.snapshot.catalog)
-                if wanted is None or wanted in known.filters.remembered:
-                    return self._answer(known, request, None)
+        if (latest := self._indexer.latest) and latest.stamp and latest.stamp == self.database.stamp():
+            view = self._view_of(latest)
+            if (wanted := request.filter(view.catalog)) is None or wanted in view.remembered:
+                with suppress(Damaged):
+                    plan = plans.choose(view, request, self.versions)
+                    return None if plan.from_file else hits.run(plan, None, self.database.cores)
         return None
 
+    def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:
+        def read(view: View, db: Transaction | None) -> pa.Table:
+            names = ["id", *fetch.column_names(view.catalog, view.index, columns)]
+            if db is None and fetch.has_vectors(view.index, names):
+                with self.reading() as (db, view):
+                    return read(view, db)
+            rows, arrivals = np.array(fetch.find(view.catalog, view.index, ids, missing), np.int64).reshape(-1, 2).T
+            return pa.Table.from_arrays(fetch.columns(db, view.catalog, view.index, names, rows, arrivals), names)
+
+        return self.ask(lambda view: read(view, None))
+
     def catalog(self, wait: bool = True) -> Catalog:
-        if (known := self._without_waiting()[0]) is None:
-            with self._reading(wait) as (_, known):
-                pass
-        return known.snapshot.catalog
+        """The one that a search would go by, so the file is read only if the index is not known to be current."""
+        return self.view(wait).catalog
 
-    def _search(self, request: Request, wait: bool) -> pa.Table:
-        known, current = self._without_waiting(request)
-        if known:
-            # A request that is wrong for an old snapshot may be right for the store.
-            with suppress(NeedsFile, *() if current else (InputError,)):
-                return self._answer(known, request, None)
-        with self._reading(wait) as (db, known):
-            plan = answering.plan(known.filters, request, db, self._database.limit_blas)
-            if request.reads_vectors or fetching.has_vectors(plan.filtered, plan.columns):
-                return answering.answer(plan, request, db, self._database.cores)
-        return answering.answer(plan, request, None, self._database.cores)
+    def ask(self, question: Callable[[View], T], wait: bool = True) -> T:
+        """Of a current view, without the file."""
+        return self.mending(lambda: question(self.view(wait)))
 
-    def _answer(self, known: Known, request: Request, db: Transaction | None) -> pa.Table:
-        plan = answering.plan(known.filters, request, db, self._database.limit_blas)
-        return answering.answer(plan, request, db, self._database.cores)
+    def mending(self, read: Callable[[], T], left: int = MENDINGS) -> T:
+        """If the index turns out to be damaged, it is made again, and so is the call."""
+        try:
+            return read()
+        except Damaged as error:
+            if not (left and self._view):
+                raise StoreError(f"The index of {self.database.name} is damaged: {error}.") from error
+            self._indexer.discard(self._view[1].snapshot)
+        return self.mending(read, left - 1)
 
-    def _current(self) -> Known | None:
-        known, database = self._known, self._database
-        unchanged = known and known.stamp and known.writes == database.writes and known.stamp == database.stamp()
-        return known if unchanged else None
-
-    def _without_waiting(self, request: Request | None = None) -> tuple[Known | None, bool]:
-        """The latest snapshot that can be had at once, and whether it is current."""
-        if known := self._current():
-            return known, True
-        writes, stamp, known = self._database.writes, self._database.stamp(), self._known
-        if stamp is None:
-            return None, False
-        found, held = self._indexer.manifest(), known and known.snapshot
-        if found and found.is_of(stamp) and (saved := self._indexer.open(found, held)):
-            return self._keep(saved, stamp, writes), True
-        if known is None or known.writes != writes:
-            return None, False
-        with suppress(BusyError), self._reading(wait=False) as (db, now):
-            if request:  # while the file is open anyway
-                kept.sketch_if_needed(now.snapshot, request, db, self._database.limit_blas)
-            return now, True
-        # A warm search does not wait for a writer. It takes any later round that has reached the folder.
-        later = found and found.catalog.commit.change > known.snapshot.catalog.commit.change
-        return self._keep(saved, None, writes) if later and (saved := self._indexer.open(found, held)) else known, False
+    def view(self, wait: bool = True) -> View:
+        if view := self._without_waiting():
+            return view
+        with self.reading(wait) as (_, view):
+            return view
 
     @contextmanager
-    def _reading(self, wait: bool) -> Iterator[tuple[Transaction, Known]]:
-        """The file, and a snapshot of what that session sees. The file is let go while another updates the folder."""
-        database = self._database
+    def reading(self, wait: bool = True, keywords: bool = False) -> Iterator[tuple[Transaction, View]]:
+        """The file, and a view of what that transaction sees. The file is let go while another updates the folder."""
+        database = self.database
 
-        def attempt() -> tuple[Transaction, Known]:
+        def attempt() -> tuple[Transaction, View]:
             with ExitStack() as trying:
-                writes = database.writes
                 db, stamp = trying.enter_context(database.stamped(wait))
-                with self._lock:
-                    known = self._known
-                    if not (known and stamp and known.stamp == stamp and known.writes == writes):
-                        stored, held = database.catalog(db, stamp), known and known.snapshot
-                        if not (held and stamp is None and held.catalog.commit == stored.commit):
-                            held = self._indexer.caught_up(db, stored, stamp, held)
-                        known = self._keep(held, stamp, writes)
+                latest = self._indexer.latest
+                known = latest and stamp and latest.stamp == stamp
+                stored = latest.snapshot.catalog if latest and known else database.catalog(db, stamp)
+                view = self._view_of(Stamped(stamp, self._indexer.current(db, stored, stamp, keywords)))
                 stack.push(trying.pop_all())
-                return db, known
+                return db, view
 
         with ExitStack() as stack:
             yield retry(attempt, database.name, database.timeout if wait else 0)
 
-    def _keep(self, snapshot: Snapshot, stamp: Hashable, writes: int) -> Known:
-        old, watched = self._known, self._database.stamp() is not None
-        if old and old.snapshot.catalog.commit == snapshot.catalog.commit:
-            snapshot = old.snapshot
-        elif old:
-            snapshot.versions.earlier.update(old.snapshot.versions.usual | old.snapshot.versions.others)
-        filters = old.filters if old and old.snapshot is snapshot and not watched else Filters(snapshot, watched)
-        self._known = known = Known(snapshot, filters, stamp, writes)
-        return known
+    def _encoded_search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
+        if request.modality is not None and query_input.contents(request.vectors):
+            # Before the file is held, since a model may take long to load.
+            stored, by_codes = self.catalog(wait), not request.by_cosine
+            request.vectors = query_vectors(request.vectors, request.modality, stored, self.encoders, by_codes)
+        return self.mending(lambda: self._search(request, wait))
+
+    def _search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
+        view, plan, cores = self._without_waiting(), None, self.database.cores
+        if keywords := request.keywords is not None:
+            from hashdb.search.by_keywords import require_text
+
+            require_text(view := view or self.view(wait))
+        if view and view.snapshot.manifest.keywords >= keywords:
+            plan = plans.choose(view, request, self.versions)
+        if plan is None or plan.from_file:
+            with self.reading(wait, keywords) as (db, now):
+                if plan is None or now is not view:
+                    plan = plans.choose(now, request, self.versions)
+                db = plans.load(plan, self.versions, db)
+                if plan.keeps_file:
+                    return plan, hits.run(plan, db, cores)
+        return plan, hits.run(plan, None, cores)
+
+    def _without_waiting(self) -> View | None:
+        """A view that has every write that has returned, if one can be had at once."""
+        indexer, stamp = self._indexer, self.database.stamp()
+        if not stamp:
+            return None
+        if (latest := indexer.latest) and latest.stamp == stamp:
+            return self._view_of(latest)
+        if (found := indexer.mapped()) and found.stamp == stamp:
+            indexer.adopt(found)
+            return self._view_of(found)
+        # The tail is read again after the mark, since that writer may have just finished, or be half way through it.
+        marked = indexer.is_marked()
+        if (found := indexer.mapped() or indexer.mapped()) and (
+            marked or found.stamp in (stamp, self.database.stamp())
+        ):
+            return self._view_of(Stamped(None, found.snapshot))
+        if not (latest and latest.stamp and latest.stamp[0] == stamp[0] and indexer.private is None):
+            return None
+        with suppress(BusyError), self.reading(wait=False) as (_, view):
+            return view
+        # Something other than a hashdb write has the file, and this process has seen that the folder is that file's.
+        return self._view_of(Stamped(None, found.snapshot)) if (found := indexer.mapped()) else None
+
+    def _view_of(self, found: Stamped) -> View:
+        """A file that has changed may have other macros, even at the same commit."""
+        stamp, snapshot = found
+        if (held := self._view) and held[1].snapshot is snapshot and stamp in (None, held[0]):
+            return held[1]
+        self._view = stamp, (view := View(snapshot, watched=self._watched))
+        return view

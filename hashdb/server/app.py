@@ -16,7 +16,8 @@ from hashdb.report import Report
 from hashdb.server import answers, bodies, browsing, labels, problems, searching, writing
 from hashdb.server.access import Access
 from hashdb.server.guard import Guard
-from hashdb.store import Store, backend
+from hashdb.storage.browsing import label_counts
+from hashdb.store import Store
 
 PAGE = Path(__file__).with_name("page")
 
@@ -81,7 +82,8 @@ def _reading(store: Store, writable: bool) -> APIRouter:
     @router.get("/labels")
     def labels(as_of: Annotated[int | None, Query(ge=1)] = None) -> list[answers.Label]:
         """Every label that an item has, or had in that round, in order."""
-        counts = backend(store).label_counts(as_of)
+        with store.searcher.database.reading() as (db, stored):
+            counts = label_counts(db, stored, as_of)
         return [answers.Label(label=label, items=items, example=example) for label, items, example in counts]
 
     return router

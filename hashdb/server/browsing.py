@@ -5,14 +5,13 @@ from importlib.util import find_spec
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from hashdb.index.cosine.blend import LABEL_WEIGHT, SEVERAL_LABELS_WEIGHT
-from hashdb.index.cosine.class_codes import SEVERAL_LABELS
+from hashdb.index.cosine.class_codes import TUNING
 from hashdb.server import bodies, searching
 from hashdb.server.answers import Answer, Stored
 from hashdb.server.request_limits import MAX_K
 from hashdb.storage import browsing
 from hashdb.storage.filters import Filter, all_of
-from hashdb.store import Store, backend
+from hashdb.store import Store
 
 
 class Browse(bodies.Body):
@@ -40,18 +39,19 @@ def router(store: Store) -> APIRouter:
     @routes.get("/commit")
     def commit() -> str:
         """Changes with every write. Asking does not open a file that has not changed."""
-        return backend(store).catalog(wait=False).commit.token
+        return store.searcher.catalog(wait=False).commit.token
 
     @routes.get("/defaults")
     def defaults() -> Defaults:
-        with backend(store).database.reading() as (db, stored):
-            weight = SEVERAL_LABELS_WEIGHT if browsing.labels_an_item(db) >= SEVERAL_LABELS else LABEL_WEIGHT
+        with store.searcher.database.reading() as (db, stored):
+            several = browsing.labels_an_item(db) >= TUNING.several_labels
+        weight = TUNING.several_labels_weight if several else TUNING.label_weight
         has_text = any(kind in ("VARCHAR", "VARCHAR[]") for kind in stored.metadata.values())
         return Defaults(label_weight=weight, keywords=has_text and find_spec("tantivy") is not None)
 
     @routes.post("/browse")
     def browse(asked: Browse) -> Response:
-        with backend(store).database.reading() as (db, stored):
+        with store.searcher.database.reading() as (db, stored):
             tests = [all_of(searching.conditions(asked.filters), stored), asked.name and browsing.id_holds(asked.name)]
             where, labels = " AND ".join(filter(None, tests)), tuple(map(str, asked.labels))
             wanted = Filter(where or None, labels or None, asked.as_of)

@@ -5,9 +5,10 @@ from typing import Any
 import pyarrow as pa
 from fastapi import APIRouter
 
+from hashdb.labels import Questions
 from hashdb.server import answers, bodies, contents
 from hashdb.server.request_limits import MAX_PAIRS
-from hashdb.store import Store, backend
+from hashdb.store import Store
 
 
 def router(store: Store) -> APIRouter:
@@ -17,7 +18,7 @@ def router(store: Store) -> APIRouter:
     def classify(asked: bodies.Classify) -> answers.Predictions:
         """The k likeliest labels of each query, the likeliest first."""
         if asked.vectors is None:
-            modality = backend(store).catalog().modality(asked.modality)
+            modality = store.searcher.catalog().modality(asked.modality)
             contents.require_of_query(asked.modality, modality, "text" if asked.texts else "pictures")
         found = store.classify(asked.modality, contents.query(asked), asked.k)
         return answers.Predictions(predictions=_rows(found))
@@ -25,7 +26,7 @@ def router(store: Store) -> APIRouter:
     @routes.post("/duplicates")
     def duplicates(asked: bodies.Duplicates) -> answers.Pairs:
         """Pairs of items whose vectors are nearly the same, the nearest first."""
-        return answers.Pairs(pairs=_rows(backend(store).questions.duplicates(asked.modality, asked.radius, MAX_PAIRS)))
+        return answers.Pairs(pairs=_rows(Questions(store.searcher).duplicates(asked.modality, asked.radius, MAX_PAIRS)))
 
     @routes.post("/audit")
     def audit(asked: bodies.Review) -> answers.Doubts:

@@ -10,14 +10,14 @@ from anyio import CapacityLimiter, to_thread
 
 from hashdb.arrays import to_python
 from hashdb.errors import BusyError
+from hashdb.schema import Catalog
 from hashdb.search.request import Request
 from hashdb.server import contents
 from hashdb.server.answers import Hit, Hits, Items, Stored
 from hashdb.server.bodies import Filter, Get, Search
 from hashdb.settings import CodeRank
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Condition
-from hashdb.store import Store, backend
+from hashdb.store import Store
 
 #: One query for up to this many hits takes less time than handing it to a thread would.
 INSTANT_HITS = 100
@@ -38,7 +38,7 @@ class Searches:
         small = asked.queries == 1 and asked.k + asked.offset <= INSTANT_HITS and asked.rank in get_args(CodeRank)
         plain = asked.keywords is None and not (asked.texts or asked.pictures or asked.rerank or asked.thumbnails)
         if small and plain:
-            found = backend(self._store).searcher.search_if_instant(_request(asked))
+            found = self._store.searcher.search_if_instant(_request(asked))
             if found is not None:
                 return _as_json(found, (), None)
         if not asked.thumbnails:
@@ -47,19 +47,19 @@ class Searches:
         return await to_thread.run_sync(self._search, asked, True)
 
     def _search(self, asked: Search, wait: bool) -> str:
-        opened = backend(self._store)
+        searcher = self._store.searcher
         if asked.modality is not None and (asked.texts or asked.pictures):
-            modality = opened.catalog(wait).modality(asked.modality)
+            modality = searcher.catalog(wait).modality(asked.modality)
             contents.require_of_query(asked.modality, modality, "text" if asked.texts else "pictures")
-        found = opened.searcher.search(_request(asked), wait)
-        modalities = _modalities(opened.catalog(wait)) if asked.columns else ()
+        found = searcher.search(_request(asked), wait)
+        modalities = _modalities(searcher.catalog(wait)) if asked.columns else ()
         return _as_json(found, modalities, self._store.thumbnails(found["id"]) if asked.thumbnails else None)
 
 
 def get(store: Store, asked: Get) -> str:
     found = store.get(asked.ids, columns=asked.columns, missing=asked.missing)
     thumbnails = store.thumbnails(found["id"]) if asked.thumbnails else None
-    items = described(Stored, found, _modalities(backend(store).catalog()), thumbnails)
+    items = described(Stored, found, _modalities(store.searcher.catalog()), thumbnails)
     return Items(items=items).model_dump_json(exclude_unset=True)
 
 
@@ -79,7 +79,6 @@ def described(
 def _request(asked: Search) -> Request:
     return Request(
         vectors=contents.query(asked),
-        where=None,
         label=asked.labels or None,
         conditions=conditions(asked.filters),
         **{name: getattr(asked, name) for name in _SAME_IN_BOTH},

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hashdb.errors import BusyError, Error
-from hashdb.store import Store, backend
+from hashdb.store import Store
 
 LOOK_SECONDS = 1.0
 #: Each training adds a version of about a megabyte. So the pause after one on few rows doubles, from the first of these
@@ -34,7 +34,7 @@ def _train_when_due(store: Store, stop: threading.Event) -> None:
     pause, since = PAUSE_SECONDS[0], time.monotonic()
     while not stop.wait(LOOK_SECONDS):
         try:
-            waiting, waited = backend(store).catalog(wait=False).waiting, time.monotonic() - since
+            waiting, waited = store.searcher.catalog(wait=False).waiting, time.monotonic() - since
             if waiting and waited >= (pause if waiting < MANY_ROWS else PAUSE_SECONDS[0]):
                 store.train()
                 pause = PAUSE_SECONDS[0] if waiting >= MANY_ROWS else min(2 * pause, PAUSE_SECONDS[1])

@@ -9,12 +9,11 @@ import pyarrow as pa
 from hashdb.errors import InputError, summary
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
-from hashdb.schema import Content, as_stored
+from hashdb.schema import Catalog, Content, as_stored
 from hashdb.server import contents
 from hashdb.server.bodies import Add, Change, Ingest, Item, Update
 from hashdb.server.request_limits import MAX_COLUMNS
-from hashdb.storage.catalog import Catalog
-from hashdb.store import Store, backend
+from hashdb.store import Store
 
 Column = tuple[pa.Field, pa.Array]
 
@@ -27,18 +26,18 @@ MOMENTS = {
 
 
 def ingest(store: Store, asked: Ingest) -> Report:
-    table, modality = _new_items(backend(store).catalog(), asked.items)
+    table, modality = _new_items(store.searcher.catalog(), asked.items)
     return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=modality)
 
 
 def add(store: Store, asked: Add) -> Report:
-    table, modality = _new_items(backend(store).catalog(), asked.items)
+    table, modality = _new_items(store.searcher.catalog(), asked.items)
     return store.add(table, on_conflict=asked.on_conflict, modality=modality)
 
 
 def update(store: Store, asked: Update) -> Report:
     """Relabelled items wait for the server's next training."""
-    stored, items = backend(store).catalog(), asked.items
+    stored, items = store.searcher.catalog(), asked.items
     labels = [_labels(items)] if "labels" in items[0].model_fields_set else []
     table = _table([*_ids(items, stored.id_type), *labels, *_metadata(items, stored.metadata)])
     return store.update(table, missing=asked.missing, train="later")

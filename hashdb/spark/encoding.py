@@ -11,7 +11,7 @@ from pyspark.sql.pandas.functions import arrow_udf
 from hashdb.errors import InputError
 from hashdb.io.hints import ColumnOptions
 from hashdb.spark import codes, frames, jobs
-from hashdb.store import Store, backend
+from hashdb.store import Store
 from hashdb.write.fit import untrained_coder
 
 
@@ -29,7 +29,7 @@ def encode(
     The store is not changed, so a label that it does not know is ignored. The result is lazy, and keeps the hash
     functions that the store has now.
     """
-    state = backend(store).state()
+    state = store.writer.state()
     modalities = state.require_store().modalities
     with jobs.explained():
         first = frames.first_rows(dataframe)

@@ -17,7 +17,7 @@ from hashdb.settings import OnConflict, Train
 from hashdb.spark import clashes, frames, jobs
 from hashdb.spark.frames import NAME
 from hashdb.spark.passes import ClusterExecutor
-from hashdb.store import Store, backend
+from hashdb.store import Store
 from hashdb.write.append import all_skipped, no_rows, review
 from hashdb.write.change import Change
 from hashdb.write.state import StoreState
@@ -45,7 +45,7 @@ def ingest(
     one_of("on_conflict", on_conflict, OnConflict)
     columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
     with jobs.explained():
-        return backend(store).write(partial(_prepare, dataframe, columns, on_conflict), train)
+        return store.writer.write(partial(_prepare, dataframe, columns, on_conflict), train)
 
 
 def _prepare(frame: DataFrame, columns: ColumnOptions, rule: OnConflict, state: StoreState, folder: Path) -> Change:

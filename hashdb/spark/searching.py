@@ -12,14 +12,19 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from hashdb.errors import InputError, Option
-from hashdb.index import code_blocks, scan
+from hashdb.index import scan
+from hashdb.index.codes import in_memory
+from hashdb.index.folder import Memory
 from hashdb.index.weights import Weights
 from hashdb.io.source import rebatched
+from hashdb.search.query_vectors import query_vectors, warn_of_scale
 from hashdb.search.request import Request
 from hashdb.settings import DEFAULT_K, CodeRank
 from hashdb.spark import frames, jobs
 from hashdb.spark.codes import CODE, TYPE, from_column
-from hashdb.store import Store, backend
+from hashdb.storage import changes
+from hashdb.store import Store
+from hashdb.write import snapshots
 
 #: A task scans this many codes at a time.
 SCAN_ROWS = 2**18
@@ -43,7 +48,7 @@ def search(
     `codes` is a folder of Parquet files or a DataFrame, with ids and `hashdb_code`. The store gives only its hash
     functions. Ties go by file and then by row, which in an export is the order of arrival; or else by id.
     """
-    request = Request(modality, vectors, None, k, last_k, None, None, radius, None, rank, None, columns)
+    request = Request(modality=modality, vectors=vectors, k=k, last_k=last_k, radius=radius, rank=rank, columns=columns)
     if request.by_cosine:
         raise InputError(
             Option("rank", rank),
@@ -53,7 +58,7 @@ def search(
             Option("rank", "soft"),
             ", or Store.search.",
         )
-    weights = backend(store).weights(request)
+    weights = _weights(store, request)
     extra = [name for name in dict.fromkeys(request.columns) if name not in ("query", "id", "distance")]
     with jobs.explained():
         frame = _opened(codes, [CODE, id_column, *extra])
@@ -63,6 +68,17 @@ def search(
         ties, shown = frame.columns[1 : 1 + len(order)], frame.columns[1 + len(order) :]
         hits = _nearest(frame, weights, request.k, request.code_radius, ties)
     return hits.select(["query", shown[0], "distance", *shown[1:]]).rename_columns(["query", "id", "distance", *extra])
+
+
+def _weights(store: Store, request: Request) -> Weights:
+    """It reads the hash functions alone, since the store's own items may be too many for its driver to index."""
+    with store.searcher.database.reading() as (db, stored):
+        stored.modality(name := str(request.modality))
+        functions = snapshots.functions(db, changes.versions(db, name, request.last_k, None), name, (), Memory())
+    vectors = query_vectors(request.vectors, name, stored, store.searcher.encoders)
+    if not functions.normalize:
+        warn_of_scale(stored, name, vectors)
+    return functions.weigh(vectors, request.rank == "soft")
 
 
 def _opened(codes: DataFrame | str | os.PathLike[str], needed: list[str]) -> DataFrame:
@@ -92,7 +108,7 @@ def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, tie
     def scanned(rows: pa.RecordBatch) -> pa.Table:
         order = pc.sort_indices(rows, [(name, "ascending") for name in ties]).to_numpy()
         codes = from_column(rows.column(0), weights.signed.shape[1])[order]
-        hits, _ = scan.nearest((code_blocks.in_memory(codes),) if len(codes) else (), weights, k, radius)
+        hits, _ = scan.nearest((in_memory(codes),) if len(codes) else (), weights, k, radius)
         found = pa.table(rows.remove_column(0).take(order[hits.arrivals]))
         return found.append_column("query", [hits.queries]).append_column("distance", [hits.distances])
 

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
+from hashdb.schema import Catalog
 from hashdb.storage import filters, history
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.filters import Filter
 from hashdb.storage.transaction import Transaction, literal, quoted
 

@@ -1,16 +1,15 @@
-"""What has been written since some commit, for an index that is catching up. Before the first commit is `START`."""
+"""What has been written since some commit, for the index. Before the first commit is `START`."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_numpy
-from hashdb.storage.catalog import Catalog
+from hashdb.schema import Catalog
 from hashdb.storage.entries import Arrivals
-from hashdb.storage.transaction import Transaction, quoted, word_columns
+from hashdb.storage.transaction import Transaction, literal, quoted, word_columns
 
 START = -1
 
@@ -19,7 +18,6 @@ class VersionRecord(NamedTuple):
     """One modality's function in one version. The keys follow from the weights, and so hold in any copy of a store."""
 
     round: int
-    last_k: int
     key: str
     feature_map_key: str
     #: How many classes had arrived by its round.
@@ -27,30 +25,23 @@ class VersionRecord(NamedTuple):
 
 
 def follows(db: Transaction, now: Catalog, earlier: Catalog) -> bool:
-    """Whether `earlier` is in this store's own history, with no column of another type. Format 1 cannot tell."""
-    if now.format == 1 or not earlier.metadata.items() <= now.metadata.items():
-        return False
+    """Whether `earlier` is in this store's own history, with no column of another type."""
     found = db.run(f"SELECT token::VARCHAR FROM {db}.hashdb_commits WHERE change = {earlier.commit.change}")
-    return found == [(earlier.commit.token,)]
+    return found == [(earlier.commit.token,)] and earlier.metadata.items() <= now.metadata.items()
 
 
-def removed(db: Transaction, earlier: Catalog) -> Arrivals:
-    """The items of that time that have since been deleted or written again."""
-    since = earlier.commit.change
-    query = f"""FROM (
-        SELECT arrival FROM {db}.hashdb_deleted WHERE change > {since}
-        UNION ALL SELECT arrival FROM {written(db, since)}
-    ) WHERE arrival < {earlier.last.end}"""
-    return to_numpy(db.table(query)[0], np.int64)
+def deleted(db: Transaction, since: int) -> Arrivals:
+    return to_numpy(db.table(f"SELECT arrival FROM {db}.hashdb_deleted WHERE change > {since}")[0], np.int64)
 
 
 def written(db: Transaction, since: int) -> str:
-    """A source for `count` and `rows`."""
+    """A source for `arrivals` and `rows`."""
     return f"{db}.hashdb_entries" + (f" WHERE hashdb_change > {since}" if since > START else "")
 
 
-def count(db: Transaction, source: str) -> int:
-    return int(db.one(f"SELECT count(*) FROM {source}"))
+def arrivals(db: Transaction, source: str) -> Arrivals:
+    """In the order in which `rows` gives them unsorted."""
+    return to_numpy(db.table(f"SELECT arrival FROM {source}")[0], np.int64)
 
 
 def schema(db: Transaction, stored: Catalog) -> pa.Schema:
@@ -58,21 +49,14 @@ def schema(db: Transaction, stored: Catalog) -> pa.Schema:
     return db.table(f"SELECT {_columns(stored)} FROM {db}.hashdb_entries LIMIT 0").schema
 
 
-def in_local_zone(given: pa.Schema, stored: Catalog) -> pa.Schema:
-    """DuckDB gives a zoned timestamp in the zone of the process that asks, which need not be the one that saved it."""
-    for name, kind in stored.metadata.items():
-        if "TIME ZONE" in kind:
-            with duckdb.connect() as scratch:
-                local = scratch.sql("SELECT NULL").select(duckdb.ConstantExpression(None).cast(scratch.sqltype(kind)))
-                given = given.set(given.get_field_index(name), pa.field(name, local.to_arrow_table()[0].type))
-    return given
-
-
 def rows(db: Transaction, stored: Catalog, source: str, batch_rows: int, sort: bool) -> Iterator[pa.RecordBatch]:
     """The columns of `schema`, then `arrival` and the code. Only an update puts them out of order."""
-    words = ", ".join(word_columns(stored.settings.bits))
-    query = f"SELECT {_columns(stored)}, arrival, {words} FROM {source}"
-    yield from db.stream(query + " ORDER BY arrival ASC" * sort, batch_rows)
+    yield from db.stream(_rows(stored, source) + " ORDER BY arrival ASC" * sort, batch_rows)
+
+
+def first_rows(db: Transaction, stored: Catalog, source: str, most: int) -> pa.Table:
+    """The same, in any order."""
+    return db.table(f"{_rows(stored, source)} LIMIT {most}")
 
 
 def same_items(db: Transaction, stored: Catalog, batches: pa.RecordBatchReader) -> bool:
@@ -84,16 +68,21 @@ def same_items(db: Transaction, stored: Catalog, batches: pa.RecordBatchReader) 
         return db.run(f"{digest} hashdb_incoming") == db.run(f"{digest} {db}.hashdb_entries")
 
 
-def versions(db: Transaction) -> dict[str, list[VersionRecord]]:
-    """By modality, oldest first."""
-    found: dict[str, list[VersionRecord]] = {}
-    for modality, *record in db.run(f"""
-        SELECT v.modality, v.round, v.last_k, own.version_checksum[:16], first.version_checksum[:16],
+def versions(db: Transaction, modality: str, last_k: int | None, as_of: int | None) -> list[VersionRecord]:
+    """Those that a query sums over, oldest first."""
+    chosen = f"""FROM {db}.hashdb_versions WHERE modality = {literal(modality)} AND round <= {as_of or "round"}
+        QUALIFY row_number() OVER (ORDER BY round DESC)
+            <= {last_k or "first_value(last_k) OVER (ORDER BY round DESC)"}"""
+    found = db.run(f"""
+        SELECT v.round, own.version_checksum[:16] || v.modality, first.version_checksum[:16] || v.modality,
             (SELECT count(*) FROM {db}.hashdb_classes c WHERE c.round <= v.round)
-        FROM {db}.hashdb_versions v JOIN {db}.hashdb_round_log own ON own.round = v.round
-        JOIN {db}.hashdb_round_log first ON first.round = v.map_round ORDER BY v.round ASC"""):
-        found.setdefault(modality, []).append(VersionRecord(*record))
-    return found
+        FROM ({chosen}) v JOIN {db}.hashdb_round_log own ON own.round = v.round
+        JOIN {db}.hashdb_round_log first ON first.round = v.map_round ORDER BY v.round ASC""")
+    return [VersionRecord(*row) for row in found]
+
+
+def _rows(stored: Catalog, source: str) -> str:
+    return f"SELECT {_columns(stored)}, arrival, {', '.join(word_columns(stored.settings.bits))} FROM {source}"
 
 
 def _columns(stored: Catalog) -> str:

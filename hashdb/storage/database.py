@@ -3,7 +3,7 @@
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -15,9 +15,9 @@ import duckdb
 from hashdb import forks
 from hashdb.errors import Message, NoStoreError, Option, StoreError, summary
 from hashdb.interrupts import committing, interrupted, interruptible, landing
+from hashdb.schema import Catalog
 from hashdb.settings import DEFAULT_TIMEOUT, Settings
 from hashdb.storage import catalog, migrate
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.connection import Closed, Stamp, file_at
 from hashdb.storage.copies import PrivateCopy
 from hashdb.storage.transaction import Connection, Transaction, catalog_of, with_defaults
@@ -59,17 +59,9 @@ class Database(ABC):
 
     def __init__(self, access: Access) -> None:
         self.read_only, self.threads, self.timeout = access.read_only, access.threads, access.timeout
-        #: The settings given to `connect`.
-        self.asked: Mapping[str, object] = {}
-        #: By modality, the functions and model objects that this process has been given as encoders.
-        self.encoders: dict[str, Any] = {}
-        self.around_commit: Any = nullcontext
-        #: How many writes this object has made. A search must never miss one of its own store's.
-        self.writes = 0
         #: Goes up whenever a writer finds that the store is not as this object left it.
         self.surprises = 0
         self._left: tuple[Stamp | None, Catalog | None] = None, None
-        self._held = False
         #: A stamp at which the store was seen to be in the current format.
         self._current_at: Stamp | None = ()
         self._copy = PrivateCopy()
@@ -222,14 +214,11 @@ class Database(ABC):
         """
         self.refuse_if_read_only()
         with self._writers_turn(wait, closed) as folder:
-            try:
-                with self._holding(open_once) if small else nullcontext(False) as self._held:
-                    yield folder
-                    known = self._left[0] == self.stamp()
-                if known:  # closing the file has changed its stamp
-                    self._note(self._left[1])
-            finally:
-                self.writes += 1
+            with self._holding(open_once) if small else nullcontext():
+                yield folder
+                known = self._left[0] == self.stamp()
+            if known:  # closing the file has changed its stamp
+                self._note(self._left[1])
 
     def to_write(self) -> Catalog | None:
         """Under the write lock: the store, if there is one. The file is read only if it has changed."""
@@ -258,25 +247,20 @@ class Database(ABC):
     @contextmanager
     def commit(self, read: Catalog | None) -> Iterator[PendingCommit]:
         """The transaction of every change, in the current format. `read` is what the change was prepared against."""
-        with self.around_commit() as about_to_commit:
-            with self._write() as db:
-                number = read.format if read and self._is_as_left(read) else self.format(db)
-                migrate.upgrade(db, number)
-                self.check_unchanged(db, read)
-                current = read if number == len(migrate.scripts()) else None
-                yield (
-                    this := PendingCommit(
-                        db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0
-                    )
-                )
-                commit = catalog.add_commit(db, this.change, this.next_id)
-                new = this.catalog or catalog.load(db, len(migrate.scripts()))
-                new = replace(new, format=len(migrate.scripts()), commit=commit, next_id=this.next_id)
-                if about_to_commit:
-                    about_to_commit(new, current if self._held else None)
-            this.catalog = new
-            self._copy.drop()
-            self._note(new)
+        with self._write() as db:
+            number = read.format if read and self._is_as_left(read) else self.format(db)
+            migrate.upgrade(db, number)
+            self.check_unchanged(db, read)
+            current = read if number == len(migrate.scripts()) else None
+            yield (
+                this := PendingCommit(db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0)
+            )
+            commit = catalog.add_commit(db, this.change, this.next_id)
+            new = this.catalog or catalog.load(db, len(migrate.scripts()))
+            new = replace(new, format=len(migrate.scripts()), commit=commit, next_id=this.next_id)
+        this.catalog = new
+        self._copy.drop()
+        self._note(new)
 
     def _note(self, left: Catalog | None) -> None:
         """Only a file that is still the one that was read is sure to be as this object left it."""

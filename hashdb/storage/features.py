@@ -1,6 +1,6 @@
 """Kept features and thumbnails."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix, to_numpy
+from hashdb.schema import Catalog
 from hashdb.storage import history
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import LISTED_ARRIVALS, Arrivals, arrivals_of, select
 from hashdb.storage.transaction import Transaction, listed, literal
 
@@ -83,12 +83,3 @@ def rerank_center(db: Transaction, modality: str) -> NDArray[np.float64]:
         f"WHERE m.modality = {literal(modality)}"
     )
     return np.array(mean) if rows > 1 else np.zeros(len(mean))
-
-
-def with_fingerprints(db: Transaction, modality: str, fingerprints: Iterable[int]) -> dict[int, Arrivals]:
-    rows = db.run(
-        f"SELECT fingerprint, list(arrival ORDER BY arrival) FROM {history.vectors(db)} "
-        f"WHERE fingerprint IN ({listed(fingerprints)}) AND modality = ? GROUP BY fingerprint",
-        modality,
-    )
-    return {fingerprint: np.array(arrivals) for fingerprint, arrivals in rows}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_flags, to_numpy
 from hashdb.checks import as_python
 from hashdb.errors import InputError, Option, summary
-from hashdb.storage.catalog import Catalog
+from hashdb.schema import Catalog
 from hashdb.storage.entries import LOAD_ROWS
 from hashdb.storage.transaction import Connection, Transaction, listed, literal, quoted
 

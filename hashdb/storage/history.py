@@ -1,6 +1,6 @@
 """Items as they were in some round, before their labels changed. Their metadata and vectors are today's."""
 
-from hashdb.storage.catalog import Catalog
+from hashdb.schema import Catalog
 from hashdb.storage.transaction import Transaction, quoted, word_columns
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from hashdb.bits import Codes, words_for
 from hashdb.errors import summary
+from hashdb.schema import Catalog, RoundRecord
 from hashdb.storage import migrate, versions
-from hashdb.storage.catalog import Catalog, RoundRecord, round_records, update_round
+from hashdb.storage.catalog import round_records, update_round
 from hashdb.storage.entries import LOAD_ROWS, codes_of
 from hashdb.storage.transaction import Transaction, word_columns
 

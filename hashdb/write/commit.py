@@ -13,21 +13,24 @@ from hashdb.hashing.training import Outcome
 from hashdb.index.rerank import fingerprints
 from hashdb.io.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
 from hashdb.io.spool import Spool
-from hashdb.schema import Modality
+from hashdb.schema import Modality, RoundRecord
 from hashdb.storage import catalog, entries, interface, metadata, migrate, verify, versions
 from hashdb.storage.database import PendingCommit
 from hashdb.storage.transaction import Transaction, word_columns
 from hashdb.write.change import Change
 from hashdb.write.fit import Fitted
+from hashdb.write.indexer import Indexer
+from hashdb.write.segments import TailVectors
+from hashdb.write.snapshots import TAIL_ROWS
 from hashdb.write.state import StoreState
 
 #: The source of a round that many calls may have added to.
 ADDED = "add"
 
 
-def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> None:
+def commit(indexer: Indexer, state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> None:
     """`coded` has the rows that arrive, with their codes."""
-    with state.database.commit(state.stored) as this:
+    with indexer.publishing(state.stored) as tail, state.database.commit(state.stored) as this:
         db, number = this.db, this.change
         if coded and state.stored is None:
             migrate.create(db, state.settings, "VARCHAR" if coded.schema.field("id").type == pa.string() else "BIGINT")
@@ -37,7 +40,7 @@ def commit(state: StoreState, change: Change, fitted: Fitted | None, coded: Spoo
         entries.delete(db, state.settings.bits, change.replaced, number)
         if fitted:
             if coded:
-                _add_items(db, state, change, fitted, coded, number)
+                _add_items(db, state, change, fitted, coded, number, tail)
             _log_round(this, state, change, fitted, coded)
         if change.updates:
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
@@ -61,7 +64,9 @@ def _evolve_schema(this: PendingCommit, state: StoreState, source: str, spools: 
             this.reload()
 
 
-def _add_items(db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int) -> None:
+def _add_items(
+    db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int, tail: TailVectors
+) -> None:
     def numbered(spool: Spool, columns: list[str]) -> Iterator[tuple[entries.Arrivals, pa.RecordBatch]]:
         start = fitted.first_arrival
         for batch in spool.batches(columns) if columns else ():
@@ -85,8 +90,10 @@ def _add_items(db: Transaction, state: StoreState, change: Change, fitted: Fitte
 
     def vectors() -> Iterator[pa.RecordBatch]:
         for batch in by_modality(change.features or coded, VECTOR, "vector"):
-            prints = fingerprints(to_matrix(batch["vector"], len(batch["vector"][0])))
-            yield batch.append_column("fingerprint", to_arrow(prints))
+            matrix = to_matrix(batch["vector"], len(batch["vector"][0]))
+            if coded.rows <= TAIL_ROWS:
+                tail.add(batch["modality"][0].as_py(), batch["arrival"].to_pylist(), matrix)
+            yield batch.append_column("fingerprint", to_arrow(fingerprints(matrix)))
 
     tables = {"hashdb_entries": rows(), "hashdb_thumbnails": by_modality(coded, THUMBNAIL, "jpeg")}
     if state.settings.keep_features or fitted.outcome is None:  # rows that wait are trained on from their features
@@ -101,7 +108,7 @@ def _add_items(db: Transaction, state: StoreState, change: Change, fitted: Fitte
 def _log_round(this: PendingCommit, state: StoreState, change: Change, fitted: Fitted, coded: Spool | None) -> None:
     db, outcome, bits, last = this.db, fitted.outcome, state.settings.bits, state.stored and state.stored.last
     codes = (entries.codes_of(batch, bits) for batch in (coded.batches(word_columns(bits)) if coded else ()))
-    record = catalog.RoundRecord(
+    record = RoundRecord(
         fitted.round,
         datetime.now(UTC).replace(tzinfo=None),
         change.report.source if outcome else ADDED,

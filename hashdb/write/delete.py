@@ -10,11 +10,12 @@ from hashdb.settings import Missing
 from hashdb.storage import entries, filters
 from hashdb.storage.database import Database
 from hashdb.storage.filters import Filter
+from hashdb.write.indexer import Indexer
 
 
-def delete(database: Database, which: list[Any] | Filter, missing: Missing) -> int:
+def delete(database: Database, indexer: Indexer, which: list[Any] | Filter, missing: Missing) -> int:
     """`which` is ids, or a filter."""
-    with landing(), database.write_lock(small=True):
+    with landing(), indexer.write_lock(small=True, open_once=True):
         stored = database.to_write()
         with database.read() as db:
             if stored is None:
@@ -28,6 +29,6 @@ def delete(database: Database, which: list[Any] | Filter, missing: Missing) -> i
             problem = f"No item has the id {which[unknown[0]]!r}{more}, so nothing was deleted."
             raise InputError(f"{problem} To pass over it, give ", Option("missing", "skip"), ".")
         if len(arrivals := np.setdiff1d(arrivals, [entries.ABSENT])):
-            with database.commit(stored) as this:
+            with indexer.publishing(stored), database.commit(stored) as this:
                 entries.delete(this.db, stored.settings.bits, arrivals, this.change)
     return len(arrivals)

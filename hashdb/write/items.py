@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from hashdb.arrays import to_lists, whole
 from hashdb.io.batches import THUMBNAIL, VECTOR
-from hashdb.schema import Modality
+from hashdb.schema import Catalog, Modality
 from hashdb.storage import entries, features
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
 

@@ -1,6 +1,6 @@
 """The one way that rows get into a store: prepare -> fit -> encode -> commit. Only the commit needs the file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from hashdb.storage.database import Database
 from hashdb.write.change import Change
 from hashdb.write.commit import commit
 from hashdb.write.fit import AddedRows, fit
+from hashdb.write.indexer import Indexer
 from hashdb.write.state import StoreState, load
 
 #: Reads a source against the store as it is, with a folder for work in progress.
@@ -18,18 +19,21 @@ Prepare = Callable[[StoreState, Path], Change]
 
 
 class Writer:
-    def __init__(self, database: Database) -> None:
-        self._database, self.added = database, AddedRows()
+    def __init__(self, database: Database, indexer: Indexer, asked: Mapping[str, object]) -> None:
+        """`asked` has the settings given to `connect`."""
+        self.database, self._indexer, self._asked, self.added = database, indexer, asked, AddedRows()
+
+    def state(self) -> StoreState:
+        return load(self.database, self._asked)
 
     def write(self, prepare: Prepare, train: TrainOrWait, small: bool = False) -> Report:
         """A `small` write is likely one of many, and goes through the held file if there is one."""
-        database = self._database
         with (
             landing() as landed,
-            database.write_lock(small=small, open_once=train == "later") as folder,
-            database.limit_blas(),
+            self._indexer.write_lock(small, train == "later") as folder,
+            self.database.limit_blas(),
         ):
-            state = load(database)
+            state = self.state()
             change = prepare(state, folder)
             state = state.inheriting(change.inherited)
             report = replace(change.report, replaced=len(change.replaced))
@@ -39,8 +43,14 @@ class Writer:
                 now = "always" if train == "later" else train
                 fitted = fitted or fit(state, report.source, change.stats, change.executor.reduce, now)
                 report = fitted.described(report)
-                commit(state, change, fitted, None if change.already_stored else change.executor.encode(fitted.coder))
+                commit(
+                    self._indexer,
+                    state,
+                    change,
+                    fitted,
+                    None if change.already_stored else change.executor.encode(fitted.coder),
+                )
             elif change.updates or change.encoders:
-                commit(state, change, None, None)
+                commit(self._indexer, state, change, None, None)
         log_notes(report.notes)
         return replace(report, notes=[*report.notes, *landed.notes])

@@ -16,18 +16,17 @@ from hashdb.io.source import progress
 from hashdb.io.spool import Spool
 from hashdb.report import Report, log_notes
 from hashdb.storage import catalog, metadata
-from hashdb.storage.database import Database
 from hashdb.write import column_types, conflicts, sources
 from hashdb.write.append import IngestOptions, no_rows, review
 from hashdb.write.embed import Embedder
 from hashdb.write.fit import doubts_about_labels, next_round
-from hashdb.write.state import StoreState, load
+from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
 
-def preview(database: Database, given: Any, options: IngestOptions) -> Report:
+def preview(state: StoreState, given: Any, options: IngestOptions) -> Report:
     with TemporaryDirectory(prefix="hashdb-") as folder:
-        report = _read(load(database), given, options, Path(folder))
+        report = _read(state, given, options, Path(folder))
     log_notes(report.notes)
     return report
 

@@ -1,8 +1,8 @@
 """What earlier rounds left for the next one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from hashdb.hash_function import Version
 from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.hashing.rows import Arrays
 from hashdb.io.hints import ColumnOptions, Context
+from hashdb.schema import Catalog
 from hashdb.settings import Settings
 from hashdb.storage import catalog, versions
 from hashdb.storage.database import Database
@@ -32,9 +33,11 @@ class StoreState:
     settings: Settings
     context: Context
     #: None before the first round.
-    stored: catalog.Catalog | None = None
+    stored: Catalog | None = None
+    #: The settings given to `connect`.
+    asked: Mapping[str, object] = field(default_factory=dict)
 
-    def require_store(self) -> catalog.Catalog:
+    def require_store(self) -> Catalog:
         if self.stored is None:
             raise self.database.missing()
         return self.stored
@@ -62,11 +65,11 @@ class StoreState:
         """A new store takes an export's settings, unless those that the user asked for do not go with them."""
         with suppress(InputError):
             if old and self.stored is None:
-                return replace(self, settings=resolve_settings(old.inherited(self.database.asked)))
+                return replace(self, settings=resolve_settings(old.inherited(self.asked)))
         return self
 
 
-def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
+def context_of(stored: Catalog, settings: Settings) -> Context:
     return Context(
         ColumnOptions(**stored.column_options),
         stored.modalities,
@@ -77,10 +80,10 @@ def context_of(stored: catalog.Catalog, settings: Settings) -> Context:
     )
 
 
-def load(database: Database) -> StoreState:
+def load(database: Database, asked: Mapping[str, object]) -> StoreState:
     """Under the write lock, it stays true until the commit."""
     if stored := database.to_write():
-        settings = resolve_settings(database.asked, stored.settings) if database.asked else stored.settings
-        return StoreState(database, settings, context_of(stored, settings), stored)
-    settings = resolve_settings(database.asked)
-    return StoreState(database, settings, Context(one_modality=learner_for(settings.method).one_modality))
+        settings = resolve_settings(asked, stored.settings) if asked else stored.settings
+        return StoreState(database, settings, context_of(stored, settings), stored, asked)
+    settings = resolve_settings(asked)
+    return StoreState(database, settings, Context(one_modality=learner_for(settings.method).one_modality), asked=asked)

@@ -10,7 +10,6 @@ import pytest
 from samples import CENTRES, bare, chunk, contents, pairs
 
 import hashdb
-from hashdb.search.indexer import FOLDER_ITEMS
 
 
 def holders(folder, secret):
@@ -18,7 +17,7 @@ def holders(folder, secret):
 
 
 def test_compact_gives_space_back_erases_and_changes_nothing_else(path, tmp_path):
-    rows, random = 2 * FOLDER_ITEMS, np.random.default_rng(0)
+    rows, random = 20_000, np.random.default_rng(0)
     vectors, notes = random.normal(size=(rows, 128)).astype(np.float32), [random.bytes(20) for _ in range(rows)]
     with hashdb.connect(path, method="oh-els", hidden=0, hold=True) as store:
         store.ingest(chunk(0, rows, image=list(vectors), note=notes))

@@ -4,11 +4,11 @@ import zlib
 
 import numpy as np
 import pytest
+from hashdb.index.cosine.row_sets import Labels, build_label_sets
 
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
 from hashdb.index import _kernel, code_blocks, layers
 from hashdb.index.array_file import ArrayFile
-from hashdb.index.cosine.row_sets import Labels, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 
 RANDOM = np.random.default_rng(0)

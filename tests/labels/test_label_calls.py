@@ -12,9 +12,8 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
 import hashdb
-from hashdb.labels import cells, classify
+from hashdb.labels import Questions, cells, classify
 from hashdb.settings import METHODS
-from hashdb.store import backend
 
 PIXELS, DIGITS = load_digits(return_X_y=True)
 
@@ -166,7 +165,7 @@ def test_duplicates_are_each_true_pair_once_whatever_their_labels_and_rounds(sto
     copies = [{"id": ids[number], "other": ids[400 + number], "distance": 0} for number in (0, 2, 3, 4)]
     assert store.duplicates("image", 0).to_pylist() == copies
     with pytest.raises(hashdb.InputError, match=r"More than 10 pairs.*smaller radius"):
-        backend(store).questions.duplicates("image", 0.03, 10)
+        Questions(store.searcher).duplicates("image", 0.03, 10)
 
 
 def test_items_that_lack_the_modality_are_left_out(store):

@@ -13,10 +13,9 @@ from samples import CENTRES, chunk, matrix, pairs
 
 import hashdb
 from hashdb.index import native
-from hashdb.index.cosine import sketched
-from hashdb.search import kept
 from hashdb.settings import METHODS
 from hashdb.storage import features
+from hashdb.write import snapshots
 
 QUERIES = (CENTRES[:5] + CENTRES[1:] / 2).astype(np.float32)
 RANKS = ["cosine", "blend"]
@@ -175,23 +174,16 @@ def test_items_without_the_modality_are_left_out(store, rank):
     assert store.search("text", QUERIES[0], 2, rerank=5)["distance"].to_pylist() == [3, 3]
 
 
-@pytest.mark.parametrize("options", [{"rank": "cosine"}, {"rank": "blend"}, {"rerank": 30}], ids=str)
-def test_a_row_whose_sketch_is_too_loose_gets_its_true_distance(rows, store, options, monkeypatch):
-    sketched = store.search("image", QUERIES, **options)
-    monkeypatch.setattr(kept, "TOLERANCE", 1e-9)
-    true = store.search("image", QUERIES, **options)
-    assert 0 < np.abs(true["distance"].to_numpy() - sketched["distance"].to_numpy()).max() < 1e-3
-    if options == {"rank": "cosine"}:
-        assert_near(true[:10], brute_force(rows, QUERIES[0]), within=1e-12)
-
-
-def test_rerank_reads_the_file_rather_than_sketch_a_large_segment_in_memory(store, monkeypatch):
-    monkeypatch.setattr(kept, "SKETCHED_FOR_RERANK", 10)
-    store.ingest(rows := chunk())
-    vectors = matrix(rows).astype(np.float64)
-    centred = unit(vectors - vectors.mean(axis=0))
-    hits = store.search("image", vectors[3], rerank=40)
-    assert_near(hits, sorted(enumerate(1 - centred @ centred[3]), key=lambda pair: pair[1]), within=1e-7)
+def test_rerank_reads_the_true_vectors_if_one_lies_too_near_the_centre_for_its_sketch(store):
+    store.ingest(first := chunk())
+    assert not store.search("image", QUERIES, rerank=40, explain=True)["needs_file"]
+    centre = matrix(first).mean(axis=0, dtype=np.float64)
+    store.add({"id": 40, "image": centre + 1e-5 * QUERIES[0]})
+    assert store.search("image", QUERIES, rerank=40, explain=True)["from_file"] == ["vectors"]
+    vectors = matrix(store.get(range(41), columns="image")).astype(np.float64)
+    centred = unit(vectors - centre)
+    hits = store.search("image", vectors[3], 41, rerank=41)
+    assert_near(hits, sorted(enumerate(1 - centred @ centred[3]), key=lambda pair: pair[1]), 41, within=1e-3)
 
 
 def test_a_new_process_answers_from_the_folder_alone_and_hamming_imports_nothing_heavy(rows, store, path):
@@ -207,10 +199,10 @@ for options in {every}:
 
 def test_a_small_write_reads_no_other_vector_and_guesses_no_other_class(rows, store, monkeypatch):
     store.search("image", QUERIES[0], rank="blend")
-    sizes, batches, build = [], features.batches, sketched.build_label_sets
+    sizes, batches, build = [], features.batches, snapshots.build_label_sets
     monkeypatch.setattr(features, "batches", lambda *given: sizes.append(len(given[-1])) or batches(*given))
     monkeypatch.setattr(
-        sketched, "build_label_sets", lambda *given: sizes.append(len(given[1].starts)) or build(*given)
+        snapshots, "build_label_sets", lambda *given: sizes.append(len(given[1].starts)) or build(*given)
     )
     for number, label in enumerate(["yak", None, "bee"]):
         store.ingest({"id": [-1 - number], "label": [label], "image": -QUERIES[[number]]}, train="never")

@@ -5,16 +5,14 @@ import pytest
 from samples import CENTRES, chunk, matrix, pairs
 
 import hashdb
-from hashdb.search import indexer
 
 ROWS = chunk(rows=60)
 RANKS = [{}, {"rerank": 60}, {"rank": "cosine"}, {"rank": "blend"}, {"rank": "cosine", "exact": True}]
 
 
-@pytest.fixture(params=[10, 10_000], ids=["folder", "memory"])
-def store(request, path, monkeypatch):
-    monkeypatch.setattr(indexer, "FOLDER_ITEMS", request.param)
-    with hashdb.connect(path) as opened:
+@pytest.fixture(params=["folder", "memory"])
+def store(request, path):
+    with hashdb.connect(path if request.param == "folder" else ":memory:") as opened:
         opened.ingest(ROWS)
         yield opened
 
@@ -96,7 +94,7 @@ def test_a_relabelled_item_stays_in_the_rounds_when_it_was_there(store, path, tr
     second = in_round(2)
     store.update({"id": [0], "label": ["bee"]}, train=train)
     store.compact()
-    for either in (store, hashdb.connect(path, read_only=True)):
+    for either in (store, hashdb.connect(path, read_only=True) if path.exists() else store):
         check(in_round(1, either), first)
         check(in_round(2, either), second)
     assert store.get(0)["labels"].to_pylist() == [["bee"]]

@@ -16,8 +16,6 @@ import pytest
 from samples import CENTRES, bare, chunk
 
 import hashdb
-from hashdb.index import parts
-from hashdb.search.indexer import FOLDER_ITEMS
 
 QUERY = (CENTRES[0] + CENTRES[1]).tolist()
 SEARCH = f"""import hashdb, json, sys
@@ -87,7 +85,7 @@ def indexed(original, path):
 
 def test_a_small_store_has_no_folder_until_it_grows(store, path, tmp_path):
     store.ingest(titled(0, 300))
-    store.ingest(titled(1000, FOLDER_ITEMS - 301), train="never")
+    store.ingest(titled(1000, 1000 - 301), train="never")
     assert found(store) == by_sql(path)
     assert (list(tmp_path.iterdir()), state(path)) == ([path], "in memory")
     store.ingest(titled(90_000, 1), train="never")
@@ -125,8 +123,8 @@ def test_a_column_whose_type_widens_is_right_for_old_items_too(indexed, path):
 
 
 def test_string_ids_and_rows_that_an_update_moved_are_found(store, path):
-    ids = [f"é{number}" for number in np.random.default_rng(0).permutation(FOLDER_ITEMS)]
-    store.ingest(chunk(0, FOLDER_ITEMS, id=ids, title=ids, tags=[["a"]] * FOLDER_ITEMS))
+    ids = [f"é{number}" for number in np.random.default_rng(0).permutation(1000)]
+    store.ingest(chunk(0, 1000, id=ids, title=ids, tags=[["a"]] * 1000))
     store.update({"id": ids[::7], "tags": [["b", "c"]] * len(ids[::7])})
     shutil.rmtree(folder(path))
     assert found(hashdb.connect(path)) == by_sql(path)
@@ -136,7 +134,7 @@ def test_string_ids_and_rows_that_an_update_moved_are_found(store, path):
 
 def test_a_zoned_time_comes_in_the_readers_zone(store, path):
     noon = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
-    store.ingest(chunk(0, FOLDER_ITEMS, at=pa.repeat(noon, FOLDER_ITEMS)))
+    store.ingest(chunk(0, 1000, at=pa.repeat(noon, 1000)))
     script = f"{SEARCH}print(store.search(id=0, k=1, columns='at', where='hour(\"at\") = 21')['at'][0])"
     result = subprocess.run(
         [sys.executable, "-c", script, path], env=os.environ | {"TZ": "Asia/Tokyo"}, capture_output=True
@@ -211,7 +209,7 @@ def test_the_index_of_a_backup_with_another_history_is_not_used(original, indexe
     assert found(warm) == in_a_process(path) == by_sql(backup)
 
 
-@pytest.mark.parametrize("rows", [40, FOLDER_ITEMS])
+@pytest.mark.parametrize("rows", [40, 1000])
 def test_the_index_of_another_store_is_not_used_or_kept(indexed, path, tmp_path, rows):
     before = names(path) - {"manifest"}
     hashdb.connect(other := tmp_path / "other.duckdb", bits=64).ingest(titled(7, rows))
@@ -326,7 +324,7 @@ def test_the_folder_is_as_private_as_the_store(indexed, path):
 def test_collections_and_an_open_connection_use_the_folder_too(indexed, path):
     with duckdb.connect(path) as connection:
         with hashdb.connect(connection, collection="../Other") as other:
-            other.ingest(titled(7, FOLDER_ITEMS))
+            other.ingest(titled(7, 1000))
             assert other.info()["index"]["state"] == "current"
         assert found(hashdb.connect(connection)) == indexed
     assert sorted(entry.name for entry in folder(path).parent.iterdir()) == ["%2E%2E%2Fother", "main"]

@@ -15,8 +15,6 @@ from samples import CENTRES, bare, chunk, pairs, saved
 
 import hashdb
 from hashdb.index.array_file import ArrayFile
-from hashdb.index.keywords.postings import _unpacked
-from hashdb.search.indexer import FOLDER_ITEMS
 from hashdb.server import access, app
 
 #: None is changed by stemming.
@@ -57,7 +55,7 @@ def keyword_files(path):
 
 @pytest.fixture(scope="module")
 def large_file(tmp_path_factory):
-    hashdb.connect(path := tmp_path_factory.mktemp("large") / "store.duckdb").ingest(titled(0, FOLDER_ITEMS))
+    hashdb.connect(path := tmp_path_factory.mktemp("large") / "store.duckdb").ingest(titled(0, 1000))
     return path
 
 

@@ -11,7 +11,6 @@ import pytest
 from samples import CENTRES, bare, chunk, contents
 
 import hashdb
-from hashdb.search.indexer import FOLDER_ITEMS
 from hashdb.storage import connection as connections
 from hashdb.storage.backends import File
 from hashdb.storage.database import Access
@@ -63,7 +62,7 @@ def test_a_held_file_is_let_go_when_idle_and_on_closing(held, other, monkeypatch
     assert (other(STOCK_SQL), list(tmp_path.iterdir())) == ("42", [path])
 
 
-@pytest.mark.parametrize("rows", [0, FOLDER_ITEMS])
+@pytest.mark.parametrize("rows", [0, 1000])
 def test_the_next_search_in_another_process_finds_each_write(held, other, rows):
     held.ingest(chunk(100, rows), train="never")
     for count in range(1, 4):

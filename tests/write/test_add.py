@@ -42,7 +42,7 @@ def test_add_neither_reads_nor_writes_the_learners_sums_and_leaves_no_file_behin
     assert sum(array.nbytes for arrays in read for array in arrays.values()) < 1000
     assert bare(path, "FROM hashdb_state ORDER BY name") == before
     assert bare(path, "SELECT round FROM hashdb_functions") == [(1,)]
-    assert list(tmp_path.iterdir()) == [path]
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == [path.name, f"{path.name}.index"]
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,13 @@ extern Path paths[MAX_PATHS];
 extern CosinePath cosine_paths[MAX_COSINE_PATHS];
 extern size_t path_count, cosine_path_count;
 
-/* The struct that `read` made of a file of this kind, or NULL with an exception set. */
-const void *part_of(PyObject *capsule, const char *kind);
+typedef enum { UNREAD, KEYS, CODES, FEATURE_MAP, FUNCTION, SKETCHES, LABEL_SETS, CLASS_SUMS } Kind;
+
+/* The struct of an opened file of this kind, which its first use reads. NULL, with an exception set, if it cannot. */
+const void *part_of(PyObject *capsule, Kind kind);
+
+/* To be asked of each file after a search. If not, `Damaged` is raised. */
+bool still_sound(ArrayFile *file);
 
 /* Releases the buffers, up to a NULL, and gives `result`. If that is NULL, it makes sure that an exception is set. */
 PyObject *finish(PyObject *result, ...);
@@ -28,6 +33,15 @@ static inline void *room_for(PyObject *tuple, size_t size) {
     return room ? room : PyErr_NoMemory();
 }
 
+/* The memory of an array with exactly so many items, or NULL. Whoever holds the array keeps it alive. */
+static inline const void *items_of(PyObject *array, size_t count, size_t size) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array, &buffer, PyBUF_SIMPLE)) return NULL;
+    const void *items = (size_t)buffer.len == size * count && (uintptr_t)buffer.buf % size == 0 ? buffer.buf : NULL;
+    PyBuffer_Release(&buffer);
+    return items;
+}
+
 static inline PyObject *as_bytes(const void *items, size_t size) {
     return PyBytes_FromStringAndSize(items, (Py_ssize_t)size);
 }
@@ -35,8 +49,8 @@ static inline PyObject *as_bytes(const void *items, size_t size) {
 PyObject *py_weigh(PyObject *module, PyObject *args);
 PyObject *py_nearest(PyObject *module, PyObject *args);
 PyObject *py_locate(PyObject *module, PyObject *args);
+PyObject *py_find(PyObject *module, PyObject *args);
 PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args);
-PyObject *py_class_outputs(PyObject *module, PyObject *args);
 PyObject *py_model_classes(PyObject *module, PyObject *args);
 PyObject *py_blend_penalties(PyObject *module, PyObject *args);
 PyObject *py_assign(PyObject *module, PyObject *args);

@@ -4,26 +4,23 @@
 
 #include "binding.h"
 
-/* The memory of an array with exactly this many 4-byte items, or NULL. Whoever holds the array keeps it alive. */
-static const void *words_of(PyObject *array, size_t count) {
-    Py_buffer buffer;
-    if (PyObject_GetBuffer(array, &buffer, PyBUF_SIMPLE)) return NULL;
-    const void *words = (size_t)buffer.len == 4 * count && (uintptr_t)buffer.buf % 4 == 0 ? buffer.buf : NULL;
-    PyBuffer_Release(&buffer);
-    return words;
-}
-
 /* From a tuple of the struct's four fields, any but the first of which may be None. The tuple keeps them alive. */
 static bool read_segment(PyObject *given, size_t width, CosineSegment *segment) {
     PyObject *part, *allowed, *sets, *penalties;
     if (!PyArg_UnpackTuple(given, "segment", 4, 4, &part, &allowed, &sets, &penalties)) return false;
-    const Sketches *sketches = segment->sketches = part_of(part, "sketches");
+    const Sketches *sketches = segment->sketches = part_of(part, SKETCHES);
     if (!sketches || sketches->width != width) return false;
     size_t blocks = (sketches->rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
-    if (allowed != Py_None && !(segment->allowed = words_of(allowed, blocks))) return false;
+    if (allowed != Py_None && !(segment->allowed = items_of(allowed, blocks, 4))) return false;
     return sets == Py_None ||
-           ((segment->sets = part_of(sets, "label sets")) && sets_fit(segment->sets, sketches) &&
-            (penalties == Py_None || (segment->penalties = words_of(penalties, segment->sets->count))));
+           ((segment->sets = part_of(sets, LABEL_SETS)) && sets_fit(segment->sets, sketches) &&
+            (penalties == Py_None || (segment->penalties = items_of(penalties, segment->sets->count, 4))));
+}
+
+static bool all_sound(const CosineSegment *segments, size_t count) {
+    for (size_t s = 0; s < count; s++)
+        if (!still_sound(segments[s].sketches->file)) return false;
+    return true;
 }
 
 /* By name, since a CPU may have the AVX-512 that this search needs and lack what the scan of codes does. */
@@ -54,50 +51,28 @@ PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args) {
         Py_BEGIN_ALLOW_THREADS
         ok = nearest_by_cosine(segments, count, &query, path_named(paths[path].name), &hits);
         Py_END_ALLOW_THREADS
-        result = ok ? as_bytes(hits.keys, 8 * hits.count) : PyErr_NoMemory();
+        result = !ok ? PyErr_NoMemory() : all_sound(segments, count) ? as_bytes(hits.keys, 8 * hits.count) : NULL;
         free(hits.keys);
     }
     free(segments);
     return finish(result, &vector, NULL);
 }
 
-PyObject *py_class_outputs(PyObject *module, PyObject *args) {
-    (void)module;
-    PyObject *features, *function, *result = NULL;
-    Py_buffer vector, outputs;
-    Py_ssize_t path;
-    if (!PyArg_ParseTuple(args, "n(OO)y*w*", &path, &features, &function, &vector, &outputs)) return NULL;
-    Version version;
-    if ((size_t)path < path_count && (version.features = part_of(features, "feature map")) &&
-        (version.function = part_of(function, "function")) &&
-        versions_fit(&version, 1, (size_t)vector.len / 4, version.function->projection.outputs) &&
-        (size_t)outputs.len == 8 * class_layer(version.function)->outputs) {
-        bool ok;
-        Py_BEGIN_ALLOW_THREADS
-        ok = class_outputs(&version, vector.buf, paths[path].vectorised, outputs.buf);
-        Py_END_ALLOW_THREADS
-        result = ok ? none() : PyErr_NoMemory();
-    }
-    return finish(result, &vector, &outputs, NULL);
-}
-
 static void free_model(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, "class model")); }
 
 PyObject *py_model_classes(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *result = NULL;
-    Py_buffer counts, ones;
-    long long rows;
-    if (!PyArg_ParseTuple(args, "Ly*y*", &rows, &counts, &ones)) return NULL;
-    if (counts.len >= 8 && ones.len >= counts.len) {
-        const ClassCodes codes = {(size_t)counts.len / 8, (size_t)(ones.len / counts.len), rows, counts.buf, ones.buf};
-        ClassModel *model = model_classes(&codes);
-        result = model ? PyCapsule_New(model, "class model", free_model) : PyErr_NoMemory();
-        if (!result) free(model);
-    }
-    return finish(result, &counts, &ones, NULL);
+    PyObject *first, *second;
+    if (!PyArg_ParseTuple(args, "OO", &first, &second)) return NULL;
+    const ClassSums *base = part_of(first, CLASS_SUMS), *tail = base ? part_of(second, CLASS_SUMS) : NULL;
+    if (!tail) return NULL;
+    ClassModel *model = model_classes(base, tail);
+    PyObject *result = model ? PyCapsule_New(model, "class model", free_model) : PyErr_NoMemory();
+    if (!result) free(model);
+    return result;
 }
 
+/* A weight below 0 stands for the default. */
 PyObject *py_blend_penalties(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *model, *features, *function, *given, *result = NULL;
@@ -112,9 +87,10 @@ PyObject *py_blend_penalties(PyObject *module, PyObject *args) {
     const CosineQuery query = {.vector = vector.buf, .width = (size_t)vector.len / 4, .effort = effort, .exact = exact};
     CosineSegment *voters = room_for(given, sizeof *voters);
     Blend blend = {.voters = voters, .count = (size_t)PyTuple_Size(given)};
-    bool ok = voters && (size_t)path < path_count && effort >= 0 && (blend.model = part_of(model, "class model")) &&
-              (blend.version.features = part_of(features, "feature map")) &&
-              (blend.version.function = part_of(function, "function")) &&
+    bool ok = voters && (size_t)path < path_count && effort >= 0 &&
+              (blend.model = PyCapsule_GetPointer(model, "class model")) &&
+              (blend.version.features = part_of(features, FEATURE_MAP)) &&
+              (blend.version.function = part_of(function, FUNCTION)) &&
               versions_fit(&blend.version, 1, query.width, blend.version.function->projection.outputs) &&
               blend.model->bits <= blend.version.function->projection.outputs;
     size_t sets = 0;
@@ -122,12 +98,13 @@ PyObject *py_blend_penalties(PyObject *module, PyObject *args) {
         if ((ok = read_segment(PyTuple_GetItem(given, (Py_ssize_t)s), query.width, voters + s) && voters[s].sets))
             sets += voters[s].sets->count;
     if (ok) {
+        if (weight < 0) weight = default_label_weight(blend.model);
         float *penalties = malloc(4 * sets + 1);
         Py_BEGIN_ALLOW_THREADS
         ok = penalties &&
              blend_penalties(&blend, &query, weight, path_named(paths[path].name), paths[path].vectorised, penalties);
         Py_END_ALLOW_THREADS
-        result = ok ? as_bytes(penalties, 4 * sets) : PyErr_NoMemory();
+        result = !ok ? PyErr_NoMemory() : all_sound(voters, blend.count) ? as_bytes(penalties, 4 * sets) : NULL;
         free(penalties);
     }
     free(voters);

@@ -1,7 +1,6 @@
 /* The module, and the parts of an index as Python holds them. */
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "binding.h"
 
@@ -9,8 +8,11 @@ Path paths[MAX_PATHS];
 CosinePath cosine_paths[MAX_COSINE_PATHS];
 size_t path_count, cosine_path_count;
 
-/* What a capsule holds. It keeps its file's memory alive, and is named after its kind. */
+static PyObject *damaged_error;
+
+/* What a capsule holds. It keeps its file's memory alive. */
 typedef struct {
+    Kind kind;
     union {
         RowKeys keys;
         CodeBlocks codes;
@@ -18,48 +20,89 @@ typedef struct {
         Function function;
         Sketches sketches;
         LabelSets sets;
+        ClassSums sums;
     } as;
-    Py_buffer file;
+    ArrayFile file;
+    Py_buffer memory;
 } Part;
 
-static void free_part(PyObject *capsule) {
-    Part *part = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
-    PyBuffer_Release(&part->file);
+static void close_part(Part *part) {
+    close_array_file(&part->file);
+    PyBuffer_Release(&part->memory);
     free(part);
 }
 
-/* Gives the kind as a string that outlives the call, or NULL if the file is not a sound one of that kind. */
-static const char *read_part(const char *kind, Part *part) {
-    ArrayFile file = open_array_file(part->file.buf, (size_t)part->file.len);
-#define READ(name, reader, field) \
-    if (!strcmp(kind, name)) return reader(&file, &part->as.field) ? name : NULL
-    READ("keys", read_row_keys, keys);
-    READ("codes", read_code_blocks, codes);
-    READ("feature map", read_feature_map, features);
-    READ("function", read_function, function);
-    READ("sketches", read_sketches, sketches);
-    READ("label sets", read_label_sets, sets);
-    return NULL;
+static void free_capsule(PyObject *capsule) { close_part(PyCapsule_GetPointer(capsule, "part")); }
+
+bool still_sound(ArrayFile *file) {
+    if (is_sound(file)) return true;
+    PyErr_SetString(damaged_error, "a file does not match its checksums");
+    return false;
 }
 
-static PyObject *py_read(PyObject *module, PyObject *args) {
+static PyObject *py_open(PyObject *module, PyObject *memory) {
     (void)module;
-    const char *kind, *name;
     Part *part = calloc(1, sizeof *part);
     if (!part) return PyErr_NoMemory();
     PyObject *capsule = NULL;
-    if (PyArg_ParseTuple(args, "sy*", &kind, &part->file)) {
-        capsule = (name = read_part(kind, part))
-                      ? PyCapsule_New(part, name, free_part)
-                      : PyErr_Format(PyExc_ValueError, "the arrays of its %s do not fit", kind);
-        if (!capsule) PyBuffer_Release(&part->file);
+    if (!PyObject_GetBuffer(memory, &part->memory, PyBUF_SIMPLE)) {
+        if (!open_array_file(&part->file, part->memory.buf, (size_t)part->memory.len))
+            PyErr_NoMemory();
+        else if (still_sound(&part->file))
+            capsule = PyCapsule_New(part, "part", free_capsule);
     }
-    if (!capsule) free(part);
+    if (!capsule) close_part(part);
     return capsule;
 }
 
-const void *part_of(PyObject *capsule, const char *kind) {
-    return capsule ? PyCapsule_GetPointer(capsule, kind) : NULL;
+static bool read_part(Part *part, Kind kind) {
+    switch (kind) {
+    case KEYS: return read_row_keys(&part->file, &part->as.keys);
+    case CODES: return read_code_blocks(&part->file, &part->as.codes);
+    case FEATURE_MAP: return read_feature_map(&part->file, &part->as.features);
+    case FUNCTION: return read_function(&part->file, &part->as.function);
+    case SKETCHES: return read_sketches(&part->file, &part->as.sketches);
+    case LABEL_SETS: return read_label_sets(&part->file, &part->as.sets);
+    default: return read_class_sums(&part->file, &part->as.sums);
+    }
+}
+
+const void *part_of(PyObject *capsule, Kind kind) {
+    Part *part = capsule ? PyCapsule_GetPointer(capsule, "part") : NULL;
+    if (!part) return NULL;
+    if (part->kind == UNREAD && read_part(part, kind)) part->kind = kind;
+    if (part->kind == kind) return &part->as;
+    PyErr_SetString(damaged_error, "a file's arrays do not fit together, or do not match their checksums");
+    return NULL;
+}
+
+/* Checks the `size` bytes at each of the offsets. */
+static PyObject *py_check(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *capsule;
+    Py_buffer offsets;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "Oy*n", &capsule, &offsets, &size)) return NULL;
+    Part *part = PyCapsule_GetPointer(capsule, "part");
+    size_t body = part ? part->file.pages * PAGE : 0;
+    bool fits = part && (size_t)size <= body;
+    for (size_t i = 0; fits && i < (size_t)offsets.len / 8; i++) {
+        uint64_t offset = ((const uint64_t *)offsets.buf)[i];
+        if ((fits = offset <= body - (size_t)size)) intact(&part->file, part->file.bytes + offset, (size_t)size);
+    }
+    return finish(fits && still_sound(&part->file) ? none() : NULL, &offsets, NULL);
+}
+
+static PyObject *py_checksums(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer pages;
+    Py_ssize_t first;
+    if (!PyArg_ParseTuple(args, "y*n", &pages, &first)) return NULL;
+    size_t count = (size_t)pages.len / PAGE;
+    PyObject *result = as_bytes(NULL, 4 * count);
+    for (size_t i = 0; result && i < count; i++)
+        ((uint32_t *)PyBytes_AsString(result))[i] = checksum_of((char *)pages.buf + i * PAGE, (size_t)first + i);
+    return finish(result, &pages, NULL);
 }
 
 PyObject *finish(PyObject *result, ...) {
@@ -81,14 +124,16 @@ static PyObject *py_paths(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"paths", py_paths, METH_NOARGS, NULL},
-    {"read", py_read, METH_VARARGS, NULL},
+    {"open", py_open, METH_O, NULL},
+    {"check", py_check, METH_VARARGS, NULL},
+    {"checksums", py_checksums, METH_VARARGS, NULL},
     {"weigh", py_weigh, METH_VARARGS, NULL},
     {"nearest", py_nearest, METH_VARARGS, NULL},
     {"locate", py_locate, METH_VARARGS, NULL},
+    {"find", py_find, METH_VARARGS, NULL},
     {"assign", py_assign, METH_VARARGS, NULL},
     {"split", py_split, METH_VARARGS, NULL},
     {"nearest_by_cosine", py_nearest_by_cosine, METH_VARARGS, NULL},
-    {"class_outputs", py_class_outputs, METH_VARARGS, NULL},
     {"model_classes", py_model_classes, METH_VARARGS, NULL},
     {"blend_penalties", py_blend_penalties, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -99,5 +144,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_
 PyMODINIT_FUNC PyInit__kernel(void) {
     path_count = usable_paths(paths);
     cosine_path_count = usable_cosine_paths(cosine_paths);
-    return PyModule_Create(&definition);
+    PyObject *errors = PyImport_ImportModule("hashdb.errors");
+    damaged_error = errors ? PyObject_GetAttrString(errors, "Damaged") : NULL;
+    Py_XDECREF(errors);
+    return damaged_error ? PyModule_Create(&definition) : NULL;
 }

@@ -16,8 +16,8 @@ PyObject *py_weigh(PyObject *module, PyObject *args) {
     bool ok = versions && (size_t)path < path_count;
     for (size_t i = 0; ok && i < count; i++) {
         PyObject *pair = PyTuple_GetItem(pairs, (Py_ssize_t)i);
-        ok = (versions[i].features = part_of(PyTuple_GetItem(pair, 0), "feature map")) &&
-             (versions[i].function = part_of(PyTuple_GetItem(pair, 1), "function"));
+        ok = (versions[i].features = part_of(PyTuple_GetItem(pair, 0), FEATURE_MAP)) &&
+             (versions[i].function = part_of(PyTuple_GetItem(pair, 1), FUNCTION));
     }
     if (ok && !queries) {
         result = none();
@@ -32,17 +32,13 @@ PyObject *py_weigh(PyObject *module, PyObject *args) {
     return finish(result, &vectors, &weights, &bases, NULL);
 }
 
-/* From a tuple that starts with the blocks and the positions that are allowed. The tuple keeps both alive. */
+/* From a pair of the blocks and the positions that are allowed, or None for all. The pair keeps both alive. */
 static bool searched_blocks(PyObject *searched, size_t bits, CodeBlocks *blocks) {
-    const CodeBlocks *whole = part_of(PyTuple_GetItem(searched, 0), "codes");
+    const CodeBlocks *whole = part_of(PyTuple_GetItem(searched, 0), CODES);
     PyObject *bitmap = whole ? PyTuple_GetItem(searched, 1) : NULL;
-    Py_buffer allowed;
-    if (!bitmap || PyObject_GetBuffer(bitmap, &allowed, PyBUF_SIMPLE)) return false;
+    if (!bitmap || whole->words != (bits + 63) / 64) return false;
     *blocks = *whole;
-    blocks->allowed = allowed.buf;
-    bool fits = (size_t)allowed.len == 2 * whole->blocks && whole->words == (bits + 63) / 64;
-    PyBuffer_Release(&allowed);
-    return fits;
+    return bitmap == Py_None || (blocks->allowed = items_of(bitmap, whole->blocks, 2));
 }
 
 PyObject *py_nearest(PyObject *module, PyObject *args) {
@@ -67,31 +63,47 @@ PyObject *py_nearest(PyObject *module, PyObject *args) {
         Py_BEGIN_ALLOW_THREADS
         ok = nearest_codes(segments, count, &search, first_query, paths + path, &hits);
         Py_END_ALLOW_THREADS
-        result =
-            !ok ? PyErr_NoMemory()
-                : Py_BuildValue("NNNn", as_bytes(hits.queries, 8 * hits.count), as_bytes(hits.arrivals, 8 * hits.count),
-                                as_bytes(hits.distances, 4 * hits.count), (Py_ssize_t)hits.blocks_read);
+        if (!ok) PyErr_NoMemory();
+        for (size_t s = 0; ok && s < count; s++) ok = still_sound(segments[s].file);
+        if (ok)
+            result =
+                Py_BuildValue("NNNn", as_bytes(hits.queries, 8 * hits.count), as_bytes(hits.arrivals, 8 * hits.count),
+                              as_bytes(hits.distances, 4 * hits.count), (Py_ssize_t)hits.blocks_read);
         free_hits(&hits);
     }
     free(segments);
     return finish(result, &weights, &bases, NULL);
 }
 
+/* Each item's row, numbered through the segments in turn, and its id if that is an integer. An item that was written
+ * again has its live row in the later segment. */
 PyObject *py_locate(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *parts;
     Py_buffer arrivals, rows, ids;
     if (!PyArg_ParseTuple(args, "O!y*w*w*", &PyTuple_Type, &parts, &arrivals, &rows, &ids)) return NULL;
-    size_t count = (size_t)PyTuple_Size(parts);
-    RowKeys *segments = room_for(parts, sizeof *segments);
-    bool ok = segments && rows.len == arrivals.len && ids.len == arrivals.len, found = true;
-    for (size_t s = 0; ok && s < count; s++) {
-        const RowKeys *keys = part_of(PyTuple_GetItem(parts, (Py_ssize_t)s), "keys");
-        if ((ok = keys)) segments[s] = *keys;
+    bool ok = rows.len == arrivals.len && ids.len == arrivals.len;
+    for (size_t s = 0, start = 0; ok && s < (size_t)PyTuple_Size(parts); s++) {
+        const RowKeys *keys = part_of(PyTuple_GetItem(parts, (Py_ssize_t)s), KEYS);
+        for (size_t i = 0; keys && i < (size_t)arrivals.len / 8; i++) {
+            size_t row = row_with_arrival(keys, ((const int64_t *)arrivals.buf)[i]);
+            if (row == SIZE_MAX) continue;
+            ((int64_t *)rows.buf)[i] = (int64_t)(start + row);
+            ((int64_t *)ids.buf)[i] = keys->ids ? id_of(keys, row).number : 0;
+        }
+        if ((ok = keys && still_sound(keys->file))) start += keys->rows;
     }
-    for (size_t i = 0; ok && found && i < (size_t)arrivals.len / 8; i++)
-        found = locate(segments, count, ((const int64_t *)arrivals.buf)[i], (int64_t *)rows.buf + i,
-                       (int64_t *)ids.buf + i);
-    free(segments);
-    return finish(ok ? PyBool_FromLong(found) : NULL, &arrivals, &rows, &ids, NULL);
+    return finish(ok ? none() : NULL, &arrivals, &rows, &ids, NULL);
+}
+
+/* The row with an id, which is a number or else UTF-8. None if there is none. */
+PyObject *py_find(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *part, *wanted;
+    if (!PyArg_ParseTuple(args, "OO", &part, &wanted)) return NULL;
+    Id id = PyBytes_Check(wanted) ? (Id){.text = {PyBytes_AsString(wanted), (size_t)PyBytes_Size(wanted)}}
+                                  : (Id){.number = PyLong_AsLongLong(wanted)};
+    const RowKeys *keys = PyErr_Occurred() ? NULL : part_of(part, KEYS);
+    size_t row = keys ? row_with_id(keys, id) : 0;
+    return !keys || !still_sound(keys->file) ? NULL : row == SIZE_MAX ? none() : PyLong_FromSize_t(row);
 }

@@ -1,5 +1,6 @@
 """From one segment's vectors of one modality to the arrays that `sketches.py` describes."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,15 +21,19 @@ ASSIGNED_VALUES = 2**22
 ROTATED_VALUES, QUANTISED_VALUES = 2**15, 2**16
 #: Covers float32 rounding in scaling, centring and rotating a unit vector.
 ROUNDING = 2e-6
+#: An error points in a random direction. Its part along a query is taken to be within this many standard deviations.
+DEVIATIONS = 5
 _TINY = np.float32(1e-30)
 
 
-def build_sketches(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) -> dict[str, NDArray[Any]]:
+def build_sketches(
+    arrivals: NDArray[np.uint32], centre: NDArray[np.float64], batches: Iterable[Batch]
+) -> dict[str, NDArray[Any]]:
     """`arrivals` is sorted and not empty. `batches` gives each of them once, in any order, with finite values.
 
     It is read twice if the segment is large enough for partitions, and otherwise once.
     """
-    count = partitions.partition_count(len(arrivals), width)
+    count = partitions.partition_count(len(arrivals), width := len(centre))
     if count == 1:
         vectors = _gather(arrivals, width, batches)
         batches = [(arrivals, vectors)]
@@ -42,10 +47,11 @@ def build_sketches(arrivals: NDArray[np.uint32], width: int, batches: Iterable[B
     centroids = rounded * steps[:, None]
     return {
         "mean": mean,
+        "centre": centre,
         "centroids": rounded,
         "centroid_steps": steps,
         "centroid_squares": np.vecdot(centroids, centroids),
-    } | _arrange(arrivals, _encode(arrivals, batches, mean, centroids), len(centroids))
+    } | _arrange(arrivals, _encode(arrivals, batches, mean, centroids, centre), len(centroids))
 
 
 def _gather(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) -> Points:
@@ -106,7 +112,7 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 def _encode(
-    arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, centroids: Points
+    arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, centroids: Points, centre: NDArray[np.float64]
 ) -> dict[str, NDArray[Any]]:
     """What is kept of each row, in order of arrival."""
     assign, rotated_mean = partitions.Assigner(centroids), rotate(mean[None])[0]
@@ -120,6 +126,7 @@ def _encode(
         for rows in _slices(points, QUANTISED_VALUES):
             encoded = _quantise(points[rows], centroids[chosen[rows]], rotated_mean, lengths[rows] > 0)
             encoded |= {"partition": chosen[rows], "lengths": lengths[rows], "prints": fingerprints(vectors[rows])}
+            encoded["centred_errors"] = _centred_errors(vectors[rows], lengths[rows], encoded["factors"][:, 2], centre)
             for name, values in encoded.items():
                 if name not in columns:
                     columns[name] = np.empty((len(arrivals), *values.shape[1:]), values.dtype)
@@ -161,6 +168,16 @@ def _quantise(points: Points, centroids: Points, mean: Points, nonzero: NDArray[
     }
 
 
+def _centred_errors(
+    vectors: Points, lengths: NDArray[np.float64], errors: Points, centre: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Seen from the centre, a row that lies near it turns far for a small error. Only a part of that faces a query."""
+    offsets = vectors - centre
+    apart, moved = np.sqrt(np.vecdot(offsets, offsets)), errors * lengths
+    turns: NDArray[np.float64] = np.divide(moved, apart, out=np.full(len(apart), 2.0), where=2 * apart > moved)
+    return turns * (DEVIATIONS / math.sqrt(padded_width(len(centre))))
+
+
 def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], count: int) -> dict[str, NDArray[Any]]:
     """Puts the rows in order of partition."""
     order = np.argsort(columns["partition"], kind="stable")
@@ -185,7 +202,7 @@ def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], cou
         "worst_sine": columns["sines"].max(keepdims=True),
         "codes": codes,
         "factors": columns["factors"][order],
-        "worst_error": columns["factors"][:, 2].max(keepdims=True),
+        "centred_error": columns["centred_errors"].max(keepdims=True).astype(np.float32),
         "lengths": columns["lengths"][order],
         "fingerprints": columns["prints"][by_print],
         "fingerprinted": positions[by_print],

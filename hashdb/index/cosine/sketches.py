@@ -15,9 +15,10 @@ distance. A row's *position* is its place in order of partition and then arrival
     codes             uint8   [position][padded * 3 / 2]: each value's high byte, then the low 4 bits of two values
     factors           float32 [position][3]: the codes' step; the decoded unit vector's length, or 0 for a zero
                               vector; and at most how far it is from the true one
-    worst_error       float32 [1], the largest of those errors
     lengths           float64 [position], of the vectors as given
     fingerprints      uint32  [row], sorted; `fingerprinted` has their positions
+    centre            float64 [width], about which `rerank` takes angles
+    centred_error     float32 [1], about the most that a distance from there is off
 """
 
 from functools import cached_property
@@ -26,8 +27,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.index import native
-from hashdb.index.array_file import ArrayFile, Damaged
+from hashdb.index.array_file import ArrayFile
 from hashdb.index.cosine.rotation import padded_width, rotate
 
 #: Rows whose signs are scanned together.
@@ -46,71 +46,77 @@ def unit_vectors(vectors: Floats) -> tuple[NDArray[np.float32], NDArray[np.float
     return units.astype(np.float32), lengths
 
 
-class Sketches:
-    def __init__(self, file: ArrayFile) -> None:
-        self.file, self.compiled = file, native.read("sketches", file)
-        self.mean, self.starts, self.arrivals = file["mean"], file["starts"], file["arrivals"]
-        self.positions = file["positions"]
-        rows, padded = len(self.arrivals), padded_width(len(self.mean))
-        try:
-            self._centroids = file["centroids"].reshape(len(self.starts) - 1, padded)
-            self._codes = file["codes"].reshape(rows, padded * 3 // 2)
-            self.steps, self.norms, self.errors = file["factors"].reshape(rows, 3).T
-            self.worst_error: float = file["worst_error"].item()
-        except ValueError as error:
-            raise Damaged(str(error)) from error
+class Sketches(ArrayFile):
+    KIND = "sketches"
+    _layout: tuple[NDArray[np.uint32], NDArray[np.uint8]] | None = None
 
     def __len__(self) -> int:
-        return len(self.arrivals)
+        return self.length("arrivals")
+
+    @property
+    def factors(self) -> NDArray[np.float32]:
+        """(3, positions): the steps, the lengths and the errors."""
+        return self["factors"].reshape(-1, 3).T
+
+    def layout(self, keys: ArrayFile) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+        """The position of each of a segment's rows, and a bitmap of those in use.
+
+        A spare last word takes the rows that lack this modality.
+        """
+        if self._layout is None:
+            positions, spare = self["positions"], -(-len(self) // BLOCK) * BLOCK
+            if len(self) < (rows := keys.length("arrivals")):
+                positions = np.full(rows, spare, np.uint32)
+                positions[keys["arrivals"].searchsorted(self["row_arrivals"])] = self["positions"]
+            self._layout = positions, np.packbits(np.arange(spare + BLOCK) < len(self), bitorder="little")
+        return self._layout
 
     def find(self, arrivals: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
         """The indices of those arrivals that this segment has, and their positions."""
-        known = self.file["row_arrivals"]
+        known = self["row_arrivals"]
         rows = known.searchsorted(arrivals.astype(np.uint32))
         found = np.flatnonzero(known.take(rows, mode="clip") == arrivals)
-        return found, self.positions[rows[found]]
+        return found, self["positions"][rows[found]]
 
     def copies(self, fingerprint: int) -> NDArray[np.uint32]:
         """The positions of the rows with this `rerank.fingerprints` value, in order of arrival."""
-        known, wanted = self.file["fingerprints"], np.uint32(fingerprint)
-        return self.file["fingerprinted"][known.searchsorted(wanted) : known.searchsorted(wanted, "right")]
+        known, wanted = self["fingerprints"], np.uint32(fingerprint)
+        return self["fingerprinted"][known.searchsorted(wanted) : known.searchsorted(wanted, "right")]
 
     def points(self, positions: Positions) -> NDArray[np.float32]:
         """The rows' unit vectors less the mean, rotated."""
-        codes, padded = self._codes[positions], self._centroids.shape[1]
+        padded = padded_width(len(self["mean"]))
+        codes = self.take("codes", positions, padded * 3 // 2)
         levels = codes[:, :padded].view(np.int8) * np.int16(16)
         levels += np.hstack([codes[:, padded:] & 15, codes[:, padded:] >> 4])
-        partitions = self.starts.searchsorted(positions, "right") - 1
+        partitions = self["starts"].searchsorted(positions, "right") - 1
         points: NDArray[np.float32] = levels.astype(np.float32)
-        points *= self.steps[positions, None]
-        points += self._centroids[partitions] * self.file["centroid_steps"][partitions, None]
+        points *= self.take("factors", positions, 3)[:, :1]
+        points += self["centroids"].reshape(-1, padded)[partitions] * self["centroid_steps"][partitions, None]
         return points
 
-    def reconstruct(self, positions: Positions) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float32]]:
-        """The rows' unit vectors, rotated; their lengths as given; and at most how far off each unit vector is.
+    def units(self, positions: Positions) -> NDArray[np.float32]:
+        """The rows' unit vectors, rotated.
 
         Rotating keeps every angle, so compare these with `rotate(query)` and nothing has to be rotated back.
         """
         units = self.points(positions)
         units += self._rotated_mean
-        return units, self.file["lengths"][positions], self.errors[positions]
+        return units
 
-    def centred_distances(self, positions: Positions, query: Floats, mean: Floats) -> tuple[Floats, Floats]:
-        """1 - cosine about `mean`, as `rerank.by_cosine` has it, and at most how wrong each is.
-
-        The error is large for a row that is very near the mean, and then only its true vector will do.
-        """
-        (direction, centre), (reach, offset) = unit_vectors(np.stack([query - mean.astype(np.float64), mean]))
+    def centred_distances(self, positions: Positions, query: Floats) -> Floats:
+        """1 - cosine about the centre, as `rerank.by_cosine` has it. The query must not be the centre itself."""
+        (direction, centre), (_, offset) = unit_vectors(np.stack([query - self["centre"], self["centre"]]))
         direction, centre = rotate(np.stack([direction, centre]))
-        units, lengths, errors = self.reconstruct(positions)
-        # Each row and the mean are divided by the longer of the two, so that float32 holds them at any scale.
+        units, lengths = self.units(positions), self["lengths"][positions]
+        # Each row and the centre are divided by the longer of the two, so that float32 holds them at any scale.
         longer = np.maximum(np.maximum(lengths, offset), np.finfo(np.float64).tiny)
         units *= (lengths / longer).astype(np.float32)[:, None]
         units -= (offset / longer).astype(np.float32)[:, None] * centre
         apart = np.maximum(np.sqrt(np.vecdot(units, units)), 1e-30).astype(np.float64)
-        # A query at the mean is at distance 1 from every row that is not, and those that may be get a large error.
-        return np.clip(1 - np.vecdot(units, direction) / apart * (reach > 0), 0, 2), np.minimum(errors / apart, 2)
+        distances: Floats = np.clip(1 - np.vecdot(units, direction) / apart, 0, 2)
+        return distances
 
     @cached_property
     def _rotated_mean(self) -> NDArray[np.float32]:
-        return rotate(self.mean[None]).reshape(-1)
+        return rotate(self["mean"][None]).reshape(-1)

@@ -3,61 +3,83 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define SEVERAL_LABELS 1.25
-#define SHARPNESS 6.0
-#define CAUTION 2.0
-#define LABEL_WEIGHT 0.1
-#define SEVERAL_LABELS_WEIGHT 5.0
-#define VOTERS 10
-#define SAME_DISTANCE 1e-4f
-#define SAME_VOTES 1e6
-#define VOTING_EFFORT 0.4
-#define PRIOR_VOTES 0.2
-#define UNTRAINED -49.0
-#define LEAST_CHANCE 1e-12
+#define MAX_CLASSES 1000000 /* far past the limit, but small enough that no size overflows */
 
-/* From -1 to 1. */
-static double mean_bit(const ClassCodes *codes, size_t number, size_t bit) {
-    double count = (double)codes->counts[number];
-    return (2 * (double)codes->ones[number * codes->bits + bit] - count) / fmax(count, 1);
+bool read_class_sums(ArrayFile *file, ClassSums *sums) {
+    const int64_t *sizes = take_array(file, "class_sizes", 8, 3, 1);
+    if (!sizes) return false;
+    size_t classes = (size_t)sizes[1], bits = (size_t)sizes[2], listed = array_length(file, "class_present", 8);
+    *sums = (ClassSums){.classes = classes,
+                        .bits = bits,
+                        .listed = listed,
+                        .rows = sizes[0],
+                        .present = take_array(file, "class_present", 8, listed, 1),
+                        .counts = take_array(file, "class_counts", 8, listed, 1),
+                        .ones = take_array(file, "class_ones", 8, listed, bits),
+                        .tuning = take_array(file, "tuning", sizeof(Tuning), 1, 1)};
+    return is_sound(file) && classes <= MAX_CLASSES && bits <= 512 && sums->tuning->voters >= 1 &&
+           sums->tuning->voters <= 1000;
 }
 
-/* `common` is the part of its mean code that every class has. */
-static void model_class(const ClassCodes *codes, const double *common, size_t number, ClassModel *model) {
-    double count = (double)codes->counts[number], squares = 0, along_common = 0;
-    for (size_t bit = 0; bit < codes->bits; bit++) squares += pow(mean_bit(codes, number, bit) - common[bit], 2);
-    double scale = SHARPNESS / fmax(sqrt(squares), 1e-9);
-    for (size_t bit = 0; bit < codes->bits; bit++) {
-        double direction = scale * (mean_bit(codes, number, bit) - common[bit]);
-        model->directions[number * codes->bits + bit] = (float)direction;
+static void add_sums(const ClassSums *sums, ClassModel *model, double *counts, double *ones) {
+    for (size_t i = 0; sums->bits == model->bits && i < sums->listed; i++) {
+        size_t number = (size_t)sums->present[i];
+        if (number >= model->classes) continue;
+        counts[number] += (double)sums->counts[i];
+        for (size_t bit = 0; bit < sums->bits; bit++)
+            ones[number * sums->bits + bit] += (double)sums->ones[i * sums->bits + bit];
+    }
+}
+
+/* `means` is the class's mean code, and `common` the part of it that every class has. */
+static void model_class(ClassModel *model, size_t number, double count, double rows, const double *means,
+                        const double *common) {
+    double squares = 0, along_common = 0;
+    for (size_t bit = 0; bit < model->bits; bit++) squares += (means[bit] - common[bit]) * (means[bit] - common[bit]);
+    double scale = model->tuning.sharpness / fmax(sqrt(squares), 1e-9);
+    for (size_t bit = 0; bit < model->bits; bit++) {
+        double direction = scale * (means[bit] - common[bit]);
+        model->directions[number * model->bits + bit] = (float)direction;
         along_common += direction * common[bit];
     }
-    model->prior_odds[number] = log((count + 0.5) / ((double)codes->rows - count + 0.5));
-    double offset = model->prior_odds[number] - CAUTION - along_common / sqrt((double)codes->bits);
+    model->prior_odds[number] = log((count + 0.5) / (rows - count + 0.5));
+    double offset = model->prior_odds[number] - model->tuning.caution - along_common / sqrt((double)model->bits);
     model->offsets[number] = count <= 0 ? -INFINITY : model->several_labels ? offset : 0;
 }
 
-ClassModel *model_classes(const ClassCodes *codes) {
-    size_t classes = codes->classes, bits = codes->bits;
-    ClassModel *model = calloc(1, sizeof *model + 8 * (bits + 2 * classes) + 4 * classes * bits);
-    if (!model) return NULL;
-    double *common = (double *)(model + 1), labels = 0;
-    for (size_t number = 0; number < classes; number++) labels += (double)codes->counts[number];
-    *model = (ClassModel){.classes = classes,
-                          .bits = bits,
-                          .several_labels = labels >= SEVERAL_LABELS * (double)codes->rows,
-                          .prior_odds = common + bits,
-                          .offsets = common + bits + classes,
-                          .directions = (float *)(common + bits + 2 * classes)};
-    for (size_t number = 0; model->several_labels && number < classes; number++)
-        for (size_t bit = 0; bit < bits; bit++)
-            common[bit] += (double)codes->counts[number] * mean_bit(codes, number, bit) / fmax(labels, 1);
-    for (size_t number = 0; number < classes; number++) model_class(codes, common, number, model);
+ClassModel *model_classes(const ClassSums *base, const ClassSums *tail) {
+    size_t classes = base->classes, bits = base->bits;
+    ClassModel *model = calloc(1, sizeof *model + 16 * classes + 4 * classes * bits);
+    double *counts = calloc(classes + bits + classes * bits + 1, 8), labels = 0;
+    if (!model || !counts) return free(model), free(counts), NULL;
+    double *common = counts + classes, *means = common + bits, *own = (double *)(model + 1);
+    double rows = (double)base->rows + (double)tail->rows;
+    *model = (ClassModel){*base->tuning, classes, bits, false, own, own + classes, (float *)(own + 2 * classes)};
+    add_sums(base, model, counts, means);
+    add_sums(tail, model, counts, means);
+    for (size_t number = 0; number < classes; number++) labels += counts[number];
+    model->several_labels = labels >= model->tuning.several_labels * rows;
+    for (size_t number = 0; number < classes; number++) {
+        double *mean = means + number * bits, count = counts[number], scale = 1 / fmax(count, 1);
+        double share = model->several_labels * count / fmax(labels, 1);
+        for (size_t bit = 0; bit < bits; bit++) common[bit] += share * (mean[bit] = (2 * mean[bit] - count) * scale);
+    }
+    for (size_t number = 0; number < classes; number++)
+        model_class(model, number, counts[number], rows, means + number * bits, common);
+    free(counts);
     return model;
 }
 
 double default_label_weight(const ClassModel *model) {
-    return model->several_labels ? SEVERAL_LABELS_WEIGHT : LABEL_WEIGHT;
+    return model->several_labels ? model->tuning.several_labels_weight : model->tuning.label_weight;
+}
+
+/* How many classes a row has, and where they start. A row whose bounds are damaged has none. */
+static size_t classes_of(const Labels *labels, size_t row, const uint32_t **classes) {
+    size_t start = labels->starts[row], end = labels->starts[row + 1];
+    bool sound = start <= end && end <= labels->listed;
+    *classes = labels->classes + (sound ? start : 0);
+    return sound ? end - start : 0;
 }
 
 static double largest(const double *values, size_t count) {
@@ -67,12 +89,13 @@ static double largest(const double *values, size_t count) {
 }
 
 static void logits_by_scores(const ClassModel *model, const double *scores, size_t count, double *logits) {
+    double untrained = model->tuning.untrained;
     for (size_t number = 0; number < model->classes; number++)
-        logits[number] = number < count ? scores[number] : UNTRAINED;
+        logits[number] = number < count ? scores[number] : untrained;
     /* The function knows nothing against a class that came after it, so that class's rows must not be buried. */
     double most = largest(logits, model->classes);
     for (size_t number = 0; number < model->classes; number++)
-        if (logits[number] <= UNTRAINED) logits[number] = model->several_labels ? model->prior_odds[number] : most;
+        if (logits[number] <= untrained) logits[number] = model->several_labels ? model->prior_odds[number] : most;
 }
 
 static void logits_by_codes(const ClassModel *model, const double *margins, double *logits) {
@@ -104,13 +127,14 @@ static bool count_votes(const Blend *blend, const CosineQuery *query, const Cosi
     if (!plain) return false;
     for (size_t s = 0; s < blend->count; s++)
         plain[s] = (CosineSegment){.sketches = blend->voters[s].sketches, .allowed = blend->voters[s].allowed};
-    float effort = (float)(VOTING_EFFORT * query->effort),
-          radius = blend->model->several_labels ? SAME_DISTANCE : INFINITY;
-    const CosineQuery voting = {query->vector, query->width, VOTERS, radius, effort, query->exact};
+    const Tuning *tuning = &blend->model->tuning;
+    float effort = (float)(tuning->voting_effort * query->effort), same = (float)tuning->same_distance;
+    float radius = blend->model->several_labels ? same : INFINITY;
+    const CosineQuery voting = {query->vector, query->width, (size_t)tuning->voters, radius, effort, query->exact};
     Keys hits;
     bool found = nearest_by_cosine(plain, blend->count, &voting, path, &hits);
-    for (size_t rank = 0; rank < hits.count && rank < VOTERS; rank++) {
-        double vote = distance_of(hits.keys[rank]) <= SAME_DISTANCE ? SAME_VOTES : 1.0 / (rank + 1);
+    for (size_t rank = 0; rank < hits.count && rank < voting.k; rank++) {
+        double vote = distance_of(hits.keys[rank]) <= same ? tuning->same_votes : 1.0 / (rank + 1);
         for (size_t s = 0; s < blend->count; s++)
             count_vote(blend->voters + s, (uint32_t)hits.keys[rank], vote, votes, blend->model->classes);
     }
@@ -120,24 +144,26 @@ static bool count_votes(const Blend *blend, const CosineQuery *query, const Cosi
 }
 
 /* Turns each class's logit into log(1 - p), for the chance p that the query has it. */
-static void log_misses(double *values, const double *votes, size_t classes, bool several_labels) {
-    if (several_labels) {
+static void log_misses(const ClassModel *model, double *values, const double *votes) {
+    size_t classes = model->classes;
+    if (model->several_labels) {
         for (size_t i = 0; i < classes; i++) {
             double logit = values[i] + log1p(votes[i]);
             values[i] = -fmax(logit, 0) - log1p(exp(-fabs(logit)));
         }
         return;
     }
-    double most = largest(values, classes), total = 0;
-    for (size_t i = 0; i < classes; i++) total += values[i] = exp(values[i] - most) * (PRIOR_VOTES + votes[i]);
-    for (size_t i = 0; i < classes; i++) values[i] = log1p(-fmin(values[i] / total, 1 - LEAST_CHANCE));
+    double most = largest(values, classes), total = 0, prior = model->tuning.prior_votes;
+    for (size_t i = 0; i < classes; i++) total += values[i] = exp(values[i] - most) * (prior + votes[i]);
+    for (size_t i = 0; i < classes; i++) values[i] = log1p(-fmin(values[i] / total, 1 - model->tuning.least_chance));
 }
 
-static float penalty(const LabelSets *sets, size_t set, const double *misses, size_t classes, double label_weight) {
+static double penalty(const ClassModel *model, const LabelSets *sets, size_t set, const double *misses) {
     const uint32_t *own;
     double sum = 0;
-    for (size_t left = classes_of(&sets->table, set, &own); left--; own++) sum += *own < classes ? misses[*own] : 0;
-    return (float)(label_weight * fabs(log(fmax(-expm1(sum), LEAST_CHANCE))));
+    for (size_t left = classes_of(&sets->table, set, &own); left--; own++)
+        sum += *own < model->classes ? misses[*own] : 0;
+    return fabs(log(fmax(-expm1(sum), model->tuning.least_chance)));
 }
 
 bool blend_penalties(const Blend *blend, const CosineQuery *query, double label_weight, const CosinePath *path,
@@ -153,10 +179,10 @@ bool blend_penalties(const Blend *blend, const CosineQuery *query, double label_
         logits_by_scores(model, outputs, count, misses);
     else
         logits_by_codes(model, outputs, misses);
-    log_misses(misses, votes, classes, model->several_labels);
+    log_misses(model, misses, votes);
     for (const CosineSegment *voter = blend->voters; voter < blend->voters + blend->count; voter++)
         for (size_t set = 0; set < voter->sets->count; set++)
-            *penalties++ = penalty(voter->sets, set, misses, classes, label_weight);
+            *penalties++ = (float)(label_weight * penalty(model, voter->sets, set, misses));
     free(misses);
     return done;
 }

@@ -1,27 +1,37 @@
-/* The blend's penalties. blend.py and class_codes.py are its twin, and say what each constant trades. */
+/* The blend's penalties. blend.py is its twin. */
 #ifndef HASHDB_BLEND_H
 #define HASHDB_BLEND_H
 
 #include "cosine.h"
 #include "encode.h"
 
-/* Sums over the live rows that have a label. */
+/* blend.py has the values and says what each trades. The index carries them here. */
 typedef struct {
-    size_t classes, bits;
-    int64_t rows;
-    int64_t *counts, *ones; /* [class], [class][bit] */
-} ClassCodes;
+    double label_weight, several_labels_weight, several_labels, sharpness, caution;
+    double voters, same_distance, same_votes, voting_effort, prior_votes, untrained, least_chance;
+} Tuning;
 
-/* What those sums say of a query. */
+/* Sums over rows that have a label, for the `listed` classes that are `present`. A removed row counts as minus one. */
 typedef struct {
+    size_t classes, bits, listed;
+    int64_t rows;
+    const int64_t *present, *counts, *ones; /* [listed], [listed], [listed][bit] */
+    const Tuning *tuning;
+} ClassSums;
+
+bool read_class_sums(ArrayFile *file, ClassSums *sums);
+
+/* What the sums say of a query. */
+typedef struct {
+    Tuning tuning;
     size_t classes, bits;
     bool several_labels;
     double *prior_odds, *offsets; /* [class] */
     float *directions;            /* [class][bit] */
 } ClassModel;
 
-/* In one allocation, for the caller to free. NULL if memory ran out. */
-ClassModel *model_classes(const ClassCodes *codes);
+/* From the sums of the segments and of the tail. In one allocation, for the caller to free. NULL if memory ran out. */
+ClassModel *model_classes(const ClassSums *base, const ClassSums *tail);
 
 double default_label_weight(const ClassModel *model);
 
@@ -36,13 +46,5 @@ typedef struct {
 /* Writes the penalties of each voter's sets, one voter after another. False if memory ran out. */
 bool blend_penalties(const Blend *blend, const CosineQuery *query, double label_weight, const CosinePath *path,
                      bool vectorised, float *penalties);
-
-/* How many classes a row has, and where they start. A row whose bounds are damaged has none. */
-static inline size_t classes_of(const Labels *labels, size_t row, const uint32_t **classes) {
-    size_t start = labels->starts[row], end = labels->starts[row + 1];
-    bool sound = start <= end && end <= labels->listed;
-    *classes = labels->classes + (sound ? start : 0);
-    return sound ? end - start : 0;
-}
 
 #endif

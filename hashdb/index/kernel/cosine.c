@@ -249,6 +249,7 @@ static void rescore_row(Search *search, const CosineSegment *segment, size_t pos
     float distance = 1, error = 0;
     if (row.norm > 0) {
         const uint8_t *codes = sketches->codes + position * (search->padded * 3 / 2);
+        INTACT(sketches->file, codes, search->padded * 3 / 2);
         float square = search->path->squared_distance(search->residual, codes, row.step, search->padded);
         /* The cosine with the decoded vector, whose length is not quite one. */
         distance = (square - (row.norm - 1) * (row.norm - 1)) / (2 * row.norm);
@@ -293,6 +294,20 @@ static float margin(const Search *search, const Sketches *sketches, float square
     return CONFIDENCE * sqrtf(sqrtf(fminf(search->query->effort, 100)) * variance);
 }
 
+/* Checks all that a scan reads of a partition's rows, but their codes. Damage is noted in the file. */
+static void check_partition(const Sketches *sketches, size_t partition) {
+    ArrayFile *file = sketches->file;
+    if (is_set(file->runs + partition)) return;
+    size_t start = sketches->starts[partition], rows = sketches->starts[partition + 1] - start;
+    size_t first = start / SKETCH_BLOCK, blocks = (start + rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK - first;
+    INTACT(file, sketches->signs + first * 4 * sketches->padded, blocks * 4 * sketches->padded);
+    INTACT(file, sketches->biases + start, rows);
+    INTACT(file, sketches->scales + start, rows);
+    INTACT(file, sketches->factors + start, rows);
+    INTACT(file, sketches->arrivals + start, rows);
+    file->runs[partition] = is_sound(file);
+}
+
 /* Returns how many rows had a fair chance to be hits. */
 static size_t scan_partition(Search *search, const CosineSegment *segment, size_t partition) {
     const Sketches *sketches = segment->sketches;
@@ -301,6 +316,7 @@ static size_t scan_partition(Search *search, const CosineSegment *segment, size_
     if (block * SKETCH_BLOCK >= end) return 0;
     float least = least_penalty(segment, partition);
     if (least > search->limit * (1 + 2 * ROUNDING)) return end - start;
+    check_partition(sketches, partition);
     size_t ahead = block;
     for (size_t i = 0; i < BLOCKS_AHEAD && ahead * SKETCH_BLOCK < end; i++) {
         prefetch_bytes(sketches->signs + ahead * 4 * padded, 4 * padded);
@@ -358,6 +374,7 @@ static void search_segment(Search *search, const CosineSegment *segment) {
 
 /* A zero vector is at distance 1 from everything. */
 static void search_with_zero(Search *search, const CosineSegment *segment) {
+    INTACT(segment->sketches->file, segment->sketches->arrivals, segment->sketches->rows);
     for (size_t position = 0; position < segment->sketches->rows; position++)
         if (!segment->allowed || segment->allowed[position / SKETCH_BLOCK] >> position % SKETCH_BLOCK & 1)
             offer(search, 1 + penalty_of_row(segment, position), 0, segment->sketches->arrivals[position]);

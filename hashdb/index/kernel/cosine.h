@@ -1,4 +1,4 @@
-/* Top-k search by cosine distance, over the arrays that sketches.py and row_sets.py describe. */
+/* Top-k search by cosine distance, over the arrays that sketches.py and row_labels.py describe. */
 #ifndef HASHDB_COSINE_H
 #define HASHDB_COSINE_H
 
@@ -14,6 +14,7 @@ typedef struct {
 } Factors;
 
 typedef struct {
+    ArrayFile *file;
     size_t width, padded, rows, partitions;
     size_t largest; /* the most rows in a partition */
     const float *mean;

@@ -13,29 +13,29 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
     size_t width = array_length(file, "mean", 4), padded = (width + 63) / 64 * 64;
     size_t rows = array_length(file, "arrivals", 4), blocks = (rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
     size_t partitions = array_length(file, "centroid_steps", 4);
-    *sketches = (Sketches){.width = width, .padded = padded, .rows = rows, .partitions = partitions};
+    *sketches = (Sketches){.file = file, .width = width, .padded = padded, .rows = rows, .partitions = partitions};
     sketches->mean = take_array(file, "mean", 4, width, 1);
     sketches->centroids = take_array(file, "centroids", 1, partitions, padded);
     sketches->centroid_steps = take_array(file, "centroid_steps", 4, partitions, 1);
     sketches->centroid_squares = take_array(file, "centroid_squares", 4, partitions, 1);
     sketches->starts = take_array(file, "starts", 4, partitions + 1, 1);
-    sketches->arrivals = take_array(file, "arrivals", 4, rows, 1);
-    sketches->row_arrivals = take_array(file, "row_arrivals", 4, rows, 1);
-    sketches->positions = take_array(file, "positions", 4, rows, 1);
-    sketches->signs = take_array(file, "signs", SKETCH_BLOCK, blocks, padded / 8);
-    sketches->biases = take_array(file, "biases", 4, blocks, SKETCH_BLOCK);
-    sketches->scales = take_array(file, "scales", 4, blocks, SKETCH_BLOCK);
+    sketches->arrivals = take_unchecked(file, "arrivals", 4, rows, 1);
+    sketches->row_arrivals = take_unchecked(file, "row_arrivals", 4, rows, 1);
+    sketches->positions = take_unchecked(file, "positions", 4, rows, 1);
+    sketches->signs = take_unchecked(file, "signs", SKETCH_BLOCK, blocks, padded / 8);
+    sketches->biases = take_unchecked(file, "biases", 4, blocks, SKETCH_BLOCK);
+    sketches->scales = take_unchecked(file, "scales", 4, blocks, SKETCH_BLOCK);
     sketches->worst_sine = take_array(file, "worst_sine", 4, 1, 1);
-    sketches->codes = take_array(file, "codes", 1, rows, padded * 3 / 2);
-    sketches->factors = take_array(file, "factors", sizeof(Factors), rows, 1);
-    if (!file->sound || !width || width > MAX_WIDTH || !partitions || partitions > rows ||
+    sketches->codes = take_unchecked(file, "codes", 1, rows, padded * 3 / 2);
+    sketches->factors = take_unchecked(file, "factors", sizeof(Factors), rows, 1);
+    if (!is_sound(file) || !width || width > MAX_WIDTH || !partitions || partitions > rows ||
         !covers(sketches->starts, partitions, rows))
         return false;
     for (size_t p = 0; p < partitions; p++) {
         size_t size = sketches->starts[p + 1] - sketches->starts[p];
         if (size > sketches->largest) sketches->largest = size;
     }
-    return true;
+    return count_runs(file, partitions);
 }
 
 bool read_label_sets(ArrayFile *file, LabelSets *sets) {
@@ -48,7 +48,7 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets) {
     sets->of_rows = take_array(file, "row_sets", 4, rows, 1);
     sets->starts = take_array(file, "partition_set_starts", 4, starts, 1);
     sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
-    return file->sound && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, listed);
+    return is_sound(file) && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, listed);
 }
 
 bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
@@ -56,8 +56,8 @@ bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
 }
 
 size_t position_of(const Sketches *sketches, int64_t arrival) {
-    const RowKeys keys = {.rows = sketches->rows, .arrivals = sketches->row_arrivals};
-    int64_t row, id;
-    bool found = locate(&keys, 1, arrival, &row, &id) && sketches->positions[row] < sketches->rows;
-    return found ? sketches->positions[row] : SIZE_MAX;
+    const RowKeys keys = {.file = sketches->file, .rows = sketches->rows, .arrivals = sketches->row_arrivals};
+    size_t row = row_with_arrival(&keys, arrival);
+    bool found = row != SIZE_MAX && INTACT(sketches->file, sketches->positions + row, 1);
+    return found && sketches->positions[row] < sketches->rows ? sketches->positions[row] : SIZE_MAX;
 }

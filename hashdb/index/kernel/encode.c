@@ -32,7 +32,7 @@ bool read_feature_map(ArrayFile *file, FeatureMap *features) {
                              flags[1],
                              read_layer(file, "hidden", width),
                              flags[2]};
-    return file->sound;
+    return is_sound(file);
 }
 
 bool read_function(ArrayFile *file, Function *function) {
@@ -41,7 +41,7 @@ bool read_function(ArrayFile *file, Function *function) {
     function->scores = read_layer(file, "scores", 0);
     if (function->scores.inputs > function->projection.inputs) return false;
     function->decoder = read_layer(file, "decoder", function->scores.outputs);
-    return file->sound && function->decoder.outputs == (function->scores.outputs ? function->projection.outputs : 0);
+    return is_sound(file) && function->decoder.outputs == (function->scores.outputs ? function->projection.outputs : 0);
 }
 
 bool versions_fit(const Version *versions, size_t count, size_t width, size_t bits) {

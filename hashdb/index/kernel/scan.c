@@ -145,6 +145,21 @@ static inline size_t blocks_of(const CodeBlocks *segment, size_t group, size_t *
     return smaller(end - *first, GROUP);
 }
 
+/* Checks all that a scan reads of a group's blocks. Damage is noted in the file. */
+static void check_group(const Search *search, size_t group, size_t first, size_t count) {
+    const CodeBlocks *segment = search->segment;
+    ArrayFile *file = segment->file;
+    if (is_set(file->runs + group)) return;
+    INTACT(file, segment->arrivals + first * BLOCK, count * BLOCK);
+    INTACT(file, segment->block_firsts + first, count);
+    for (size_t word = 0; word < segment->words; word++) {
+        INTACT(file, segment->codes + word * search->codes.stride + first * BLOCK, count * BLOCK);
+        INTACT(file, search->blocks.all + word * search->blocks.stride + first, count);
+        INTACT(file, search->blocks.any + word * search->blocks.stride + first, count);
+    }
+    file->runs[group] = is_sound(file);
+}
+
 /* Items of one class share word 0, so in most groups its masks need not be read. */
 static inline int shares_word_0(const Search *search, size_t group) {
     return search->groups.all[group] == search->groups.any[group];
@@ -169,6 +184,7 @@ static void open_group(Search *search, Entry *groups, size_t group) {
     uint64_t limit = limit_of(search);
     if (entry->total > limit) return;
     size_t first, count = blocks_of(segment, group, &first), waiting = search->waiting_count;
+    check_group(search, group, first, count);
     int shared = shares_word_0(search, group);
     uint64_t known = shared ? entry->leading : 0;
     Bounds bounds;
@@ -258,6 +274,7 @@ static void scan_rest(const Search *search, const Queue *queue) {
     for (size_t group = search->part; group < search->segment->groups; group += search->parts) {
         if (queue->groups[group].total > limit_of(search)) continue;
         size_t first, count = blocks_of(search->segment, group, &first);
+        check_group(search, group, first, count);
         if (first != end) scan_in_order(search, start, end), start = first;
         end = first + count;
     }

@@ -2,9 +2,7 @@
 #ifndef HASHDB_SCAN_H
 #define HASHDB_SCAN_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "array_file.h"
 
 /* Codes lie word by word, so one vector load takes the same word of several codes, one code a lane. A block is the
  * fewest codes that a search can skip. A group is up to GROUP blocks of like codes. */
@@ -38,6 +36,7 @@ typedef struct {
 /* A segment that is not sorted has no groups, and the last four arrays are not read. The scan trusts the arrays' sizes,
  * but nothing in them. */
 typedef struct {
+    ArrayFile *file;
     size_t words, blocks, groups;
     const uint64_t *codes;        /* [word][block][BLOCK] */
     const uint32_t *arrivals;     /* [block][BLOCK] */

@@ -1,32 +1,43 @@
 #include "search.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 bool read_row_keys(ArrayFile *file, RowKeys *keys) {
-    size_t rows = array_length(file, "arrivals", 4);
-    *keys = (RowKeys){rows, take_array(file, "arrivals", 4, rows, 1),
-                      array_length(file, "ids", 8) ? take_array(file, "ids", 8, rows, 1) : NULL};
-    return rows > 0 && file->sound;
+    size_t rows = array_length(file, "arrivals", 4), size = array_length(file, "id_text", 1);
+    *keys = (RowKeys){.file = file,
+                      .rows = rows,
+                      .arrivals = take_unchecked(file, "arrivals", 4, rows, 1),
+                      .id_order = take_unchecked(file, "id_order", 4, rows, 1)};
+    if (array_length(file, "ids", 8)) {
+        keys->ids = take_unchecked(file, "ids", 8, rows, 1);
+    } else {
+        keys->id_starts = take_unchecked(file, "id_starts", 8, rows + 1, 1);
+        keys->id_text = (Text){take_unchecked(file, "id_text", 1, size, 1), size};
+    }
+    return rows > 0 && is_sound(file);
 }
 
 bool read_code_blocks(ArrayFile *file, CodeBlocks *blocks) {
     size_t count = array_length(file, "present", 2), starts = array_length(file, "group_starts", 4);
     size_t words = count ? array_length(file, "codes", 8) / (count * BLOCK) : 0;
     if (!words || words > MAX_WORDS || count > UINT32_MAX) return false;
-    *blocks = (CodeBlocks){.words = words,
+    *blocks = (CodeBlocks){.file = file,
+                           .words = words,
                            .blocks = count,
-                           .codes = take_array(file, "codes", 8, words * count, BLOCK),
-                           .arrivals = take_array(file, "arrivals", 4, count, BLOCK),
+                           .codes = take_unchecked(file, "codes", 8, words * count, BLOCK),
+                           .arrivals = take_unchecked(file, "arrivals", 4, count, BLOCK),
                            .present = take_array(file, "present", 2, count, 1)};
     blocks->allowed = blocks->present;
-    if (starts > 1) {
-        blocks->groups = starts - 1;
-        blocks->block_masks = take_array(file, "block_masks", 8, 2 * words, count + BLOCK);
-        blocks->block_firsts = take_array(file, "block_firsts", 4, count, 1);
-        blocks->group_masks = take_array(file, "group_masks", 8, 2 * words, blocks->groups + BLOCK);
-        blocks->group_starts = take_array(file, "group_starts", 4, starts, 1);
-    }
-    return file->sound;
+    if (starts < 2) /* every search reads it all */
+        return is_sound(file) && INTACT(file, blocks->codes, words * count * BLOCK) &&
+               INTACT(file, blocks->arrivals, count * BLOCK);
+    blocks->groups = starts - 1;
+    blocks->block_masks = take_unchecked(file, "block_masks", 8, 2 * words, count + BLOCK);
+    blocks->block_firsts = take_unchecked(file, "block_firsts", 4, count, 1);
+    blocks->group_masks = take_array(file, "group_masks", 8, 2 * words, blocks->groups + BLOCK);
+    blocks->group_starts = take_array(file, "group_starts", 4, starts, 1);
+    return is_sound(file) && count_runs(file, blocks->groups);
 }
 
 static bool make_room(Hits *hits, size_t more) {
@@ -77,16 +88,20 @@ void free_hits(Hits *hits) {
     free(hits->distances);
 }
 
+static int64_t checked(const RowKeys *keys, const uint32_t *item) { return INTACT(keys->file, item, 1) ? *item : 0; }
+
 /* Arrivals rise by at least one a row, so the gaps among them bound the row. With none, it is found at once. */
-static size_t row_of(const RowKeys *keys, int64_t arrival) {
+size_t row_with_arrival(const RowKeys *keys, int64_t arrival) {
+    if (arrival < 0 || arrival > UINT32_MAX) return SIZE_MAX;
     int64_t last = (int64_t)keys->rows - 1;
-    int64_t low = last - (keys->arrivals[last] - arrival), high = arrival - keys->arrivals[0];
+    int64_t low = last - (checked(keys, keys->arrivals + last) - arrival);
+    int64_t high = arrival - checked(keys, keys->arrivals);
     low = low < 0 ? 0 : low;
     high = high > last ? last : high;
     while (low <= high) {
-        int64_t middle = low + (high - low) / 2;
-        if (keys->arrivals[middle] == arrival) return (size_t)middle;
-        if (keys->arrivals[middle] < arrival)
+        int64_t middle = low + (high - low) / 2, found = checked(keys, keys->arrivals + middle);
+        if (found == arrival) return (size_t)middle;
+        if (found < arrival)
             low = middle + 1;
         else
             high = middle - 1;
@@ -94,15 +109,33 @@ static size_t row_of(const RowKeys *keys, int64_t arrival) {
     return SIZE_MAX;
 }
 
-bool locate(const RowKeys *segments, size_t count, int64_t arrival, int64_t *row, int64_t *id) {
-    if (arrival < 0 || arrival > UINT32_MAX) return false;
-    while (count--) {
-        size_t found = row_of(segments + count, arrival);
-        if (found == SIZE_MAX) continue;
-        *id = segments[count].ids ? segments[count].ids[found] : 0;
-        while (count--) found += segments[count].rows;
-        *row = (int64_t)found;
-        return true;
+Id id_of(const RowKeys *keys, size_t row) {
+    if (row < keys->rows && keys->ids && INTACT(keys->file, keys->ids + row, 1)) return (Id){.number = keys->ids[row]};
+    if (row < keys->rows && !keys->ids && INTACT(keys->file, keys->id_starts + row, 2)) {
+        uint64_t start = (uint64_t)keys->id_starts[row], end = (uint64_t)keys->id_starts[row + 1];
+        if (start <= end && end <= keys->id_text.size && intact(keys->file, keys->id_text.bytes + start, end - start))
+            return (Id){.text = {keys->id_text.bytes + start, end - start}};
     }
-    return false;
+    keys->file->damaged = true;
+    return (Id){0};
+}
+
+static int compare_ids(Id a, Id b) {
+    if (a.number != b.number) return a.number > b.number ? 1 : -1;
+    size_t shared = a.text.size < b.text.size ? a.text.size : b.text.size;
+    int order = shared ? memcmp(a.text.bytes, b.text.bytes, shared) : 0;
+    return order ? order : (a.text.size > b.text.size) - (a.text.size < b.text.size);
+}
+
+size_t row_with_id(const RowKeys *keys, Id id) {
+    for (size_t low = 0, high = keys->rows; low < high;) {
+        size_t middle = low + (high - low) / 2, row = (size_t)checked(keys, keys->id_order + middle);
+        int order = compare_ids(id_of(keys, row), id);
+        if (!order) return row < keys->rows ? row : SIZE_MAX;
+        if (order < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return SIZE_MAX;
 }

@@ -5,11 +5,26 @@
 #include "array_file.h"
 #include "scan.h"
 
+/* Not ended by a zero. */
+typedef struct {
+    const char *bytes;
+    size_t size;
+} Text;
+
+/* One of the two. */
+typedef struct {
+    int64_t number;
+    Text text;
+} Id;
+
 /* A segment's rows, in order of arrival. */
 typedef struct {
+    ArrayFile *file;
     size_t rows;
-    const uint32_t *arrivals;
-    const int64_t *ids; /* NULL if they are strings */
+    const uint32_t *arrivals, *id_order;
+    const int64_t *ids;       /* NULL if they are strings, */
+    const int64_t *id_starts; /* which these cut out of `id_text` */
+    Text id_text;
 } RowKeys;
 
 /* Both check every length. Other contents may be anything: the hits are then wrong, but nothing else. */
@@ -36,8 +51,10 @@ bool nearest_codes(const CodeBlocks *segments, size_t count, const CodeSearch *s
                    const Path *path, Hits *hits);
 void free_hits(Hits *hits);
 
-/* An item's row, numbered through the segments in turn, and its id if that is an integer. An item that was written
- * again has its live row in the later segment. False if none has it. */
-bool locate(const RowKeys *segments, size_t count, int64_t arrival, int64_t *row, int64_t *id);
+Id id_of(const RowKeys *keys, size_t row);
+
+/* These two give SIZE_MAX if there is no such row. */
+size_t row_with_arrival(const RowKeys *keys, int64_t arrival);
+size_t row_with_id(const RowKeys *keys, Id id);
 
 #endif

@@ -9,14 +9,14 @@ from collections import Counter
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from tantivy import Query
 
 from hashdb.index.index import Index
 from hashdb.index.keywords import postings
-from hashdb.index.keywords.postings import Postings
 from hashdb.index.keywords.terms import terms
-from hashdb.index.segment import Rows, Segment
+from hashdb.index.segment import NO_ROWS, Rows, Segment, Terms
 
 #: tantivy's, which cannot be changed: how soon a repeated term stops counting, and how much a long text is held back.
 K1, B = 1.2, 0.75
@@ -29,13 +29,13 @@ def idf(having: int, texts: int) -> float:
 
 
 class _Part:
-    def __init__(self, segment: Segment, found: Postings) -> None:
-        self.found, self._removed = found, segment.removed_rows
+    def __init__(self, segment: Segment, own: Terms) -> None:
+        self.found, self._removed, lengths = postings.opened(own), segment.removed_rows, own["lengths"]
         self._lost: dict[str, int] = {}
-        gone = found.lengths[self._removed]
-        self.indexed = int(np.count_nonzero(found.lengths))
+        gone = lengths[self._removed]
+        self.indexed = int(np.count_nonzero(lengths))
         self.texts = self.indexed - int(np.count_nonzero(gone))
-        self.length = int(found.lengths.sum(dtype=np.int64) - gone.sum(dtype=np.int64))
+        self.length = int(lengths.sum(dtype=np.int64) - gone.sum(dtype=np.int64))
 
     @cached_property
     def _gone(self) -> Query:
@@ -58,9 +58,9 @@ class _Part:
         counts = {term: self.found.count(term) for term in weights}
         boosts = {term: weights[term] / idf(count, self.indexed) for term, count in counts.items() if count}
         if not boosts:
-            return np.empty(0, np.int64)
+            return NO_ROWS
         wanted = min(wanted, self.indexed)
-        if seen.filter_mask is None and seen.removed is None:
+        if seen.is_whole:
             return self.found.best(boosts, wanted, None)
         allowed = seen.is_allowed()
         limit = wanted * len(seen) // max(passing := int(np.count_nonzero(allowed)), 1)
@@ -72,12 +72,28 @@ class _Part:
         return self.found.best(boosts, wanted, postings.of_rows(np.flatnonzero(allowed)))
 
 
+class _Tail:
+    """It has too few rows to be worth an index, so their text is read."""
+
+    def __init__(self, segment: Segment, fields: list[pa.Field]) -> None:
+        texts = postings.texts([pa.chunked_array(segment.columns.batches(field)) for field in fields])
+        found = [*map(terms, texts)]
+        self._terms, self.texts, self.length = [*map(set, found)], sum(map(bool, found)), sum(map(len, found))
+
+    def having(self, term: str) -> int:
+        return sum(term in own for own in self._terms)
+
+    def candidates(self, weights: dict[str, float], wanted: int, seen: Segment) -> Rows:
+        return np.flatnonzero(seen.is_allowed() & [not own.isdisjoint(weights) for own in self._terms])
+
+
 class Bm25:
     """For the items of one index, and any filter's view of them."""
 
     def __init__(self, index: Index) -> None:
-        self._names = [field.name for field in postings.text_fields(index.schema)]
-        self._parts = [_Part(part, postings.postings_of(part, index.schema)) for part in index.segments]
+        fields = postings.text_fields(index.schema)
+        self._names = [field.name for field in fields]
+        self._parts = [_Part(part, part.terms) if part.terms else _Tail(part, fields) for part in index.segments]
         self._texts = sum(part.texts for part in self._parts)
         self._mean_length = sum(part.length for part in self._parts) / max(self._texts, 1)
 
@@ -85,7 +101,7 @@ class Bm25:
         """The arrivals of the k items that score highest, and their scores. Each has at least one of the terms."""
         having = {term: sum(part.having(term) for part in self._parts) for term in terms(keywords)}
         weights = {term: idf(count, self._texts) for term, count in having.items() if count}
-        rows, arrivals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        rows, arrivals = [NO_ROWS], [NO_ROWS]
         for part, seen, start in zip(self._parts, filtered.segments, filtered.starts, strict=False):
             own = part.candidates(weights, k + SPARE, seen)
             rows.append(start + own)

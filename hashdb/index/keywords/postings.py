@@ -1,7 +1,8 @@
-"""One segment's tantivy index. In the index folder its files are packed into one checksummed part."""
+"""One segment's tantivy index. Its files are written and read in the index folder, and nowhere else."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+import os
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,13 +12,14 @@ import tantivy
 from numpy.typing import NDArray
 from tantivy import Occur, Query
 
-from hashdb.index.array_file import ArrayFile, Arrays, Damaged
+from hashdb.errors import Damaged
+from hashdb.index.array_file import Arrays, as_array
+from hashdb.index.folder import Folder, Parts, new_name
 from hashdb.index.keywords.terms import terms
-from hashdb.index.parts import keywords_name
-from hashdb.index.segment import Rows, Segment
+from hashdb.index.segment import Rows, Segment, Terms
 
 #: A part that was made otherwise is made again.
-LAYOUT = f"1 {tantivy.__version__}".encode()  # type: ignore[attr-defined]
+LAYOUT = f"1 {tantivy.__version__}"  # type: ignore[attr-defined]
 #: Once the writer has used this many bytes, it writes out what it has.
 WRITER_BYTES = 128_000_000
 
@@ -28,11 +30,9 @@ _SCHEMA = _builder.build()
 
 
 class Postings:
-    def __init__(self, index: tantivy.Index, lengths: NDArray[np.uint32]) -> None:
+    def __init__(self, index: tantivy.Index) -> None:
         index.config_reader("manual")  # which reads it now, and never again
         self._searcher = index.searcher()
-        #: How many terms each row has.
-        self.lengths = lengths
 
     def count(self, term: str, among: Query | None = None) -> int:
         """The rows that have this term."""
@@ -63,38 +63,51 @@ def texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Iterator[str]:
         yield " ".join(cell if isinstance(cell, str) else " ".join(filter(None, cell)) for cell in cells if cell)
 
 
-def postings_of(part: Segment, schema: pa.Schema) -> Postings:
-    """From the segment's folder. If it is not there, it is made now, and left there unless the folder is locked."""
-    with part.slot.lock:
-        if part.slot.postings is None:
-            part.slot.postings = _saved(part) or _made(part, schema)
-        return part.slot.postings
+def build_terms(part: Segment, schema: pa.Schema, parts: Parts) -> Terms:
+    """The part has how many terms each row has, and a checksum of tantivy's files."""
+    if not isinstance(parts, Folder):
+        made = parts.save(Terms, {"lengths": _fill(index := tantivy.Index(_SCHEMA), part, schema)})
+        made.postings = Postings(index)
+        return made
+    (directory := parts.directory(name := new_name(Terms.KIND))).mkdir(0o700)
+    try:
+        lengths = _fill(tantivy.Index(_SCHEMA, str(directory)), part, schema)
+    except ValueError as error:  # tantivy's only kind of error, here for a disk that is full
+        raise OSError(f"Cannot write {directory}: {error}") from error
+    arrays: Arrays = {"lengths": lengths, "checksum": as_array(_checksum(directory))}
+    made = parts.save(Terms, arrays, name)
+    made.directory = directory
+    return made
 
 
-def save_missing(segments: Iterable[Segment], schema: pa.Schema) -> None:
-    """With their folder locked."""
-    for part in segments:
-        if (folder := part.slot.folder) and not folder.has(name := keywords_name(part.keys.name)):
-            folder.save_as(name, _packed(part, schema))
+def opened(part: Terms) -> Postings:
+    if part.postings is None and part.directory:
+        try:
+            if _checksum(part.directory) != part.text("checksum"):
+                raise Damaged("a keyword index does not match its checksum")
+            part.postings = _opened(part.directory)
+        except (OSError, ValueError) as error:
+            raise Damaged(f"a keyword index cannot be opened: {error}") from error
+    found: Postings = part.postings
+    return found
 
 
-def _saved(part: Segment) -> Postings | None:
-    if part.slot.folder:
-        with suppress(OSError, Damaged):
-            file = part.slot.folder.open(keywords_name(part.keys.name)).verified()
-            return _unpacked(file) if file["layout"].tobytes() == LAYOUT else None
-    return None
+def _opened(directory: Path) -> Postings:
+    """tantivy writes a lock file even to read. Where it may not, it gets a folder of links to the files."""
+    if os.access(directory, os.W_OK):
+        return Postings(tantivy.Index.open(str(directory)))
+    with TemporaryDirectory(prefix="hashdb-") as links:
+        for file in _files(directory):
+            Path(links, file.name).symlink_to(file)
+        return Postings(tantivy.Index.open(links))
 
 
-def _made(part: Segment, schema: pa.Schema) -> Postings:
-    if folder := part.slot.folder:
-        with suppress(OSError):  # as where there is no temporary folder
-            arrays = _packed(part, schema)
-            with suppress(OSError), folder.locked():
-                if folder.has(part.keys.name):  # or a write has dropped the segment, and perhaps erased its items
-                    folder.save_as(keywords_name(part.keys.name), arrays)
-            return _unpacked(arrays)
-    return Postings(index := tantivy.Index(_SCHEMA), _fill(index, part, schema))
+def _files(directory: Path) -> list[Path]:
+    return sorted(file for file in directory.iterdir() if not file.name.startswith("."))
+
+
+def _checksum(directory: Path) -> str:
+    return " ".join([LAYOUT, *(f"{file.name} {zlib.crc32(file.read_bytes())}" for file in _files(directory))])
 
 
 def _fill(index: tantivy.Index, part: Segment, schema: pa.Schema) -> NDArray[np.uint32]:
@@ -110,24 +123,6 @@ def _fill(index: tantivy.Index, part: Segment, schema: pa.Schema) -> NDArray[np.
     writer.commit()
     writer.wait_merging_threads()
     return lengths
-
-
-def _packed(part: Segment, schema: pa.Schema) -> Arrays:
-    with TemporaryDirectory(prefix="hashdb-") as folder:
-        lengths = _fill(tantivy.Index(_SCHEMA, folder), part, schema)
-        files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if not path.name.startswith(".")}
-    packed = {"layout": LAYOUT, "file_names": "/".join(files).encode(), "files": b"".join(files.values())}
-    arrays = {name: np.frombuffer(content, np.uint8) for name, content in packed.items()}
-    return {"lengths": lengths, "file_ends": np.cumsum([*map(len, files.values())]), **arrays}
-
-
-def _unpacked(arrays: Arrays | ArrayFile) -> Postings:
-    """tantivy writes a lock file even to read. It maps the others on opening, so they are unlinked at once."""
-    with TemporaryDirectory(prefix="hashdb-") as folder:
-        contents = np.split(arrays["files"], arrays["file_ends"][:-1])
-        for name, content in zip(arrays["file_names"].tobytes().decode().split("/"), contents, strict=True):
-            Path(folder, name).write_bytes(content.data)
-        return Postings(tantivy.Index.open(folder), arrays["lengths"])
 
 
 def _term(term: str) -> Query:

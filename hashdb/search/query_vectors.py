@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError, Message, Option
 from hashdb.io import query_input
 from hashdb.report import log_notes
-from hashdb.schema import RECIPE, Encoder, Modality
-from hashdb.storage.catalog import Catalog
+from hashdb.scale import Lengths, query_warning
+from hashdb.schema import RECIPE, Catalog, Encoder, Modality
 
 if TYPE_CHECKING:
     from hashdb.embeddings.model import Model
@@ -56,3 +56,9 @@ def _encoded(contents: list[Any], name: str, modality: Modality, own: "Own | Non
         cure = Option("rank", "cosine")
         log_notes([Message("The codes were learned from pictures, and suit words less well. Search with ", cure, ".")])
     return vectors
+
+
+def warn_of_scale(stored: Catalog, modality: str, queries: NDArray[np.float32]) -> None:
+    """For a search to which a query's scale matters."""
+    if (usual := stored.lengths.get(modality)) and (warning := query_warning(modality, queries, Lengths(*usual))):
+        log_notes([warning])

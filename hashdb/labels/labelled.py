@@ -11,9 +11,11 @@ from scipy import sparse
 
 from hashdb.errors import InputError
 from hashdb.hashing.rows import Labels
-from hashdb.index.cosine.class_codes import SEVERAL_LABELS
+from hashdb.index.cosine import row_labels
+from hashdb.index.cosine.class_codes import TUNING
 from hashdb.index.cosine.rotation import padded_width
 from hashdb.index.index import Index
+from hashdb.index.segment import Segment
 from hashdb.storage.entries import Arrivals
 
 
@@ -28,7 +30,7 @@ class Items:
 
     def having_labels(self, labelled: bool = True) -> "Items":
         """Those with a label, or those with none."""
-        flags = [(np.diff(part.sketched.classes.labels.starts) > 0) == labelled for part in self.index.segments]
+        flags = [(np.diff(_labels(part).starts) > 0) == labelled for part in self.index.segments]
         return self if all(map(np.all, flags)) else replace(self, index=self.index.restricted(np.concatenate(flags)))
 
     @cached_property
@@ -37,27 +39,29 @@ class Items:
         found = [np.empty(0, np.uint32)]
         for part in self.index.sketches(self.modality):
             sketches = part.sketches
-            found.append(sketches.arrivals[part.allows(np.arange(len(sketches), dtype="u4")) & (sketches.norms > 0)])
+            found.append(
+                sketches["arrivals"][part.allows(np.arange(len(sketches), dtype="u4")) & (sketches.factors[1] > 0)]
+            )
         return np.sort(np.concatenate(found)).astype(np.int64)
 
     def vectors(self, arrivals: Arrivals) -> NDArray[np.float32]:
         """Of length one, and rotated."""
         parts = self.index.sketches(self.modality)
-        vectors = np.empty((len(arrivals), padded_width(len(parts[0].sketches.mean))), np.float32)
+        vectors = np.empty((len(arrivals), padded_width(len(parts[0].sketches["mean"]))), np.float32)
         for part in parts:
             found, positions = part.find(arrivals)
-            vectors[found] = part.sketches.reconstruct(positions)[0]
+            vectors[found] = part.sketches.units(positions)
         return vectors
 
     def labels(self, arrivals: Arrivals) -> Labels:
         """(arrivals, classes), 0 and 1."""
         rows = self.index.locate(arrivals)[0]
         places, classes = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
-        for start, part in zip(self.index.starts, self.index.segments, strict=False):
+        for start, part in self.index.numbered():
             found = np.flatnonzero((rows >= start) & (rows < start + len(part)))
-            own = part.sketched.classes.labels.take(rows[found] - start)
+            own = _labels(part).take(rows[found] - start)
             places.append(np.repeat(found, np.diff(own.starts)))
-            classes.append(own.classes)
+            classes.append(own.classes.astype(np.intp))
         cells = np.concatenate(places), np.concatenate(classes)
         return sparse.csr_array((np.ones(len(cells[0]), np.float32), cells), (len(arrivals), len(self.classes)))
 
@@ -71,9 +75,9 @@ class Items:
     def class_rows(self) -> NDArray[np.int64]:
         counts = np.zeros(len(self.classes), np.int64)
         for part in self.index.segments:
-            if own := part.sketched.vectors.get(self.modality):
-                counted, labels = np.zeros(len(part), np.bool_), part.sketched.classes.labels
-                counted[own.rows] = own.sketches.norms[own.sketches.positions] > 0
+            if own := part.sketches.get(self.modality):
+                counted, labels = np.zeros(len(part), np.bool_), _labels(part)
+                counted[part.keys["arrivals"].searchsorted(own["arrivals"])] = own.factors[1] > 0
                 members = np.repeat(counted & part.is_allowed(), np.diff(labels.starts))
                 counts += np.bincount(labels.classes[members], minlength=len(counts))
         return counts
@@ -85,7 +89,7 @@ class Items:
     @property
     def several_labels(self) -> bool:
         """For items that all have a label."""
-        return bool(self.class_rows.sum() >= SEVERAL_LABELS * len(self.arrivals))
+        return bool(self.class_rows.sum() >= TUNING.several_labels * len(self.arrivals))
 
     def require_two_classes(self, call: str) -> None:
         if (count := len(self.classes_in_use)) < 2:
@@ -93,3 +97,8 @@ class Items:
                 f"{call} needs {self.modality!r} items of two or more classes, and this store has {count}. "
                 "Give some items labels with update; suggest says which."
             )
+
+
+def _labels(part: Segment) -> row_labels.Labels:
+    assert part.labels
+    return part.labels.table

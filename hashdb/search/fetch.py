@@ -1,29 +1,25 @@
-"""Items by their ids, and the columns that `get` and `search` return."""
+"""Items by their ids: their rows, their columns, and their true vectors."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists
 from hashdb.errors import InputError, Message, Option
 from hashdb.index.index import Index
 from hashdb.index.segment import Rows
-from hashdb.schema import as_stored
-from hashdb.search import kept
-from hashdb.search.snapshot import Snapshot
+from hashdb.schema import Catalog, as_stored
+from hashdb.search.request import Request
 from hashdb.settings import Missing
 from hashdb.storage import features
-from hashdb.storage.catalog import Catalog
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
 
-
-def get(ids: list[Any], asked: list[Any], missing: Missing, snapshot: Snapshot, db: Transaction | None) -> pa.Table:
-    stored, index = snapshot.catalog, snapshot.index
-    names = ["id", *column_names(stored, index, asked)]
-    rows, arrivals = np.array(find(stored, index, ids, missing), np.int64).reshape(-1, 2).T
-    return pa.Table.from_arrays(columns(db, stored, index, names, rows, arrivals), names)
+#: About this many true vectors are in memory at once.
+FETCHED_ROWS = 20_000
 
 
 def find(stored: Catalog, index: Index, ids: list[Any], missing: Missing = "error") -> list[tuple[int, int]]:
@@ -57,10 +53,11 @@ def has_vectors(index: Index, names: list[str]) -> bool:
 def columns(
     db: Transaction | None, stored: Catalog, index: Index, names: list[str], rows: Rows, arrivals: Arrivals
 ) -> list[pa.Array | pa.ChunkedArray]:
-    if not has_vectors(index, names):
+    """`db` is needed if the names include a modality's."""
+    if db is None or not has_vectors(index, names):
         return index.take(names, rows)
     return [
-        _vectors(kept.opened(db), name, stored.modalities[name].width, arrivals)
+        _vectors(db, name, stored.modalities[name].width, arrivals)
         if has_vectors(index, [name])
         else index.take([name], rows)[0]
         for name in names
@@ -71,3 +68,34 @@ def _vectors(db: Transaction, modality: str, width: int, arrivals: Arrivals) -> 
     having, vectors = features.vectors(db, modality, width, np.unique(arrivals))
     present = np.isin(arrivals, having)
     return to_lists(vectors[having.searchsorted(arrivals[present])], present)
+
+
+def own_vectors(
+    db: Transaction, stored: Catalog, request: Request, arrivals: list[int]
+) -> list[tuple[str, NDArray[np.float32]]]:
+    """For a search by id: each item's vector of the modality asked for, or else of the first it has."""
+    found: dict[int, tuple[str, NDArray[np.float32]]] = {}
+    for name in [request.modality] if request.modality else stored.modalities:
+        if len(wanted := np.setdiff1d(arrivals, [*found])):
+            having, vectors = features.vectors(db, name, stored.modalities[name].width, wanted)
+            found |= {arrival: (name, vector[None]) for arrival, vector in zip(having.tolist(), vectors, strict=True)}
+    for own, arrival in zip(request.id, arrivals, strict=True):
+        if arrival not in found:
+            purpose = "re-rank" if request.rerank else "search"
+            raise InputError(f"The item {own!r} has no vector of the modality {request.modality!r} to {purpose} by.")
+    return [found[arrival] for arrival in arrivals]
+
+
+def true_vectors(
+    db: Transaction, modality: str, width: int, wanted: Sequence[Arrivals]
+) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.float32]]]:
+    """For each array in `wanted` that is not empty: its number, which of its items have a vector, and the vectors."""
+    if not (numbers := [number for number, arrivals in enumerate(wanted) if len(arrivals)]):
+        return
+    groups = np.cumsum([len(wanted[number]) for number in numbers]) // FETCHED_ROWS
+    for group in np.split(np.array(numbers), np.flatnonzero(np.diff(groups)) + 1):
+        every = np.unique(np.concatenate([wanted[number] for number in group]))
+        arrivals, vectors = features.vectors(db, modality, width, every)
+        for number in group.tolist():
+            found = np.flatnonzero(np.isin(wanted[number], arrivals))
+            yield number, found, vectors[arrivals.searchsorted(wanted[number][found])]

@@ -14,35 +14,35 @@ from hashdb.index.array_file import ArrayFile, Arrays
 from hashdb.index.code_order import BLOCK, Order, Sizes, gathered, grouped
 
 
-class CodeBlocks:
-    def __init__(self, arrays: ArrayFile) -> None:
-        self.arrays, self.compiled = arrays, native.read("codes", arrays)
+class CodeBlocks(ArrayFile):
+    KIND = "codes"
 
     @property
     def words(self) -> Codes:
         """(words, positions)"""
-        return self.arrays["codes"].reshape(-1, len(self.arrays["arrivals"]))
+        return self["codes"].reshape(-1, self.length("arrivals"))
 
     def of_rows(self, rows: NDArray[np.int64]) -> Codes:
         """(rows, words)"""
-        return self.words[:, self.arrays["positions"][rows]].T
+        firsts = np.arange(0, self.length("codes"), self.length("arrivals"))
+        return self.take("codes", (self.take("positions", rows) + firsts).ravel()).reshape(len(rows), len(firsts))
 
     def searched(self, allowed: NDArray[np.uint8] | None = None) -> "Searched":
-        return Searched(self.compiled, self.arrays["present"].view(np.uint8) if allowed is None else allowed, self)
+        return Searched(self.compiled, allowed, self)
 
 
 class Searched(NamedTuple):
-    """Blocks, with a bit for each position that a search may return. The core reads the first two."""
+    """Blocks, with a bit for each position that a search may return, or None for all. The core reads the first two."""
 
     compiled: object
-    allowed: NDArray[np.uint8]
+    allowed: NDArray[np.uint8] | None
     blocks: CodeBlocks
 
 
 def in_memory(codes: Codes, class_bits: range | None = None, fill: int = BLOCK) -> Searched:
     """For (n, words) codes that are no store's. They arrive in the order given."""
     arrays = laid_out(np.ascontiguousarray(codes.T), np.arange(len(codes), dtype=np.uint32), class_bits, fill)
-    return CodeBlocks(ArrayFile.in_memory(arrays)).searched()
+    return CodeBlocks.in_memory(arrays).searched()
 
 
 def laid_out(codes: Codes, arrivals: NDArray[np.uint32], class_bits: range | None, fill: int = BLOCK) -> Arrays:

@@ -13,7 +13,6 @@ from scipy import linalg
 
 from hashdb.index.cosine.partitions import SAMPLE_VALUES, k_means
 from hashdb.labels.calibration import Calibration
-from hashdb.labels.items import Items
 from hashdb.labels.kernel_ridge import (
     KEPT_SCORES,
     Floats32,
@@ -24,6 +23,7 @@ from hashdb.labels.kernel_ridge import (
     squared_distances,
     targets,
 )
+from hashdb.labels.labelled import Items
 from hashdb.storage.entries import Arrivals
 
 #: About this many labelled items belong to a cell. More are more accurate, at a cost an item that grows as the square.

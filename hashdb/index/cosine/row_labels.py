@@ -1,10 +1,11 @@
-"""The labels of one segment's rows, as the blend reads them. Rows with the same labels share a *set*, and a penalty.
+"""The classes of one segment's rows, and the same as the blend reads them.
 
-They can be made again without reading any vector, as they are when the guesses for unlabelled rows change.
+There, a row without a label has its likeliest class, and rows with the same classes share a *set*, and a penalty.
 
     set_starts, set_classes               uint32: each set's classes
     row_sets                              uint32 [position]
     partition_set_starts, partition_sets  uint32: the sets that each partition's rows have
+    guide                                 uint8: names what the classes were guessed by. Empty if none was guessed
 """
 
 from typing import Any, NamedTuple
@@ -13,18 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.index import native
-from hashdb.index.array_file import ArrayFile, Arrays
+from hashdb.index.array_file import ArrayFile, as_array
 
 
 class Labels(NamedTuple):
     """Row r has the classes `classes[starts[r] : starts[r + 1]]`, each once."""
 
-    starts: NDArray[np.intp]
-    classes: NDArray[np.intp]
+    starts: NDArray[np.integer]
+    classes: NDArray[np.integer]
 
-    def take(self, rows: NDArray[np.intp]) -> "Labels":
-        sizes = self.starts[rows + 1] - self.starts[rows]
+    def take(self, rows: NDArray[np.integer]) -> "Labels":
+        sizes = (self.starts[rows + 1] - self.starts[rows]).astype(np.intp)
         starts = np.concatenate([[0], np.cumsum(sizes)])
         return Labels(starts, self.classes[np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)])
 
@@ -33,7 +33,25 @@ class Labels(NamedTuple):
         return np.add.reduceat(values[..., self.classes], self.starts[:-1], axis=-1)
 
 
-def build_label_sets(sketches: Arrays, labels: Labels) -> dict[str, NDArray[Any]]:
+class RowLabels(ArrayFile):
+    KIND = "labels"
+
+    @staticmethod
+    def laid_out(labels: Labels) -> dict[str, NDArray[Any]]:
+        arrays = {"starts": labels.starts.astype(np.uint32), "classes": labels.classes.astype(np.uint32)}
+        return arrays | {"complete": np.array([np.diff(labels.starts).all()])}
+
+    @property
+    def table(self) -> Labels:
+        return Labels(self["starts"], self["classes"])
+
+    @property
+    def complete(self) -> bool:
+        """Whether every row has a label."""
+        return bool(self["complete"][0])
+
+
+def build_label_sets(sketches: ArrayFile, labels: Labels, guide: str = "") -> dict[str, NDArray[Any]]:
     """`labels` has the rows in order of arrival, each with at least one class: see `ClassCodes.completed`."""
     positions, starts = sketches["positions"], sketches["starts"]
     if len(labels.starts) != len(positions) + 1 or not np.diff(labels.starts).all():
@@ -51,10 +69,11 @@ def build_label_sets(sketches: Arrays, labels: Labels) -> dict[str, NDArray[Any]
         "row_sets": row_sets,
         "partition_set_starts": pairs.searchsorted(firsts).astype(np.uint32),
         "partition_sets": (pairs % len(examples)).astype(np.uint32),
+        "guide": as_array(guide),
     }
 
 
-def _hashed(classes: NDArray[np.intp]) -> NDArray[np.uint64]:
+def _hashed(classes: NDArray[np.integer]) -> NDArray[np.uint64]:
     """SplitMix64."""
     mixed = (classes.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -62,10 +81,12 @@ def _hashed(classes: NDArray[np.intp]) -> NDArray[np.uint64]:
     return (mixed ^ mixed >> 31).view(np.uint64)
 
 
-class LabelSets:
-    def __init__(self, file: ArrayFile) -> None:
-        self.compiled, self.of_rows = native.read("label sets", file), file["row_sets"]
-        self.table = Labels(file["set_starts"].astype(np.intp), file["set_classes"].astype(np.intp))
+class LabelSets(ArrayFile):
+    KIND = "sets"
 
     def __len__(self) -> int:
-        return len(self.table.starts) - 1
+        return self.length("set_starts") - 1
+
+    @property
+    def table(self) -> Labels:
+        return Labels(self["set_starts"], self["set_classes"])

@@ -1,0 +1,113 @@
+"""One commit of a store as a search needs it: a manifest, and the tail of what has been written since.
+
+The tail is one small array file, which each small write makes anew:
+
+    manifest, token  text: the manifest that it goes with, and the commit that it is of
+    state            JSON: what has changed in the catalog, and how many rows the tail has
+    removed          int64: the manifest's rows that have gone, sorted, and numbered through its segments
+    blended          bool [modality]: whether there is a class to blend by. If so, all its sketches have their sets
+    classes          an array file: what the rows that came and went add to the manifest's `sums`
+    keys, codes ...  array files: the parts of a segment, by their roles, unless the tail has no rows
+"""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hashdb.errors import Damaged
+from hashdb.index.array_file import ArrayFile, as_array
+from hashdb.index.cosine.class_codes import ClassSums
+from hashdb.index.folder import Folder, Stamp
+from hashdb.index.index import Index
+from hashdb.index.manifest import Manifest, from_roles, roles
+from hashdb.index.segment import Rows, Segment
+from hashdb.schema import Catalog, Commit
+
+
+class Snapshot:
+    """It never changes. Searches in other threads go on using it while its successor is made."""
+
+    def __init__(self, manifest: Manifest, tail: memoryview, arrays: dict[str, Any], held: "Snapshot | None") -> None:
+        """`arrays` are the tail's. It shares with `held` what is the same."""
+        self.manifest, self.tail = manifest, tail
+        token, self._removed, self._blended = (bytes(arrays.pop(name)) for name in ("token", "removed", "blended"))
+        change, rows, last, fields = json.loads(bytes(arrays.pop("state")))
+        base, self._classes = manifest.catalog, arrays.pop("classes", None)
+        self.catalog = replace(base, commit=Commit(change, token.decode()), last=base.last._replace(**last), **fields)
+        same = held and held.manifest is manifest and held._removed == self._removed
+        self._segments: list[Segment] = held._segments if held and same else _without(manifest, self._removed)
+        own = [from_roles(base.commit.change, rows, arrays, _in_tail, base)] if rows else []
+        self.index = Index(self._segments + own, manifest.schema)
+
+    @cached_property
+    def sums(self) -> tuple[ClassSums, ClassSums]:
+        """Of the segments, and of the tail. Only where features are kept."""
+        assert self.manifest.sums
+        return self.manifest.sums, ClassSums(self._classes)
+
+    def is_blended(self, modality: str) -> bool:
+        return bool(self._blended[[*self.catalog.modalities].index(modality)])
+
+    @classmethod
+    def of(cls, manifest: Manifest, tail: memoryview, held: "Snapshot | None") -> "Snapshot":
+        arrays = ArrayFile(tail).unpacked()
+        del arrays["manifest"]
+        return cls(manifest, tail, arrays, held)
+
+    @classmethod
+    def read(cls, folder: Folder, held: "Snapshot | None") -> "tuple[Stamp, Snapshot]":
+        """With the stamp that the folder was last known to be of. Raises `OSError` or `Damaged` if there is none."""
+        stamp, tail = folder.read_tail()
+        arrays = ArrayFile(tail).unpacked()
+        name = str(arrays.pop("manifest"), "ascii")
+        if held and held.manifest.name == name and held.catalog.commit.token == str(arrays["token"], "ascii"):
+            return stamp, held
+        manifest = held.manifest if held and held.manifest.name == name else Manifest.read(folder)
+        if manifest.name != name:
+            raise Damaged("its tail is another manifest's")
+        return stamp, cls(manifest, tail, arrays, held)
+
+
+def fits_tail(base: Catalog, now: Catalog) -> bool:
+    """Whether a tail can say all that differs between the two."""
+    last, fields = _changeable(base)
+    return replace(now, commit=base.commit, last=now.last._replace(**last), **fields) == base
+
+
+def laid_out(
+    manifest: Manifest,
+    now: Catalog,
+    own: Segment | None,
+    removed: Rows,
+    sums: ClassSums | None,
+    blended: Collection[str],
+) -> memoryview:
+    texts = {"manifest": manifest.name, "token": now.commit.token}
+    texts["state"] = json.dumps([now.commit.change, own.rows if own else 0, *_changeable(now)])
+    files = ({"classes": sums} if sums else {}) | (roles(own, now) if own else {})
+    arrays = {name: as_array(text) for name, text in texts.items()}
+    arrays |= {"removed": removed, "blended": np.array([name in blended for name in now.modalities])}
+    return ArrayFile.in_memory(arrays | {role: as_array(file.buffer) for role, file in files.items()}).buffer
+
+
+def _changeable(stored: Catalog) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields of its last round, and its own."""
+    last = {"rows": stored.last.rows, "codes_checksum": stored.last.codes_checksum}
+    return last, {"next_id": stored.next_id, "waiting": stored.waiting, "relabelled_in": stored.relabelled_in}
+
+
+def _in_tail(kind: type[ArrayFile], buffer: memoryview) -> ArrayFile:
+    return kind(buffer)
+
+
+def _without(manifest: Manifest, removed: bytes) -> list[Segment]:
+    rows, start, segments = np.frombuffer(removed, np.int64), 0, []
+    for segment in manifest.segments:
+        own = rows[(rows >= start) & (rows < start + segment.rows)] - start
+        segments.append(replace(segment, removed_in_tail=own) if len(own) else segment)
+        start += segment.rows
+    return segments

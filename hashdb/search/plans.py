@@ -1,0 +1,206 @@
+"""How a search will be answered. That is settled before it starts, and so is whether it needs the store's file."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashdb.bits import Codes
+from hashdb.errors import InputError, Message, Option
+from hashdb.index import rerank
+from hashdb.index.cosine.blend import Blend
+from hashdb.index.folder import Memory
+from hashdb.index.index import Index
+from hashdb.index.layers import Functions
+from hashdb.search import fetch
+from hashdb.search.query_vectors import query_vectors
+from hashdb.search.request import Request
+from hashdb.search.view import REMEMBERED, View
+from hashdb.storage import changes
+from hashdb.storage.transaction import Transaction
+from hashdb.write import snapshots
+
+#: `rerank` reads the true vectors if a sketch could put a distance further off than this.
+TOLERANCE = 0.001
+
+#: What a plan ranks by, and so reads of the index.
+Name = Literal["codes", "rerank", "sketches", "exact", "keywords"]
+READS: dict[Name, list[str]] = {
+    "codes": ["codes"],
+    "rerank": ["codes", "sketches"],
+    "sketches": ["sketches"],
+    "exact": ["sketches"],
+    "keywords": [],
+}
+
+
+class Versions:
+    """The hash functions that `last_k` and `as_of` choose. The index has only the default ones, so others are kept."""
+
+    def __init__(self) -> None:
+        #: Each with the key of the modality's newest function when it was read.
+        self._read: dict[tuple[str, int | None, int | None], tuple[str, Functions]] = {}
+
+    def held(self, view: View, modality: str, last_k: int | None, as_of: int | None) -> Functions | None:
+        usual = view.snapshot.manifest.functions[modality]
+        if as_of is None and (last_k or 0) <= len(usual.pairs):
+            return usual if last_k in (None, len(usual.pairs)) else Functions(usual.pairs[-(last_k or 0) :])
+        newest, found = self._read.get((modality, last_k, as_of), ("", None))
+        return found if newest == usual.pairs[-1][1].text("key") else None
+
+    def read(self, view: View, modality: str, last_k: int | None, as_of: int | None, db: Transaction) -> Functions:
+        if found := self.held(view, modality, last_k, as_of):
+            return found
+        if not (records := changes.versions(db, modality, last_k, as_of)):
+            raise InputError(f"The modality {modality!r} had not yet appeared in round {as_of}.")
+        usual, earlier = view.snapshot.manifest.functions[modality], [*self._read.items()]
+        found = snapshots.functions(db, records, modality, [usual, *(own for _, (_, own) in earlier)], Memory())
+        earlier.append(((modality, last_k, as_of), (usual.pairs[-1][1].text("key"), found)))
+        self._read = dict(earlier[-REMEMBERED:])
+        return found
+
+
+class Query(NamedTuple):
+    """A batch of vectors, or one stored item."""
+
+    modality: str | None
+    vectors: NDArray[np.float32] | None
+    blend: Blend | None = None
+    #: The item's arrival and its code.
+    itself: int | None = None
+    code: Codes | None = None
+
+
+@dataclass
+class Plan:
+    name: Name
+    request: Request
+    view: View
+    columns: list[str]
+    #: What it must read from the file. If that is nothing, the search does not open it.
+    from_file: list[str] = field(default_factory=list)
+    #: As the request's filter sees it. These three are complete once nothing is left to `load`.
+    index: Index | None = None
+    functions: Functions | None = None
+    queries: list[Query] = field(default_factory=list)
+
+    @property
+    def keeps_file(self) -> bool:
+        """Whether it goes on reading the file once it has been loaded."""
+        return "vectors" in self.from_file
+
+    @property
+    def filtered(self) -> Index:
+        assert self.index
+        return self.index
+
+    def explained(self, hits: int) -> dict[str, Any]:
+        fused, stored = self.request.keywords is not None, self.view.snapshot.manifest.segments
+        read = [*READS[self.name], *["classes"] * any(query.blend for query in self.queries), *["terms"] * fused]
+        return {
+            "plan": f"{self.name}+keywords" if fused and self.name != "keywords" else self.name,
+            "needs_file": bool(self.from_file),
+            "from_index": [*read, *["columns"] * bool(self.columns)],
+            "from_file": self.from_file,
+            "segments": len(stored),
+            "tail_rows": self.view.snapshot.index.starts[-1] - sum(map(len, stored)),
+            "candidates": sum(int(part.is_allowed().sum()) for part in self.filtered.segments),
+            "hits": hits,
+        }
+
+
+def choose(view: View, request: Request, versions: Versions) -> Plan:
+    """Checks the request against the store, and gathers all that the index alone can give."""
+    stored, modality, as_of = view.catalog, request.modality, request.as_of
+    if modality is not None:
+        stored.modality(modality)
+    if (as_of or 0) > stored.last.round:
+        raise InputError(f"There is no round {as_of}. The last is {stored.last.round}.")
+    if request.reads_vectors:
+        stored.require_features(Message(Option("rank", request.rank) if request.by_cosine else "rerank"))
+    plan = Plan(_name(request), request, view, fetch.column_names(stored, view.index, request.columns))
+    needs = plan.from_file
+    if _is_past(plan):
+        plan.view = view.earlier.get(as_of or 0, view)
+        needs += ["history"] * (plan.view is view)
+    if (wanted := request.filter(stored)) is None:
+        plan.index = view.index
+    elif needs or (index := plan.view.filtered_without_file(wanted)) is None:
+        needs.append("filter")
+    else:
+        plan.index = index
+    if request.vectors is not None:
+        plan.queries = [Query(modality, query_vectors(request.vectors, str(modality), stored, {}))]
+        if plan.name in ("codes", "rerank"):
+            plan.functions = versions.held(view, str(modality), request.last_k, as_of)
+            needs += ["hash functions"] * (plan.functions is None)
+        elif _blends(request) and as_of and (modality, as_of) not in plan.view.blends:
+            needs.append("hash functions")
+    if _reads_true_vectors(plan) or fetch.has_vectors(view.index, plan.columns):
+        needs.append("vectors")
+    if not needs:
+        _complete_queries(plan, versions, None)
+    return plan
+
+
+def load(plan: Plan, versions: Versions, db: Transaction) -> Transaction:
+    """Completes a plan from the file, at its view's commit. Gives the transaction that it is to go on with."""
+    request = plan.request
+    if _is_past(plan):
+        db = replace(db, as_of=request.as_of)
+        if "history" in plan.from_file:
+            plan.view = plan.view.as_of(request.as_of or 0, db)
+    if plan.index is None and (wanted := request.filter(plan.view.catalog)):
+        plan.index = plan.view.filtered(wanted, db)
+    if request.vectors is not None and plan.name in ("codes", "rerank"):
+        plan.functions = versions.read(plan.view, str(request.modality), request.last_k, request.as_of, db)
+    if plan.from_file:
+        _complete_queries(plan, versions, db)
+    return db
+
+
+def _name(request: Request) -> Name:
+    if request.by_keywords_alone:
+        return "keywords"
+    if request.by_cosine:
+        return "exact" if request.exact else "sketches"
+    return "rerank" if request.rerank else "codes"
+
+
+def _is_past(plan: Plan) -> bool:
+    """Whether it is of a round after which some item was relabelled."""
+    return bool(plan.request.as_of and plan.request.as_of < plan.view.catalog.relabelled_in)
+
+
+def _blends(request: Request) -> bool:
+    return request.rank == "blend" and request.label_weight != 0
+
+
+def _reads_true_vectors(plan: Plan) -> bool:
+    """Seen from the centre of `rerank`, a vector that lies very near it has no direction that a sketch could keep."""
+    if plan.name == "exact" or (plan.request.id is not None and plan.request.reads_vectors):
+        return True
+    if plan.name != "rerank":
+        return False
+    [(modality, vectors, *_)] = plan.queries
+    every = [part.sketches for part in plan.view.index.sketches(str(modality))]
+    if not every or any(sketches["centred_error"][0] > TOLERANCE for sketches in every):
+        return True
+    return vectors is not None and bool(rerank.is_at(vectors, every[0]["centre"]).any())
+
+
+def _complete_queries(plan: Plan, versions: Versions, db: Transaction | None) -> None:
+    request, view = plan.request, plan.view
+    if request.id is not None:
+        items = fetch.find(view.catalog, view.index, request.id)
+        plan.queries = [Query(request.modality, None, None, arrival, view.index.code(row)) for row, arrival in items]
+        if db and request.reads_vectors:
+            own = fetch.own_vectors(db, view.catalog, request, [arrival for _, arrival in items])
+            pairs = zip(plan.queries, own, strict=True)
+            plan.queries = [query._replace(modality=name, vectors=vector) for query, (name, vector) in pairs]
+    for place, query in enumerate(plan.queries if _blends(request) else ()):
+        name = str(query.modality)
+        usual = view.snapshot.manifest.functions[name]
+        functions = versions.read(view, name, 1, request.as_of, db) if db and request.as_of else usual
+        plan.queries[place] = query._replace(blend=view.blend(name, request.as_of, functions, db))

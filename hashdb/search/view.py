@@ -1,0 +1,104 @@
+"""A snapshot, with what searches have worked out from it: filters' masks, blends, and its earlier rounds."""
+
+import os
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from hashdb.index.cosine.blend import Blend
+from hashdb.index.index import Index
+from hashdb.index.layers import Functions
+from hashdb.index.snapshot import Snapshot
+from hashdb.storage import expressions, filters, history
+from hashdb.storage.expressions import Definitions, Depends, Expression
+from hashdb.storage.filters import Filter
+from hashdb.storage.transaction import Connection, Transaction
+from hashdb.write.snapshots import with_history
+
+#: How many filters' answers are remembered. Each costs two bits an item.
+REMEMBERED = 16
+
+
+class View:
+    """It lasts for as long as the database's macros are known not to change."""
+
+    def __init__(
+        self, snapshot: Snapshot, watched: bool, index: Index | None = None, source: str | None = None
+    ) -> None:
+        """A file is `watched` for changes. An application's connection is not, and has settings of its own."""
+        self.snapshot, self.catalog, self.index = snapshot, snapshot.catalog, index or snapshot.index
+        self._watched, self._source = watched, source
+        self._definitions: Definitions | None = None
+        self.remembered: dict[Filter, Index] = {}
+        #: By modality and round.
+        self.blends: dict[tuple[str, int | None], Blend | None] = {}
+        #: The last round asked for that has its own view.
+        self.earlier: dict[int, View] = {}
+        #: Once there has been a search by keywords.
+        self.bm25: Any = None
+
+    def as_of(self, number: int, db: Transaction) -> "View":
+        """For a round after which some item was relabelled. It has one more segment, of those items as they were."""
+        if (then := self.earlier.get(number)) is None:
+            former = with_history(db, self.snapshot, number)
+            index = Index([*self.index.segments, *filter(None, [former])], self.index.schema)
+            then = View(self.snapshot, self._watched, index, history.with_current(db, self.catalog, number))
+            self.earlier = {number: then}
+        return then
+
+    def blend(self, modality: str, as_of: int | None, functions: Functions, db: Transaction | None) -> Blend | None:
+        """None until a round has trained on a label that is still in use. With `as_of`, the first call needs `db`."""
+        if (modality, as_of) not in self.blends:
+            then = self.filtered(Filter(None, None, as_of), db) if as_of and db else self.index
+            having = [part for part in then.segments if modality in part.sketches]
+            voters = [part.by_cosine(modality)._replace(sets=part.sets.get(modality)) for part in having]
+            blended = self.snapshot.is_blended(modality)
+            self.blends[modality, as_of] = Blend(functions, self.snapshot.sums, voters) if blended else None
+        return self.blends[modality, as_of]
+
+    def filtered_without_file(self, wanted: Filter) -> Index | None:
+        """None unless the filter is remembered, or is known to read only columns that the index has."""
+        if (index := self.remembered.get(wanted)) is not None or not self._watched:
+            return index
+        with _scratch(os.getpid()).cursor() as scratch:
+            if self._depends(scratch, expression := _parsed(scratch, wanted)) != Depends.ON_THE_ROW:
+                return None
+            read = {*expression.names, "labels" * bool(wanted.labels), "round" * bool(wanted.as_of)}
+            columns = self.index.table([name for name in self.index.schema.names if name.lower() in read] or ["round"])
+            keep = filters.passing_rows(scratch, columns, wanted)
+        return None if keep is None else self._remember(wanted, self.index.restricted(keep))
+
+    def filtered(self, wanted: Filter, db: Transaction) -> Index:
+        if (index := self.remembered.get(wanted)) is not None:
+            return index
+        with _scratch(os.getpid()).cursor() as scratch:
+            if (expression := _parsed(scratch, wanted)).calls and self._watched and self._definitions is None:
+                self._definitions = expressions.definitions(db)
+            lasts = self._depends(scratch, expression) < Depends.ON_MORE
+        index = self.index.restricted(filters.passing(db, self.catalog, wanted, self._source)[self.index.arrivals()])
+        return self._remember(wanted, index) if lasts else index
+
+    def _remember(self, wanted: Filter, index: Index) -> Index:
+        # A new dict each time, so that other threads need no lock.
+        self.remembered = dict([*self.remembered.items(), (wanted, index)][-REMEMBERED:])
+        return index
+
+    def _depends(self, parser: Connection, expression: Expression) -> Depends:
+        if expression.calls and self._definitions is None:
+            return Depends.ON_MORE
+        return expressions.depends(parser, expression, self.index.schema.names, self._definitions or {})
+
+
+def _parsed(parser: Connection, wanted: Filter) -> Expression:
+    nothing = Expression(True, frozenset(), frozenset())
+    return nothing if wanted.where is None else expressions.parsed(parser, wanted.where)
+
+
+@cache
+def _scratch(process: int) -> Connection:
+    """An empty database for each process. On one thread it keeps the rows' order."""
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
+os.register_at_fork(before=_scratch.cache_clear)  # closing it in a child, which lacks its I/O threads, would crash

@@ -1,0 +1,135 @@
+"""A segment from the store's rows: its ids, codes and columns, and where features are kept its labels and sketches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hashdb.arrays import to_arrow, to_numpy
+from hashdb.index import columns, segment
+from hashdb.index.cosine.row_labels import Labels, RowLabels
+from hashdb.index.cosine.sketch_builder import Batch, build_sketches
+from hashdb.index.cosine.sketches import Sketches
+from hashdb.index.folder import Parts
+from hashdb.index.segment import Items, Segment
+from hashdb.schema import Catalog
+from hashdb.storage import changes, entries, features
+from hashdb.storage.entries import Arrivals
+from hashdb.storage.transaction import Transaction
+
+_LABELS = pa.field("labels", pa.list_(pa.string()))
+
+
+class TailVectors:
+    """The vectors of the tail's rows, and each modality's centre. Reading them back would double a small write's time.
+
+    They hold only for one history of a store, in which an arrival never has another vector.
+    """
+
+    def __init__(self) -> None:
+        #: By arrival, and then by modality.
+        self.rows: dict[int, dict[str, NDArray[np.float32]]] = {}
+        self.centres: dict[str, NDArray[np.float64]] = {}
+
+    def clear(self) -> None:
+        self.rows, self.centres = {}, {}
+
+    def add(self, modality: str, arrivals: list[int], vectors: NDArray[np.float32]) -> None:
+        for arrival, vector in zip(arrivals, vectors.copy(), strict=True):
+            self.rows.setdefault(arrival, {})[modality] = vector
+
+    def of(self, db: Transaction, stored: Catalog, arrivals: Arrivals) -> Iterator[tuple[str, Batch]]:
+        unread = np.array([arrival for arrival in arrivals.tolist() if arrival not in self.rows], np.int64)
+        read: dict[int, dict[str, NDArray[np.float32]]] = {arrival: {} for arrival in unread.tolist()}
+        for name, modality in stored.modalities.items() if read else ():
+            for arrival, vector in zip(*features.vectors(db, name, modality.width, unread), strict=True):
+                read[arrival][name] = vector
+        self.rows |= read
+        for name in stored.modalities:
+            if having := [arrival for arrival in arrivals.tolist() if name in self.rows[arrival]]:
+                if name not in self.centres:
+                    self.centres[name] = features.rerank_center(db, name)
+                yield name, (np.array(having, np.uint32), np.array([self.rows[arrival][name] for arrival in having]))
+
+
+@dataclass
+class SegmentMaker:
+    db: Transaction
+    stored: Catalog
+    schema: pa.Schema
+    #: The labels, by class number.
+    classes: list[str]
+    parts: Parts
+
+    def of_source(self, source: str, since: int, arrivals: Arrivals) -> Segment | None:
+        """Of any size. `arrivals` are those of its rows, in the order in which it gives them."""
+        if not len(arrivals):
+            return None
+        if unsorted := bool((np.diff(arrivals) < 0).any()):
+            arrivals = np.sort(arrivals)
+        made = self._of(changes.rows(self.db, self.stored, source, columns.BATCH_ROWS, unsorted), since, len(arrivals))
+        sketches = {}
+        for name, modality in self.stored.modalities.items() if made.labels else ():
+            if len(having := features.having(self.db, name, arrivals)):
+                centre, batches = features.rerank_center(self.db, name), _Stored(self.db, name, modality.width, having)
+                sketches[name] = self.parts.save(Sketches, build_sketches(having.astype(np.uint32), centre, batches))
+        return replace(made, sketches=sketches)
+
+    def of_rows(self, rows: pa.Table, since: int, vectors: TailVectors) -> Segment | None:
+        """Of a few that have been read."""
+        if not len(rows):
+            return None
+        arrivals = to_numpy(rows["arrival"], np.int64)
+        if (np.diff(arrivals) < 0).any():
+            rows, arrivals = rows.take(to_arrow(np.argsort(arrivals))), np.sort(arrivals)
+        made, sketches = self._of(rows.to_batches(), since, len(rows)), {}
+        for name, batch in vectors.of(self.db, self.stored, arrivals) if made.labels else ():
+            sketches[name] = self.parts.save(Sketches, build_sketches(batch[0], vectors.centres[name], [batch]))
+        return replace(made, sketches=sketches)
+
+    def _of(self, batches: Iterable[pa.RecordBatch], since: int, count: int) -> Segment:
+        settings, class_bits = self.stored.settings, None
+        if count >= segment.SORTED_ROWS:  # which otherwise spares importing the learners
+            from hashdb.hashing.methods import learner_for
+
+            class_bits = learner_for(settings.method).class_bits(settings)
+        items = (
+            Items(
+                to_numpy(rows["arrival"], np.int64),
+                entries.codes_of(rows, settings.bits),
+                rows.select(self.schema.names),
+            )
+            for rows in batches
+        )
+        made = segment.of_items(self.parts, since, count, self.schema, items, settings.bits, class_bits)
+        if settings.keep_features:
+            made.labels = self.parts.save(RowLabels, RowLabels.laid_out(self._labels(made)))
+        return made
+
+    def _labels(self, made: Segment) -> Labels:
+        """A label that is not among the classes, as only an edit of the tables can make one, is left out."""
+        numbers = dict(zip(self.classes, range(len(self.classes)), strict=True))
+        rows, found = [], []
+        for first, lists in zip(made.columns.first_rows, made.columns.batches(_LABELS), strict=True):
+            starts = to_numpy(lists.offsets, np.int32)
+            names = lists.values[starts[0] : starts[-1]].to_pylist()
+            found.append(np.array([numbers.get(name, -1) for name in names], np.intp))
+            rows.append(first + np.repeat(np.arange(len(lists)), np.diff(starts)))
+        known = (every := np.concatenate(found)) >= 0
+        return Labels(np.concatenate(rows)[known].searchsorted(np.arange(made.rows + 1)), every[known])
+
+
+@dataclass
+class _Stored(Iterable[Batch]):
+    """Read anew on each pass, so that the floats are never all in memory."""
+
+    db: Transaction
+    modality: str
+    width: int
+    arrivals: Arrivals
+
+    def __iter__(self) -> Iterator[Batch]:
+        for arrivals, vectors in features.batches(self.db, self.modality, self.width, self.arrivals):
+            yield arrivals.astype(np.uint32), vectors
