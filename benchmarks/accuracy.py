@@ -54,7 +54,7 @@ def methods(run: Run) -> Table:
         return row | {"Same label in top 10": same[:, :10].mean(), "Same fine class": alike.mean()}
 
     for settings, searches in STORES:
-        store = items.store(5, **settings)
+        store = items.numbered().store(5, **settings)
         for options in searches:
             hits = store.search("image", asked.vectors, **{"k": len(items), "rank": "hamming"} | options)
             size = store.info()["bits"] // 8 + ("rerank" in options) * items.vectors[0].nbytes

@@ -79,7 +79,7 @@ def classes(run: Run) -> Table:
 
 
 def label_cases(run: Run) -> Iterator[tuple[str, Items, Items]]:
-    pool, asked = load(run.data, "cifar100", "superclass", "resnet").split()
+    pool, asked = load(run.data, "cifar100", "superclass", "resnet").numbered().split()
     asked, items, size = asked[:QUERIES], pool[: run.rows], run.rows // 5
     label, wanted, position = pool.classes.argmax(axis=1), asked.classes.argmax(axis=1), np.arange(len(pool))
     random = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def label_cases(run: Run) -> Iterator[tuple[str, Items, Items]]:
     yield "half the classes stop after round 1; their queries", stopped, asked[wanted < 10]
     # The data has too few rows of one class, so eleven are merged into the large one.
     picked = random.permutation(np.r_[position[label < 11][: run.rows * 9 // 10], position[label >= 11][: size // 2]])
-    lopsided = replace(pool, labels=np.where(label < 11, "large", pool.labels))[picked]
+    lopsided = replace(pool, labels=np.maximum(label - 10, 0))[picked]
     yield "one class holds 90%; the others' queries", lopsided, asked[wanted >= 11]
 
     axes = np.linalg.svd(pool.vectors[:size] - pool.vectors[:size].mean(axis=0), full_matrices=False)[2][:8].T
@@ -103,7 +103,7 @@ def label_cases(run: Run) -> Iterator[tuple[str, Items, Items]]:
         yield name, *(replace(part, vectors=change(part.vectors)) for part in (items, asked))
     tags = load(run.data, "mirflickr", "labels", "text")
     for name, rows in ("0/1 tags, several labels", tags), ("raw pixels", pixels(run)):
-        yield name, rows[QUERIES:][: run.rows], rows[:QUERIES]
+        yield name, rows.numbered()[QUERIES:][: run.rows], rows[:QUERIES]
 
 
 def pixels(run: Run) -> Items:
@@ -151,7 +151,8 @@ def auto(run: Run) -> Table:
         peak[members] = 5 * np.unique(fine[members], return_inverse=True)[1]
     drifting = [np.exp(-0.5 * ((step - peak) / 2.5) ** 2) for step in range(21)]
     growing = [ten.classes[:, : 5 if step < 6 else 10].sum(axis=1) for step in range(21)]
-    for name, data, weights in ("drift through five sub-classes", broad, drifting), ("five more classes", ten, growing):
+    streams = ("drift through five sub-classes", broad.numbered(), drifting), ("new classes", ten.numbered(), growing)
+    for name, data, weights in streams:
         (always, _), (own, trained) = (follow(data, weights, run.rows // 10, train) for train in ("always", "auto"))
         row = {"Stream": name, "mAP, always": always, "mAP, auto": own}
         yield row | {"Rounds trained": sum(trained), "Of the last 12": sum(trained[-12:])}

@@ -1,7 +1,7 @@
 """The data sets: real items from the data folder, and as many synthetic ones as a measurement needs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -50,6 +50,10 @@ class Items:
 
     def split(self) -> tuple[Self, Self]:
         return self[~self.test], self[self.test]
+
+    def numbered(self) -> Self:
+        """With class numbers for labels. A store deals out its codewords by name, so this moves a figure a little."""
+        return replace(self, labels=np.fromiter((np.flatnonzero(row).tolist() for row in self.classes), object))
 
     def chunk(self, ids: np.ndarray) -> dict[str, Any]:
         """An item's id is its position."""

@@ -1,7 +1,8 @@
 """One row at a time in a copy of the shop, beside LanceDB and bare DuckDB, and what small writes leave behind.
 
-`first-search` times the search that follows a write. `aftermath` searches after `--adds` single adds. `rounds` follows
-the bytes written and the peak memory of `--rounds` small rounds. `--peers` with no name leaves the peers out.
+`first-search` gives the median of `--trials` searches that each follow a write. `aftermath` searches after `--adds`
+single adds. `rounds` follows the bytes written and the peak memory of `--rounds` small rounds. `--peers` with no name
+leaves the peers out.
 """
 
 import os
@@ -25,9 +26,9 @@ from benchmarks.data import Shop, clusters, searching
 from benchmarks.harness import Run, Table, copy_of, in_new_process, memory_mb, new_process, scratch, timed, versus
 from benchmarks.peers import Lance
 
-OPTIONS = {"rows": 1_000_000, "peers": ["lancedb", "duckdb"], "adds": 10_000, "rounds": 240}
-#: Writes in a turn, threads that add at once, and the searches that each median of `first-search` is taken over.
-CALLS, THREADS, TRIALS = 40, 16, 100
+OPTIONS = {"rows": 1_000_000, "peers": ["lancedb", "duckdb"], "trials": 100, "adds": 10_000, "rounds": 240}
+#: Writes in a turn, and threads that add at once.
+CALLS, THREADS = 40, 16
 
 
 def new_rows(shop: Shop, number: int = 5000) -> Iterator[pa.Table]:
@@ -128,15 +129,15 @@ def close(*paths: Path) -> None:
 def first_search(run: Run) -> Table:
     """Every search has a new query. The control follows an add to another store: the same pause and cold caches."""
     shop = Shop(run, run.rows)
-    queries = iter(shop.mixtures.queries(50 * TRIALS))
-    rows = (row.to_pylist()[0] for row in new_rows(shop))
+    queries = iter(shop.mixtures.queries(30 * run.trials))
+    rows = (row.to_pylist()[0] for row in new_rows(shop, 6 * run.trials))
 
     def medians(store: hashdb.Store, rank: str, write: Callable[..., object], path: Path, other: Path) -> list[float]:
         def search() -> float:
             return timed(partial(store.search, "image", next(queries), rank=rank))[1]
 
         times = []
-        for row in islice(rows, TRIALS):
+        for row in islice(rows, run.trials):
             write(add, path, row)
             first, _, _, warm = (search() for _ in range(4))
             write(add, other, row)
