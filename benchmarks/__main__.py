@@ -5,7 +5,6 @@ is a function that takes the parsed options and yields the rows of a table, as d
 """
 
 import argparse
-import logging
 import os
 import platform
 import sys
@@ -46,7 +45,6 @@ if __name__ == "__main__":
     for variable in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "LANCE_CPU_THREADS", "RAYON_NUM_THREADS":
         os.environ[variable] = "1"
     os.environ.setdefault("LANCEDB_LOG", "error")
-    logging.getLogger("hashdb").setLevel(logging.ERROR)
     run = parse(sys.argv[1:])
     run.work.mkdir(parents=True, exist_ok=True)
     print(f"{hashdb.__path__[0]}, on {os.cpu_count()} {platform.machine()} cores", flush=True)

@@ -58,8 +58,10 @@ def contents(path: Path) -> list[object]:
 
 
 def ingests(run: Run) -> Table:
-    """The round replaces half of the items, so it deletes as well as adds. Each kill that comes too early moves the
-    next ones later, and each that comes too late moves them earlier, so that half of the kills gather at the commit."""
+    """The round replaces half of the items, so it deletes as well as adds.
+
+    Half of the kills fall anywhere. The others gather at the commit: one that comes before it moves the next later.
+    """
     dice, outcomes, ids = random.Random(0), Counter(), np.arange(run.rows) + run.rows // 2
     with scratch(run) as folder:
         ingest(first := folder / "store.duckdb", np.arange(run.rows))
@@ -76,8 +78,11 @@ def ingests(run: Run) -> Table:
                 outcomes["after it returned" if returned else "whole round" if found == after else "no round"] += 1
                 if kill % 2 == 0:
                     commit *= 0.95 if found == after else 1.05
-                ingest(path, ids) if found == before else hashdb.connect(path).delete(0)
-                assert found == after or contents(path) == after, "the retry gave another store"
+                if found == before:
+                    ingest(path, ids)
+                    assert contents(path) == after, "the retry gave another store"
+                else:
+                    assert hashdb.connect(path).delete(0) == 1, "the store takes no write"
     yield from ({"Outcome": outcome, "Kills": kills} for outcome, kills in outcomes.items())
 
 

@@ -1,5 +1,6 @@
 """What the commands share: timing, memory, and the work folder."""
 
+import logging
 import multiprocessing
 import os
 import re
@@ -25,6 +26,9 @@ QUERIES = 200
 #: A turn ends early after this long, so that a slow peer is asked fewer queries.
 TURN_SECONDS = 2
 HASHDB = [sys.executable, "-m", "hashdb.cli"]
+
+# Here, so that child processes leave out the notes too.
+logging.getLogger("hashdb").setLevel(logging.ERROR)
 
 
 def timed(call: Callable[..., Any], *arguments: Any, clock: Any = time.perf_counter) -> tuple[Any, float]:
