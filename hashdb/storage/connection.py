@@ -201,7 +201,7 @@ class SharedFile:
             if threads and not instance.shared:
                 instance.connection.execute(f"SET threads = {threads}")
             instance.catalog = catalog_of(instance.connection)
-            instance.users, instance.held = 1, hold and self.locks.mark_held(marker)
+            instance.users, instance.held = 1, hold and self.locks.mark_held(marker, write)
             instance.exclusive = instance.is_closing
             if instance.held:
                 threading.Thread(target=self._watch, args=[instance], name="hashdb hold", daemon=True).start()

@@ -2,7 +2,8 @@
 
 Three locks are added to it. Each dies with its process, and a reader needs no right to write.
 
-- The turn, `STORE.staging/owner`. Writers queue for it, and prepare their change in that folder.
+- The turn, `STORE.staging/owner`. Writers queue for it, and prepare their change in that folder. A holder
+  keeps it between its writes.
 - The gate, `STORE.staging/gate`. A writer that is ready closes it, so that a stream of readers cannot keep it out.
 - The hold. A process that keeps the file open between calls has a shared lock on the folder `STORE.held`. It lets go
   when another, which wants the file, has a shared lock on `wanted` in there.
@@ -23,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from hashdb.errors import BusyError
-from hashdb.forks import freed_in_child
+from hashdb.forks import reset_in_child
 
 T = TypeVar("T")
 log = logging.getLogger("hashdb")
@@ -116,50 +117,70 @@ class StoreLocks:
         self._owner, self._gate = self.staging / "owner", self.staging / "gate"
         self._marker = path.with_name(f"{path.name}.held")
         self._wanted = self._marker / "wanted"
+        self.reset()
+        reset_in_child(self)
+
+    def reset(self) -> None:
         #: This process's writers queue here, which is fairer and quicker than polling for the turn.
-        self._writers = freed_in_child(threading.Lock())
-        #: The process that has marked the file as held, if it is this one or its parent.
-        self._marked_by = 0
+        self._writers = threading.Lock()
+        #: The process has the turn for as long as a writer or a hold keeps it, since taking it costs a millisecond.
+        self._turn, self._keepers, self._keeping = ExitStack(), set[ExitStack](), threading.Lock()
+        self._marked = False
 
     @contextmanager
     def turn(self, timeout: float) -> Iterator[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
         if not self._writers.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
             raise BusyError(f"Gave up after {timeout:g} s: {self._path} is being written by another thread.")
-        with ExitStack() as held:
-            held.callback(self._writers.release)
+        with ExitStack() as writing:
+            writing.callback(self._writers.release)
             self._let_askers_in()
-            self.patiently(partial(self._take_turn, held), timeout)
-            held.callback(self._end_turn, os.getpid())
-            self._clear_staging()  # of what a killed writer left
-            with self._owner.open("r+b", buffering=0) as owner:
-                owner.truncate(owner.write(os.fsencode(f"{Path(sys.argv[0]).name or 'python'} (PID {os.getpid()})")))
+            self.patiently(partial(self._keep_turn, writing), timeout)
+            writing.callback(self._clear_staging, os.getpid())
             yield self.staging
 
-    def _take_turn(self, held: ExitStack) -> None:
+    def _keep_turn(self, keeper: ExitStack) -> None:
+        with self._keeping:
+            if not self._keepers:
+                self._turn = self._take_turn()
+            self._keepers.add(keeper)
+            keeper.callback(self._leave_turn, keeper)
+
+    def _leave_turn(self, keeper: ExitStack) -> None:
+        with self._keeping:
+            self._keepers.discard(keeper)
+            if not self._keepers:
+                self._turn.close()
+
+    def _take_turn(self) -> ExitStack:
         from filelock import FileLock, Timeout  # which takes longer to import than a search takes
 
         with suppress(FileExistsError):
             self.staging.mkdir()
-        try:
-            held.enter_context(FileLock(self._owner, blocking=False, fallback_to_soft=False))
-        except (Timeout, FileNotFoundError, PermissionError):  # the folder may be just gone, or be another user's
-            raise Held(self._writer()) from None
+        with ExitStack() as turn:
+            try:
+                turn.enter_context(FileLock(self._owner, blocking=False, thread_local=False, fallback_to_soft=False))
+            except (Timeout, FileNotFoundError, PermissionError):  # the folder may be just gone, or be another user's
+                raise Held(self._writer()) from None
+            turn.callback(self._remove_staging)
+            self._clear_staging(os.getpid())  # of what a killed writer left
+            with self._owner.open("r+b", buffering=0) as owner:
+                owner.truncate(owner.write(os.fsencode(f"{Path(sys.argv[0]).name or 'python'} (PID {os.getpid()})")))
+            return turn.pop_all()
 
-    def _end_turn(self, process: int) -> None:
-        """The next writer may begin as soon as `owner` is gone, so that goes last."""
-        if process == os.getpid():
-            with suppress(OSError):
-                self._clear_staging()
-                self._owner.unlink()
-                self.staging.rmdir()
+    def _clear_staging(self, process: int) -> None:
+        """Not by a child that was forked during its parent's turn. The next writer may begin once `owner` is gone."""
+        with suppress(OSError):
+            for entry in set(self.staging.iterdir()) - {self._owner} if process == os.getpid() else ():
+                if entry.is_dir():
+                    shutil.rmtree(entry, ignore_errors=True)
+                else:
+                    entry.unlink()
 
-    def _clear_staging(self) -> None:
-        for entry in set(self.staging.iterdir()) - {self._owner}:
-            if entry.is_dir():
-                shutil.rmtree(entry, ignore_errors=True)
-            else:
-                entry.unlink()
+    def _remove_staging(self) -> None:
+        with suppress(OSError):
+            self._owner.unlink()
+            self.staging.rmdir()
 
     def _writer(self) -> str:
         with suppress(OSError):
@@ -174,7 +195,7 @@ class StoreLocks:
         if is_locked(self._gate):
             raise Held(self._writer())
 
-    def mark_held(self, marker: ExitStack) -> bool:
+    def mark_held(self, marker: ExitStack, write: bool) -> bool:
         """Tells other processes that they can ask for the file. Without a marker, as in a read-only folder, no hold."""
         for _ in range(3):  # another holder may be removing it
             with suppress(OSError), ExitStack() as trying:
@@ -184,12 +205,14 @@ class StoreLocks:
                 os.close(os.open(self._wanted.name, os.O_RDONLY | os.O_CREAT, 0o666, dir_fd=descriptor))
                 trying.callback(self._let_askers_in)
                 marker.push(trying.pop_all())
-                self._marked_by = os.getpid()
+                self._marked = True
+                if write:
+                    self._keep_turn(marker)
                 return True
         return False
 
     def _unmark(self) -> None:
-        self._marked_by = 0
+        self._marked = False
         with suppress(OSError, Held), try_lock(self._marker):
             shutil.rmtree(self._marker)
 
@@ -205,7 +228,7 @@ class StoreLocks:
             try:
                 return attempt()
             except Held:
-                if self._marked_by != os.getpid() and is_locked(self._marker, shared=True):
+                if not self._marked and is_locked(self._marker, shared=True):
                     with suppress(OSError), asking.pop_all():  # anew, since the next holder makes the marker anew
                         asking.enter_context(_flock(self._wanted, fcntl.LOCK_SH))
                         asked = True
