@@ -50,20 +50,20 @@ class File(Database):
         return self._file.stamp()
 
     @contextmanager
-    def _writers_turn(self, wait: bool, closed: Closed | None) -> Iterator[Path]:
+    def _writers_turn(self, closed: Closed | None) -> Iterator[Path]:
         if "?" in str(self._path.parent):
             raise StoreError(f"DuckDB cannot write in {self._path.parent}, whose path has a ?. Rename the folder.")
-        with self._faults("write"), self._file.locks.turn(self.timeout * wait) as folder:
+        with self._faults("write"), self._file.locks.turn(self.timeout) as folder:
             if closed:
                 self._file.closed[self.schema] = closed
             yield folder
 
     @contextmanager
-    def _holding(self, open_once: bool) -> Iterator[bool]:
+    def _holding(self, open_once: bool) -> Iterator[None]:
         was_held, holds = self._file.is_held, (self._holds or open_once) and self.exists()
         self._small_writer = threading.get_ident() if holds else None
         try:
-            yield holds
+            yield
         finally:
             self._small_writer = None
             if holds and not (self._holds or was_held):
@@ -141,7 +141,7 @@ class Borrowed(Database):
         return None
 
     @contextmanager
-    def _writers_turn(self, wait: bool, closed: Closed | None) -> Iterator[Path]:
+    def _writers_turn(self, closed: Closed | None) -> Iterator[Path]:
         with self._faults("write"), self._writer, tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
             yield Path(folder)
 

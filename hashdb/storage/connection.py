@@ -22,16 +22,8 @@ import duckdb
 from hashdb import forks
 from hashdb.errors import StoreError, summary
 from hashdb.interrupts import warn
-from hashdb.storage.locks import (
-    POLL_SECONDS,
-    QUIET_SECONDS,
-    Held,
-    PosixLock,
-    StoreLocks,
-    descriptors_of,
-    first_lock,
-    guarded,
-)
+from hashdb.storage import locks
+from hashdb.storage.locks import POLL_SECONDS, QUIET_SECONDS, Held, PosixLock, StoreLocks
 from hashdb.storage.transaction import Connection, catalog_of, with_defaults
 
 #: The inode, size, mtime and ctime in nanoseconds of the file, and then of its log or else zeros. Empty without a file.
@@ -273,11 +265,11 @@ def _connect(path: Path, write: bool) -> Instance:
     with _registry:
         if any(other.instance and os.path.samestat(other.instance.status, status) for other in _files.values()):
             raise Held("another thread")  # under a hard link
-    theirs = descriptors_of(status)
+    theirs = locks.descriptors_of(status)
     lock = _own_lock(path, status, theirs)
-    with guarded(status, lock) if lock else nullcontext(), suppress(*[duckdb.Error] if lock else []):
+    with locks.guarded(status, lock) if lock else nullcontext(), suppress(*[duckdb.Error] if lock else []):
         connection, writable = _duckdb_connect(path, write, may_be_locked=not lock)
-        shared = bool(theirs) and descriptors_of(status) <= theirs
+        shared = bool(theirs) and locks.descriptors_of(status) <= theirs
         if shared or not lock:
             return Instance(connection, status, writable, shared)
         connection.close()
@@ -313,18 +305,18 @@ def _out_of_reach(path: Path, how: str, verb: str) -> StoreError:
 def refuse_if_inherited(path: Path, name: object) -> None:
     """A child has a copy of its parent's instance, but not the lock. Writing through it would damage the file."""
     if forks.is_child and sys.platform == "linux":
-        lock = first_lock(descriptors_of(path.stat()))
+        lock = locks.first_lock(locks.descriptors_of(path.stat()))
         if not (lock and lock.process == os.getpid()):
             raise forks.inherited(name)
 
 
 def _own_lock(path: Path, status: os.stat_result, descriptors: set[int]) -> PosixLock | None:
-    lock = first_lock(descriptors)
+    lock = locks.first_lock(descriptors)
     if lock is None or lock.process == os.getpid():
         return lock
     if not lock.exclusive:
         # The kernel names only one of the readers. If this process is one too, DuckDB objects before it tries to lock.
-        with guarded(status, lock):
+        with locks.guarded(status, lock):
             try:
                 duckdb.connect(path).close()
             except duckdb.Error as error:

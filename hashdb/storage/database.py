@@ -74,15 +74,12 @@ class Database(ABC):
         """Cheap, and different after any write. None where only a query can tell."""
 
     @abstractmethod
-    def _writers_turn(self, wait: bool, closed: Closed | None) -> AbstractContextManager[Path]:
+    def _writers_turn(self, closed: Closed | None) -> AbstractContextManager[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
 
-    def _holding(self, open_once: bool) -> AbstractContextManager[bool]:
-        """Under the write lock: has this thread use the held file, if there is one or it is to be opened only once.
-
-        Gives whether it does.
-        """
-        return nullcontext(False)
+    def _holding(self, open_once: bool) -> AbstractContextManager[None]:
+        """Under the write lock: has this thread use the held file, if there is one or it is to be opened only once."""
+        return nullcontext()
 
     def release(self) -> None:
         """Lets go of a held file, and of any copy."""
@@ -203,9 +200,7 @@ class Database(ABC):
             raise StoreError(f"{self.name} was opened with read_only=True. Open it without that to change it.")
 
     @contextmanager
-    def write_lock(
-        self, wait: bool = True, small: bool = False, open_once: bool = False, closed: Closed | None = None
-    ) -> Iterator[Path]:
+    def write_lock(self, small: bool = False, open_once: bool = False, closed: Closed | None = None) -> Iterator[Path]:
         """Waits for other writers. Gives a folder in which to prepare a change.
 
         A `small` one goes through the held file. With `open_once`, the file is held at least until it ends.
@@ -213,7 +208,7 @@ class Database(ABC):
         still kept out. It must not use the database, or raise.
         """
         self.refuse_if_read_only()
-        with self._writers_turn(wait, closed) as folder:
+        with self._writers_turn(closed) as folder:
             with self._holding(open_once) if small else nullcontext():
                 yield folder
                 known = self._left[0] == self.stamp()
@@ -252,9 +247,8 @@ class Database(ABC):
             migrate.upgrade(db, number)
             self.check_unchanged(db, read)
             current = read if number == len(migrate.scripts()) else None
-            yield (
-                this := PendingCommit(db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0)
-            )
+            this = PendingCommit(db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0)
+            yield this
             commit = catalog.add_commit(db, this.change, this.next_id)
             new = this.catalog or catalog.load(db, len(migrate.scripts()))
             new = replace(new, format=len(migrate.scripts()), commit=commit, next_id=this.next_id)

@@ -85,7 +85,7 @@ def test_a_backup_taken_during_adds_has_every_row_up_to_one_moment(path, tmp_pat
     ids = [item for item, *_ in contents(copy)["items"]]
     assert ids == list(range(len(ids)))
     assert 40 + earlier <= len(ids) <= 40 + len(added)
-    assert set(tmp_path.iterdir()) == {path, copy}
+    assert set(tmp_path.iterdir()) == {path, Path(f"{path}.index"), copy}
 
 
 @pytest.mark.parametrize("kind", ["read-only", "connection", "memory"])
@@ -108,7 +108,7 @@ def test_a_backup_that_is_damaged_or_would_overwrite_is_refused(store, path, tmp
     store.sql("DELETE FROM hashdb_entries WHERE id = 2")
     with pytest.raises(hashdb.StoreError, match="is damaged"):
         store.backup(Path(tmp_path, "copy.duckdb"))
-    assert list(tmp_path.iterdir()) == [path]
+    assert set(tmp_path.iterdir()) == {path, Path(f"{path}.index")}
 
 
 @pytest.mark.parametrize("call", ["ingest", "compact", "backup", "export"])

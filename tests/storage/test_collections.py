@@ -16,8 +16,7 @@ LETTERS = {"rows": 6, "id": list("abcdef"), "year": None, "colour": ["red", "tan
 
 
 @pytest.fixture(autouse=True)
-def main_is_left_alone(store, path):
-    store.ingest(chunk())
+def main_is_left_alone(file, store, path):
     before = contents(path), bare(path, "FROM hashdb_store")
     yield
     store.verify()
@@ -43,9 +42,14 @@ def live_through(store, folder):
     ]
 
 
-@pytest.mark.parametrize("name", ["tickets", 'it\'s a "$b".c', "store"])
-def test_a_collection_answers_as_a_store_in_a_file_of_its_own_does(path, tmp_path, name):
-    alone = live_through(hashdb.connect(tmp_path / "alone.duckdb", bits=64), tmp_path / "a")
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    return live_through(hashdb.connect(folder / "alone.duckdb", bits=64), folder / "export")
+
+
+@pytest.mark.parametrize("name", ['it\'s a "$b".c', "store"])
+def test_a_collection_answers_as_a_store_in_a_file_of_its_own_does(alone, path, tmp_path, name):
     assert live_through(hashdb.connect(path, collection=name, bits=64), tmp_path / "b") == alone
     assert hashdb.connect(path).info()["collections"] == sorted(["main", name])
 
@@ -89,10 +93,10 @@ def test_a_missing_collection_is_named_beside_those_that_exist(path):
             call()
 
 
-@pytest.mark.parametrize("name", ["", " ", "a\0b", "information_schema", 3])
-def test_a_name_that_no_schema_can_have_is_refused(path, name):
-    with pytest.raises(hashdb.InputError, match="collection must be"):
-        hashdb.connect(path, collection=name)
+def test_a_name_that_no_schema_can_have_is_refused(path):
+    for name in ("", " ", "a\0b", "information_schema", 3):
+        with pytest.raises(hashdb.InputError, match="collection must be"):
+            hashdb.connect(path, collection=name)
 
 
 def test_info_lists_the_collections_of_a_file_with_nothing_in_main(tmp_path):

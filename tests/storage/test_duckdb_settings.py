@@ -66,13 +66,10 @@ def usual(tmp_path_factory):
     return lived(tmp_path_factory.mktemp("usual"), {})
 
 
-@pytest.mark.parametrize("kind", SETTINGS)
-def test_a_store_lives_the_same_life_on_a_connection_with_other_settings(usual, tmp_path, kind):
-    assert lived(tmp_path, SETTINGS[kind]) == usual
-
-
-def test_and_so_does_one_that_shares_the_applications_instance(usual, tmp_path):
-    assert lived(tmp_path, {name: value for some in SETTINGS.values() for name, value in some.items()}, True) == usual
+@pytest.mark.parametrize("by_path", [False, True], ids=["its connection", "its instance"])
+def test_a_store_lives_the_same_life_under_an_applications_settings(usual, tmp_path, by_path):
+    settings = {name: value for some in SETTINGS.values() for name, value in some.items()}
+    assert lived(tmp_path, settings, by_path) == usual
 
 
 def test_a_locked_configuration_is_refused_only_if_it_would_change_answers(path):

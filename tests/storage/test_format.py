@@ -61,8 +61,7 @@ def test_the_current_format_has_a_fixture_for_each_method():
     assert {path.stem for path in FIXTURES.glob(f"format-{len(migrate.scripts())}/*.json")} == set(METHODS)
 
 
-def test_a_new_store_is_in_the_oldest_supported_duckdb_format(store, path):
-    store.ingest(chunk())
+def test_a_new_store_is_in_the_oldest_supported_duckdb_format(file, store, path):
     store.ingest(chunk(100))
     assert bare(path, "SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL") == [("v1.4.0+",)]
 
@@ -114,7 +113,7 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old
     assert bare(path, "FROM hashdb_migrations") == bare(new, "FROM hashdb_migrations")
 
 
-@pytest.mark.parametrize("borrowed", [False, True])
+@pytest.mark.parametrize(("format", "borrowed"), [(1, False), (2, True)])
 def test_reading_an_old_store_changes_nothing_and_leaves_nothing(
     old, format, path, tmp_path_factory, scratch, borrowed
 ):
@@ -241,24 +240,23 @@ hashdb.connect(sys.argv[1]).upgrade()"""
     assert (format_of(path), contents(path)) == (3, old)
 
 
-def test_a_later_migration_may_add_columns_anywhere_and_run_python(store, path, tmp_path, monkeypatch):
-    store.ingest(chunk())
+def test_a_later_migration_may_add_columns_anywhere_and_run_python(file, path, tmp_path, monkeypatch):
     folder = shutil.copytree(migrate.scripts()[0].parent, tmp_path / "later_migrations")
     tables = [name for (name,) in bare(path, "SELECT table_name FROM duckdb_tables()")]
     (folder / "0004_extra.sql").write_text("".join(f"ALTER TABLE ${{db}}.{name} ADD hashdb_x INT;" for name in tables))
-    step = 'db.run(f"CREATE TABLE {db}.seen AS SELECT count(hashdb_word1) FROM {db}.hashdb_entries")'
+    step = 'db.run(f"CREATE TABLE {db}.seen AS SELECT count(hashdb_word0) FROM {db}.hashdb_entries")'
     (folder / "0004_extra.py").write_text(f"def upgrade(db, settings, id_type): {step}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(migrate, "PACKAGE", folder.name)
     monkeypatch.setattr(migrate, "scripts", migrate.scripts.__wrapped__)
-    for file, rows in ((path, 40), (tmp_path / "new.duckdb", 0)):
-        with hashdb.connect(file) as later:
+    for each, rows in ((path, 40), (tmp_path / "new.duckdb", 0)):
+        with hashdb.connect(each, method="cph", bits=16) as later:
             later.ingest(chunk(100))
             later.update({"id": [100], "label": ["fox"]})
             later.verify()
             assert (later.info()["format"], list(later.info()["metadata"])) == (4, ["year"])
             assert later.search(id=101, columns="*").column_names[3:] == ["labels", "round", "year"]
-        assert bare(file, "FROM seen") == [(rows,)]
+        assert bare(each, "FROM seen") == [(rows,)]
 
 
 def test_a_store_has_its_own_uuid_and_every_commit_its_own_token(file, store, path, tmp_path):

@@ -12,6 +12,7 @@ from samples import CENTRES, bare, chunk, contents
 
 import hashdb
 from hashdb.storage import connection as connections
+from hashdb.storage import locks
 from hashdb.storage.backends import File
 from hashdb.storage.database import Access
 
@@ -59,7 +60,7 @@ def test_a_held_file_is_let_go_when_idle_and_on_closing(held, other, monkeypatch
     assert other(STOCK_SQL) == "41"
     held.add(ROW)
     held.close()
-    assert (other(STOCK_SQL), list(tmp_path.iterdir())) == ("42", [path])
+    assert (other(STOCK_SQL), set(tmp_path.iterdir())) == ("42", {path, Path(f"{path}.index")})
 
 
 @pytest.mark.parametrize("rows", [0, 1000])
@@ -78,6 +79,11 @@ def test_another_process_writes_between_a_holders_calls(held, other):
         assert other("store.add({'image': query}).ids") == f"[{count}]"
         assert held.info()["items"] == count + 1
     held.verify()
+
+
+def test_a_holder_keeps_its_turn_between_writes_but_no_rows_in_the_making(held, path):
+    held.add(chunk(100, 2000))
+    assert [(file.name, locks.is_locked(file)) for file in Path(f"{path}.staging").iterdir()] == [("owner", True)]
 
 
 def test_a_read_only_holder_lets_a_writer_in(held, other, path):

@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -133,7 +134,7 @@ def test_a_command_says_who_it_waits_for_and_gives_up_or_goes_on(file, store, pa
 
 def test_ingests_at_once_all_land_as_rounds(store, path, tmp_path):
     files = [saved(chunk(100 * number), tmp_path / f"{number}.parquet") for number in range(3)]
-    writers = [subprocess.Popen([*HASHDB, "ingest", file, "--db", path]) for file in files]
+    writers = [subprocess.Popen([*HASHDB, "ingest", file, "--db", path, "--method", "cph"]) for file in files]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert store.rounds()["rows"].to_pylist() == [40, 40, 40]
     store.verify()
@@ -169,7 +170,7 @@ def test_a_writer_stopped_in_its_commit_leaves_the_previous_round(made, store, p
         writer.wait()
     assert (path.exists() and contents(path)) == before
     assert store.ingest(chunk(500)).round == 2 - first
-    assert list(tmp_path.iterdir()) == [path]
+    assert set(tmp_path.iterdir()) == {path, Path(f"{path}.index")}
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -186,33 +187,30 @@ def test_a_kill_at_a_random_moment_leaves_a_whole_round_or_none(file, store, pat
     assert store.rounds()["rows"].to_pylist() == [40, 3000]
 
 
-@pytest.mark.parametrize("room", [20_000, 1_500_000])
-def test_a_full_disk_is_named_and_leaves_the_previous_round(store, path, tmp_path, room):
+def test_a_full_disk_is_named_and_leaves_the_previous_round(store, path, tmp_path):
     """The smaller limit stops the staging of the round, and the larger its commit."""
     store.ingest(chunk(rows=9000))
     before = contents(path)
     wide = pa.array(list(np.random.default_rng(0).random((40, 900), np.float32)))
     file = saved(chunk(10_000, sound=wide), tmp_path / "c.parquet")
-    result = subprocess.run(
-        [*HASHDB, "ingest", file, "--db", path],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 1
-    assert result.stderr.startswith("Error: Cannot write")
-    assert "File too large" in result.stderr
-    assert contents(path) == before
+    for room in (20_000, 1_500_000):
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+        result = subprocess.run(
+            [*HASHDB, "ingest", file, "--db", path], preexec_fn=limit, capture_output=True, text=True
+        )
+        assert result.returncode == 1
+        assert result.stderr.startswith("Error: Cannot write")
+        assert "File too large" in result.stderr
+        assert contents(path) == before
     assert store.ingest(file).round == 2
 
 
-def test_a_read_only_folder_can_be_searched_but_not_written(path, tmp_path):
-    hashdb.connect(path).ingest(chunk())
-    file = saved(chunk(100), tmp_path / "c.parquet")
+def test_a_read_only_folder_can_be_searched_but_not_written(file, path, tmp_path):
+    rows = saved(chunk(100), tmp_path / "c.parquet")
     with read_only(tmp_path) as plain_user:
         search, ingest = (
             subprocess.run([*plain_user, *HASHDB, *command, "--db", path], capture_output=True, text=True)
-            for command in (["query", "--id", "1"], ["ingest", file])
+            for command in (["query", "--id", "1"], ["ingest", rows])
         )
     assert search.returncode == 0
     assert ingest.stderr == f"Error: Cannot write {path}: Permission denied.\n"

@@ -1,5 +1,7 @@
 """The views and macros, from a connection that knows nothing of hashdb."""
 
+import shutil
+
 import duckdb
 import numpy as np
 import pytest
@@ -131,8 +133,8 @@ def test_weights_of_many_planes_match_python(path):
             assert bare(path, "FROM hashdb_search('image', ?, k := 300, last_k := ?)", query, last_k) == expected
 
 
-def test_a_transaction_left_open_is_an_error_not_a_silent_loss(store):
-    store.ingest(chunk())
+def test_a_transaction_left_open_is_an_error_not_a_silent_loss(made, path):
+    store = hashdb.connect(shutil.copy(made, path))
     with pytest.raises(hashdb.InputError, match="left open"):
         store.sql("BEGIN; CREATE TABLE t AS SELECT 1 AS a")
     assert store.sql("BEGIN; CREATE TABLE t AS SELECT 2 AS a; COMMIT; FROM t").to_pylist() == [{"a": 2}]
