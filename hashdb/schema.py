@@ -1,4 +1,4 @@
-"""What an item is made of (an id, labels, and a vector for one or more modalities), and what a store is: its catalog."""
+"""What an item is made of (an id, labels, and a vector for one or more modalities), and a store's catalog."""
 
 import re
 import unicodedata

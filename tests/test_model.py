@@ -14,7 +14,7 @@ from samples import CENTRES, CLASSES, pairs
 
 import hashdb
 from hashdb.index import segment
-from hashdb.write import snapshots
+from hashdb.write import tail
 
 IDS = st.integers(0, 14)
 LABELS = st.lists(st.sampled_from(CLASSES[:4]), max_size=2, unique=True)
@@ -25,8 +25,8 @@ ROWS = st.lists(st.tuples(IDS, LABELS, YEARS), min_size=1, max_size=6)
 
 @pytest.fixture(autouse=True)
 def fold_often_into_sorted_segments(monkeypatch):
-    monkeypatch.setattr(snapshots, "TAIL_ROWS", 4)
-    monkeypatch.setattr(snapshots, "TAIL_DELETIONS", 3)
+    monkeypatch.setattr(tail, "TAIL_ROWS", 4)
+    monkeypatch.setattr(tail, "TAIL_DELETIONS", 3)
     monkeypatch.setattr(segment, "SORTED_ROWS", 2)
 
 

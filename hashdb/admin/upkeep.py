@@ -21,7 +21,8 @@ def compact(database: Database, indexer: Indexer) -> None:
     with landing(), indexer.write_lock():
         with database.reading() as (db, stored):
             refuse_if_damaged(database, db, stored)
-        with indexer.publishing(stored):
+        with indexer.publishing(stored) as tail:
+            tail.changed()
             with database.commit(stored) as commit:
                 verify.erase(commit.db, stored)
                 commit.reload()

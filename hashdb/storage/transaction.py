@@ -13,8 +13,8 @@ from hashdb.errors import StoreError
 
 Connection = duckdb.DuckDBPyConnection
 
-#: The Arrow types whose values reach DuckDB unchanged by way of Python.
-_BOUND_EXACTLY = {
+#: The Arrow types whose values reach DuckDB unchanged by way of Python, and come back from it unchanged.
+EXACT_TYPES = {
     *(pa.null(), pa.bool_(), pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.string(), pa.binary()),
     *(pa.list_(pa.string()), pa.list_(pa.float32())),
 }
@@ -89,7 +89,7 @@ class Transaction:
         self.connection.unregister("hashdb_incoming")
 
     def append(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
-        if isinstance(rows, pa.Table) and len(rows) == 1 and _BOUND_EXACTLY.issuperset(rows.schema.types):
+        if isinstance(rows, pa.Table) and len(rows) == 1 and EXACT_TYPES.issuperset(rows.schema.types):
             self.insert(name, **rows.to_pylist()[0])  # in half the time that DuckDB takes to set up a scan of Arrow
             return
         with self.incoming(rows):

@@ -20,9 +20,8 @@ from hashdb.storage.transaction import Transaction, word_columns
 from hashdb.write.change import Change
 from hashdb.write.fit import Fitted
 from hashdb.write.indexer import Indexer
-from hashdb.write.segments import TailVectors
-from hashdb.write.snapshots import TAIL_ROWS
 from hashdb.write.state import StoreState
+from hashdb.write.tail import TAIL_ROWS, TailRows
 
 #: The source of a round that many calls may have added to.
 ADDED = "add"
@@ -38,11 +37,13 @@ def commit(indexer: Indexer, state: StoreState, change: Change, fitted: Fitted |
         if fitted and change.relabelled:
             entries.keep_history(db, change.replaced, fitted.first_arrival, fitted.round)
         entries.delete(db, state.settings.bits, change.replaced, number)
+        tail.delete(change.replaced)
         if fitted:
             if coded:
                 _add_items(db, state, change, fitted, coded, number, tail)
             _log_round(this, state, change, fitted, coded)
         if change.updates:
+            tail.changed()
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
         for name, encoder in change.encoders.items():
             if name in state.context.modalities and state.context.modalities[name].encoder != encoder:
@@ -65,7 +66,7 @@ def _evolve_schema(this: PendingCommit, state: StoreState, source: str, spools: 
 
 
 def _add_items(
-    db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int, tail: TailVectors
+    db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int, tail: TailRows
 ) -> None:
     def numbered(spool: Spool, columns: list[str]) -> Iterator[tuple[entries.Arrivals, pa.RecordBatch]]:
         start = fitted.first_arrival
@@ -76,7 +77,8 @@ def _add_items(
         columns = ["id", "labels", *metadata_names(coded.schema), *word_columns(state.settings.bits)]
         for arrivals, batch in numbered(coded, columns):
             batch = batch.append_column("arrival", to_arrow(arrivals))
-            batch = batch.append_column("round", pa.repeat(fitted.round, len(batch)))
+            batch = batch.append_column("round", to_arrow(np.full(len(batch), fitted.round, np.int32)))
+            tail.add(batch)
             yield batch.append_column("hashdb_change", pa.repeat(number, len(batch)))
 
     def by_modality(spool: Spool, prefix: str, title: str) -> Iterator[pa.RecordBatch]:
@@ -92,7 +94,7 @@ def _add_items(
         for batch in by_modality(change.features or coded, VECTOR, "vector"):
             matrix = to_matrix(batch["vector"], len(batch["vector"][0]))
             if coded.rows <= TAIL_ROWS:
-                tail.add(batch["modality"][0].as_py(), batch["arrival"].to_pylist(), matrix)
+                tail.add_vectors(batch["modality"][0].as_py(), batch["arrival"].to_pylist(), matrix)
             yield batch.append_column("fingerprint", to_arrow(fingerprints(matrix)))
 
     tables = {"hashdb_entries": rows(), "hashdb_thumbnails": by_modality(coded, THUMBNAIL, "jpeg")}

@@ -29,6 +29,7 @@ def delete(database: Database, indexer: Indexer, which: list[Any] | Filter, miss
             problem = f"No item has the id {which[unknown[0]]!r}{more}, so nothing was deleted."
             raise InputError(f"{problem} To pass over it, give ", Option("missing", "skip"), ".")
         if len(arrivals := np.setdiff1d(arrivals, [entries.ABSENT])):
-            with indexer.publishing(stored), database.commit(stored) as this:
+            with indexer.publishing(stored) as tail, database.commit(stored) as this:
                 entries.delete(this.db, stored.settings.bits, arrivals, this.change)
+                tail.delete(arrivals)
     return len(arrivals)

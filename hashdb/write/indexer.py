@@ -21,8 +21,8 @@ from hashdb.storage.database import Database
 from hashdb.storage.locks import Held, is_locked, retry, try_lock
 from hashdb.storage.transaction import Transaction
 from hashdb.write import snapshots
-from hashdb.write.segments import TailVectors
 from hashdb.write.snapshots import Earlier
+from hashdb.write.tail import TailRows
 
 Build = Callable[[Earlier, Parts], Snapshot]
 
@@ -49,7 +49,9 @@ class Indexer:
         #: The last that was read from the folder, and the last that had to be built in memory.
         self._mapped: Snapshot | None = None
         self.private: Snapshot | None = None
-        self._vectors, self._vectors_at = TailVectors(), ""
+        #: What the tail of that snapshot was made of.
+        self._rows = TailRows()
+        self._rows_at: Snapshot | None = None
         #: An earlier hashdb would write an older store without publishing, so that one's index stays in memory.
         self._format = len(migrate.scripts())
         #: The names of manifests that opened, and then turned out to be damaged.
@@ -98,17 +100,14 @@ class Indexer:
             return snapshot
 
     @contextmanager
-    def publishing(self, before: Catalog | None) -> Iterator[TailVectors]:
+    def publishing(self, before: Catalog | None) -> Iterator[TailRows]:
         """Goes around a commit, under the write lock. `before` is the store that it changes.
 
-        The commit may leave the vectors of its few rows in what this gives.
+        The commit must tell what this gives of every row that it writes or deletes.
         """
         database, stamp = self.database, self.database.stamp()
-        if not (before and before.commit.token == self._vectors_at):
-            self._vectors.clear()
-        self._vectors_at = ""  # until this write has been published
         if not (folder := self.folder):
-            yield self._vectors
+            yield TailRows()
             return
         with ExitStack() as locks:
             wait, locked, found = partial(retry, store=database.name, timeout=database.timeout), False, None
@@ -118,8 +117,10 @@ class Indexer:
                     wait(lambda: locks.enter_context(try_lock(folder.tail)))
             if found is None:
                 folder.withdraw()
+            rows = self._rows if found and found is self._rows_at else TailRows()
+            self._rows_at = None  # until this write has been published
             try:
-                yield self._vectors
+                yield rows
             except BaseException:
                 if stamp is None or stamp != database.stamp():  # it may have landed
                     folder.withdraw()
@@ -127,10 +128,20 @@ class Indexer:
             with self._reported(folder):
                 if not locked:
                     wait(lambda: locks.enter_context(self._locked()))
-                with database.stamped() as (db, now):
-                    stored = database.catalog(db, now)
-                    made = self._publish(folder, partial(self._build, db, stored, False, self._vectors), found, now)
-                self.latest, self._vectors_at = Stamped(now, made), stored.commit.token
+                self.latest = self._published(folder, found, rows)
+                self._rows, self._rows_at = rows, self.latest.snapshot
+
+    def _published(self, folder: Folder, before: Snapshot | None, rows: TailRows) -> Stamped:
+        """The commit that has just been made. Most small ones need nothing from the file."""
+        if before and rows.is_known(before.catalog) and (stored := self.database.to_write()):
+            with suppress(Damaged), self.database.limit_blas():
+                if made := snapshots.with_tail(stored, before, rows):
+                    folder.write_tail(stamp := self.database.stamp(), made.tail)
+                    self._mapped = made
+                    return Stamped(stamp, made)
+        with self.database.stamped() as (db, stamp):
+            build = partial(self._build, db, self.database.catalog(db, stamp), False, rows)
+            return Stamped(stamp, self._publish(folder, build, before, stamp))
 
     def write_lock(self, small: bool = False, open_once: bool = False) -> AbstractContextManager[Path]:
         """The database's, for a write that may publish."""
@@ -171,7 +182,7 @@ class Indexer:
     def _mended(self, db: Transaction, stored: Catalog, stamp: Stamp | None, keywords: bool) -> Snapshot:
         if self.private and _is_of(self.private, stored, keywords):
             return self.private
-        build = partial(self._build, db, stored, keywords, TailVectors())
+        build = partial(self._build, db, stored, keywords, TailRows())
         try:
             if self.has_folder(stored):
                 with self._locked() as folder:
@@ -208,15 +219,15 @@ class Indexer:
         return made
 
     def _build(
-        self, db: Transaction, stored: Catalog, keywords: bool, vectors: TailVectors, old: Earlier, parts: Parts
+        self, db: Transaction, stored: Catalog, keywords: bool, rows: TailRows, old: Earlier, parts: Parts
     ) -> Snapshot:
         base = old.manifest if isinstance(old, Snapshot) else old
         keywords = keywords or bool(base and base.keywords and find_spec("tantivy"))
         with self.database.limit_blas():
             if base and changes.follows(db, stored, base.catalog):
                 with suppress(Damaged):
-                    return snapshots.build(db, stored, old, parts, keywords, vectors)
-            return snapshots.build(db, stored, None, parts, keywords, vectors)
+                    return snapshots.build(db, stored, old, parts, keywords, rows)
+            return snapshots.build(db, stored, None, parts, keywords, rows)
 
     def _manifest(self) -> Manifest | None:
         with suppress(OSError, Damaged):

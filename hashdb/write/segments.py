@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from hashdb.arrays import to_arrow, to_numpy
+from hashdb.arrays import to_numpy
 from hashdb.index import columns, segment
 from hashdb.index.cosine.row_labels import Labels, RowLabels
 from hashdb.index.cosine.sketch_builder import Batch, build_sketches
@@ -18,76 +17,39 @@ from hashdb.schema import Catalog
 from hashdb.storage import changes, entries, features
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
+from hashdb.write.tail import TailRows
 
 _LABELS = pa.field("labels", pa.list_(pa.string()))
 
 
-class TailVectors:
-    """The vectors of the tail's rows, and each modality's centre. Reading them back would double a small write's time.
-
-    They hold only for one history of a store, in which an arrival never has another vector.
-    """
-
-    def __init__(self) -> None:
-        #: By arrival, and then by modality.
-        self.rows: dict[int, dict[str, NDArray[np.float32]]] = {}
-        self.centres: dict[str, NDArray[np.float64]] = {}
-
-    def clear(self) -> None:
-        self.rows, self.centres = {}, {}
-
-    def add(self, modality: str, arrivals: list[int], vectors: NDArray[np.float32]) -> None:
-        for arrival, vector in zip(arrivals, vectors.copy(), strict=True):
-            self.rows.setdefault(arrival, {})[modality] = vector
-
-    def of(self, db: Transaction, stored: Catalog, arrivals: Arrivals) -> Iterator[tuple[str, Batch]]:
-        unread = np.array([arrival for arrival in arrivals.tolist() if arrival not in self.rows], np.int64)
-        read: dict[int, dict[str, NDArray[np.float32]]] = {arrival: {} for arrival in unread.tolist()}
-        for name, modality in stored.modalities.items() if read else ():
-            for arrival, vector in zip(*features.vectors(db, name, modality.width, unread), strict=True):
-                read[arrival][name] = vector
-        self.rows |= read
-        for name in stored.modalities:
-            if having := [arrival for arrival in arrivals.tolist() if name in self.rows[arrival]]:
-                if name not in self.centres:
-                    self.centres[name] = features.rerank_center(db, name)
-                yield name, (np.array(having, np.uint32), np.array([self.rows[arrival][name] for arrival in having]))
-
-
 @dataclass
 class SegmentMaker:
-    db: Transaction
     stored: Catalog
     schema: pa.Schema
     #: The labels, by class number.
     classes: list[str]
     parts: Parts
 
-    def of_source(self, source: str, since: int, arrivals: Arrivals) -> Segment | None:
+    def of_source(self, db: Transaction, source: str, since: int, arrivals: Arrivals) -> Segment | None:
         """Of any size. `arrivals` are those of its rows, in the order in which it gives them."""
         if not len(arrivals):
             return None
         if unsorted := bool((np.diff(arrivals) < 0).any()):
             arrivals = np.sort(arrivals)
-        made = self._of(changes.rows(self.db, self.stored, source, columns.BATCH_ROWS, unsorted), since, len(arrivals))
+        made = self._of(changes.rows(db, self.stored, source, columns.BATCH_ROWS, unsorted), since, len(arrivals))
         sketches = {}
         for name, modality in self.stored.modalities.items() if made.labels else ():
-            if len(having := features.having(self.db, name, arrivals)):
-                centre, batches = features.rerank_center(self.db, name), _Stored(self.db, name, modality.width, having)
+            if len(having := features.having(db, name, arrivals)):
+                centre, batches = features.rerank_center(db, name), _Stored(db, name, modality.width, having)
                 sketches[name] = self.parts.save(Sketches, build_sketches(having.astype(np.uint32), centre, batches))
         return replace(made, sketches=sketches)
 
-    def of_rows(self, rows: pa.Table, since: int, vectors: TailVectors) -> Segment | None:
-        """Of a few that have been read."""
-        if not len(rows):
-            return None
-        arrivals = to_numpy(rows["arrival"], np.int64)
-        if (np.diff(arrivals) < 0).any():
-            rows, arrivals = rows.take(to_arrow(np.argsort(arrivals))), np.sort(arrivals)
-        made, sketches = self._of(rows.to_batches(), since, len(rows)), {}
-        for name, batch in vectors.of(self.db, self.stored, arrivals) if made.labels else ():
-            sketches[name] = self.parts.save(Sketches, build_sketches(batch[0], vectors.centres[name], [batch]))
-        return replace(made, sketches=sketches)
+    def of_tail(self, tail: TailRows, since: int) -> Segment | None:
+        if tail.segment is None and tail.table:
+            made = self._of(tail.table.to_batches(), since, len(tail.table))
+            arrays = {name: build_sketches(batch[0], tail.centres[name], [batch]) for name, batch in tail.batches()}
+            tail.segment = replace(made, sketches={name: Sketches.in_memory(own) for name, own in arrays.items()})
+        return tail.segment
 
     def _of(self, batches: Iterable[pa.RecordBatch], since: int, count: int) -> Segment:
         settings, class_bits = self.stored.settings, None

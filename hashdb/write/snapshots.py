@@ -21,39 +21,57 @@ from hashdb.index.snapshot import Snapshot
 from hashdb.schema import Catalog
 from hashdb.storage import catalog, changes, entries, history, versions
 from hashdb.storage.transaction import Transaction
-from hashdb.write.segments import SegmentMaker, TailVectors
-
-#: The tail is folded once it would have more rows, bytes or deletions than these. More make folds rarer, and each
-#: small write, and the search after it, slower.
-TAIL_ROWS, TAIL_BYTES, TAIL_DELETIONS = 32, 2**18, 256
+from hashdb.write.segments import SegmentMaker
+from hashdb.write.tail import TailRows
 
 Earlier = Snapshot | Manifest | None
 
 
-def build(
-    db: Transaction, stored: Catalog, old: Earlier, parts: Parts, keywords: bool, vectors: TailVectors
-) -> Snapshot:
+def build(db: Transaction, stored: Catalog, old: Earlier, parts: Parts, keywords: bool, rows: TailRows) -> Snapshot:
     """The index of what `db` sees. It reads only what has been written since `old`, which is of this store's history.
 
     New segments and functions go into `parts`. The caller publishes the tail, and the manifest if it is a new one.
     """
-    held, base = (old, old.manifest) if isinstance(old, Snapshot) else (None, old)
-    tail = None
+    base = old.manifest if isinstance(old, Snapshot) else old
     if base and base.keywords == keywords and snapshot.fits_tail(base.catalog, stored):
-        tail = _tail(db, stored, base, vectors)
-    if base is None or tail is None:
-        base = _fold(db, stored, base, parts, keywords)
-        nothing = _sums(stored, base.classes, ())
-        tail = snapshot.laid_out(base, stored, None, NO_ROWS, base.sums and nothing, _Guides(base, nothing).blended)
-        vectors.clear()
-    return Snapshot.of(base, tail, held)
+        rows.read(db, stored, base.catalog.commit.change)
+        if made := with_tail(stored, old or base, rows):
+            return made
+    base = _fold(db, stored, base, parts, keywords)
+    rows.folded()
+    nothing = _sums(stored, base.classes, ())
+    tail = snapshot.laid_out(base, stored, None, NO_ROWS, base.sums and nothing, _Guides(base, nothing).blended)
+    return Snapshot.of(base, tail, None)
+
+
+def with_tail(stored: Catalog, old: Snapshot | Manifest, rows: TailRows) -> Snapshot | None:
+    """The first half of `build`, which needs no file once the rows are known. None if it is time for a fold."""
+    held, base = (old, old.manifest) if isinstance(old, Snapshot) else (None, old)
+    if not (rows.is_small(stored) and snapshot.fits_tail(base.catalog, stored)):
+        return None
+    own = SegmentMaker(stored, base.schema, base.classes, Memory()).of_tail(rows, base.catalog.commit.change)
+    gone = np.array([*(rows.deleted or ()), *rows.arrivals.tolist()], np.int64)
+    gone = gone[gone < base.catalog.last.end]
+    removed = [segment.live_rows_of(gone) if len(gone) else NO_ROWS for segment in base.segments]
+    sums, blended = None, []
+    if base.sums:
+        leaving = [(segment, some, -1) for segment, some in zip(base.segments, removed, strict=True) if len(some)]
+        sums = _sums(stored, base.classes, leaving + ([(own, np.arange(own.rows), 1)] if own else []))
+        guides = _Guides(base, sums)
+        if not all(map(guides.hold_for, base.segments)):
+            return None
+        own = rows.segment = own and guides.guessed(own, Memory())
+        blended = guides.blended
+    starts = np.cumsum([0, *map(len, base.segments)])
+    numbered = np.concatenate([NO_ROWS, *map(np.add, removed, starts)])
+    return Snapshot.of(base, snapshot.laid_out(base, stored, own, numbered, sums, blended), held)
 
 
 def with_history(db: Transaction, now: Snapshot, as_of: int) -> Segment | None:
     """The items that have been relabelled since that round, as they were then. It is in memory."""
     base, source = now.manifest, history.items(db, now.catalog, as_of)
-    maker = SegmentMaker(replace(db, as_of=as_of), now.catalog, base.schema, base.classes, Memory())
-    former = maker.of_source(source, now.catalog.commit.change, changes.arrivals(db, source))
+    maker = SegmentMaker(now.catalog, base.schema, base.classes, Memory())
+    former = maker.of_source(replace(db, as_of=as_of), source, now.catalog.commit.change, changes.arrivals(db, source))
     if former and base.keywords:
         former = _with_terms(former, base.schema, Memory())
     return _Guides(base, now.sums[1]).guessed(former, Memory()) if former and base.sums else former
@@ -76,33 +94,6 @@ def functions(
     return Functions([(maps[record.feature_map_key], owns[record.key]) for record in records])
 
 
-def _tail(db: Transaction, stored: Catalog, base: Manifest, vectors: TailVectors) -> memoryview | None:
-    """None if it is time for a fold."""
-    since = base.catalog.commit.change
-    rows, deleted = (
-        changes.first_rows(db, stored, changes.written(db, since), TAIL_ROWS + 1),
-        changes.deleted(db, since),
-    )
-    values = sum(modality.width for modality in stored.modalities.values()) * stored.settings.keep_features
-    if len(rows) > TAIL_ROWS or len(deleted) > TAIL_DELETIONS or rows.nbytes + 2 * values * len(rows) > TAIL_BYTES:
-        return None
-    own = SegmentMaker(db, stored, base.schema, base.classes, Memory()).of_rows(rows, since, vectors)
-    gone = np.concatenate([deleted, own.keys["arrivals"] if own else NO_ROWS])
-    gone = gone[gone < base.catalog.last.end]
-    removed = [segment.live_rows_of(gone) if len(gone) else NO_ROWS for segment in base.segments]
-    sums, blended = None, []
-    if base.sums:
-        leaving = [(segment, some, -1) for segment, some in zip(base.segments, removed, strict=True) if len(some)]
-        sums = _sums(stored, base.classes, leaving + ([(own, np.arange(own.rows), 1)] if own else []))
-        guides = _Guides(base, sums)
-        if not all(map(guides.hold_for, base.segments)):
-            return None
-        own, blended = own and guides.guessed(own, Memory()), guides.blended
-    starts = np.cumsum([0, *map(len, base.segments)])
-    numbered = np.concatenate([NO_ROWS, *map(np.add, removed, starts)])
-    return snapshot.laid_out(base, stored, own, numbered, sums, blended)
-
-
 def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts, keywords: bool) -> Manifest:
     since, old = (base.catalog.commit.change, base.segments) if base else (changes.START, [])
     arriving = changes.arrivals(db, changes.written(db, since))
@@ -118,7 +109,7 @@ def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts,
         arriving = changes.arrivals(db, changes.written(db, since := merged[0].since))
     classes = catalog.classes(db) if stored.settings.keep_features else []
     schema = changes.schema(db, stored)
-    new = SegmentMaker(db, stored, schema, classes, parts).of_source(changes.written(db, since), since, arriving)
+    new = SegmentMaker(stored, schema, classes, parts).of_source(db, changes.written(db, since), since, arriving)
 
     sums = None
     if stored.settings.keep_features:

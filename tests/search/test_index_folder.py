@@ -16,6 +16,9 @@ import pytest
 from samples import CENTRES, bare, chunk
 
 import hashdb
+from hashdb.index.folder import Folder
+from hashdb.index.index import Index
+from hashdb.storage.locks import try_lock
 
 QUERY = (CENTRES[0] + CENTRES[1]).tolist()
 SEARCH = f"""import hashdb, json, sys
@@ -72,6 +75,8 @@ def original(tmp_path_factory):
         store.ingest(titled(1000, 33_000), train="never")
         store.ingest(titled(50_000, 500), train="never")
         store.delete([hit["id"] for hit in found(store)[:3]])
+        store.ingest(titled(51_000, 1), train="never")  # which folds those deletions
+        store.delete(51_000)
     return path
 
 
@@ -83,12 +88,8 @@ def indexed(original, path):
     return expected
 
 
-def test_a_small_store_has_no_folder_until_it_grows(store, path, tmp_path):
-    store.ingest(titled(0, 300))
-    store.ingest(titled(1000, 1000 - 301), train="never")
-    assert found(store) == by_sql(path)
-    assert (list(tmp_path.iterdir()), state(path)) == ([path], "in memory")
-    store.ingest(titled(90_000, 1), train="never")
+def test_a_store_has_a_folder_from_its_first_write(store, path):
+    store.add(titled(0, 3))
     assert store.info()["index"] == {"state": "current", "bytes": sum(f.stat().st_size for f in folder(path).iterdir())}
     assert found(store) == by_sql(path)
 
@@ -151,18 +152,46 @@ def test_a_deleted_folder_is_made_again_and_a_warm_reader_goes_on(indexed, path)
 
 
 def flipped(place):
-    return lambda data: data[:place] + bytes([data[place] ^ 16]) + data[place + 1 :]
+    return lambda data: data[:place] + bytes([data[place] ^ 16]) + data[place:][1:]
 
 
-@pytest.mark.parametrize("kind", ["manifest", "keys", "codes", "columns", "removed", "function", "features"])
+@pytest.mark.parametrize("kind", ["manifest", "tail", "keys", "codes", "columns", "removed", "function", "features"])
 def test_a_file_that_is_missing_cut_short_or_wrong_in_its_header_changes_no_answer(original, indexed, path, kind):
     other = max(folder(original).glob("codes-*" if kind != "codes" else "keys-*")).read_bytes()
-    damages = [None, lambda data: b"", lambda data: data[:-1], lambda _: other, *map(flipped, (3, 13, 50, 58))]
+    damages = [
+        None,
+        lambda data: b"",
+        lambda data: data[:-1],
+        lambda _: other,
+        flipped(67 if kind == "tail" else 3),
+        flipped(-2),
+    ]
     for damage in damages:
         file = max(folder(copied(original, path)).glob(f"{kind}*"), key=lambda file: file.stat().st_size)
         file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
         assert found(hashdb.connect(path, read_only=True)) == indexed
         assert state(path) == "current"
+
+
+@pytest.mark.parametrize("kind", ["keys", "codes", "columns", "removed", "function", "features", "tail"])
+def test_a_file_with_its_middle_or_its_second_half_zeroed_changes_no_answer(original, indexed, path, kind):
+    for end in (0.8, 1):
+        file = max(folder(copied(original, path)).glob(f"{kind}*"), key=lambda file: file.stat().st_size)
+        data = bytearray(file.read_bytes())
+        spoiled = slice(len(data) // 2 if end == 1 else min(len(data) // 50, 64), int(len(data) * end))
+        data[spoiled] = bytes(len(data[spoiled]))
+        file.write_bytes(data)
+        assert found(hashdb.connect(path, read_only=True)) == indexed
+        assert not file.exists() or file.read_bytes() != data
+        hashdb.connect(path).verify()
+
+
+def test_a_fault_of_another_kind_is_not_taken_for_damage(indexed, path, monkeypatch):
+    before = names(path)
+    monkeypatch.setattr(Index, "locate", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        found(hashdb.connect(path))
+    assert names(path) == before
 
 
 def test_damage_deep_in_the_columns_changes_no_answer(indexed, path):
@@ -177,7 +206,7 @@ def test_verify_reads_every_byte_and_removes_a_damaged_index(indexed, path, kind
     file = max(folder(path).glob(f"{kind}-*"), key=lambda file: file.stat().st_size)
     file.write_bytes(flipped(file.stat().st_size // 3)(file.read_bytes()))
     with hashdb.connect(path, read_only=True) as store:
-        with pytest.raises(hashdb.StoreError, match=r"store is sound, but its index .* checksum. It has been removed"):
+        with pytest.raises(hashdb.StoreError, match=r"store is sound, but its index .* checksums. It has been removed"):
             store.verify()
         assert found(store) == indexed
         store.verify()
@@ -211,7 +240,7 @@ def test_the_index_of_a_backup_with_another_history_is_not_used(original, indexe
 
 @pytest.mark.parametrize("rows", [40, 1000])
 def test_the_index_of_another_store_is_not_used_or_kept(indexed, path, tmp_path, rows):
-    before = names(path) - {"manifest"}
+    before = names(path) - {"manifest", "tail"}
     hashdb.connect(other := tmp_path / "other.duckdb", bits=64).ingest(titled(7, rows))
     other.replace(path)
     assert found(hashdb.connect(path, read_only=True)) == by_sql(path)
@@ -234,11 +263,11 @@ hashdb.connect(sys.argv[1]).delete([*range(1000, 1100), *range(50_000, 50_300)])
         code = subprocess.run([sys.executable, "-c", script, copied(original, path), str(step)]).returncode
         with hashdb.connect(path) as store:
             assert (store.info()["items"], found(store)) == (33_397, by_sql(path))
-            store.delete(2000)  # which clears away whatever was left
-            assert len(names(path)) == len(names(original))
+            assert not any(name.startswith("draft") for name in names(path))
+            assert sum(name.startswith("codes") for name in names(path)) == 2
         if code == 0:
             break
-    assert 6 < step < 99
+    assert 4 < step < 99
 
 
 @pytest.mark.parametrize("index", ["behind", "missing"])
@@ -258,18 +287,19 @@ def test_in_a_read_only_folder_the_index_is_made_in_memory(original, indexed, pa
 
 def test_on_a_full_disk_the_index_is_made_in_memory_and_leaves_nothing(indexed, path):
     shutil.rmtree(folder(path))
-    assert in_a_process(path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000,) * 2)) == indexed
+    assert in_a_process(path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000,) * 2)) == indexed
     assert names(path) == set()
 
 
 def test_a_write_lands_and_says_so_if_the_index_cannot_be_written(indexed, path, monkeypatch, caplog):
-    def full(_):
+    def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(parts.os, "fsync", full)
+    monkeypatch.setattr(Folder, "write_tail", full)
     with hashdb.connect(path) as store:
         assert store.delete(indexed[0]["id"]) == 1
         assert "The write has landed, but the index" in caplog.text
+        assert not (folder(path) / "tail").exists()
         assert found(store) == by_sql(path) != indexed
 
 
@@ -294,16 +324,16 @@ def test_a_merge_does_not_disturb_a_process_that_has_the_old_files_mapped(indexe
         reader.stdin.close()
 
 
-def test_while_another_process_updates_the_folder_only_a_cold_search_waits(indexed, path):
+def test_while_another_process_makes_the_folder_a_cold_search_and_a_write_wait(indexed, path):
     warm = hashdb.connect(path, read_only=True, timeout=0)
     assert found(warm) == indexed
     (folder(path) / "manifest").unlink()
-    with parts.Folder(path, "main").locked():
-        hashdb.connect(path, timeout=0).delete(indexed[0]["id"])
+    with try_lock(folder(path)):
         assert found(warm) == indexed
-        with pytest.raises(hashdb.BusyError, match="updating its index"):
-            found(hashdb.connect(path, timeout=0))
-    assert found(warm) == by_sql(path) != indexed
+        for call in (found, lambda store: store.delete(indexed[0]["id"])):
+            with pytest.raises(hashdb.BusyError, match="updating its index"):
+                call(hashdb.connect(path, timeout=0))
+    assert found(hashdb.connect(path)) == by_sql(path) == indexed
 
 
 def test_the_folder_is_as_private_as_the_store(indexed, path):

@@ -1,6 +1,9 @@
 """Keyword search, against BM25 written out here over what SQL says the store holds."""
 
+import json
 import math
+import os
+import resource
 import shutil
 import stat
 import subprocess
@@ -8,13 +11,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
+import tantivy
 from fastapi.testclient import TestClient
 from samples import CENTRES, bare, chunk, pairs, saved
 
 import hashdb
-from hashdb.index.array_file import ArrayFile
 from hashdb.server import access, app
 
 #: None is changed by stemming.
@@ -50,7 +54,7 @@ def ids(hits):
 
 
 def keyword_files(path):
-    return sorted(Path(f"{path}.index", "main").glob("keywords-*"))
+    return sorted(Path(f"{path}.index", "main").glob("terms-*.files/[!.]*"))
 
 
 @pytest.fixture(scope="module")
@@ -198,15 +202,16 @@ def test_the_first_search_leaves_files_that_writes_keep_current_and_compact_eras
     assert keyword_files(path) == []
     assert found(large) == by_hand(path)
     large.ingest(titled(30_000, 200), train="never")
-    segments = Path(f"{path}.index", "main").glob("keys-*")
-    assert [file.name.replace("keywords", "keys") for file in keyword_files(path)] == sorted(s.name for s in segments)
+    large.add(chunk(40_000, 2, title=[QUERY, None]))
+    large.add(chunk(40_002, 2, title=[None, QUERY]))
     assert {stat.S_IMODE(file.stat().st_mode) for file in keyword_files(path)} == {0o640}
-    before = [(file, file.stat().st_mtime_ns) for file in keyword_files(path)]
-    assert found(hashdb.connect(path, read_only=True)) == by_hand(path)
-    assert [(file, file.stat().st_mtime_ns) for file in keyword_files(path)] == before
+    expected = by_hand(path)
+    with duckdb.connect(path):  # which keeps every other process out
+        assert in_a_process(path) == expected
 
     def holders():
-        return sum(_unpacked(ArrayFile(memoryview(file.read_bytes()))).count("zzqqjjx") for file in keyword_files(path))
+        folders = {str(file.parent) for file in keyword_files(path)}
+        return sum(tantivy.Index.open(folder).searcher().doc_freq("terms", "zzqqjjx") for folder in folders)
 
     large.delete(20_000)
     assert holders() and found(large, "zzqqjjx") == []
@@ -214,17 +219,54 @@ def test_the_first_search_leaves_files_that_writes_keep_current_and_compact_eras
     assert keyword_files(path) and not holders()
 
 
+def in_a_process(path, *before, script="", **options):
+    script += f"""
+import hashdb, json, sys
+hits = hashdb.connect(sys.argv[1], read_only=True, timeout=5).search(keywords={QUERY!r}, k=20)
+print(json.dumps([hits["id"].to_pylist(), hits["distance"].to_pylist()]))"""
+    result = subprocess.run([*before, sys.executable, "-c", script, path], capture_output=True, **options)
+    assert result.returncode in (0, -9), result.stderr
+    return result.stdout and [*zip(*json.loads(result.stdout), strict=True)]
+
+
 @pytest.mark.parametrize("harm", ["flip", "cut", "delete"])
 def test_a_damaged_file_is_made_again(large, path, harm):
     found(large)
-    [file] = keyword_files(path)
+    file = max(keyword_files(path), key=lambda file: file.stat().st_size)
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.unlink()
     if harm != "delete":
-        file.write_bytes(content if harm == "flip" else content[:5000])
+        file.write_bytes(content if harm == "flip" else content[:500])
     assert found(hashdb.connect(path)) == by_hand(path)
-    assert file.read_bytes()[:5000] != content[:5000]
+    assert not file.parent.exists()
+
+
+@pytest.mark.parametrize("at", ["Postings.__init__", "_checksum"])
+def test_a_search_that_is_killed_leaves_no_words_outside_the_index_folder(large, path, tmp_path, at):
+    (scratch := tmp_path / "tmp").mkdir()
+    script = (
+        f"import os\nfrom hashdb.index.keywords import postings\npostings.{at} = lambda *_: os.kill(os.getpid(), 9)"
+    )
+    assert not in_a_process(path, script=script, env=os.environ | {"TMPDIR": str(scratch)})
+    assert keyword_files(path) and list(scratch.iterdir()) == []
+    assert found(large) == by_hand(path)
+    assert len({file.parent for file in keyword_files(path)}) == 1
+
+
+def test_on_a_full_disk_the_keywords_are_indexed_in_memory(large, path):
+    large.search(id=0)
+    assert in_a_process(path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))) == by_hand(path)
+    assert keyword_files(path) == []
+
+
+def test_a_folder_that_cannot_be_written_serves_its_keywords(large, path, tmp_path):
+    expected = found(large)
+    plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    subprocess.run(["chmod", "-R", "a-w", f"{path}.index"], check=True)
+    with duckdb.connect(path):
+        assert in_a_process(path, *plain_user) == expected
+    subprocess.run(["chmod", "-R", "u+w", tmp_path], check=True)
 
 
 def test_threads_search_while_another_writes(large):

@@ -1,0 +1,158 @@
+"""A search sees every write that has returned, in any process, and a commit has one answer."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import CENTRES, bare, chunk, pairs
+
+import hashdb
+from hashdb.index.folder import Folder
+from hashdb.storage.locks import Held
+from hashdb.write import tail
+
+RANKS = ["hamming", "soft", "cosine", "blend"]
+#: Runs each line that it is sent, and answers with what that printed.
+OBEY = """import duckdb, hashdb, os, sys
+path = sys.argv[1]
+for line in sys.stdin:
+    exec(line)
+    print(flush=True)"""
+
+
+@contextmanager
+def process(path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", OBEY, path], **pipes) as child:
+
+        def run(line):
+            print(line, file=child.stdin, flush=True)
+            return child.stdout.readline()
+
+        yield run
+        child.stdin.close()
+
+
+def ids(store, rank="hamming"):
+    return sorted(store.search("image", CENTRES[0], 1000, rank=rank)["id"].to_pylist())
+
+
+def row(item, label="ant"):
+    return {"id": item, "label": label, "image": (CENTRES[item % 6] + item / 999).tolist()}
+
+
+@pytest.fixture
+def warm(store, path):
+    store.ingest(chunk())
+    with hashdb.connect(path, read_only=True, timeout=1) as reader:
+        assert ids(reader) == [*range(40)]
+        yield reader
+
+
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_warm_reader_sees_a_write_though_a_shell_has_had_the_file_ever_since(warm, path, hold):
+    with process(path) as other:
+        other(f"s = hashdb.connect(path, hold={hold}); s.delete(3); s.add({row(40)}); s.add({row(41)}); s.close()")
+        other("shell = duckdb.connect(path); shell.execute('CREATE TABLE notes AS SELECT 1')")
+        for rank in RANKS:
+            assert ids(warm, rank) == [0, 1, 2, *range(4, 42)]
+        assert warm.get([41, 3], missing="skip")["id"].to_pylist() == [41]
+
+
+def test_searches_follow_a_holder_without_asking_for_the_file(warm, path):
+    with process(path) as other:
+        other("from hashdb.storage import connection; connection.IDLE_SECONDS = 600")
+        other("s = hashdb.connect(path, hold=True)")
+        for item in range(40, 80):
+            other(f"s.add({row(item)}); s.delete({item - 40})")
+            assert ids(warm, RANKS[item % 4]) == [*range(item - 39, item + 1)]
+            assert Path(f"{path}.wal").exists(), "the holder was made to let go"
+        assert ids(hashdb.connect(path, read_only=True)) == [*range(40, 80)]
+        assert Path(f"{path}.wal").exists()
+
+
+def test_a_reader_waits_for_the_file_rather_than_miss_a_write_that_could_not_be_published(warm, path):
+    with process(path) as other:
+        other("from hashdb.index.folder import Folder; Folder.write_tail = lambda *_: os.write(-1, b'')")
+        other("hashdb.connect(path).delete(3); shell = duckdb.connect(path)")
+        with pytest.raises(hashdb.BusyError):
+            ids(warm)
+    assert 3 not in ids(warm)
+
+
+def test_a_crash_between_a_commit_and_its_publication_is_seen(warm, path):
+    with process(path) as other:
+        other("from hashdb.index.folder import Folder; Folder.write_tail = lambda *_: os.kill(os.getpid(), 9)")
+        assert other("hashdb.connect(path, hold=True).delete(3)") == ""
+    assert 3 not in ids(warm)
+    assert warm.info()["index"]["state"] == "current"
+
+
+def test_a_search_during_a_write_has_the_state_before_it(warm, store, monkeypatch):
+    seen, write_tail = [], Folder.write_tail
+    monkeypatch.setattr(Folder, "write_tail", lambda *given: (seen.append(ids(warm)), write_tail(*given)))
+    store.delete(3)
+    assert seen[0] == [*range(40)]
+    assert 3 not in ids(warm)
+
+
+def test_a_transaction_that_a_write_has_overtaken_does_not_take_the_folder_back(path):
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk())
+        store.delete(1)
+        indexer = store._indexer
+        with indexer.database.stamped() as (db, stamp):
+            stored = indexer.database.catalog(db)
+            store.delete(2)
+            with pytest.raises(Held):
+                indexer.current(db, stored, stamp)
+        assert ids(store) == [0, *range(3, 40)]
+
+
+@pytest.mark.parametrize("method", ["codebook", "cph"])
+def test_an_unlabelled_item_has_one_blend_distance_at_a_commit_however_the_index_came_to_be(path, method):
+    """Few labels, so that each one that comes or goes can change a class's code, and with it the guesses."""
+
+    def distances(store):
+        return dict(pairs(store.search("image", CENTRES[:3].sum(axis=0), 1000, rank="blend", exact=True)))
+
+    labels = ["ant", "bee", "cat"] * 2 + [None] * 294
+    with hashdb.connect(path, method=method, hold=True) as store:
+        store.ingest(chunk(0, 300, label=labels))
+        warm, seen = hashdb.connect(path, read_only=True), []
+        for write in (
+            *(lambda item=item: store.add(row(item, "ant")) for item in (301, 307, 313)),
+            lambda: store.add(row(314, None)),
+            lambda: store.delete([0, 3]),
+            lambda: store.delete([1, 4]),
+        ):
+            distances(warm)
+            write()
+            seen.append(distances(warm))
+            assert distances(store) == seen[-1]
+            shutil.rmtree(f"{path}.index")
+            assert distances(hashdb.connect(path, read_only=True)) == pytest.approx(seen[-1], abs=1e-6)
+    assert np.abs(np.subtract(*([found[item] for item in range(6, 300)] for found in (seen[0], seen[-1])))).max() > 0.01
+
+
+def test_a_small_write_changes_only_the_tail_until_it_is_folded(store, path):
+    def files():
+        return {file.name for file in Path(f"{path}.index", "main").iterdir()}
+
+    store.ingest(chunk(0, 400))
+    store.add(row(400))
+    with hashdb.connect(path, hold=True) as held:
+        before = files()
+        held.update({"id": [7], "year": [1]})
+        held.delete(8)
+        for item in range(401, 400 + tail.TAIL_ROWS):
+            held.add(row(item))
+        assert (files(), held.search(id=0, explain=True)["tail_rows"]) == (before, tail.TAIL_ROWS)
+        held.add(row(999))
+        assert (files() != before, held.search(id=0, explain=True)["tail_rows"]) == (True, 0)
+        held.verify()
+    assert ids(store, "cosine") == [item for (item,) in bare(path, "SELECT id FROM hashdb_items ORDER BY id")]
