@@ -156,3 +156,27 @@ def test_a_small_write_changes_only_the_tail_until_it_is_folded(store, path):
         assert (files() != before, held.search(id=0, explain=True)["tail_rows"]) == (True, 0)
         held.verify()
     assert ids(store, "cosine") == [item for (item,) in bare(path, "SELECT id FROM hashdb_items ORDER BY id")]
+
+
+def test_the_tail_has_each_value_as_the_file_stores_it(path):
+    """A writer fills the tail from the rows in hand, unless DuckDB may have changed them."""
+    values = [1.5, float("nan"), None, -0.0, 2, np.float32(0.1), float("inf")]
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk(price=[0.5] * 40, note=["a"] * 40, tags=[["x"]] * 40))
+        for item, value in enumerate([0.0, 0.0, *values], 40):
+            store.add(row(item) | {"price": value, "note": "é\0" * (item % 2), "tags": [None, "y"][: item % 3]})
+            assert str(store.get(item).to_pylist()[0]["price"]) == str(
+                store.sql("SELECT price FROM hashdb_items WHERE id = ?", [item])[0][0].as_py()
+            )
+        store.verify()
+
+
+def test_a_held_add_or_delete_reads_nothing_back(path, monkeypatch):
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk())
+        for item in (40, 41):
+            store.add(row(item))
+        monkeypatch.setattr(tail.TailRows, "read", None)
+        store.add(row(42) | {"year": 2020})
+        store.delete(1)
+        assert ids(store, "blend") == [0, *range(2, 43)]

@@ -260,7 +260,8 @@ def hook(event, given):
 sys.addaudithook(hook)
 hashdb.connect(sys.argv[1]).delete([*range(1000, 1100), *range(50_000, 50_300)])"""
     for step in range(100):
-        code = subprocess.run([sys.executable, "-c", script, copied(original, path), str(step)]).returncode
+        found(hashdb.connect(copied(original, path)))  # so that the folder has seen the copy
+        code = subprocess.run([sys.executable, "-c", script, path, str(step)]).returncode
         with hashdb.connect(path) as store:
             assert (store.info()["items"], found(store)) == (33_397, by_sql(path))
             assert not any(name.startswith("draft") for name in names(path))
