@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import hashdb
@@ -23,7 +24,7 @@ def to_lists(vectors: np.ndarray) -> pa.Array:
 
 
 def to_matrix(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return pa.chunked_array([column]).combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+    return pc.list_flatten(column).to_numpy().reshape(len(column), -1)
 
 
 def nearest(store: hashdb.Store, queries: Any, k: int = 10, modality: str = "image", **options: Any) -> np.ndarray:
