@@ -98,22 +98,22 @@ def serve(
 ) -> None:
     """Serve a search page and an HTTP API."""
     try:
-        from hashdb.server import access, app, listening, training
+        from hashdb.server import access, app, service
     except ModuleNotFoundError as error:
         raise missing_extra("server", "hashdb serve", error) from error
 
     allowed = access.Access(token, ("localhost", host, *allow_host))
-    if token is None and (outside := [name for name in allowed.names if not listening.is_loopback(name)]):
+    if token is None and (outside := [name for name in allowed.names if not access.is_loopback(name)]):
         raise click.ClickException(
             f"Other machines may reach {outside[0]!r}, so it needs a token. Set HASHDB_TOKEN, or pass --token."
         )
     with connect(read_only=not writable, hold=True) as store:
         name = store.info()["store"]
-        with listening.listen(host, port) as listener, training.in_background(store) if writable else nullcontext():
+        with service.listen(host, port) as listener, service.training(store) if writable else nullcontext():
             application = app.create(store, allowed, writable)
             mode = "writable" if writable else "read-only"
-            click.echo(f"Serving {name} ({mode}) at {listening.url(listener)} until Ctrl-C.", err=True)
-            listening.run(application, listener)
+            click.echo(f"Serving {name} ({mode}) at {service.url(listener)} until Ctrl-C.", err=True)
+            service.run(application, listener)
 
 
 @command(

@@ -62,6 +62,7 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
     help="With blend: how much the class counts.  [default: 0.1, or 5 with several labels an item]",
 )
 @click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
+@click.option("--explain", is_flag=True, help="Show the search's plan and what it read, in place of its hits.")
 @columns_option
 @options.format_option
 def query(
@@ -79,6 +80,8 @@ def query(
             modality, value = pictures, Words(value)
             asked |= _rank_for_words(store, asked)
         hits = _in_modality(store, modality, image is not None, lambda name: store.search(name, value, **asked))
+        if asked["explain"]:
+            return output.show_record(hits, form)
         if len(asked["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
             _note_unknown(store, asked["label"])
     output.show(hits, form)

@@ -142,9 +142,13 @@ def rebuild(connect: Connect, new: str, settings: dict[str, Any]) -> None:
 
 @command()
 def upgrade(connect: Connect) -> None:
-    """Bring a store from an earlier hashdb to the current format, which that hashdb cannot open."""
+    """Bring a store to the current format, and make its index folder if that is missing or out of date.
+
+    Any write does both. An earlier hashdb cannot open the upgraded store.
+    """
     with connect() as store, _change():
-        click.echo("Upgraded the store." if store.upgrade() else "The store is already in the current format.")
+        done = "Upgraded the store." if store.upgrade() else "The store is already in the current format."
+        click.echo(f"{done} Its index is {store.info()['index']['state']}.")
 
 
 @contextmanager

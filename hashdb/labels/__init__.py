@@ -11,11 +11,9 @@ import pyarrow as pa
 
 from hashdb.checks import whole_number
 from hashdb.errors import InputError, Option
-from hashdb.labels.audit import audit
 from hashdb.labels.classify import Classifier
-from hashdb.labels.duplicates import MOST_PAIRS, duplicates
-from hashdb.labels.labelled import Items
-from hashdb.labels.suggest import suggest
+from hashdb.labels.live_items import Items
+from hashdb.labels.review import MOST_PAIRS, audit, duplicates, suggest
 from hashdb.search.query_vectors import query_vectors
 from hashdb.search.searcher import Searcher
 from hashdb.search.view import View

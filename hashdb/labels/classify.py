@@ -12,9 +12,17 @@ from hashdb.hash_function import Floats
 from hashdb.index.cosine.nearest import CosineQuery, nearest
 from hashdb.index.cosine.rotation import rotate, unrotate
 from hashdb.index.cosine.sketches import unit_vectors
-from hashdb.labels.calibration import Calibration
-from hashdb.labels.kernel_ridge import KEPT_SCORES, Floats32, Scores, factor, kernel, solve, squared_distances
-from hashdb.labels.labelled import Items
+from hashdb.labels.class_scores import (
+    KEPT_SCORES,
+    Calibration,
+    Floats32,
+    Scores,
+    factor,
+    kernel,
+    solve,
+    squared_distances,
+)
+from hashdb.labels.live_items import Items
 from hashdb.storage.entries import Arrivals
 
 NEIGHBOURS = 100  # more are a little more accurate, at a cost that grows as the square

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from hashdb.index.cosine.partitions import SAMPLE_VALUES, k_means
-from hashdb.labels.calibration import Calibration
-from hashdb.labels.kernel_ridge import (
+from hashdb.labels.class_scores import (
     KEPT_SCORES,
+    Calibration,
     Floats32,
     Scores,
     factor,
@@ -23,7 +23,7 @@ from hashdb.labels.kernel_ridge import (
     squared_distances,
     targets,
 )
-from hashdb.labels.labelled import Items
+from hashdb.labels.live_items import Items
 from hashdb.storage.entries import Arrivals
 
 #: About this many labelled items belong to a cell. More are more accurate, at a cost an item that grows as the square.

@@ -84,6 +84,15 @@ class Items(Answer):
     items: list[Stored]
 
 
+class Listing(Items):
+    total: int
+
+
+class Defaults(Answer):
+    label_weight: float
+    keywords: bool
+
+
 class Hit(Stored):
     query: int
     distance: int | float
@@ -91,6 +100,14 @@ class Hit(Stored):
 
 class Hits(Answer):
     hits: list[Hit]
+
+
+class Plan(Answer):
+    """The fields of `hashdb query --explain`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    plan: str
 
 
 class Prediction(Answer):

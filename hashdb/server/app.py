@@ -2,9 +2,11 @@
 
 from datetime import UTC
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
+import pyarrow as pa
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
@@ -12,11 +14,11 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
+from hashdb.index.cosine.class_codes import TUNING
+from hashdb.labels import Questions
 from hashdb.report import Report
-from hashdb.server import answers, bodies, browsing, labels, problems, searching, writing
-from hashdb.server.access import Access
-from hashdb.server.guard import Guard
-from hashdb.storage.browsing import label_counts
+from hashdb.server import answers, bodies, problems, reads, writes
+from hashdb.server.access import Access, Guard
 from hashdb.store import Store
 
 PAGE = Path(__file__).with_name("page")
@@ -47,17 +49,16 @@ def create(store: Store, access: Access, writable: bool) -> FastAPI:
 
     # The guard checks the token. This only puts it in the OpenAPI description.
     described = [Depends(HTTPBearer(auto_error=False))] if access.token else []
-    app.include_router(_reading(store, writable), dependencies=described)
-    app.include_router(labels.router(store), dependencies=described)
-    app.include_router(browsing.router(store), dependencies=described)
-    app.include_router(_writing(store), dependencies=described if writable else [*described, Depends(_refuse_writes)])
+    reading = _read_routes(store, writable), _label_routes(store), _page_routes(store)
+    for router in (*reading, _write_routes(store, writable)):
+        app.include_router(router, dependencies=described)
     return app
 
 
-def _reading(store: Store, writable: bool) -> APIRouter:
-    router, searches = APIRouter(), searching.Searches(store)
+def _read_routes(store: Store, writable: bool) -> APIRouter:
+    router, searches = APIRouter(), reads.Searches(store)
 
-    @router.post("/search", response_model=answers.Hits)
+    @router.post("/search", response_model=answers.Hits | answers.Plan)
     async def search(asked: bodies.Search) -> Response:
         """The k nearest items to each query, by distance and then by arrival."""
         return Response(await searches.answer(asked), media_type="application/json")
@@ -65,7 +66,7 @@ def _reading(store: Store, writable: bool) -> APIRouter:
     @router.post("/get", response_model=answers.Items)
     def get(asked: bodies.Get) -> Response:
         """Items by their ids, in the order asked."""
-        return Response(searching.get(store, asked), media_type="application/json")
+        return Response(reads.get(store, asked), media_type="application/json")
 
     @router.get("/info")
     def info() -> answers.Info:
@@ -82,30 +83,80 @@ def _reading(store: Store, writable: bool) -> APIRouter:
     @router.get("/labels")
     def labels(as_of: Annotated[int | None, Query(ge=1)] = None) -> list[answers.Label]:
         """Every label that an item has, or had in that round, in order."""
-        with store.searcher.database.reading() as (db, stored):
-            counts = label_counts(db, stored, as_of)
-        return [answers.Label(label=label, items=items, example=example) for label, items, example in counts]
+        return reads.labels(store, as_of)
 
     return router
 
 
-def _writing(store: Store) -> APIRouter:
+def _label_routes(store: Store) -> APIRouter:
     router = APIRouter()
+
+    @router.post("/classify")
+    def classify(asked: bodies.Classify) -> answers.Predictions:
+        """The k likeliest labels of each query, the likeliest first."""
+        reads.check_queries(store.searcher.catalog(), asked)
+        return answers.Predictions(predictions=_rows(store.classify(asked.modality, asked.query, asked.k)))
+
+    @router.post("/duplicates")
+    def duplicates(asked: bodies.Duplicates) -> answers.Pairs:
+        """Pairs of items whose vectors are nearly the same, the nearest first."""
+        # `Store.duplicates` would gather a hundred times as many pairs before it refused.
+        found = Questions(store.searcher).duplicates(asked.modality, asked.radius, bodies.MAX_PAIRS)
+        return answers.Pairs(pairs=_rows(found))
+
+    @router.post("/audit")
+    def audit(asked: bodies.Review) -> answers.Doubts:
+        """The labels that look wrong, the worst first."""
+        return answers.Doubts(items=_rows(store.audit(asked.modality, asked.k)))
+
+    @router.post("/suggest")
+    def suggest(asked: bodies.Review) -> answers.Suggestions:
+        """The unlabelled items most worth labelling."""
+        return answers.Suggestions(items=_rows(store.suggest(asked.modality, asked.k)))
+
+    return router
+
+
+def _page_routes(store: Store) -> APIRouter:
+    """Only the page uses these. They are left out of the API's description, and may change in any release."""
+    router = APIRouter(prefix="/ui", include_in_schema=False)
+
+    @router.get("/commit")
+    def commit() -> str:
+        """Changes with every write. Asking does not open a file that has not changed."""
+        return store.searcher.catalog(wait=False).commit.token
+
+    @router.get("/defaults")
+    def defaults() -> answers.Defaults:
+        labels_an_item = store.sql("SELECT avg(len(labels)) FROM hashdb_entries WHERE len(labels) > 0")[0][0].as_py()
+        weight = TUNING.several_labels_weight if (labels_an_item or 0) >= TUNING.several_labels else TUNING.label_weight
+        has_text = any(kind in ("VARCHAR", "VARCHAR[]") for kind in store.info()["metadata"].values())
+        return answers.Defaults(label_weight=weight, keywords=has_text and find_spec("tantivy") is not None)
+
+    @router.post("/browse")
+    def browse(asked: bodies.Browse) -> Response:
+        return Response(reads.browse(store, asked), media_type="application/json")
+
+    return router
+
+
+def _write_routes(store: Store, writable: bool) -> APIRouter:
+    router = APIRouter(dependencies=[] if writable else [Depends(_refuse_writes)])
 
     @router.post("/ingest")
     def ingest(asked: bodies.Ingest) -> answers.Ingested:
         """Adds the items as one round, whole or not at all. Needs `--writable`."""
-        return answers.Ingested(**_fields(writing.ingest(store, asked)))
+        return answers.Ingested(**_fields(writes.ingest(store, asked)))
 
     @router.post("/add")
     def add(asked: bodies.Add) -> answers.Added:
         """Stores a few items at once. The server trains on them later. Needs `--writable`."""
-        return answers.Added(**_fields(writing.add(store, asked)))
+        return answers.Added(**_fields(writes.add(store, asked)))
 
     @router.post("/update")
     def update(asked: bodies.Update) -> answers.Updated:
         """Sets labels and metadata by id. Needs `--writable`."""
-        return answers.Updated(**_fields(writing.update(store, asked)))
+        return answers.Updated(**_fields(writes.update(store, asked)))
 
     @router.post("/delete")
     def delete(asked: bodies.Delete) -> answers.Deleted:
@@ -123,6 +174,10 @@ def _writing(store: Store) -> APIRouter:
         store.compact()
 
     return router
+
+
+def _rows(found: pa.Table) -> list[Any]:
+    return [row | {name: str(row[name]) for name in ("id", "other") if name in row} for row in found.to_pylist()]
 
 
 def _fields(report: Report) -> dict[str, Any]:

@@ -6,14 +6,33 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
+from hashdb.schema import Words
 from hashdb.search.request import MAX_LABEL_WEIGHT
-from hashdb.server import request_limits as limits
 from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Missing, OnConflict, Rank, Train
+from hashdb.storage.filters import Condition
+
+MAX_BODY_BYTES = 32 * 2**20
+#: Also bounds `rerank`.
+MAX_K = 1000
+MAX_EFFORT = 100
+MAX_QUERIES = 100
+#: k times the number of queries.
+MAX_HITS = 10_000
+#: Of `duplicates`. A larger answer is refused.
+MAX_PAIRS = 100_000
+#: The items of an ingest, or the ids of a delete.
+MAX_BATCH = 10_000
+MAX_FILTERS = 16
+#: The values of an `in` filter, or of a list in metadata.
+MAX_VALUES = 1000
+#: The columns asked of a search, or the metadata columns of an ingest.
+MAX_COLUMNS = 100
+MAX_CHARACTERS = 100_000
 
 
-def _up_to(most: int, least: int = 0, description: str | None = None) -> Any:
+def _up_to(most: int, least: int = 0) -> Any:
     """Stops at a list's first bad element, since an error for each could outweigh the body many times."""
-    return Field(min_length=least, max_length=most, fail_fast=True, description=description)
+    return Field(min_length=least, max_length=most, fail_fast=True)
 
 
 def _decoded(text: object) -> bytes:
@@ -26,16 +45,16 @@ def _decoded(text: object) -> bytes:
 
 
 # DuckDB's parser would take a NUL for the end of a filter.
-Text = Annotated[str, Field(max_length=limits.MAX_CHARACTERS, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, Field(max_length=MAX_CHARACTERS, pattern=r"^[^\x00]*$")]
 Integer = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Id = Text | Integer
 Scalar = Text | bool | Integer | float
-Value = Scalar | Annotated[list[Scalar], _up_to(limits.MAX_VALUES)] | None
+Value = Scalar | Annotated[list[Scalar], _up_to(MAX_VALUES)] | None
 Vector = Annotated[list[float], _up_to(MAX_WIDTH, 1)]
 Picture = Annotated[bytes, BeforeValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
 Labels = Annotated[list[Text | Integer], _up_to(MAX_LABELS_A_ROW)]
-Ids = Annotated[list[Id], _up_to(limits.MAX_BATCH, 1)]
-Columns = Annotated[list[Text], _up_to(limits.MAX_COLUMNS)]
+Ids = Annotated[list[Id], _up_to(MAX_BATCH, 1)]
+Columns = Annotated[list[Text], _up_to(MAX_COLUMNS)]
 
 
 class Body(BaseModel):
@@ -59,41 +78,59 @@ class Filter(Body):
         return self
 
 
-Filters = Annotated[list[Filter], _up_to(limits.MAX_FILTERS)]
+class Selection(Body):
+    labels: Labels = []
+    """Only items with any of these labels."""
+    filters: Annotated[list[Filter], _up_to(MAX_FILTERS)] = []
+    """Only items that pass them all."""
+    as_of: int | None = Field(None, ge=1)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition(given.column, given.operator, given.value) for given in self.filters]
 
 
-class Search(Body):
+class Queries(Body):
+    vectors: Annotated[list[Vector], _up_to(MAX_QUERIES, 1)] | None = None
+    texts: Annotated[list[Text], _up_to(MAX_QUERIES, 1)] | None = None
+    pictures: Annotated[list[Picture], _up_to(MAX_QUERIES, 1)] | None = None
+
+    @property
+    def batches(self) -> list[list[Any]]:
+        return [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
+
+    @property
+    def query(self) -> list[Any] | None:
+        """For the library. It is always a list, since a lone string could name a .npy file."""
+        return [*map(Words, self.texts)] if self.texts else self.vectors or self.pictures
+
+
+class Search(Selection, Queries):
     """Give `id`, or `modality` with one of `vectors`, `texts` and `pictures`; or `keywords`, alone or with either."""
 
     modality: Text | None = None
-    vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    texts: Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    id: Id | Annotated[list[Id], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    id: Id | Annotated[list[Id], _up_to(MAX_QUERIES, 1)] | None = None
     """More like this stored item, or like each of these. It is itself left out."""
-    keywords: Text | Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
+    keywords: Text | Annotated[list[Text], _up_to(MAX_QUERIES, 1)] | None = None
     """Ranks the text in the metadata by BM25. A list has one string for each query."""
-    k: int = Field(DEFAULT_K, ge=1, le=limits.MAX_K)
+    k: int = Field(DEFAULT_K, ge=1, le=MAX_K)
     offset: int = Field(0, ge=0)
     """How many of each query's hits to pass over."""
-    labels: Labels = []
-    """Only items with any of these labels."""
-    filters: Filters = []
-    """Only items that pass them all."""
     radius: float | None = Field(None, ge=0)
-    as_of: int | None = Field(None, ge=1)
     last_k: int | None = Field(None, ge=1, le=MAX_LAST_K)
     rank: Rank = "hamming"
-    effort: float = Field(1.0, gt=0, le=limits.MAX_EFFORT)
+    effort: float = Field(1.0, gt=0, le=MAX_EFFORT)
     """With `cosine` or `blend`: more misses fewer neighbours."""
     exact: bool = False
     """With `cosine` or `blend`: miss none, and give true distances."""
     label_weight: float | None = Field(None, ge=0, le=MAX_LABEL_WEIGHT)
     """With `blend`: how much the class counts."""
-    rerank: int | None = Field(None, ge=1, le=limits.MAX_K)
+    rerank: int | None = Field(None, ge=1, le=MAX_K)
     columns: Columns = []
     """`labels`, `round` or metadata to return. `*` is all of those. A modality's name gives its vectors."""
     thumbnails: bool = False
+    explain: bool = False
+    """Answer with the search's plan and what it read, in place of its hits."""
 
     @property
     def queries(self) -> int:
@@ -102,14 +139,19 @@ class Search(Body):
 
     @model_validator(mode="after")
     def _one_bounded_query(self) -> Self:
-        batches = [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
-        if (len(batches) + (self.id is not None) or self.keywords is not None) != 1:
+        if (len(self.batches) + (self.id is not None) or self.keywords is not None) != 1:
             raise ValueError("give exactly one of vectors, texts, pictures and id, or keywords alone")
-        if batches and self.modality is None:
+        if self.batches and self.modality is None:
             raise ValueError("name the modality to search")
-        if self.queries * (self.k + self.offset) > limits.MAX_HITS:
-            raise ValueError(f"k, with any offset, times the number of queries is limited to {limits.MAX_HITS:,}")
+        if self.queries * (self.k + self.offset) > MAX_HITS:
+            raise ValueError(f"k, with any offset, times the number of queries is limited to {MAX_HITS:,}")
         return self
+
+
+class Browse(Selection):
+    k: int = Field(ge=1, le=MAX_K)
+    name: Text | None = None
+    """Only items whose id holds this."""
 
 
 class Get(Body):
@@ -120,22 +162,18 @@ class Get(Body):
     missing: Missing = "error"
 
 
-class Classify(Body):
+class Classify(Queries):
     """Give one of `vectors`, `texts` and `pictures`."""
 
     modality: Text
-    vectors: Annotated[list[Vector], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    texts: Annotated[list[Text], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    pictures: Annotated[list[Picture], _up_to(limits.MAX_QUERIES, 1)] | None = None
-    k: int = Field(DEFAULT_CLASSES, ge=1, le=limits.MAX_K)
+    k: int = Field(DEFAULT_CLASSES, ge=1, le=MAX_K)
 
     @model_validator(mode="after")
     def _one_bounded_query(self) -> Self:
-        batches = [batch for batch in (self.vectors, self.texts, self.pictures) if batch]
-        if len(batches) != 1:
+        if len(self.batches) != 1:
             raise ValueError("give exactly one of vectors, texts and pictures")
-        if len(batches[0]) * self.k > limits.MAX_HITS:
-            raise ValueError(f"k times the number of queries is limited to {limits.MAX_HITS:,}")
+        if len(self.batches[0]) * self.k > MAX_HITS:
+            raise ValueError(f"k times the number of queries is limited to {MAX_HITS:,}")
         return self
 
 
@@ -147,7 +185,7 @@ class Duplicates(Body):
 
 class Review(Body):
     modality: Text
-    k: int = Field(DEFAULT_ITEMS, ge=1, le=limits.MAX_K)
+    k: int = Field(DEFAULT_ITEMS, ge=1, le=MAX_K)
 
 
 class Item(Body):
@@ -158,11 +196,11 @@ class Item(Body):
     vectors: dict[Text, Vector] = Field({}, max_length=MAX_MODALITIES)
     texts: dict[Text, Text] = Field({}, max_length=MAX_MODALITIES)
     pictures: dict[Text, Picture] = Field({}, max_length=MAX_MODALITIES)
-    metadata: dict[Text, Value] = Field({}, max_length=limits.MAX_COLUMNS)
+    metadata: dict[Text, Value] = Field({}, max_length=MAX_COLUMNS)
 
 
 class Add(Body):
-    items: Annotated[list[Item], _up_to(limits.MAX_BATCH, 1)]
+    items: Annotated[list[Item], _up_to(MAX_BATCH, 1)]
     on_conflict: OnConflict = "error"
 
 
@@ -175,7 +213,7 @@ class Change(Body):
 
     id: Id
     labels: Labels = []
-    metadata: dict[Text, Value] = Field({}, max_length=limits.MAX_COLUMNS)
+    metadata: dict[Text, Value] = Field({}, max_length=MAX_COLUMNS)
 
     @property
     def changed(self) -> tuple[bool, set[str]]:
@@ -183,7 +221,7 @@ class Change(Body):
 
 
 class Update(Body):
-    items: Annotated[list[Change], _up_to(limits.MAX_BATCH, 1)]
+    items: Annotated[list[Change], _up_to(MAX_BATCH, 1)]
     missing: Missing = "error"
 
     @model_validator(mode="after")

@@ -8,8 +8,7 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("spark", "hashdb.spark", error) from error
 
-from hashdb.spark.encoding import encode
-from hashdb.spark.ingesting import ingest
-from hashdb.spark.searching import search
+from hashdb.spark.code_column import encode, search
+from hashdb.spark.new_round import ingest
 
 __all__ = ["encode", "ingest", "search"]

@@ -18,7 +18,7 @@ from hashdb.hashing.rows import Reduce, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
 from hashdb.io.source import progress, rebatched
 from hashdb.io.spool import Spool
-from hashdb.spark import frames, jobs
+from hashdb.spark import dataframes, jobs
 from hashdb.spark.jobs import Batches
 from hashdb.write.fit import Coder
 from hashdb.write.stats import ChunkStats, RowMaker
@@ -28,7 +28,7 @@ T = TypeVar("T")
 #: A hash of a row's id, labels and vectors. Summed, they make a digest that does not depend on the rows' order.
 HASH = "hashdb_hash"
 CHANGED = (
-    f"The {frames.NAME} gave different rows on two passes, so nothing was written. "
+    f"The {dataframes.NAME} gave different rows on two passes, so nothing was written. "
     "Save it as Parquet or checkpoint it, and ingest that."
 )
 
@@ -47,7 +47,7 @@ class Part(Generic[T]):
 class Reader:
     """Runs in a task: checks the rows, and leaves out the skipped ones."""
 
-    checker: frames.ClusterChecker
+    checker: dataframes.ClusterChecker
     skipped: NDArray[Any]  # ids, sorted
 
     def __call__(self, batches: Batches) -> Iterator[Part[pa.RecordBatch]]:
@@ -62,7 +62,7 @@ class Reader:
 @dataclass
 class ClusterExecutor:
     frame: DataFrame
-    checker: frames.ClusterChecker
+    checker: dataframes.ClusterChecker
     #: Some of the rows, checked. They give the types.
     first: pa.RecordBatch
     keep_features: bool
@@ -90,7 +90,7 @@ class ClusterExecutor:
     def reduce(self, rows: RowMaker) -> Reduce:
         def over(summarise: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
             # A label that `count` did not see means a changed row, which the digest reports after the pass.
-            return self._fold(lambda batch: summarise(rows(frames.known_labels(batch, rows.classes))), combine)
+            return self._fold(lambda batch: summarise(rows(dataframes.known_labels(batch, rows.classes))), combine)
 
         return over
 
@@ -102,7 +102,7 @@ class ClusterExecutor:
         first, rows, keep_features = self.first, self._rows, self.keep_features  # a task must not close over `self`
 
         def finished(batch: pa.RecordBatch) -> pa.RecordBatch:
-            coded = coder(frames.known_labels(batch, coder.rows.classes))
+            coded = coder(dataframes.known_labels(batch, coder.rows.classes))
             for name in [*(prefixed(batch.schema, VECTOR).values() if keep_features else ()), HASH]:
                 coded = coded.append_column(name, batch[name])
             return coded
@@ -126,9 +126,9 @@ class ClusterExecutor:
         if digest != self._kept:
             raise InputError(CHANGED)
 
-    def _selected(self, checker: frames.ClusterChecker) -> DataFrame:
+    def _selected(self, checker: dataframes.ClusterChecker) -> DataFrame:
         hashed = xxhash64(*(f"_{place}" for place in range(len(checker.without_metadata().columns))))
-        return self.frame.select(frames.inputs(self.frame, checker.columns)).withColumn(HASH, hashed)
+        return self.frame.select(dataframes.inputs(self.frame, checker.columns)).withColumn(HASH, hashed)
 
     def _fold(self, summarise: Callable[[pa.RecordBatch], T], combine: Callable[[T, T], T]) -> T:
         """A batch whose rows are all skipped counts only in the digest: a learner never sees an empty one."""

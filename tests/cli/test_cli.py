@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import shutil
 import subprocess
 import sys
 
@@ -7,9 +9,38 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from hashdb.cli import main
-from samples import CENTRES, chunk, saved
+from samples import CENTRES, CLASSES, chunk, saved
 
+import hashdb
 from hashdb.index.native import KERNELS
+
+
+@pytest.fixture
+def cli(tmp_path, path, monkeypatch):
+    """In this process, which spares each command its imports."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, ok=True):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--db", str(path)], catch_exceptions=False)
+        assert (result.exit_code == 0) == ok, result.stderr
+        return result
+
+    run.rows = lambda *arguments: json.loads(run(*arguments, "--format", "json").stdout)
+    return run
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    hashdb.connect(path := tmp_path_factory.mktemp("original") / "store.duckdb").ingest(chunk())
+    return path
+
+
+@pytest.fixture
+def stocked(original, path):
+    """A copy of a store of one chunk, with its index."""
+    shutil.copytree(original.parent, path.parent, dirs_exist_ok=True)
+    with hashdb.connect(path) as store:
+        yield store
 
 
 @pytest.fixture
@@ -64,16 +95,29 @@ def test_errors_and_notes_name_options_as_flags(cli, files, tmp_path):
     assert "with --modality text=COLUMN." in cli("ingest", "a.parquet", "--encoder", "text=a/b", ok=False).stderr
 
 
-def test_query_ranks_by_cosine_and_by_the_blend(store, cli, files, tmp_path):
-    store.ingest(chunk())
+def test_query_ranks_by_cosine_and_by_the_blend(stocked, cli, files, tmp_path):
     for flags, options in (
         ("--rank cosine --effort 2", {"rank": "cosine"}),
         ("--rank blend --exact --label-weight 2", {"rank": "blend", "exact": True, "label_weight": 2}),
     ):
-        expected = store.search("image", tmp_path / "q.npy", 40, columns="*", **options).to_pylist()
+        expected = stocked.search("image", tmp_path / "q.npy", 40, columns="*", **options).to_pylist()
         assert cli.rows("query", "--image", "q.npy", "-k", 40, *flags.split()) == expected
     refusal = cli("query", "--id", 1, "--label-weight", 1, ok=False).stderr
     assert "--label-weight does not apply to --rank hamming. It goes with --rank blend." in refusal
+
+
+def test_explain_shows_the_plan_in_place_of_the_hits(stocked, cli, files):
+    [plan] = cli.rows("query", "--image", "q.npy", "-k", 3, "--label", "bee", "--explain")
+    assert (plan["plan"], plan["candidates"], plan["hits"]) == ("codes", 13, 6)
+    table = cli("query", "--id", 0, "--rank", "cosine", "--exact", "--explain").stdout
+    assert [line.split() for line in table.splitlines()[2:4]] == [["plan", "exact"], ["needs_file", "true"]]
+
+
+def test_upgrade_makes_a_missing_index_folder(stocked, cli, path):
+    [folder] = (own for own in path.parent.glob("*index*") if own.is_dir())
+    shutil.rmtree(folder)
+    assert cli("upgrade").stdout == "The store is already in the current format. Its index is current.\n"
+    assert any(folder.iterdir())
 
 
 def test_image_reaches_a_lone_modality_of_another_name(store, cli, files):
@@ -82,6 +126,16 @@ def test_image_reaches_a_lone_modality_of_another_name(store, cli, files):
     assert "'embedding'" in result.stderr
     assert len(result.stdout.splitlines()) == 21
     assert "no modality 'text'" in cli("query", "--text", "q.npy", ok=False).stderr
+    assert cli.rows("classify", "--image", CENTRES[1].tolist(), "-k", 1)[0]["label"] == "bee"
+
+
+def test_the_label_commands_print_what_the_methods_return(store, cli, tmp_path):
+    store.ingest(chunk(label=["cat", None, *(CLASSES[number % 3] for number in range(2, 40))]))
+    np.save(tmp_path / "query.npy", CENTRES[1])
+    assert cli.rows("classify", "--image", "query.npy", "-k", 1)[0]["label"] == "bee"
+    assert [(row["id"], row["suggested"]) for row in cli.rows("audit")] == [(0, "ant")]
+    assert [(row["id"], row["suggested"]) for row in cli.rows("suggest")] == [(1, "bee")]
+    assert cli.rows("duplicates", "--modality", "image", "--radius", 0.1) == store.duplicates("image", 0.1).to_pylist()
 
 
 def test_stored_text_stays_text_in_every_format(store, cli):
@@ -95,8 +149,7 @@ def test_stored_text_stays_text_in_every_format(store, cli):
     assert cells == [[str(2**53 + 1), "=1+1"], ["1", r'a "b",\nc'], ["2", r"\x1b[31mred"], ["3", "007"]]
 
 
-def test_sql_prints_any_type_and_no_rows(store, cli):
-    store.ingest(chunk())
+def test_sql_prints_any_type_and_no_rows(stocked, cli):
     query = "SELECT sum(id) AS s, 1 AS s, 'nan'::DOUBLE AS n, DATE '2020-01-02' AS d, "
     query += "'a'::BLOB AS b, {'x': [1.5]} AS o FROM hashdb_items"
     assert cli.rows("sql", query) == [
@@ -107,8 +160,7 @@ def test_sql_prints_any_type_and_no_rows(store, cli):
     assert cli("sql", "FROM hashdb_items LIMIT 0").stdout.split()[:3] == ["id", "round", "year"]
 
 
-def test_the_environment_names_the_store_and_the_kernel(store, path):
-    store.ingest(chunk())
+def test_the_environment_names_the_store_and_the_kernel(stocked, path):
     result = CliRunner().invoke(main, ["info"], env={"HASHDB_DB": str(path), "HASHDB_KERNEL": "numpy"})
     assert result.output.split()[-2:] == ["kernel", "numpy"]
 
@@ -126,8 +178,7 @@ def test_each_commands_help_has_an_example(name):
         (["ingest", "b.parquet"], {"torch", "PIL", "fastapi", "pyspark", "matplotlib"}),
     ],
 )
-def test_a_command_imports_only_what_it_uses(store, path, tmp_path, files, arguments, unused):
-    store.ingest(chunk())
+def test_a_command_imports_only_what_it_uses(stocked, path, tmp_path, files, arguments, unused):
     command = [sys.executable, "-X", "importtime", "-m", "hashdb.cli", *arguments, "--db", path]
     result = subprocess.run(
         command[:-2] if "--help" in arguments else command, capture_output=True, text=True, cwd=tmp_path, check=True

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
 import hashdb
-from hashdb.labels import Questions, cells, classify
+from hashdb.labels import Questions, classify, clusters
 from hashdb.settings import METHODS
 
 PIXELS, DIGITS = load_digits(return_X_y=True)
@@ -91,7 +91,7 @@ def test_answers_follow_adds_relabelling_and_deletes_without_training(store):
 
 @pytest.mark.parametrize("most_rows", [2000, 400], ids=["one regression", "cells"])
 def test_audit_finds_the_wrong_labels_and_says_what_they_should_be(monkeypatch, most_rows):
-    monkeypatch.setattr(cells, "MOST_ROWS", most_rows)
+    monkeypatch.setattr(clusters, "MOST_ROWS", most_rows)
     wrong = np.arange(0, 1200, 40)
     labels = DIGITS[:1200].copy()
     labels[wrong] = (labels[wrong] + 3) % 10
@@ -194,17 +194,3 @@ def test_what_cannot_be_answered_is_refused_with_the_reason(store):
     ):
         with pytest.raises(hashdb.InputError, match=reason):
             call()
-
-
-def test_the_command_classify_takes_a_query_as_the_command_query_does(store, cli):
-    store.ingest(chunk().rename_columns({"image": "embedding"}))
-    assert cli.rows("classify", "--image", CENTRES[1].tolist(), "-k", 1)[0]["label"] == "bee"
-
-
-def test_the_commands_print_what_the_methods_return(store, cli, tmp_path):
-    store.ingest(chunk(label=["cat", None, *(CLASSES[number % 3] for number in range(2, 40))]))
-    np.save(tmp_path / "query.npy", CENTRES[1])
-    assert cli.rows("classify", "--image", "query.npy", "-k", 1)[0]["label"] == "bee"
-    assert [(row["id"], row["suggested"]) for row in cli.rows("audit")] == [(0, "ant")]
-    assert [(row["id"], row["suggested"]) for row in cli.rows("suggest")] == [(1, "bee")]
-    assert cli.rows("duplicates", "--modality", "image", "--radius", 0.1) == store.duplicates("image", 0.1).to_pylist()

@@ -1,11 +1,11 @@
 from samples import CENTRES, CLASSES, chunk
-from test_server import answer, refusal, serving
+from test_server import answer, in_process, refusal
 
 
 def test_a_read_only_server_answers_questions_about_labels(store, path):
     store.ingest(chunk(label=["cat", None, *(CLASSES[number % 3] for number in range(2, 40))]))
     store.add([{"id": own, "label": "cat", "image": CENTRES[2] + 0.5} for own in (50, 51)])
-    with serving(path) as client:
+    with in_process(path) as client:
 
         def post(route, **fields):
             return client.post(route, json={"modality": "image", **fields})

@@ -1,4 +1,4 @@
-"""`hashdb serve`, as a process of its own on loopback."""
+"""`hashdb serve`, as a process of its own on loopback, or in this one where only the routes are tested."""
 
 import datetime
 import json
@@ -19,9 +19,13 @@ import duckdb
 import httpx
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from fastapi.testclient import TestClient
+from hashdb.cli import main
 from samples import WIDTH, bare, chunk, contents, matrix, saved
 
 import hashdb
+from hashdb.server import access, app
 
 #: Odd, and past 2**53, so that a double cannot hold it.
 FIRST = 2**53 + 1
@@ -53,6 +57,18 @@ def serving(path, *options, python=sys.executable, **environment):
         finally:
             process.kill()
             process.wait()
+
+
+@contextmanager
+def in_process(path, writable=False):
+    with hashdb.connect(path, read_only=not writable) as store:
+        yield TestClient(app.create(store, access.Access(), writable), base_url="http://localhost")
+
+
+def refusal_to_serve(path, *options):
+    result = CliRunner().invoke(main, ["serve", "--db", str(path), *options], catch_exceptions=False)
+    assert result.exit_code == 1
+    return result.stderr
 
 
 def answer(response):
@@ -110,7 +126,7 @@ def copy(original):
 
 @pytest.fixture(scope="module")
 def writer(copy):
-    with serving(copy, "--writable") as opened:
+    with in_process(copy, writable=True) as opened:
         yield opened
 
 
@@ -134,6 +150,13 @@ def test_a_search_gives_the_rows_that_the_library_does(client, library, options)
     vectors = matrix(chunk(7, 3))
     hits = search(client, modality="image", vectors=vectors.tolist(), **options)
     assert hits == as_hits(library.search("image", vectors, **options)) != []
+
+
+def test_explain_gives_the_plan_in_place_of_the_hits(client):
+    plan = answer(client.post("/search", json=filtered("round", "=", 2) | {"k": 3, "explain": True}))
+    assert (plan["plan"], plan["candidates"], plan["hits"], plan["from_index"]) == ("codes", 40, 3, ["codes"])
+    plan = answer(client.post("/search", json=QUERY | {"rank": "cosine", "exact": True, "explain": True}))
+    assert (plan["plan"], plan["needs_file"], plan["from_file"]) == ("exact", True, ["vectors"])
 
 
 @pytest.mark.parametrize("given", [FIRST, str(FIRST)])
@@ -185,6 +208,8 @@ def test_labels_and_filters_all_apply(client):
     filters = [{"column": "id", "operator": ">", "value": 103}, {"column": "id", "operator": "<", "value": 110}]
     hits = search(client, **QUERY, labels=["dog", "eel"], filters=filters)
     assert sorted(hit["id"] for hit in hits) == ["104", "108", "109"]
+    pictured = search(client, **QUERY, labels=["dog", "eel"], filters=filters, thumbnails=True)
+    assert pictured == [hit | {"thumbnail": None} for hit in hits]
     assert search(client, **QUERY, filters=[{"column": "id", "operator": "in", "value": []}]) == []
 
 
@@ -271,6 +296,10 @@ def test_info_rounds_and_labels_describe_the_store(client, original):
     ]
 
 
+def test_the_page_is_told_the_blends_weight_and_whether_there_is_text(client):
+    assert answer(client.get("/ui/defaults")) == {"label_weight": 0.1, "keywords": True}
+
+
 def test_the_description_lists_every_route_and_nothing_loads_from_outside(client):
     routes = {"/health", "/info", "/rounds", "/labels", "/search", "/ingest", "/delete", "/get", "/add", "/update"}
     routes |= {"/train", "/compact", "/classify", "/duplicates", "/audit", "/suggest"}
@@ -326,13 +355,12 @@ def test_a_token_guards_all_that_comes_from_the_store(original):
         (["--writable"], "There is no store"),
     ],
 )
-def test_the_server_does_not_start_unguarded_or_without_a_store(cli, options, cause):
-    assert cause in cli("serve", *options, ok=False).stderr
+def test_the_server_does_not_start_unguarded_or_without_a_store(path, options, cause):
+    assert cause in refusal_to_serve(path, *options)
 
 
-def test_a_port_in_use_is_named(cli, path, original, client):
-    shutil.copy(original, path)
-    assert f"port {client.base_url.port}" in cli("serve", "--port", client.base_url.port, ok=False).stderr
+def test_a_port_in_use_is_named(original, client):
+    assert f"port {client.base_url.port}" in refusal_to_serve(original, "--port", str(client.base_url.port))
 
 
 def test_without_the_extra_the_error_gives_the_install_command():
@@ -345,9 +373,13 @@ def item(**fields):
     return {"vectors": {"image": VECTOR}} | fields
 
 
-def test_writes_are_off_unless_asked_for(client):
+def test_writes_are_off_unless_asked_for(client, original):
     assert "--writable" in refusal(client.post("/ingest", json={"items": [item(id=1)]}), 403)
-    assert "--writable" in refusal(client.post("/delete", json={"ids": [100]}), 403)
+    assert "--writable" in refusal(client.post("/delete", json={"ids": [101]}), 403)
+    for route in ("/add", "/update", "/train", "/compact"):
+        assert "--writable" in refusal(client.post(route, json={}), 403)
+    assert answer(client.post("/get", json={"ids": [101]}))["items"][0]["labels"] == ["bee"]
+    assert bare(original, "SELECT count(*) FROM hashdb_rounds") == [(2,)]
 
 
 def test_an_ingest_stores_what_the_library_would(store, path, tmp_path):
@@ -364,7 +396,7 @@ def test_an_ingest_stores_what_the_library_would(store, path, tmp_path):
         }
         for row in second.to_pylist()
     ]
-    with serving(served, "--writable") as client:
+    with in_process(served, writable=True) as client:
         report = answer(client.post("/ingest", json={"items": items}))
         assert (report["round"], report["rows"], report["new_classes"]) == (2, 40, ["dog"])
         assert search(client, **QUERY, k=100) == as_hits(store.search("image", VECTOR, 100))
@@ -406,9 +438,9 @@ def test_a_delete_is_whole_or_not_at_all(writer):
     ],
 )
 def test_a_wrong_ingest_is_told_its_cause_and_writes_nothing(writer, copy, items, cause):
-    before = released(copy).read_bytes()
+    before = copy.read_bytes()
     assert cause in refusal(writer.post("/ingest", json={"items": items}))
-    assert released(copy).read_bytes() == before
+    assert copy.read_bytes() == before
 
 
 def test_an_error_or_a_note_names_an_option_as_a_request_spells_it(writer):
@@ -423,7 +455,7 @@ def test_metadata_cannot_take_another_role(store, path):
     store.ingest(first, id_column="sku", label_column="kind", modality={"image": "photo"})
     metadata = {"sku": 900, "kind": "fox", "label": "fox", "photo": "cat.png", "image": "cat.png", "text": "words"}
     metadata |= {"embedding": VECTOR} | {f"run_{place}": value for place, value in enumerate(VECTOR)}
-    with serving(path, "--writable") as client:
+    with in_process(path, writable=True) as client:
         report = answer(client.post("/ingest", json={"items": [item(id=50, metadata=metadata)]}))
         [hit] = search(client, **filtered("round", "=", 2), columns=["*"])
     assert (hit["id"], hit["labels"], hit["metadata"], report["new_classes"]) == ("50", [], metadata, [])

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from samples import CENTRES, bare, chunk
+from samples import CENTRES, chunk
 from test_server import answer, as_hits, refusal, search, serving
 
 import hashdb
@@ -88,12 +88,3 @@ def test_compact_erases_what_was_deleted(client, path):
     with hashdb.connect(path, read_only=True) as store:
         assert not store.sql("FROM hashdb_deleted WHERE arrival = 9")
     assert len(search(client, id=7)) == 10
-
-
-def test_a_read_only_server_gets_but_takes_no_write(tmp_path):
-    hashdb.connect(path := tmp_path / "s.duckdb").ingest(chunk())
-    with serving(path) as client:
-        assert post(client, "/get", ids=[1])["items"][0]["labels"] == ["bee"]
-        for route in ("/add", "/update", "/train", "/compact"):
-            assert "--writable" in refusal(client.post(route, json={}), 403)
-    assert bare(path, "SELECT count(*) FROM hashdb_rounds") == [(1,)]

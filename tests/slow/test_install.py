@@ -121,7 +121,7 @@ def test_the_server_runs_with_its_own_extra_alone(built, path, tmp_path):
 
 def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):
     install(oldest, built["wheel"])
-    names = "slow server embeddings/test_pictures.py query/test_keywords.py"
+    names = "slow server embeddings/test_pictures.py search/test_keywords.py"
     names += " test_docs.py test_langchain.py test_notebook.py test_surface.py"
     needs_extras = [f"--ignore={ROOT}/tests/{name}" for name in names.split()]
     run(oldest / "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests", *needs_extras, cwd=tmp_path)

@@ -26,7 +26,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import hashdb.spark
-from hashdb.spark import jobs, searching
+from hashdb.spark import code_column, jobs
 from hashdb.write import pipeline
 
 #: A small function, and a code that ends in the middle of a byte.
@@ -332,7 +332,7 @@ QUERIES = matrix(chunk(5000, 12, 6))
 )
 def test_search_gives_the_rows_of_store_search_in_the_same_order(spark, exported, monkeypatch, options):
     store, folder = exported
-    monkeypatch.setattr(searching, "SCAN_ROWS", 100)
+    monkeypatch.setattr(code_column, "SCAN_ROWS", 100)
     expected = store.search("image", QUERIES, **options)
     assert len(expected) > len(expected.group_by(["query", "distance"]).aggregate([]))
     hits = hashdb.spark.search(store, folder, "image", QUERIES, **options)

@@ -236,7 +236,7 @@ interface.install = lambda *_: os.kill(os.getpid(), 9)
 hashdb.connect(sys.argv[1]).upgrade()"""
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
     assert (schema(path), contents(path)) == (before, old)
-    assert cli("upgrade").stdout == "Upgraded the store.\n"
+    assert cli("upgrade").stdout == "Upgraded the store. Its index is current.\n"
     assert (format_of(path), contents(path)) == (3, old)
 
 

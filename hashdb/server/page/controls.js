@@ -1,6 +1,6 @@
 // The search's controls. Each is set from the state, and only ever changes the state.
 
-import { $, button, cut, failure, fill } from "./dom.js";
+import { $, button, cut, failure, fill, fillWithNames } from "./dom.js";
 import { shrunk } from "./pictures.js";
 import * as queries from "./queries.js";
 import { go, key, NO_QUERY, read } from "./state.js";
@@ -38,11 +38,7 @@ export async function draw(now, state, signal) {
   );
   if (asked !== typedFor) [typed.value, keywords.value, typedFor] = [state.q, state.keywords, asked];
   showHint();
-  fill(
-    modality,
-    pictures.map((name) => [name, name]),
-    state.modality,
-  );
+  fillWithNames(modality, pictures, state.modality);
   $("choose").hidden = pictures.length === 0;
   modality.hidden = pictures.length < 2;
   keywords.hidden = !store.defaults.keywords;
@@ -87,11 +83,7 @@ function drawLabels(labels, wanted) {
 function drawFilters({ filters }) {
   const { metadata } = store.info;
   const names = Object.keys(metadata).filter((name) => !/^(STRUCT|MAP|UNION|BLOB)|\]\[|\d\]$/.test(metadata[name]));
-  fill(
-    column,
-    names.map((name) => [name, name]),
-    column.value,
-  );
+  fillWithNames(column, names, column.value);
   $("add-filter").hidden = names.length === 0;
   if (names.length) suitColumn();
   const chips = filters.map(([name, test, value], place) => {

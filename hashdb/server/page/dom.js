@@ -60,3 +60,10 @@ export function fill(select, options, value) {
   }
   select.value = options.some(([, own]) => own === value) ? value : (options[0]?.[1] ?? "");
 }
+
+/** @param {HTMLSelectElement} select @param {string[]} names @param {string} value */
+export function fillWithNames(select, names, value) {
+  /** @type {[string, string][]} */
+  const options = names.map((name) => [name, name]);
+  fill(select, options, value);
+}

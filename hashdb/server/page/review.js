@@ -1,7 +1,7 @@
 // The review screen: one question at a time, answered by a key or a button.
 
 import { call, Problem } from "./api.js";
-import { $, count, element, failure, fill, notice, percent, span } from "./dom.js";
+import { $, count, element, failure, fillWithNames, notice, percent, span } from "./dom.js";
 import { inFull, shownDistance } from "./items.js";
 import { Queue } from "./review_queue.js";
 import { lastScore } from "./rounds.js";
@@ -50,11 +50,7 @@ export function draw(now, state) {
   store = now;
   const names = picturesFirst(store);
   const modality = chosen(names, state);
-  fill(
-    $("review-modality", HTMLSelectElement),
-    names.map((name) => [name, name]),
-    modality,
-  );
+  fillWithNames($("review-modality", HTMLSelectElement), names, modality);
   $("review-modality").hidden = names.length < 2;
   $("known-labels").replaceChildren(...store.labels.map(({ label }) => new Option("", label)));
   for (const route in REVIEWS) $(`to-${route}`).ariaPressed = String(route === state.review);

@@ -10,9 +10,8 @@ from hashdb.errors import InputError, summary
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Catalog, Content, as_stored
-from hashdb.server import contents
-from hashdb.server.bodies import Add, Change, Ingest, Item, Update
-from hashdb.server.request_limits import MAX_COLUMNS
+from hashdb.server.bodies import MAX_COLUMNS, Add, Change, Ingest, Item, Update
+from hashdb.server.reads import require_content
 from hashdb.store import Store
 
 Column = tuple[pa.Field, pa.Array]
@@ -54,7 +53,7 @@ def _new_items(stored: Catalog, items: Sequence[Item]) -> tuple[pa.Table, dict[s
     # The store remembers a choice of column, so any other than its own would change how it reads the next file.
     usual, chosen = stored.column_options["modalities"], {}
     for name, content, values in _contents(items):
-        contents.require(name, stored.modality(name), content)
+        require_content(name, stored.modality(name), content)
         if any(name in item.vectors for item in items):
             raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
         chosen[name] = usual.get(name, name)

@@ -1,7 +1,8 @@
-"""`hashdb.spark.search`: the scan on each partition's codes, and a merge of the best."""
+"""The column `hashdb_code`. `encode` adds it to any rows, and `search` scans it a partition at a time."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,74 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.functions import lit, struct
+from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import to_arrow_schema
 
+from hashdb.arrays import to_lists
+from hashdb.bits import Bits, Codes, words_for
 from hashdb.errors import InputError, Option
 from hashdb.index import scan
 from hashdb.index.codes import in_memory
 from hashdb.index.folder import Memory
 from hashdb.index.weights import Weights
+from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import rebatched
 from hashdb.search.query_vectors import query_vectors, warn_of_scale
 from hashdb.search.request import Request
 from hashdb.settings import DEFAULT_K, CodeRank
-from hashdb.spark import frames, jobs
-from hashdb.spark.codes import CODE, TYPE, from_column
+from hashdb.spark import dataframes, jobs
 from hashdb.storage import changes
 from hashdb.store import Store
 from hashdb.write import snapshots
+from hashdb.write.fit import untrained_coder
 
 #: A task scans this many codes at a time.
 SCAN_ROWS = 2**18
+CODE = "hashdb_code"
+#: As Spark reads an export: a byte an element, lowest bits first. It has no unsigned types, so they take 16 bits.
+TYPE = "array<smallint>"
+
+
+def encode(
+    store: Store,
+    dataframe: DataFrame,
+    *,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    multi_hot: bool = False,
+    modality: Mapping[str, str] | None = None,
+) -> DataFrame:
+    """The DataFrame with `hashdb_code` added: the codes that an ingest with `train="never"` would store.
+
+    The store is not changed, so a label that it does not know is ignored. The result is lazy, and keeps the hash
+    functions that the store has now.
+    """
+    state = store.writer.state()
+    modalities = state.require_store().modalities
+    with jobs.explained():
+        first = dataframes.first_rows(dataframe)
+    if not len(first):
+        return dataframe.withColumn(CODE, lit(None).cast(TYPE))
+    checker = dataframes.checker(
+        first, ColumnOptions.of(id_column, label_column, multi_hot, modality, ()), state.context
+    )
+    given = checker.schema.vectors
+    if not (vectors := {name: columns for name, columns in given.items() if name in modalities}):
+        raise InputError(
+            f"The {dataframes.NAME} has none of the store's modalities ({', '.join(modalities)}). "
+            f"Name the column, as in modality={{{next(iter(modalities))!r}: COLUMN}}."
+        )
+    checker.schema = replace(checker.schema, vectors=vectors, metadata={})
+    widths = {name: modalities[name].width for name in vectors}
+    coder = untrained_coder(state, widths, checker(first, 0))
+
+    def code(rows: pa.Array) -> pa.Array:
+        batch = dataframes.known_labels(checker.check(pa.RecordBatch.from_struct_array(rows)), coder.rows.classes)
+        return _to_column(coder.encode(coder.rows(batch)))
+
+    coded = arrow_udf(code, TYPE)  # type: ignore[call-overload]
+    return dataframe.withColumn(CODE, coded(struct(dataframes.inputs(dataframe, checker.columns))))
 
 
 def search(
@@ -63,7 +113,11 @@ def search(
     with jobs.explained():
         frame = _opened(codes, [CODE, id_column, *extra])
         order = _order(frame, id_column)
-        given = [frames.column(frame, CODE).cast(TYPE), *order, *(frames.column(frame, n) for n in [id_column, *extra])]
+        given = [
+            dataframes.column(frame, CODE).cast(TYPE),
+            *order,
+            *(dataframes.column(frame, n) for n in [id_column, *extra]),
+        ]
         frame = frame.select([column.alias(f"_{place}") for place, column in enumerate(given)])
         ties, shown = frame.columns[1 : 1 + len(order)], frame.columns[1 + len(order) :]
         hits = _nearest(frame, weights, request.k, request.code_radius, ties)
@@ -98,7 +152,7 @@ def _order(frame: DataFrame, id_column: str) -> list[Column]:
         order = [place["file_path"], place["row_index"]]
         frame.select(order)
     except AnalysisException:  # the rows are not those of Parquet files
-        return [frames.column(frame, id_column)]
+        return [dataframes.column(frame, id_column)]
     return order
 
 
@@ -107,7 +161,7 @@ def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, tie
 
     def scanned(rows: pa.RecordBatch) -> pa.Table:
         order = pc.sort_indices(rows, [(name, "ascending") for name in ties]).to_numpy()
-        codes = from_column(rows.column(0), weights.signed.shape[1])[order]
+        codes = _from_column(rows.column(0), weights.signed.shape[1])[order]
         hits, _ = scan.nearest((in_memory(codes),) if len(codes) else (), weights, k, radius)
         found = pa.table(rows.remove_column(0).take(order[hits.arrivals]))
         return found.append_column("query", [hits.queries]).append_column("distance", [hits.distances])
@@ -124,3 +178,21 @@ def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, tie
     if hits is None:
         return scanned(pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema, timezone="UTC")))
     return hits
+
+
+def _to_column(codes: Bits) -> pa.Array:
+    return to_lists(np.packbits(codes, axis=1, bitorder="little").astype(np.int16))
+
+
+def _from_column(column: pa.Array, bits: int) -> Codes:
+    size = -(-bits // 8)
+    values = column.flatten().to_numpy(zero_copy_only=False)
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if (lengths != size).any() or not ((values >= 0) & (values <= 255)).all():
+        raise InputError(
+            f"The column {CODE!r} must have {size} values from 0 to 255 in every row, since this store's codes have "
+            f"{bits} bits. Search the codes with the store that made them."
+        )
+    codes = np.zeros((len(column), 8 * words_for(bits)), np.uint8)
+    codes[:, :size] = values.reshape(-1, size)
+    return codes.view(np.uint64)

@@ -1,0 +1,148 @@
+"""A search, a get or a listing as the library's call, and its rows as JSON."""
+
+import base64
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, get_args
+
+import pyarrow as pa
+from anyio import CapacityLimiter, to_thread
+
+from hashdb.arrays import to_python
+from hashdb.errors import BusyError, InputError
+from hashdb.schema import Catalog, Content, Modality
+from hashdb.search.request import Request
+from hashdb.server.answers import Answer, Hits, Items, Label, Listing, Plan
+from hashdb.server.bodies import Browse, Classify, Get, Search
+from hashdb.settings import CodeRank
+from hashdb.storage import filters, history
+from hashdb.storage.filters import Filter, all_of
+from hashdb.storage.transaction import Transaction, literal, quoted
+from hashdb.store import Store
+
+#: One query for up to this many hits takes less time than handing it to a thread would.
+INSTANT_HITS = 100
+#: Threads for searches that never wait. Those that do use the server's common ones, and may fill them all.
+PROMPT_THREADS = 16
+_SAME_IN_BOTH = Search.model_fields.keys() & Request.__annotations__.keys() - {"vectors"}
+
+
+class Searches:
+    """`Store.search` waits if it needs the file, so a search is first tried in the two ways that never do."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._prompt = store, CapacityLimiter(PROMPT_THREADS)
+
+    async def answer(self, asked: Search) -> str:
+        if not (asked.thumbnails or asked.explain):
+            if _is_small(asked) and (found := self._store.searcher.search_if_instant(_request(asked))) is not None:
+                return _as_json(Hits(hits=_rows(found)))
+            with suppress(BusyError):
+                return await to_thread.run_sync(self._without_waiting, asked, limiter=self._prompt)
+        return await to_thread.run_sync(self._search, asked)
+
+    def _without_waiting(self, asked: Search) -> str:
+        searcher = self._store.searcher
+        check_queries(stored := searcher.catalog(wait=False), asked)
+        return _as_json(Hits(hits=_rows(searcher.search(_request(asked), wait=False), _vectors(stored))))
+
+    def _search(self, asked: Search) -> str:
+        store = self._store
+        check_queries(stored := store.searcher.catalog(), asked)
+        found = store.search(**_options(asked), where=all_of(asked.conditions, stored) or None, explain=asked.explain)
+        if asked.explain:
+            return _as_json(Plan(**found))
+        return _as_json(Hits(hits=_described(store, found, asked.thumbnails)))
+
+
+def _is_small(asked: Search) -> bool:
+    """Not by cosine, whose time depends on the data: it may read every sketch."""
+    few = asked.queries == 1 and asked.k + asked.offset <= INSTANT_HITS
+    plain = asked.keywords is None and not (asked.texts or asked.pictures or asked.rerank)
+    return few and plain and asked.rank in get_args(CodeRank)
+
+
+def _options(asked: Search) -> dict[str, Any]:
+    same = {name: getattr(asked, name) for name in _SAME_IN_BOTH}
+    return same | {"vectors": asked.query, "label": asked.labels or None}
+
+
+def _request(asked: Search) -> Request:
+    return Request(**_options(asked), conditions=asked.conditions)
+
+
+def check_queries(stored: Catalog, asked: Search | Classify) -> None:
+    if asked.modality is not None and (asked.texts or asked.pictures):
+        content: Content = "text" if asked.texts else "pictures"
+        modality = stored.modality(asked.modality)
+        if not (modality.encoder and modality.encoder.takes(content)):
+            require_content(asked.modality, modality, content)
+
+
+def require_content(name: str, modality: Modality, content: Content) -> None:
+    """Keeps a request's strings away from any modality that would read them as paths."""
+    if (own := modality.encoder and modality.encoder.content) != content:
+        raise InputError(f"The modality {name!r} takes vectors{f' or {own}' if own else ''}, not {content}.")
+
+
+def get(store: Store, asked: Get) -> str:
+    found = store.get(asked.ids, columns=asked.columns, missing=asked.missing)
+    return _as_json(Items(items=_described(store, found, asked.thumbnails)))
+
+
+def browse(store: Store, asked: Browse) -> str:
+    """The first k to arrive of the items that pass, and how many pass."""
+    with store.searcher.database.reading() as (db, stored):
+        named = asked.name and f"contains(lower(id::VARCHAR), lower({literal(asked.name)}))"
+        where = " AND ".join(filter(None, [all_of(asked.conditions, stored), named]))
+        wanted = Filter(where or None, tuple(map(str, asked.labels)) or None, asked.as_of)
+        columns = {name: quoted(name) for name in ("arrival", "id", "labels", "round", *stored.metadata)}
+        with filters.selected(db, stored, wanted, columns, _entries(db, stored, asked.as_of)) as rows:
+            [(total,)] = rows.count("*").fetchall()
+            found = rows.order("arrival").limit(asked.k).to_arrow_table().drop_columns("arrival")
+    return _as_json(Listing(items=_described(store, found, thumbnails=True), total=total))
+
+
+def labels(store: Store, as_of: int | None) -> list[Label]:
+    with store.searcher.database.reading() as (db, stored):
+        until = Filter(None, as_of=as_of).sql() or "true"
+        each = f"SELECT id, unnest(labels) AS label FROM {_entries(db, stored, as_of)} WHERE {until}"
+        counts = db.run(f"SELECT label, count(*), min(id)::VARCHAR FROM ({each}) GROUP BY label ORDER BY label")
+    return [Label(label=label, items=items, example=example) for label, items, example in counts]
+
+
+def _entries(db: Transaction, stored: Catalog, as_of: int | None) -> str:
+    """With the labels that they had in that round."""
+    if as_of is None or as_of >= stored.relabelled_in:
+        return f"{db}.hashdb_entries"
+    return history.with_current(db, stored, as_of)
+
+
+def _vectors(stored: Catalog) -> set[str]:
+    """The names in `columns` that give vectors."""
+    return stored.modalities.keys() - stored.metadata.keys()
+
+
+def _described(store: Store, found: pa.Table, thumbnails: bool) -> list[Any]:
+    rows = _rows(found, _vectors(store.searcher.catalog()))
+    for row, jpeg in zip(rows, store.thumbnails(found["id"]) if thumbnails else (), strict=False):
+        row["thumbnail"] = base64.b64encode(jpeg).decode() if jpeg else None
+    return rows
+
+
+def _rows(found: pa.Table, vectors: Collection[str] = ()) -> list[Any]:
+    names, rows = found.column_names, []
+    for values in zip(*map(to_python, found.columns), strict=True):
+        fields: dict[str, Any] = {}
+        for name, value in zip(names, values, strict=True):
+            if name in ("query", "id", "distance", "labels", "round"):
+                fields[name] = str(value) if name == "id" else value
+            else:
+                fields.setdefault("vectors" if name in vectors else "metadata", {})[name] = value
+        rows.append(fields)
+    return rows
+
+
+def _as_json(answer: Answer) -> str:
+    """Without the fields that were not asked for."""
+    return answer.model_dump_json(exclude_unset=True)
