@@ -69,13 +69,16 @@ def ingests(run: Run) -> Table:
             with killed_after(ingest, path, ids) as heard:
                 commit = length = timed(heard.recv)[1]
             before, after = contents(first), contents(path)
-        for kill in range(run.kills):
+        while (kill := outcomes.total()) < run.kills:
             with copy_of(run, first) as path:
                 with killed_after(ingest, path, ids) as heard:
                     time.sleep(dice.uniform(0, length) if kill % 2 else commit * dice.uniform(0.95, 1.05))
                 returned, found = received(heard), contents(path)
                 assert found == after or (found == before and not returned), "a kill left half a round, or lost one"
-                outcomes["after it returned" if returned else "whole round" if found == after else "no round"] += 1
+                if returned:  # too late to count
+                    commit *= 0.8
+                    continue
+                outcomes["whole round" if found == after else "no round"] += 1
                 if kill % 2 == 0:
                     commit *= 0.95 if found == after else 1.05
                 if found == before:
