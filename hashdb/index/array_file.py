@@ -105,7 +105,8 @@ class ArrayFile:
         return array.reshape(-1, width).take(rows, axis=0)
 
     def length(self, name: str) -> int:
-        return len(self._unchecked(name)[1])
+        _, size, kind = self._entry(name)
+        return size // int(kind[2:3])
 
     def text(self, name: str) -> str:
         return self[name].tobytes().decode()
@@ -130,10 +131,14 @@ class ArrayFile:
             self._entries = {name.rstrip(b"\0"): (offset, size, kind) for name, offset, size, kind in entries}
         return self._entries
 
-    def _unchecked(self, name: str) -> tuple[int, NDArray[Any]]:
+    def _entry(self, name: str) -> tuple[int, int, bytes]:
+        """Its offset, its size and its type, such as `<u4`."""
         if (entry := self._table().get(name.encode())) is None:
             raise Damaged(f"a file has no array {name!r}")
-        offset, size, kind = entry
+        return entry
+
+    def _unchecked(self, name: str) -> tuple[int, NDArray[Any]]:
+        offset, size, kind = self._entry(name)
         return offset, np.frombuffer(self.buffer[offset : offset + size], kind.rstrip(b"\0").decode())
 
     def _check(self, offsets: NDArray[np.int64], size: int) -> None:

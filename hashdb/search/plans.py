@@ -117,7 +117,7 @@ def choose(view: View, request: Request, versions: Versions) -> Plan:
         stored.modality(modality)
     if (as_of or 0) > stored.last.round:
         raise InputError(f"There is no round {as_of}. The last is {stored.last.round}.")
-    if request.reads_vectors:
+    if request.reads_vectors and not stored.settings.keep_features:
         stored.require_features(Message(Option("rank", request.rank) if request.by_cosine else "rerank"))
     plan = Plan(_name(request), request, view, fetch.column_names(stored, view.index, request.columns))
     needs = plan.from_file

@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 
 from hashdb.index.cosine.blend import Blend
+from hashdb.index.cosine.nearest import CosineSegment
 from hashdb.index.index import Index
 from hashdb.index.layers import Functions
 from hashdb.index.snapshot import Snapshot
@@ -52,7 +53,7 @@ class View:
         if (modality, as_of) not in self.blends:
             then = self.filtered(Filter(None, None, as_of), db) if as_of and db else self.index
             having = [part for part in then.segments if modality in part.sketches]
-            voters = [part.by_cosine(modality)._replace(sets=part.sets.get(modality)) for part in having]
+            voters = [CosineSegment(*part.by_cosine(modality)[:2], part.sets.get(modality)) for part in having]
             blended = self.snapshot.is_blended(modality)
             self.blends[modality, as_of] = Blend(functions, self.snapshot.sums, voters) if blended else None
         return self.blends[modality, as_of]
