@@ -127,8 +127,9 @@ class Borrowed(Database):
         self.name, self.collection = "the connection", collection
         with self._faults("use"), forks.using(connection, self.name):
             [(name, schema)] = connection.execute("SELECT current_database(), current_schema()").fetchall()
-            files = dict(connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall())
-        self.path = Path(files[name]).resolve() if files[name] and Path(files[name]).is_file() else None
+            every = connection.execute("SELECT database_name, path, encrypted FROM duckdb_databases()").fetchall()
+        [(file, self.encrypted)] = (facts for own, *facts in every if own == name)
+        self.path = Path(file).resolve() if file and Path(file).is_file() else None
         self.name = f"the database {name}"
         self.schema = collection or schema
         self._own = Transaction(forks.kept_in_child(connection), name, self.schema)

@@ -27,8 +27,14 @@ LARGE_BYTES = 100_000_000
 
 def copy_database(db: Transaction, target: Path, source: Path | None) -> None:
     """As one transaction sees it, with the user's tables and nothing that was deleted. It has `source`'s access."""
-    tags = dict(db.run("SELECT database_name, tags['storage_version'] FROM duckdb_databases()"))
-    version = (tags[db.catalog] if source else OLDEST_DUCKDB).rstrip("+").split()[0]
+    every = db.run("SELECT database_name, tags['storage_version'], encrypted FROM duckdb_databases()")
+    [(tag, encrypted)] = (facts for name, *facts in every if name == db.catalog)
+    if encrypted:
+        raise StoreError(
+            f"The database {db.catalog} is encrypted, and a copy of it would not be. To back it up, ATTACH a file with "
+            "a key and run COPY FROM DATABASE. To read a store in an older format, first run store.upgrade()."
+        )
+    version = (tag if source else OLDEST_DUCKDB).rstrip("+").split()[0]
     copy = f"hashdb_copy_{uuid.uuid4().hex}"  # another thread may be copying in the same instance
     db.run(f"ATTACH {literal(str(target))} AS {copy} (READ_WRITE, STORAGE_VERSION {literal(version)})")
     try:

@@ -56,6 +56,8 @@ class Database(ABC):
     schema: str
     #: None for a database in memory.
     path: Path | None
+    #: Then nothing of it may be left on the disk in the clear.
+    encrypted = False
 
     def __init__(self, access: Access) -> None:
         self.read_only, self.threads, self.timeout = access.read_only, access.threads, access.timeout

@@ -43,7 +43,7 @@ class Indexer:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.folder = Folder(database.path, database.schema) if database.path else None
+        self.folder = Folder(database.path, database.schema) if database.path and not database.encrypted else None
         #: The last snapshot that was known to be current.
         self.latest: Stamped | None = None
         #: The last that was read from the folder, and the last that had to be built in memory.

@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
@@ -359,3 +360,17 @@ def test_collections_and_an_open_connection_use_the_folder_too(indexed, path):
             assert other.info()["index"]["state"] == "current"
         assert found(hashdb.connect(connection)) == indexed
     assert sorted(entry.name for entry in folder(path).parent.iterdir()) == ["%2E%2E%2Fother", "main"]
+
+
+def test_an_encrypted_store_has_no_folder_and_no_backup_in_the_clear(path, tmp_path):
+    with duckdb.connect() as connection:
+        with suppress(duckdb.CatalogException):  # later releases want this to write without OpenSSL
+            connection.execute("SET force_mbedtls_unsafe = true")
+        connection.execute(f"ATTACH '{path}' AS secret (ENCRYPTION_KEY 'key'); USE secret")
+        with hashdb.connect(connection) as store:
+            store.ingest(titled(0, 40))
+            assert store.search(keywords="17")["id"].to_pylist() == [17]
+            assert store.info()["index"]["state"] == "in memory"
+            with pytest.raises(hashdb.StoreError, match="is encrypted"):
+                store.backup(tmp_path / "backup.duckdb")
+    assert list(tmp_path.iterdir()) == [path]

@@ -57,8 +57,9 @@ def test_an_upgraded_learner_finds_every_array_of_its_state(path, fixture):
     assert bare(path, "SELECT name FROM hashdb_state ORDER BY 1") == names
 
 
-def test_the_current_format_has_a_fixture_for_each_method():
-    assert {path.stem for path in FIXTURES.glob(f"format-{len(migrate.scripts())}/*.json")} == set(METHODS)
+@pytest.mark.parametrize("number", range(1, len(migrate.scripts())))
+def test_each_older_format_has_a_fixture_for_each_method(number):
+    assert {path.stem for path in FIXTURES.glob(f"format-{number}/*.json")} == set(METHODS)
 
 
 def test_a_new_store_is_in_the_oldest_supported_duckdb_format(file, store, path):

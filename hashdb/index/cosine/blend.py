@@ -29,7 +29,9 @@ class Blend:
 
     def __post_init__(self) -> None:
         self._model = native.PATHS and native.core.model_classes(*(sums.compiled for sums in self.sums))
-        self._bounds = [*pairwise(accumulate((0 if voter.sets is None else len(voter.sets) for voter in self.voters), initial=0))]
+        self._bounds = [
+            *pairwise(accumulate((0 if voter.sets is None else len(voter.sets) for voter in self.voters), initial=0))
+        ]
 
     def penalised(
         self, segments: Sequence[CosineSegment], query: CosineQuery, weight: float | None
