@@ -18,6 +18,7 @@ import hashdb
 RANKS = ("hamming", "soft", "cosine", "blend")
 QUERIES = (CENTRES[[0, 1, 3]] + CENTRES[[1, 2, 3]]).astype(np.float32)
 QUERY = QUERIES[0].tolist()
+QUICK = {"method": "oh-els", "hidden": 32}
 
 
 def nearest(connection, query=QUERY, modality="image", **options):
@@ -26,22 +27,12 @@ def nearest(connection, query=QUERY, modality="image", **options):
     return connection.execute(f"FROM hashdb_nearest($modality, $query{named})", given).fetchall()
 
 
-def assert_same(found, expected, slack=1e-5):
-    """Two items may change places only if they are within `slack` of each other."""
-    assert [distance for _, distance in found] == pytest.approx([distance for _, distance in expected], abs=slack)
-    places = dict(expected)
-    for (item, distance), (other, _) in zip(found, expected, strict=True):
-        assert item == other or (distance % 1 and abs(places.get(item, expected[-1][1]) - distance) <= 2 * slack)
+def answers(store, modality="image", **options):
+    return [pairs(store.search(modality, query, 20, rank=rank, **options)) for rank in RANKS for query in QUERIES]
 
 
-def answers(store, modality="image", ranks=RANKS, **options):
-    return [pairs(store.search(modality, query, 20, rank=rank, **options)) for rank in ranks for query in QUERIES]
-
-
-def assert_answers(connection, expected, slack=1e-5, ranks=RANKS, **options):
-    found = [nearest(connection, query, k=20, rank=rank, **options) for rank in ranks for query in QUERIES]
-    for ours, theirs in zip(found, expected, strict=True):
-        assert_same(ours, theirs, slack)
+def assert_answers(connection, expected, **options):
+    assert [nearest(connection, query, k=20, rank=rank, **options) for rank in RANKS for query in QUERIES] == expected
 
 
 def row(number, label, vector):
@@ -52,43 +43,65 @@ def folder(path):
     return Path(f"{path}.index", "main")
 
 
+def copied(original, path):
+    shutil.copytree(f"{original}.index", f"{path}.index", dirs_exist_ok=True)
+    return shutil.copy(original, path)
+
+
+def spoil(path, fault):
+    first, second = sorted(folder(path).glob("codes-*"), key=lambda part: -part.stat().st_size)
+    content = first.read_bytes()
+    if fault == "missing":
+        shutil.rmtree(folder(path).parent)
+    elif fault in ("out of date", "foreign"):
+        hashdb.connect(other := copied(path, path.with_name("other.duckdb"))).add(row(-7, "ant", QUERIES[0]))
+        if fault == "foreign":
+            hashdb.connect(path).delete(7)
+        shutil.copy(*((other, path) if fault == "out of date" else (folder(other) / "tail", folder(path))))
+    elif fault == "half zeroed":
+        first.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    else:
+        first.write_bytes(content[:-64] if fault == "cut short" else second.read_bytes())
+
+
 @pytest.fixture(scope="session")
 def originals(tmp_path_factory):
-    """A store with an index folder of two segments, and one that is too small for a folder."""
+    """The large store has two segments, one with partitions, and a tail. Rows have gone from both."""
     made = tmp_path_factory.mktemp("originals")
-    with hashdb.connect(made / "large.duckdb") as store:
-        store.ingest(chunk(0, 10_000 + 300))
+    with hashdb.connect(made / "large.duckdb", hold=True) as store:
+        store.ingest(chunk(0, 8300))
+        store.delete(pairs(store.search("image", QUERY, 1, rank="cosine"))[0][0])
         store.ingest(chunk(20_000, 300, 4, label=["ant", None, "cat", "dog"] * 75))
         store.update({"id": [5, 6], "year": [1, 2]})
-        store.delete([hit for hit, _ in pairs(store.search("image", QUERY, 2, rank="cosine"))])
+        store.delete([20_002, pairs(store.search("image", QUERY, 1, rank="cosine"))[0][0]])
     hashdb.connect(made / "small.duckdb").ingest(chunk(0, 300))
     return made
 
 
 @pytest.fixture
 def small(originals, path):
-    return shutil.copy(originals / "small.duckdb", path)
+    return copied(originals / "small.duckdb", path)
 
 
 @pytest.fixture
 def large(originals, path):
-    shutil.copytree(originals / "large.duckdb.index", f"{path}.index")
-    return shutil.copy(originals / "large.duckdb", path)
+    return copied(originals / "large.duckdb", path)
+
+
+def registered(path=":memory:", **options):
+    hashdb.register(connection := duckdb.connect(path, **options))
+    return connection
 
 
 class TestNearest:
     @pytest.fixture
     def connect(self):
-        def connect(path=":memory:", **options):
-            hashdb.register(connection := duckdb.connect(path, **options))
-            return connection
-
-        return connect
+        return registered
 
     def test_every_rank_gives_the_rows_of_a_search(self, connect, large):
         expected = answers(hashdb.connect(large))
         with connect(large, read_only=True) as connection:
-            assert_answers(connection, expected, slack=0)
+            assert_answers(connection, expected)
             assert nearest(connection) == connection.execute("FROM hashdb_search('image', ?)", [QUERY]).fetchall()
 
     @pytest.mark.parametrize(
@@ -100,68 +113,40 @@ class TestNearest:
             ("oh-els", [["ant"], ["bee", "ant"], ["cat", "dog"], ["dog"]]),
         ],
     )
-    def test_a_store_without_a_folder_does_too(self, connect, path, method, labels):
-        with hashdb.connect(path, method=method) as store:
+    def test_every_method_and_modality_does_too(self, connect, path, method, labels):
+        with hashdb.connect(path, method=method, hold=True) as store:
             for first in (0, 1000, 2000):
                 rows = chunk(first, 100, 4, label=labels * 25)
                 store.ingest(rows.append_column("text", rows["image"][::-1]) if first and method != "cph" else rows)
+            store.add(chunk(3000, 4, 4, label=labels))
             store.delete([1, 1002])
             expected = {name: answers(store, name) for name in store.info()["modalities"]}
         with connect(path, read_only=True) as connection:
             for name, hits in expected.items():
                 assert_answers(connection, hits, modality=name)
 
-    def test_many_classes_whose_prototypes_were_saved_in_several_rounds_do_too(self, connect, path):
+    def test_many_classes_do_too(self, connect, path):
         with hashdb.connect(path) as store:
             store.ingest(chunk(0, 900, 4, label=[str(row % 300) for row in range(900)]))
-            store.ingest(chunk(1000, 40, 4, label=[str(280 + row) for row in range(40)]))
             expected = answers(store)
         with connect(path, read_only=True) as connection:
             assert_answers(connection, expected)
 
-    def test_writes_that_the_folder_lacks_are_seen(self, connect, large):
-        with hashdb.connect(large, hold=True) as store:
-            first, second = (hit for hit, _ in pairs(store.search("image", QUERY, 2, rank="cosine")))
-            store.add([row(-1, "ant", QUERIES[0]), row(-2, None, QUERIES[1] + 0.1), row(-3, "gnu", QUERIES[2])])
-            store.delete(
-                [first, 20_001, *(hit for hit, _ in pairs(store.search("image", QUERY, 3))[1:])], missing="skip"
-            )
-            store.update({"id": [second], "label": ["dog"]}, train="later", missing="skip")
-            store.add(row(5, "bee", QUERIES[1] - 0.1), on_conflict="replace")
-            expected = answers(store)
-            assert store.info()["index"]["state"] == "behind"
-        with connect(large, read_only=True) as connection:
-            assert_answers(connection, expected, slack=5e-4)
+    def test_each_write_through_the_same_database_is_seen_by_the_next_statement(self, connect, small):
+        with connect(small) as connection, hashdb.connect(connection) as store:
+            (first, _), (second, _) = nearest(connection, k=2, rank="cosine")
+            for write in (
+                lambda: store.add([row(-1, "ant", QUERIES[0]), row(-2, None, QUERIES[1]), row(-3, "gnu", QUERIES[2])]),
+                lambda: store.delete([first, -2]),
+                lambda: store.update({"id": [second], "label": ["dog"]}, train="later"),
+                lambda: store.add(row(5, "bee", QUERIES[1] - 0.1), on_conflict="replace"),
+                lambda: store.ingest(chunk(1000, 40, 6)),
+            ):
+                write()
+                assert_answers(connection, answers(store))
             assert nearest(connection, k=1, rank="cosine") == [(-1, 0)]
-
-    def test_a_folder_from_before_a_round_of_training_is_caught_up(self, connect, large, originals):
-        with hashdb.connect(large) as store:
-            store.ingest(chunk(30_000, 200, 6))
-            expected = answers(store)
-        shutil.copytree(originals / "large.duckdb.index", f"{large}.index", dirs_exist_ok=True)
-        with connect(large, read_only=True) as connection:
-            assert_answers(connection, expected, slack=5e-4)
-
-    @pytest.mark.parametrize("fault", ["missing", "foreign", "cut short", "another part"])
-    def test_a_folder_that_cannot_be_used_is_not(self, connect, large, originals, fault):
-        expected = answers(hashdb.connect(large), ranks=RANKS[:3])
-        first, second, *_ = folder(large).glob("codes-*")
-        if fault == "missing":
-            shutil.rmtree(folder(large).parent)
-        elif fault == "foreign":
-            hashdb.connect(large).ingest(chunk(30_000, image=[QUERY] * 40))
-            shutil.copy(originals / "large.duckdb", large)
-        else:
-            first.write_bytes(first.read_bytes()[:-64] if fault == "cut short" else second.read_bytes())
-        with connect(large, read_only=True) as connection:
-            assert_answers(connection, expected, slack=5e-4, ranks=RANKS[:3])
-
-    def test_without_external_access_the_folder_is_left_alone(self, connect, large):
-        expected = pairs(hashdb.connect(large).search("image", QUERY))
-        with connect(large, read_only=True) as connection:
-            connection.execute("SET enable_external_access = false")
-            assert nearest(connection) == expected
-            assert sys.platform != "linux" or str(folder(large)) not in Path("/proc/self/maps").read_text()
+            store.delete(where="true")
+            assert [nearest(connection, rank=rank) for rank in RANKS] == [[]] * 4
 
     def test_among_filters_before_the_top_k(self, connect, large):
         with hashdb.connect(large) as store:
@@ -169,16 +154,15 @@ class TestNearest:
             ids = store.sql("SELECT id FROM hashdb_items WHERE year = 2003")["id"].to_pylist()
         chosen = "FROM hashdb_nearest('image', ?, 20, among := (SELECT list(id) FROM hashdb_items WHERE year = ?))"
         with connect(large, read_only=True) as connection:
-            assert_answers(connection, expected, slack=0, among=[*ids, -5, None, ids[0]])
+            assert_answers(connection, expected, among=[*ids, -5, None, ids[0]])
             assert connection.execute(chosen, [QUERY, 2003]).fetchall() == expected[0]
             assert connection.execute(chosen, [QUERY, 1066]).fetchall() == nearest(connection, among=[]) == []
             assert {item for item, _ in nearest(connection, among=[5, 6, 7], rank="blend")} == {5, 6, 7}
             assert nearest(connection, among=None) == nearest(connection)
 
-    @pytest.mark.parametrize("rows", [300, 10_000])
-    def test_a_collection_with_text_ids_in_an_attached_file(self, connect, small, rows):
-        with hashdb.connect(small, collection="Tick'et.s é") as store:
-            store.ingest(chunk(7, rows, id=[f"né {number}" * (1 + number % 3) for number in range(rows)]))
+    def test_a_collection_with_text_ids_in_an_attached_file(self, connect, small):
+        with hashdb.connect(small, collection="Tick'et.s é", **QUICK, hold=True) as store:
+            store.ingest(chunk(7, 300, id=[f"né {number}" * (1 + number % 3) for number in range(300)]))
             store.add(row("late", "ant", QUERIES[0]))
             expected, few = answers(store), answers(store, where="id IN ('late', 'né 3', 'né 6')")
         main = pairs(hashdb.connect(small).search("image", QUERY))
@@ -188,14 +172,14 @@ class TestNearest:
             qualified = """FROM "Tick'et.s é".hashdb_nearest('image', ?, 20)"""
             assert connection.execute(qualified, [QUERY]).fetchall() == expected[0]
             connection.execute("""USE "my ""shop"."Tick'et.s é" """)
-            assert_answers(connection, expected, slack=5e-4)
-            assert_answers(connection, few, slack=5e-4, among=["né 6", "late", "né 3", "Né 9", ""])
+            assert_answers(connection, expected)
+            assert_answers(connection, few, among=["né 6", "late", "né 3", "Né 9", ""])
 
     @pytest.mark.parametrize("rank", ["hamming", "blend"])
-    def test_a_lateral_join_gives_each_rows_hits(self, connect, large, rank):
-        queries = chunk(50_000, 2500).select(["id", "image"]).rename_columns(["id", "vector"])
-        hits = hashdb.connect(large).search("image", matrix(queries, "vector"), 3, rank=rank)
-        with connect(large, read_only=True) as connection:
+    def test_a_lateral_join_gives_each_rows_hits(self, connect, small, rank):
+        queries = chunk(50_000, 2100).select(["id", "image"]).rename_columns(["id", "vector"])
+        hits = hashdb.connect(small).search("image", matrix(queries, "vector"), 3, rank=rank)
+        with connect(small, read_only=True) as connection:
             connection.register("queries", queries)
             found = connection.execute(
                 "SELECT q.id - 50000, n.id, n.distance FROM queries q, hashdb_nearest('image', vector, 3, ?) n", [rank]
@@ -222,15 +206,6 @@ class TestNearest:
                 SET arrow_output_version = '1.4'; SET arrow_output_list_view = true""")
             assert_answers(connection, expected, among=list(range(100)))
 
-    def test_a_write_through_the_same_database_is_seen_by_the_next_statement(self, connect):
-        with connect() as connection, hashdb.connect(connection) as store:
-            store.ingest(chunk())
-            for number in range(6):
-                store.add(row(100 + number, "ant", query := QUERIES[0] + number))
-                assert nearest(connection, query, k=1, rank="cosine") == [(100 + number, 0)]
-            store.delete(where="true")
-            assert [nearest(connection, rank=rank) for rank in RANKS] == [[]] * 4
-
     def test_a_transaction_does_not_see_a_later_write(self, connect, small):
         with connect(small) as connection:
             connection.execute("BEGIN")
@@ -239,6 +214,13 @@ class TestNearest:
             assert nearest(connection, rank="cosine") == before
             connection.execute("COMMIT")
             assert nearest(connection, rank="cosine")[0] == (-1, 0)
+
+    def test_a_transaction_that_is_older_than_the_index_is_told_to_end(self, connect, small):
+        with connect(small) as connection:
+            connection.execute("BEGIN; FROM hashdb_rounds").fetchall()
+            hashdb.connect(connection.cursor()).delete(1)
+            with pytest.raises(duckdb.Error, match="End the transaction"):
+                nearest(connection)
 
     def test_threads_share_it(self, connect, large):
         expected = pairs(hashdb.connect(large).search("image", QUERY, rank="blend"))
@@ -272,7 +254,7 @@ class TestNearest:
             assert nearest(connection, [0] * WIDTH, k=2, rank="cosine") == [(0, 1), (1, 1)]
 
     def test_cosine_needs_kept_features(self, connect, store, path):
-        hashdb.connect(path, keep_features=False).ingest(chunk())
+        hashdb.connect(path, keep_features=False, **QUICK).ingest(chunk())
         expected = pairs(store.search("image", QUERY, rank="soft"))
         with connect(path) as connection:
             assert nearest(connection, rank="soft") == expected
@@ -287,6 +269,28 @@ class TestNearest:
         subprocess.run(other, check=True)
         nearest(connect(large))  # which is dropped, and not closed
         subprocess.run(other, check=True)
+
+
+@pytest.mark.parametrize("fault", ["missing", "out of date", "foreign", "cut short", "another part"])
+def test_register_mends_a_folder_that_cannot_be_used(large, fault):
+    spoil(large, fault)
+    with registered(large, read_only=True) as connection:
+        assert nearest(connection) == connection.execute("FROM hashdb_search('image', ?)", [QUERY]).fetchall()
+
+
+def test_without_external_access_register_leaves_the_folder_alone(small):
+    with registered(small, read_only=True) as connection:
+        connection.execute("SET enable_external_access = false")
+        assert nearest(connection) == connection.execute("FROM hashdb_search('image', ?)", [QUERY]).fetchall()
+        assert sys.platform != "linux" or str(folder(small)) not in Path("/proc/self/maps").read_text()
+
+
+def test_register_serves_a_database_in_memory():
+    with registered() as connection, hashdb.connect(connection, **QUICK) as store:
+        store.ingest(chunk())
+        assert len(nearest(connection)) == 10
+        store.add(row(-1, "ant", QUERIES[0]))
+        assert nearest(connection, k=1, rank="cosine") == [(-1, 0)]
 
 
 def test_without_either_binding_the_error_names_both(small):
@@ -307,9 +311,9 @@ def test_a_stores_own_sql_has_it(small, options):
     hashdb.connect(small, timeout=0).delete(1)
 
 
-def test_the_command_line_has_it(large, cli):
+def test_the_command_line_has_it(small, cli):
     found = cli.rows("sql", f"FROM hashdb_nearest('image', {json.dumps(QUERY)}::DOUBLE[], 3)")
-    assert [(hit["id"], hit["distance"]) for hit in found] == pairs(hashdb.connect(large).search("image", QUERY, 3))
+    assert [(hit["id"], hit["distance"]) for hit in found] == pairs(hashdb.connect(small).search("image", QUERY, 3))
 
 
 def test_registering_twice_or_in_a_transaction_loses_nothing(small):
@@ -321,12 +325,3 @@ def test_registering_twice_or_in_a_transaction_loses_nothing(small):
         assert connection.execute("COMMIT; FROM mine").fetchall() == [(1,)]
     with pytest.raises(hashdb.InputError, match="takes a DuckDB connection"):
         hashdb.register(small)
-
-
-def test_a_transaction_that_is_older_than_the_index_is_told_to_end(small):
-    with duckdb.connect(small) as connection:
-        hashdb.register(connection)
-        connection.execute("BEGIN; FROM hashdb_rounds").fetchall()
-        hashdb.connect(connection.cursor()).delete(1)
-        with pytest.raises(duckdb.Error, match="End the transaction"):
-            nearest(connection)

@@ -3,22 +3,20 @@
 #include <stdlib.h>
 
 #include "calls.h"
-#include "catch_up.h"
-#include "target.h"
 
 typedef struct {
     const char *name;
     void (*of_row)(Call *call);
-    const char *takes, *gives; /* for `spelled_type` */
+    const char *takes; /* for `spelled_type` */
+    char ids;          /* of the hits that it gives, or 0 if it gives a text */
 } Definition;
 
-/* None is volatile, or a lateral join would run the whole query of plan.c for each of its rows. */
+/* None is volatile, or a lateral join would run the query of `plan_query` for each of its rows. */
 static const Definition DEFINITIONS[] = {
-    {"hashdb_nearest (LOAD the hashdb extension, or call hashdb.register)", plan_query, "ssbi", "s"},
-    {"hashdb_internal_base", find_base, "iis[s]i", "{token s change i arrival i round i}"},
-    {"hashdb_internal_load", load_changes, "isis" SETTINGS VERSIONS WEIGHTS ITEMS CLASSES VECTORS "[i]", "s"},
-    {"hashdb_internal_hits_BIGINT", hits_with_integer_ids, "ss[d]dsb[i]", "[{id i distance d}]"},
-    {"hashdb_internal_hits_VARCHAR", hits_with_text_ids, "ss[d]dsb[s]", "[{id s distance d}]"},
+    {"hashdb_nearest (LOAD the hashdb extension, or call hashdb.register)", plan_query, "ssbi", 0},
+    {"hashdb_internal_state", open_state, "ssssi", 0},
+    {"hashdb_internal_hits_BIGINT", hits_with_integer_ids, "ssDdsbI", 'i'},
+    {"hashdb_internal_hits_VARCHAR", hits_with_text_ids, "ssDdsbS", 's'},
 };
 
 typedef struct {
@@ -45,7 +43,7 @@ static void run_batch(duckdb_function_info info, duckdb_data_chunk input, duckdb
         snprintf(message, sizeof message, "hashdb_nearest: %s", reason);
         duckdb_scalar_function_set_error(info, message);
     }
-    if (batch.call.target) free_pool(&batch.call.target->pool);
+    free_pool(&batch.call.of_target);
     free_pool(&batch.call.scratch);
     free_hits(&batch.call.by_codes);
     free(batch.call.by_cosine.keys);
@@ -57,6 +55,28 @@ static void free_registered(void *function) {
     free(function);
 }
 
+static duckdb_logical_type list_of(duckdb_logical_type item) {
+    duckdb_logical_type list = duckdb_create_list_type(item);
+    duckdb_destroy_logical_type(&item);
+    return list;
+}
+
+/* A capital stands for a list of its letter's type. */
+static duckdb_logical_type spelled_type(int letter) {
+    static const duckdb_type types[] = {['b'] = DUCKDB_TYPE_BOOLEAN,
+                                        ['d'] = DUCKDB_TYPE_DOUBLE,
+                                        ['i'] = DUCKDB_TYPE_BIGINT,
+                                        ['s'] = DUCKDB_TYPE_VARCHAR};
+    return letter < 'a' ? list_of(spelled_type(letter - 'A' + 'a')) : duckdb_create_logical_type(types[letter]);
+}
+
+static duckdb_logical_type hits_type(char ids) {
+    duckdb_logical_type fields[] = {spelled_type(ids), spelled_type('d')};
+    duckdb_logical_type hit = duckdb_create_struct_type(fields, (const char *[]){"id", "distance"}, 2);
+    for (size_t i = 0; i < 2; i++) duckdb_destroy_logical_type(fields + i);
+    return list_of(hit);
+}
+
 static bool add_function(duckdb_connection connection, const Definition *definition, Stores *stores) {
     Registered *own = malloc(sizeof *own);
     if (!own) return false;
@@ -66,13 +86,12 @@ static bool add_function(duckdb_connection connection, const Definition *definit
     duckdb_scalar_function_set_extra_info(function, own, free_registered);
     duckdb_scalar_function_set_function(function, run_batch);
     duckdb_scalar_function_set_special_handling(function); /* or a NULL would give no hits, and no error */
-    for (const char *spelling = definition->takes; *spelling;) {
-        duckdb_logical_type type = spelled_type(&spelling);
+    for (const char *letter = definition->takes; *letter; letter++) {
+        duckdb_logical_type type = spelled_type(*letter);
         duckdb_scalar_function_add_parameter(function, type);
         duckdb_destroy_logical_type(&type);
     }
-    const char *spelling = definition->gives;
-    duckdb_logical_type type = spelled_type(&spelling);
+    duckdb_logical_type type = definition->ids ? hits_type(definition->ids) : spelled_type('s');
     duckdb_scalar_function_set_return_type(function, type);
     duckdb_destroy_logical_type(&type);
     bool added = duckdb_register_scalar_function(connection, function) == DuckDBSuccess;

@@ -1,67 +1,159 @@
-#include "folder.h"
-
+/* Reads the layouts that manifest.py and snapshot.py describe. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "files.h"
+#include "snapshot.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
+/* The tail starts with the stamp of the store's file, which a statement's token makes needless. */
+#define STAMP_SIZE 64
 
-static const char *next_text(Outline *outline) {
-    const char *text = outline->next, *end = memchr(text, 0, (size_t)(outline->end - text));
-    if (!end) fail_as_damaged();
-    outline->next = end + 1;
-    return text;
+Snapshot *new_snapshot(void) {
+    Snapshot *new = calloc(1, sizeof *new);
+    if (!new) fail("out of memory");
+    new->users = 1;
+    return new;
 }
 
-static int64_t next_number(Outline *outline) { return strtoll(next_text(outline), NULL, 10); }
-
-/* Each item of a list takes at least a byte. */
-static size_t next_length(Outline *outline) {
-    size_t length = (size_t)next_number(outline);
-    if (length > (size_t)(outline->end - outline->next)) fail_as_damaged();
-    return length;
+void release(Snapshot *snapshot) {
+    if (!snapshot || --snapshot->users) return;
+    if (snapshot->manifest && !--snapshot->manifest->users) {
+        free_pool(&snapshot->manifest->pool);
+        free(snapshot->manifest);
+    }
+    free(snapshot->classes);
+    free_pool(&snapshot->pool);
+    free(snapshot);
 }
 
-/* As `Folder` names it. */
-static const char *folder_name(Pool *pool, const char *collection) {
+const char *index_folder(Pool *pool, const char *store, const char *collection) {
     char *name = NEW(pool, char, 3 * strlen(collection) + 1), *end = name;
     for (const unsigned char *at = (const unsigned char *)collection; *at; at++) {
         int lower = *at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at;
         end += snprintf(end, 4, strchr(LETTERS "0123456789_-~", lower) ? "%c" : "%%%02X", lower);
     }
-    return name;
+    const char *parent = formatted(pool, "%s.index", store), *folder = formatted(pool, "%s/%s", parent, name);
+    struct stat of_store, of_parent, of_folder;
+    if (stat(store, &of_store) || stat(parent, &of_parent) || stat(folder, &of_folder)) fail_to_read(folder);
+    /* In a shared directory, anyone could have made a folder of this name. */
+    if (of_parent.st_uid != of_store.st_uid || of_folder.st_uid != of_store.st_uid)
+        fail("%s does not have the store's owner. Remove it, " CURE, parent);
+    return folder;
 }
 
-const char *open_manifest(Pool *pool, const char *store, const char *collection, Outline *outline) {
-    const char *parent = formatted(pool, "%s.index", store);
-    const char *folder = formatted(pool, "%s/%s", parent, folder_name(pool, collection));
-    /* In a shared directory, anyone could have made a folder of this name. */
-    int64_t owner = state_of_path(store).owner;
-    if (folder_owner(parent) != owner || folder_owner(folder) != owner) fail("%s is not the store's", folder);
-    ArrayFile manifest = map_file(pool, formatted(pool, "%s/manifest", folder));
-    size_t size = array_length(&manifest, "outline", 1);
-    const char *text = take_array(&manifest, "outline", 1, size, 1);
-    if (!verify_arrays(&manifest, "outline")) fail_as_damaged();
-    *outline = (Outline){folder, text, text + size};
-    return next_text(outline);
+/* Segments */
+
+/* Where a segment's parts are: nested in the tail, or else in the folder's files. */
+typedef struct {
+    ArrayFile *tail;
+    const char *folder, **roles, **names;
+    size_t count;
+} Parts;
+
+/* With a zero after it. */
+static const char *text_in(Pool *pool, ArrayFile *file, const char *name) {
+    size_t size = array_length(file, name, 1);
+    const char *text = take_array(file, name, 1, size, 1);
+    require_sound(text);
+    return memcpy(NEW(pool, char, size + 1), text, size);
 }
 
 /* A part holds its own name, so that one file cannot pass for another. */
-static ArrayFile open_part(Pool *pool, const Outline *outline, const char *name) {
-    size_t length = strlen(name);
-    if (strspn(name, LETTERS "0123456789-") != length) fail_as_damaged();
-    ArrayFile file = map_file(pool, formatted(pool, "%s/%s", outline->folder, name));
-    const char *own = take_array(&file, "name", 1, length, 1);
-    if (!own || memcmp(own, name, length)) fail_as_damaged();
+static ArrayFile *open_part(Pool *pool, const char *folder, const char *name) {
+    require_sound(strspn(name, LETTERS "0123456789-") == strlen(name));
+    ArrayFile *file = map_file(pool, formatted(pool, "%s/%s", folder, name));
+    require_sound(!strcmp(text_in(pool, file, "name"), name));
     return file;
 }
 
-static void read_modality(Snapshot *snapshot, Outline *outline, Modality *modality) {
-    Pool *pool = &snapshot->pool;
-    modality->name = formatted(pool, "%s", next_text(outline));
-    modality->classes = (size_t)next_number(outline);
+/* NULL if there is none. */
+static ArrayFile *part_for(Pool *pool, const Parts *parts, const char *role) {
+    for (size_t i = 0; i < parts->count; i++)
+        if (!strcmp(parts->roles[i], role)) return open_part(pool, parts->folder, parts->names[i]);
+    size_t size = parts->tail ? array_length(parts->tail, role, 1) : 0;
+    return size ? open_bytes(pool, take_array(parts->tail, role, 1, size, 1), size) : NULL;
+}
+
+size_t code_position(const Segment *segment, size_t row) {
+    require_sound(row < segment->keys.rows && INTACT(segment->codes.file, segment->code_positions + row, 1));
+    require_sound(segment->code_positions[row] < segment->codes.blocks * BLOCK);
+    return segment->code_positions[row];
+}
+
+size_t sketch_position(const Segment *segment, const Vectors *vectors, size_t row) {
+    require_sound(row < segment->keys.rows && INTACT(segment->keys.file, segment->keys.arrivals + row, 1));
+    return position_of(&vectors->sketches, segment->keys.arrivals[row]);
+}
+
+/* Gives the segment masks of its own, without these rows, in whose numbering its first is `first`. */
+static void remove_rows(Pool *pool, Segment *segment, size_t modalities, const int64_t *rows, size_t count,
+                        size_t first) {
+    if (!count) return;
+    uint16_t *allowed = duplicate(pool, segment->codes.allowed, segment->codes.blocks, sizeof *allowed);
+    for (size_t i = 0; i < count; i++) {
+        size_t position = code_position(segment, (size_t)rows[i] - first);
+        allowed[position / BLOCK] &= (uint16_t)~(1u << position % BLOCK);
+    }
+    segment->codes.allowed = allowed;
+    segment->vectors = duplicate(pool, segment->vectors, modalities, sizeof(Vectors));
+    for (Vectors *own = segment->vectors; own < segment->vectors + modalities; own++) {
+        size_t words = (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
+        uint32_t *live = NEW(pool, uint32_t, words);
+        for (size_t word = 0; word < words; word++) live[word] = own->live ? own->live[word] : UINT32_MAX;
+        for (size_t i = 0; words && i < count; i++) {
+            size_t position = sketch_position(segment, own, (size_t)rows[i] - first);
+            if (position != SIZE_MAX) live[position / SKETCH_BLOCK] &= ~(1u << position % SKETCH_BLOCK);
+        }
+        own->live = live;
+    }
+}
+
+static void read_vectors(ArrayFile *sketches, ArrayFile *sets, size_t width, Vectors *own) {
+    if (!sketches) return;
+    require_sound(read_sketches(sketches, &own->sketches) && own->sketches.width == width);
+    own->fingerprints = take_unchecked(sketches, "fingerprints", 4, own->sketches.rows, 1);
+    own->fingerprinted = take_unchecked(sketches, "fingerprinted", 4, own->sketches.rows, 1);
+    require_sound(is_sound(sketches));
+    if (sets) require_sound(read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
+}
+
+static void read_segment(Pool *pool, const Manifest *manifest, const Parts *parts, Segment *segment) {
+    ArrayFile *keys = part_for(pool, parts, "keys"), *codes = part_for(pool, parts, "codes");
+    require_sound(keys && codes && read_row_keys(keys, &segment->keys));
+    segment->code_positions = take_unchecked(codes, "positions", 4, segment->keys.rows, 1);
+    require_sound(read_code_blocks(codes, &segment->codes) && segment->codes.words == (manifest->bits + 63) / 64);
+    segment->vectors = NEW(pool, Vectors, manifest->modality_count);
+    for (size_t m = 0; m < manifest->modality_count; m++) {
+        ArrayFile *sketches = part_for(pool, parts, formatted(pool, "sketches %zu", m));
+        ArrayFile *sets = part_for(pool, parts, formatted(pool, "sets %zu", m));
+        read_vectors(sketches, sets, manifest->modalities[m].width, segment->vectors + m);
+    }
+}
+
+/* The manifest */
+
+/* What is left to read of its outline. */
+typedef struct {
+    const char *folder, *next, *end;
+} Outline;
+
+static const char *next_text(Outline *outline) {
+    require_sound(outline->next < outline->end);
+    const char *text = outline->next;
+    outline->next += strlen(text) + 1;
+    return text;
+}
+
+/* Each item of a list takes at least a byte. */
+static size_t next_length(Outline *outline) {
+    size_t length = strtoul(next_text(outline), NULL, 10);
+    require_sound(outline->next <= outline->end && length <= (size_t)(outline->end - outline->next));
+    return length;
+}
+
+static void read_modality(Pool *pool, Outline *outline, size_t bits, Modality *modality) {
+    modality->name = next_text(outline);
     modality->count = next_length(outline);
     Version *versions = NEW(pool, Version, modality->count);
     FeatureMap *features = NULL;
@@ -69,88 +161,99 @@ static void read_modality(Snapshot *snapshot, Outline *outline, Modality *modali
     for (size_t i = 0; i < modality->count; i++) {
         const char *name = next_text(outline);
         if (!shared || strcmp(name, shared)) {
-            ArrayFile file = open_part(pool, outline, shared = name);
             features = NEW(pool, FeatureMap, 1);
-            if (!verify_arrays(&file, NULL) || !read_feature_map(&file, features)) fail_as_damaged();
+            require_sound(read_feature_map(open_part(pool, outline->folder, shared = name), features));
         }
-        ArrayFile file = open_part(pool, outline, next_text(outline));
         Function *function = NEW(pool, Function, 1);
-        if (!verify_arrays(&file, NULL) || !read_function(&file, function)) fail_as_damaged();
+        require_sound(read_function(open_part(pool, outline->folder, next_text(outline)), function));
         versions[i] = (Version){features, function};
     }
-    if (!features || !versions_fit(versions, modality->count, features->width, snapshot->bits)) fail_as_damaged();
+    require_sound(features && versions_fit(versions, modality->count, features->width, bits));
     modality->versions = versions;
+    modality->width = features->width;
 }
 
-static void read_keys(ArrayFile file, Segment *segment) {
-    if (!read_row_keys(&file, &segment->keys)) fail_as_damaged();
-    segment->id_order = take_array(&file, "id_order", 4, segment->keys.rows, 1);
-    if (!segment->keys.ids) {
-        size_t size = array_length(&file, "id_text", 1);
-        segment->id_text = (Text){take_array(&file, "id_text", 1, size, 1), size};
-        segment->id_starts = take_array(&file, "id_starts", 8, segment->keys.rows + 1, 1);
+static void read_saved_segment(Manifest *manifest, Outline *outline, Segment *segment) {
+    Pool *pool = &manifest->pool;
+    next_text(outline), next_text(outline); /* its first commit, and how many rows it has */
+    size_t count = next_length(outline);
+    Parts parts = {NULL, outline->folder, NEW(pool, const char *, count), NEW(pool, const char *, count), count};
+    for (size_t i = 0; i < count; i++) {
+        parts.roles[i] = next_text(outline);
+        parts.names[i] = next_text(outline);
     }
-    if (!file.sound) fail_as_damaged();
+    read_segment(pool, manifest, &parts, segment);
+    ArrayFile *removed = part_for(pool, &parts, "removed");
+    if (!removed) return;
+    const int64_t *rows = take_array(removed, "rows", 8, count = array_length(removed, "rows", 8), 1);
+    require_sound(rows);
+    remove_rows(pool, segment, manifest->modality_count, rows, count, 0);
 }
 
-static void read_codes(ArrayFile file, size_t bits, Segment *segment) {
-    segment->code_positions = take_array(&file, "positions", 4, segment->keys.rows, 1);
-    if (!read_code_blocks(&file, &segment->codes) || segment->codes.words != (bits + 63) / 64) fail_as_damaged();
+static const ClassSums *class_sums(Pool *pool, ArrayFile *file, size_t bits) {
+    ClassSums *sums = NEW(pool, ClassSums, 1);
+    require_sound(file && read_class_sums(file, sums) && sums->bits <= bits);
+    return sums;
 }
 
-static void read_labels(ArrayFile file, Segment *segment) {
-    segment->labels.listed = array_length(&file, "classes", 4);
-    segment->labels.starts = take_array(&file, "starts", 4, segment->keys.rows + 1, 1);
-    segment->labels.classes = take_array(&file, "classes", 4, segment->labels.listed, 1);
-    segment->class_sums = file;
-    if (!file.sound) fail_as_damaged();
+static void read_manifest(Manifest *manifest, const char *folder, const char *name) {
+    Pool *pool = &manifest->pool;
+    ArrayFile *file = map_file(pool, formatted(pool, "%s/manifest", folder));
+    const char *text = text_in(pool, file, "outline");
+    Outline outline = {folder, text, text + array_length(file, "outline", 1)};
+    require_sound(!strcmp(next_text(&outline), name));
+    manifest->bits = strtoul(next_text(&outline), NULL, 10);
+    require_sound(manifest->bits <= 64 * MAX_WORDS);
+    const char *sums = next_text(&outline);
+    if (*sums) manifest->sums = class_sums(pool, open_part(pool, folder, sums), manifest->bits);
+
+    manifest->modality_count = next_length(&outline);
+    manifest->modalities = NEW(pool, Modality, manifest->modality_count);
+    for (size_t m = 0; m < manifest->modality_count; m++)
+        read_modality(pool, &outline, manifest->bits, manifest->modalities + m);
+    manifest->segment_count = next_length(&outline);
+    manifest->segments = NEW(pool, Segment, manifest->segment_count);
+    for (size_t s = 0; s < manifest->segment_count; s++) read_saved_segment(manifest, &outline, manifest->segments + s);
 }
 
-static void read_vectors(ArrayFile file, Vectors *vectors) {
-    if (!read_sketches(&file, &vectors->sketches)) fail_as_damaged();
-    vectors->fingerprints = take_array(&file, "fingerprints", 4, vectors->sketches.rows, 1);
-    vectors->fingerprinted = take_array(&file, "fingerprinted", 4, vectors->sketches.rows, 1);
-    if (!file.sound) fail_as_damaged();
-    if (array_length(&file, "row_sets", 4) &&
-        !(verify_arrays(&file, "set_starts") && verify_arrays(&file, "set_classes") &&
-          read_label_sets(&file, &vectors->sets) && sets_fit(&vectors->sets, &vectors->sketches)))
-        fail_as_damaged();
-}
+/* The tail */
 
-static void read_segment(Snapshot *snapshot, Outline *outline, Segment *segment) {
+void read_tail(Snapshot *snapshot, const char *folder) {
     Pool *pool = &snapshot->pool;
-    read_keys(open_part(pool, outline, next_text(outline)), segment);
-    read_codes(open_part(pool, outline, next_text(outline)), snapshot->bits, segment);
-    const char *removed = next_text(outline), *labels = next_text(outline);
-    if (snapshot->keeps_features) read_labels(open_part(pool, outline, labels), segment);
-    segment->vectors_count = next_length(outline);
-    segment->vectors = NEW(pool, Vectors, segment->vectors_count);
-    for (Vectors *own = segment->vectors; own < segment->vectors + segment->vectors_count; own++) {
-        own->modality = formatted(pool, "%s", next_text(outline));
-        read_vectors(open_part(pool, outline, next_text(outline)), own);
-    }
-    if (*removed) {
-        ArrayFile file = open_part(pool, outline, removed);
-        size_t count = array_length(&file, "rows", 8);
-        const int64_t *rows = take_array(&file, "rows", 8, count, 1);
-        if (!verify_arrays(&file, NULL)) fail_as_damaged();
-        remove_rows(pool, segment, rows, count);
-    }
+    ArrayFile *tail = snapshot->tail = copy_file(pool, formatted(pool, "%s/tail", folder), STAMP_SIZE);
+    require_sound(intact(tail, tail->bytes, tail->pages * PAGE));
+    snapshot->manifest_name = text_in(pool, tail, "manifest");
+    snapshot->token = text_in(pool, tail, "token");
+    const char *state = text_in(pool, tail, "state"); /* a list in JSON, which starts with the change */
+    snapshot->change = strtoll(state + (*state == '['), NULL, 10);
 }
 
-void read_folder(Snapshot *snapshot, const char *token, Outline outline) {
-    snapshot->token = formatted(&snapshot->pool, "%s", token);
-    snapshot->change = next_number(&outline);
-    snapshot->end = next_number(&outline);
-    snapshot->round = next_number(&outline);
-    int64_t bits = next_number(&outline);
-    set_bits(snapshot, bits, next_number(&outline));
-    snapshot->keeps_features = next_number(&outline);
+void read_parts(Snapshot *snapshot, const char *folder) {
+    if (!snapshot->manifest) {
+        if (!(snapshot->manifest = calloc(1, sizeof(Manifest)))) fail("out of memory");
+        snapshot->manifest->users = 1;
+        read_manifest(snapshot->manifest, folder, snapshot->manifest_name);
+    }
+    const Manifest *manifest = snapshot->manifest;
+    Pool *pool = &snapshot->pool;
+    const Parts own = {.tail = snapshot->tail};
+    size_t left = array_length(own.tail, "removed", 8), first = 0;
+    const int64_t *removed = take_array(own.tail, "removed", 8, left, 1);
+    snapshot->blended = take_array(own.tail, "blended", 1, manifest->modality_count, 1);
+    require_sound(is_sound(own.tail));
 
-    snapshot->modality_count = next_length(&outline);
-    snapshot->modalities = NEW(&snapshot->pool, Modality, snapshot->modality_count);
-    for (size_t i = 0; i < snapshot->modality_count; i++) read_modality(snapshot, &outline, snapshot->modalities + i);
-    snapshot->segment_count = next_length(&outline);
-    snapshot->segments = NEW(&snapshot->pool, Segment, snapshot->segment_count);
-    for (size_t i = 0; i < snapshot->segment_count; i++) read_segment(snapshot, &outline, snapshot->segments + i);
+    snapshot->segments = NEW(pool, Segment, manifest->segment_count + 1);
+    for (size_t s = 0; s < manifest->segment_count; s++) {
+        Segment *segment = snapshot->segments + snapshot->segment_count++;
+        *segment = manifest->segments[s];
+        size_t count = 0, end = first + segment->keys.rows;
+        while (count < left && (size_t)removed[count] < end) count++;
+        remove_rows(pool, segment, manifest->modality_count, removed, count, first);
+        removed += count, left -= count, first = end;
+    }
+    if (array_length(own.tail, "keys", 1))
+        read_segment(pool, manifest, &own, snapshot->segments + snapshot->segment_count++);
+    if (!manifest->sums) return;
+    const ClassSums *added = class_sums(pool, part_for(pool, &own, "classes"), manifest->bits);
+    if (!(snapshot->classes = model_classes(manifest->sums, added))) fail("out of memory");
 }

@@ -1,16 +1,39 @@
 /* One row's search, from its arguments to its list of hits. */
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "calls.h"
-#include "target.h"
 
-/* A sketch puts a copy of the query at most this far away, as in by_cosine.py. */
+/* A sketch puts a copy of the query at most this far away, as in nearest.py. */
 #define COPY_DISTANCE 1e-6
+/* Of a name, in a message. */
+#define SHOWN(text) (int)((text).size < MESSAGE_SIZE ? (text).size : MESSAGE_SIZE), (text).bytes
 
 enum { STATE, MODALITY, VECTOR, K, RANK, FILTERED, AMONG };
+
+typedef enum { HAMMING, SOFT, COSINE, BLEND, RANKS } Rank;
+static const char *const RANK_NAMES[RANKS] = {"hamming", "soft", "cosine", "blend"};
+
+/* What a query is measured against: one modality of a snapshot, by one rank, with the rows that its filter allows. */
+typedef struct Target {
+    /* As they were given, in DuckDB's memory. Neighbouring rows that have the same share a target. */
+    Text state, modality_name, rank_name;
+    bool filtered;
+    List among;
+
+    const Modality *modality;
+    Rank rank;
+    float *vector; /* room for a query */
+    size_t count;  /* of the segments that are searched */
+    CodeBlocks *codes;
+    CosineSegment *sketches;
+    const Vectors **vectors;
+    Blend blend; /* with no model unless it is used */
+    float *penalties;
+} Target;
 
 /* The fastest that this CPU can run. */
 static Path paths[MAX_PATHS];
@@ -19,6 +42,108 @@ static CosinePath cosine_paths[MAX_COSINE_PATHS];
 static void choose_paths(void) {
     usable_paths(paths);
     usable_cosine_paths(cosine_paths);
+}
+
+/* The target */
+
+static bool same_text(Text a, Text b) { return a.size == b.size && (!a.size || !memcmp(a.bytes, b.bytes, a.size)); }
+static bool is_named(Text text, const char *name) { return same_text(text, (Text){name, strlen(name)}); }
+
+static Rank rank_named(Text name) {
+    for (Rank rank = 0; rank < RANKS; rank++)
+        if (is_named(name, RANK_NAMES[rank])) return rank;
+    fail("rank must be one of hamming, soft, cosine, blend, not '%.*s'", SHOWN(name));
+}
+
+static size_t modality_named(Pool *pool, const Manifest *manifest, Text name) {
+    const char *others = "";
+    for (size_t m = 0; m < manifest->modality_count; m++) {
+        if (is_named(name, manifest->modalities[m].name)) return m;
+        others = formatted(pool, "%s%s%s", others, m ? ", " : "", manifest->modalities[m].name);
+    }
+    fail("this store has no modality '%.*s'. It has %s", SHOWN(name), others);
+}
+
+/* Of a list with no NULL there. */
+static Id id_at(List ids, size_t place, bool text_ids) {
+    size_t row = ids.first + place;
+    return text_ids ? (Id){.text = text_at(ids.items, row)} : (Id){.number = integer_at(ids.items, row)};
+}
+
+/* SIZE_MAX unless the segment has a live row with the id at this place in the filter. */
+static size_t allowed_row(const Segment *segment, List among, size_t place) {
+    if (is_null(among.items, among.first + place)) return SIZE_MAX;
+    size_t row = row_with_id(&segment->keys, id_at(among, place, !segment->keys.ids));
+    if (row == SIZE_MAX) return row;
+    size_t position = code_position(segment, row);
+    return segment->codes.allowed[position / BLOCK] >> position % BLOCK & 1 ? row : SIZE_MAX;
+}
+
+static void add_codes(Pool *pool, Target *target, const Segment *segment) {
+    CodeBlocks *codes = target->codes + target->count++;
+    *codes = segment->codes;
+    if (!target->filtered) return;
+    uint16_t *allowed = NEW(pool, uint16_t, codes->blocks);
+    for (size_t place = 0; place < target->among.count; place++) {
+        size_t row = allowed_row(segment, target->among, place);
+        if (row == SIZE_MAX) continue;
+        size_t position = code_position(segment, row);
+        allowed[position / BLOCK] |= (uint16_t)(1u << position % BLOCK);
+    }
+    codes->allowed = allowed;
+}
+
+static void add_sketches(Pool *pool, Target *target, const Segment *segment, const Vectors *own) {
+    target->vectors[target->count] = own;
+    CosineSegment *searched = target->sketches + target->count++;
+    *searched = (CosineSegment){.sketches = &own->sketches, .allowed = own->live};
+    if (!target->filtered) return;
+    uint32_t *allowed = NEW(pool, uint32_t, (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK);
+    for (size_t place = 0; place < target->among.count; place++) {
+        size_t row = allowed_row(segment, target->among, place);
+        size_t position = row == SIZE_MAX ? row : sketch_position(segment, own, row);
+        if (position != SIZE_MAX) allowed[position / SKETCH_BLOCK] |= 1u << position % SKETCH_BLOCK;
+    }
+    searched->allowed = allowed;
+}
+
+static void add_blend(Pool *pool, Target *target, const ClassModel *classes) {
+    CosineSegment *voters = NEW(pool, CosineSegment, target->count);
+    target->blend = (Blend){classes, target->modality->versions[target->modality->count - 1], voters, target->count};
+    size_t sets = 0;
+    for (size_t s = 0; s < target->count; s++) sets += target->vectors[s]->sets.count;
+    float *next = target->penalties = NEW(pool, float, sets);
+    for (size_t s = 0; s < target->count; s++) {
+        const Vectors *own = target->vectors[s];
+        require_sound(own->sets.count);
+        voters[s] = (CosineSegment){.sketches = &own->sketches, .allowed = own->live, .sets = &own->sets};
+        target->sketches[s].sets = &own->sets;
+        target->sketches[s].penalties = next;
+        next += own->sets.count;
+    }
+}
+
+/* Fills the rest of a target that has what was given. */
+static void aim(Pool *pool, Target *target, const Snapshot *snapshot, bool text_ids) {
+    size_t m = modality_named(pool, snapshot->manifest, target->modality_name);
+    target->modality = snapshot->manifest->modalities + m;
+    target->rank = rank_named(target->rank_name);
+    if (target->rank >= COSINE && !snapshot->classes)
+        fail("rank := '%s' needs kept features, and this store was made without them", RANK_NAMES[target->rank]);
+    target->vector = NEW(pool, float, target->modality->width);
+    target->codes = NEW(pool, CodeBlocks, snapshot->segment_count);
+    target->sketches = NEW(pool, CosineSegment, snapshot->segment_count);
+    target->vectors = NEW(pool, const Vectors *, snapshot->segment_count);
+    for (size_t s = 0; s < snapshot->segment_count; s++) {
+        const Segment *segment = snapshot->segments + s;
+        if (text_ids != !segment->keys.ids)
+            fail("this macro is another store's. First run USE on that store's database");
+        if (target->rank < COSINE)
+            add_codes(pool, target, segment);
+        else if (segment->vectors[m].sketches.rows)
+            add_sketches(pool, target, segment, segment->vectors + m);
+    }
+    if (target->rank == BLEND && snapshot->blended[m]) add_blend(pool, target, snapshot->classes);
 }
 
 /* The arguments */
@@ -32,21 +157,11 @@ static bool same_ids(List a, List b, bool text_ids) {
     if (a.count != b.count) return false;
     if (a.first == b.first) return true;
     if (has_null(a) || has_null(b)) return false;
-    for (size_t place = 0; place < a.count; place++)
-        if (compare_ids(id_at(a, place, text_ids), id_at(b, place, text_ids))) return false;
+    for (size_t place = 0; place < a.count; place++) {
+        const Id one = id_at(a, place, text_ids), other = id_at(b, place, text_ids);
+        if (one.number != other.number || !same_text(one.text, other.text)) return false;
+    }
     return true;
-}
-
-/* A state is a store's number, a space, and a commit's token. */
-static void find_snapshot(Call *call) {
-    char *token;
-    const char *state = string_at(&call->scratch, argument(call, STATE), call->row);
-    Store *store = store_numbered(call->stores, strtoll(state, &token, 10));
-    hold(call, snapshot_at(store, text_of(token + (*token == ' '))));
-    if (call->snapshot) return;
-    forget_commit(store);
-    fail(
-        "the store has changed since this statement was planned. Run it again, and if it is prepared, prepare it anew");
 }
 
 static const Target *target_of_row(Call *call, bool text_ids) {
@@ -57,25 +172,24 @@ static const Target *target_of_row(Call *call, bool text_ids) {
                            .rank_name = text_at(given(call, RANK, "rank"), call->row),
                            .filtered = flag_at(argument(call, FILTERED), call->row),
                            .among = list_at(argument(call, AMONG), call->row)};
-    if (!last->snapshot || compare_texts(wanted.state, last->state))
-        find_snapshot(call);
-    else if (!compare_texts(wanted.modality_name, last->modality_name) &&
-             !compare_texts(wanted.rank_name, last->rank_name) && wanted.filtered == last->filtered &&
-             same_ids(wanted.among, last->among, text_ids))
+    if (!call->snapshot || !same_text(wanted.state, last->state))
+        hold_state(call, string_at(&call->scratch, argument(call, STATE), call->row));
+    else if (same_text(wanted.modality_name, last->modality_name) && same_text(wanted.rank_name, last->rank_name) &&
+             wanted.filtered == last->filtered && same_ids(wanted.among, last->among, text_ids))
         return last;
-    free_pool(&last->pool);
+    free_pool(&call->of_target);
     *last = wanted;
-    aim(last, call->snapshot, text_ids);
+    aim(&call->of_target, last, call->snapshot, text_ids);
     return last;
 }
 
 static void read_vector(const Call *call, const Target *target) {
     List list = list_at(given(call, VECTOR, "the query"), call->row);
-    if (list.count != target->width)
+    if (list.count != target->modality->width)
         fail("the query has %zu values, but the modality '%s' needs %zu", list.count, target->modality->name,
-             target->width);
+             target->modality->width);
     if (has_null(list)) fail("the query holds a NULL");
-    const double *values = numbers_of(list, sizeof *values, list.count);
+    const double *values = (const double *)duckdb_vector_get_data(list.items) + list.first;
     for (size_t i = 0; i < list.count; i++) {
         if (isnan(values[i])) fail("the query holds a NaN");
         if (isinf(target->vector[i] = (float)values[i]))
@@ -101,17 +215,18 @@ static size_t add_list(Call *call, size_t count) {
     return first;
 }
 
+/* An item that was written again has its live row in the later segment. */
 static void put_hit(const Call *call, size_t place, int64_t arrival, double distance) {
-    const Snapshot *snapshot = call->snapshot;
-    size_t s = snapshot->segment_count, row = SIZE_MAX;
-    while (row == SIZE_MAX && s) row = row_with_arrival(snapshot->segments + --s, arrival);
-    Id id = id_of(snapshot->segments + s, row);
-    const List hits = {.items = duckdb_list_vector_get_child(call->output)};
-    if (snapshot->segments[s].keys.ids)
-        ((int64_t *)duckdb_vector_get_data(field(hits, 0)))[place] = id.number;
+    const Segment *first = call->snapshot->segments, *segment = first + call->snapshot->segment_count;
+    size_t row = SIZE_MAX;
+    while (row == SIZE_MAX && segment > first) row = row_with_arrival(&(--segment)->keys, arrival);
+    Id id = id_of(&segment->keys, row);
+    duckdb_vector hits = duckdb_list_vector_get_child(call->output), ids = duckdb_struct_vector_get_child(hits, 0);
+    if (segment->keys.ids)
+        ((int64_t *)duckdb_vector_get_data(ids))[place] = id.number;
     else
-        duckdb_vector_assign_string_element_len(field(hits, 0), place, id.text.bytes, id.text.size);
-    ((double *)duckdb_vector_get_data(field(hits, 1)))[place] = distance;
+        duckdb_vector_assign_string_element_len(ids, place, id.text.bytes ? id.text.bytes : "", id.text.size);
+    ((double *)duckdb_vector_get_data(duckdb_struct_vector_get_child(hits, 1)))[place] = distance;
 }
 
 static void search_codes(Call *call, const Target *target, size_t k) {
@@ -120,7 +235,7 @@ static void search_codes(Call *call, const Target *target, size_t k) {
     const CodeSearch search = {.weights = weights,
                                .bases = &base,
                                .queries = 1,
-                               .bits = target->snapshot->bits,
+                               .bits = call->snapshot->manifest->bits,
                                .k = k,
                                .radius = INT32_MAX,
                                .parts = 1};
@@ -134,12 +249,25 @@ static void search_codes(Call *call, const Target *target, size_t k) {
     for (size_t i = 0; i < hits->count; i++) put_hit(call, first + i, hits->arrivals[i], hits->distances[i]);
 }
 
+/* As `rerank.fingerprints`: the CRC-32 of the values, with -0.0 as 0.0. */
+static uint32_t fingerprint_of(const float *vector, size_t width) {
+    uint32_t crc = UINT32_MAX, bits;
+    for (size_t i = 0; i < width; i++) {
+        memcpy(&bits, &(float){vector[i] + 0.0f}, 4);
+        crc ^= bits;
+        for (int bit = 0; bit < 32; bit++) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320u;
+    }
+    return ~crc;
+}
+
 /* Rows of one fingerprint are in order of arrival. */
 static bool has_fingerprint(const Vectors *own, uint32_t arrival, uint32_t fingerprint) {
     uint64_t wanted = (uint64_t)fingerprint << 32 | arrival;
+    ArrayFile *file = own->sketches.file;
     for (size_t low = 0, high = own->sketches.rows; low < high;) {
         size_t middle = low + (high - low) / 2, position = own->fingerprinted[middle];
-        if (position >= own->sketches.rows) fail_as_damaged();
+        require_sound(INTACT(file, own->fingerprints + middle, 1) && INTACT(file, own->fingerprinted + middle, 1));
+        require_sound(position < own->sketches.rows && INTACT(file, own->sketches.arrivals + position, 1));
         uint64_t found = (uint64_t)own->fingerprints[middle] << 32 | own->sketches.arrivals[position];
         if (found == wanted) return true;
         if (found < wanted)
@@ -160,8 +288,7 @@ static void put_copies_first(const Target *target, Keys *hits) {
     size_t near = 0;
     while (near < hits->count && distance_of(hits->keys[near]) < COPY_DISTANCE) near++;
     if (!near) return;
-    for (size_t i = 0; i < target->width; i++) target->vector[i] += 0.0f; /* -0.0 counts as 0.0 */
-    uint32_t fingerprint = checksum_of(target->vector, target->width * sizeof(float));
+    uint32_t fingerprint = fingerprint_of(target->vector, target->modality->width);
     for (size_t i = 0; i < near; i++)
         for (size_t s = 0; s < target->count; s++)
             if (has_fingerprint(target->vectors[s], (uint32_t)hits->keys[i], fingerprint)) hits->keys[i] &= UINT32_MAX;
@@ -170,10 +297,10 @@ static void put_copies_first(const Target *target, Keys *hits) {
 
 static void search_sketches(Call *call, const Target *target, size_t k) {
     const CosineQuery query = {
-        .vector = target->vector, .width = target->width, .k = k, .radius = FLT_MAX, .effort = 1};
-    const Blend *blend = target->blend;
-    if (blend && !blend_penalties(blend, &query, default_label_weight(blend->model), cosine_paths, paths->vectorised,
-                                  target->penalties))
+        .vector = target->vector, .width = target->modality->width, .k = k, .radius = FLT_MAX, .effort = 1};
+    const Blend *blend = &target->blend;
+    if (blend->model && !blend_penalties(blend, &query, default_label_weight(blend->model), cosine_paths,
+                                         paths->vectorised, target->penalties))
         fail("out of memory");
     Keys *hits = &call->by_cosine;
     free(hits->keys);
@@ -190,6 +317,7 @@ static void find_hits(Call *call, bool text_ids) {
     const Target *target = target_of_row(call, text_ids);
     read_vector(call, target);
     (target->rank >= COSINE ? search_sketches : search_codes)(call, target, read_k(call));
+    require_sound(files_sound(&call->snapshot->manifest->pool) && files_sound(&call->snapshot->pool));
 }
 
 void hits_with_integer_ids(Call *call) { find_hits(call, false); }

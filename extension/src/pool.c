@@ -1,15 +1,20 @@
 #include "pool.h"
 
+#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "files.h"
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
 
 #define ALIGNMENT 64
 
@@ -45,15 +50,26 @@ void fail(const char *format, ...) {
     longjmp(innermost->place, 1);
 }
 
+void fail_to_read(const char *path) {
+    if (errno == ENOENT) fail("the index folder is missing, or lacks a file: there is no %s. Please " CURE, path);
+    fail("cannot read %s: %s. " WITHOUT_FOLDER, path, strerror(errno));
+}
+
+void require_sound(bool holds) {
+    if (!holds) fail("the index folder is damaged. Please " CURE);
+}
+
 struct Allocation {
     struct Allocation *next;
 };
 
-struct Mapping {
-    struct Mapping *next;
+struct File {
+    struct File *next;
+    ArrayFile arrays;
+    /* If it is mapped. */
+    void *mapping;
     const char *path;
-    void *bytes;
-    FileState state;
+    struct stat status;
 };
 
 void *allocate(Pool *pool, size_t count, size_t size) {
@@ -63,7 +79,7 @@ void *allocate(Pool *pool, size_t count, size_t size) {
     if (!new) fail("out of memory");
     new->next = pool->allocations;
     pool->allocations = new;
-    return (char *)new + ALIGNMENT - (uintptr_t) new % ALIGNMENT;
+    return (char *)new + ALIGNMENT - (uintptr_t)new % ALIGNMENT;
 }
 
 void *duplicate(Pool *pool, const void *items, size_t count, size_t size) {
@@ -84,36 +100,99 @@ char *formatted(Pool *pool, const char *format, ...) {
     return text;
 }
 
-ArrayFile map_file(Pool *pool, const char *path) {
-    struct Mapping *new = NEW(pool, struct Mapping, 1);
-    *new = (struct Mapping){pool->mappings, formatted(pool, "%s", path), MAP_FAILED, {0}};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor >= 0) {
-        new->state = state_of_descriptor(descriptor);
-        if (new->state.size) new->bytes = mmap(NULL, (size_t) new->state.size, PROT_READ, MAP_SHARED, descriptor, 0);
-        close(descriptor);
-    }
-    if (new->bytes == MAP_FAILED) fail("cannot read %s", path);
-    pool->mappings = new;
+static struct File *add_file(Pool *pool) {
+    struct File *new = NEW(pool, struct File, 1);
+    new->next = pool->files;
+    return pool->files = new;
+}
+
+static ArrayFile *open_arrays(struct File *file, const void *bytes, size_t size) {
+    if (!open_array_file(&file->arrays, bytes, size)) fail("out of memory");
+    require_sound(is_sound(&file->arrays));
+    return &file->arrays;
+}
+
+static int open_file(const char *path) { return open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK); }
+
+ArrayFile *open_bytes(Pool *pool, const void *bytes, size_t size) { return open_arrays(add_file(pool), bytes, size); }
+
+ArrayFile *map_file(Pool *pool, const char *path) {
+    struct File *file = add_file(pool);
+    file->path = formatted(pool, "%s", path);
+    int descriptor = open_file(path);
+    if (descriptor < 0) fail_to_read(path);
+    size_t size = fstat(descriptor, &file->status) ? 0 : (size_t)file->status.st_size;
+    void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0) : NULL;
+    close(descriptor);
+    if (bytes == MAP_FAILED) fail_to_read(path);
 #ifdef MADV_HUGEPAGE
-    madvise(new->bytes, (size_t) new->state.size, MADV_HUGEPAGE);
+    madvise(bytes, size, MADV_HUGEPAGE);
 #endif
-    ArrayFile file = open_array_file(new->bytes, (size_t) new->state.size);
-    if (!file.sound) fail("%s is damaged", path);
-    return file;
+    return open_arrays(file, file->mapping = bytes, size);
+}
+
+ArrayFile *copy_file(Pool *pool, const char *path, size_t skipped) {
+    struct stat status;
+    if (stat(path, &status)) fail_to_read(path);
+    char *bytes = NEW(pool, char, (size_t)status.st_size);
+    int descriptor = open_file(path);
+    if (descriptor < 0) fail_to_read(path);
+    ssize_t size = pread(descriptor, bytes, (size_t)status.st_size, (off_t)skipped);
+    close(descriptor);
+    if (size < 0) fail_to_read(path);
+    return open_bytes(pool, bytes, (size_t)size);
+}
+
+bool files_sound(const Pool *pool) {
+    for (struct File *file = pool->files; file; file = file->next)
+        if (!is_sound(&file->arrays)) return false;
+    return true;
+}
+
+static bool same_file(const struct stat *a, const struct stat *b) {
+    return S_ISREG(a->st_mode) && a->st_ino == b->st_ino && a->st_dev == b->st_dev;
+}
+
+bool same_state(const struct stat *a, const struct stat *b) {
+    return same_file(a, b) && a->st_size == b->st_size && !memcmp(&a->st_mtim, &b->st_mtim, sizeof a->st_mtim);
 }
 
 bool files_unchanged(const Pool *pool) {
-    for (const struct Mapping *file = pool->mappings; file; file = file->next) {
-        FileState now = state_of_path(file->path);
-        if (same_file(now, file->state) && (now.size != file->state.size || now.written != file->state.written))
+    struct stat now;
+    for (const struct File *file = pool->files; file; file = file->next)
+        if (file->mapping && !stat(file->path, &now) && same_file(&now, &file->status) &&
+            !same_state(&now, &file->status))
             return false;
-    }
     return true;
 }
 
 void free_pool(Pool *pool) {
-    for (; pool->mappings; pool->mappings = pool->mappings->next)
-        munmap(pool->mappings->bytes, (size_t)pool->mappings->state.size);
+    for (; pool->files; pool->files = pool->files->next) {
+        close_array_file(&pool->files->arrays);
+        if (pool->files->mapping) munmap(pool->files->mapping, (size_t)pool->files->status.st_size);
+    }
     for (struct Allocation *first; (first = pool->allocations); free(first)) pool->allocations = first->next;
+}
+
+bool is_open_as(const char *path, int descriptor) {
+    struct stat named, opened;
+    return !stat(path, &named) && !fstat(descriptor, &opened) && same_file(&named, &opened);
+}
+
+int descriptor_of(const char *path) {
+    DIR *descriptors = opendir("/dev/fd");
+    int found = -1;
+    for (struct dirent *entry; descriptors && found < 0 && (entry = readdir(descriptors));)
+        if (entry->d_name[0] != '.' && is_open_as(path, atoi(entry->d_name))) found = atoi(entry->d_name);
+    if (descriptors) closedir(descriptors);
+    return found;
+}
+
+bool is_locked(const char *folder) {
+    int descriptor = open(folder, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    if (descriptor < 0) return false;
+    bool locked = flock(descriptor, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+    flock(descriptor, LOCK_UN); /* closing is not enough if a child has just got a copy */
+    close(descriptor);
+    return locked;
 }

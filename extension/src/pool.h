@@ -1,10 +1,15 @@
-/* Memory and mapped files that are given back together, and the failure that ends the work they are for. */
+/* Memory and files that are given back together, and the failure that ends the work they are for. */
 #ifndef HASHDB_POOL_H
 #define HASHDB_POOL_H
+
+#include <sys/stat.h>
 
 #include "array_file.h"
 
 #define MESSAGE_SIZE 1024
+/* How messages about the index folder end. */
+#define WITHOUT_FOLDER "hashdb_search needs no folder"
+#define CURE "close this database, and run `hashdb upgrade`. " WITHOUT_FOLDER
 
 /* Runs `work`. False, with the reason in `message`, if that called `fail`. */
 bool attempt(void (*work)(void *), void *argument, char message[MESSAGE_SIZE]);
@@ -12,10 +17,16 @@ bool attempt(void (*work)(void *), void *argument, char message[MESSAGE_SIZE]);
 /* Leaves the innermost `attempt` at once. So work keeps all it owns in a pool, and does not fail with a lock held. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* With the reason that `errno` has. */
+_Noreturn void fail_to_read(const char *path);
+
+/* Fails, as the index is damaged, unless this holds. */
+void require_sound(bool holds);
+
 /* Start it at zero, and end with `free_pool`. */
 typedef struct {
     struct Allocation *allocations;
-    struct Mapping *mappings;
+    struct File *files;
 } Pool;
 
 /* Zeroed, and aligned for vector loads. */
@@ -25,12 +36,28 @@ void *allocate(Pool *pool, size_t count, size_t size);
 void *duplicate(Pool *pool, const void *items, size_t count, size_t size);
 char *formatted(Pool *pool, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Fails unless it is a regular file with a sound header. */
-ArrayFile map_file(Pool *pool, const char *path);
+/* Each fails unless it finds a sound table of arrays. A file that may be overwritten is copied, less its first bytes.
+ */
+ArrayFile *open_bytes(Pool *pool, const void *bytes, size_t size);
+ArrayFile *map_file(Pool *pool, const char *path);
+ArrayFile *copy_file(Pool *pool, const char *path, size_t skipped);
+
+/* Whether no damage has been met in any. */
+bool files_sound(const Pool *pool);
 
 /* hashdb only ever unlinks a part. If something else has written to one, reading it could end the process. */
 bool files_unchanged(const Pool *pool);
 
 void free_pool(Pool *pool);
+
+/* Whether they are of one file, which was not written in between. */
+bool same_state(const struct stat *a, const struct stat *b);
+
+/* Neither opens the file, which would cost DuckDB its lock. The second gives one of this process's, or -1. */
+bool is_open_as(const char *path, int descriptor);
+int descriptor_of(const char *path);
+
+/* Whether another has an exclusive `flock` on it. */
+bool is_locked(const char *folder);
 
 #endif

@@ -1,51 +1,44 @@
-#include "stores.h"
-
+/* From the commit that a statement sees to its snapshot.
+ *
+ * An extension cannot read the database by itself: a connection of its own would see another state than the statement,
+ * and would keep the file open for good. So it gives the macro a query, which passes it the newest commit's token. */
+#include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "files.h"
+#include "calls.h"
 
-/* Snapshots of each store. More let a long statement outlast more writes, and keep more memory and old parts. */
+/* The store's format, which the macro passes. */
+#define FORMAT 3
+/* Snapshots of each store. More let a long transaction outlast more writes, and keep more memory and old parts. */
 #define KEPT 4
-/* So many statements can be starting at once. */
-#define TICKETS 256
-/* A commit is in the file before other transactions see it. This allows for the gap, in microseconds. */
-#define QUIET 1000000
+/* A statement waits for a writer in so many pauses, each of so many microseconds. Nothing can interrupt it. */
+#define PAUSES 15000
+#define PAUSE 2000
 
-/* It differs after any write. */
+/* Where a store's last statement found it. Looking that up again would add a fifth to a statement's time. */
 typedef struct {
-    FileState file, log;
-} Stamp;
+    char path[PATH_MAX]; /* empty if it is not known */
+    int descriptor;      /* DuckDB's own */
+    struct stat status;
+} Place;
 
-typedef struct {
-    int descriptor;
-    char log[PATH_MAX + 4], token[TOKEN_SIZE];
-    Stamp stamp;
-} Noted;
-
-typedef struct {
-    int64_t ticket;
-    char commit[TOKEN_SIZE]; /* a prepared statement may use its ticket again, for a later one */
-    Base base;
-} Agreement;
-
-typedef struct Entry {
-    Store store;
-    struct Entry *next;
-    pthread_mutex_t lock; /* of the rest */
+/* A collection under one name. */
+typedef struct Store {
+    struct Store *next;
+    pthread_mutex_t *lock; /* of the next two */
+    Place place;
     Snapshot *kept[KEPT]; /* the last used first, and then NULLs */
-    Noted noted;
-    int64_t last_ticket;
-    Agreement agreements[TICKETS];
-    char names[];
-} Entry;
+    char name[];          /* as a statement spells it */
+} Store;
 
 struct Stores {
     atomic_size_t users;
     pthread_mutex_t lock;
-    Entry *newest;
+    Store *newest;
 };
 
 Stores *new_stores(void) {
@@ -58,140 +51,185 @@ Stores *retain_stores(Stores *stores) {
     return stores;
 }
 
-void release_stores(void *given) {
-    Stores *stores = given;
+void release_stores(Stores *stores) {
     if (--stores->users) return;
-    for (Entry *entry; (entry = stores->newest); free(entry)) {
-        stores->newest = entry->next;
-        for (size_t i = 0; i < KEPT; i++) release(entry->kept[i]);
-        pthread_mutex_destroy(&entry->lock);
+    for (Store *store; (store = stores->newest); free(store)) {
+        stores->newest = store->next;
+        for (size_t i = 0; i < KEPT; i++) release(store->kept[i]);
     }
     pthread_mutex_destroy(&stores->lock);
     free(stores);
 }
 
-static Entry *added(Stores *stores, const char *database, const char *schema, bool external_access) {
-    Entry *new = calloc(1, sizeof *new + strlen(database) + strlen(schema) + 2);
-    if (!new) return NULL;
-    int64_t number = stores->newest ? stores->newest->store.number + 1 : 0;
-    char *second = new->names + strlen(database) + 1;
-    new->store = (Store){number, strcpy(new->names, database), strcpy(second, schema), external_access};
-    pthread_mutex_init(&new->lock, NULL);
-    new->next = stores->newest;
-    return stores->newest = new;
-}
-
-Store *store_named(Stores *stores, const char *database, const char *schema, bool external_access) {
+static Store *store_named(Stores *stores, const char *name) {
     pthread_mutex_lock(&stores->lock);
-    Entry *entry = stores->newest;
-    while (entry && (strcmp(entry->store.database, database) || strcmp(entry->store.schema, schema) ||
-                     entry->store.external_access != external_access))
-        entry = entry->next;
-    if (!entry) entry = added(stores, database, schema, external_access);
+    Store *store = stores->newest;
+    while (store && strcmp(store->name, name)) store = store->next;
+    if (!store && (store = calloc(1, sizeof *store + strlen(name) + 1))) {
+        *store = (Store){.next = stores->newest, .lock = &stores->lock};
+        strcpy(store->name, name);
+        stores->newest = store;
+    }
     pthread_mutex_unlock(&stores->lock);
-    if (!entry) fail("out of memory");
-    return &entry->store;
+    if (!store) fail("out of memory");
+    return store;
 }
 
-Store *store_numbered(Stores *stores, int64_t number) {
-    pthread_mutex_lock(&stores->lock);
-    Entry *entry = stores->newest;
-    while (entry && entry->store.number != number) entry = entry->next;
-    pthread_mutex_unlock(&stores->lock);
-    if (!entry) fail("this function is for the macro hashdb_nearest alone to call");
-    return &entry->store;
+/* Puts it first among those kept. */
+static void keep(Store *store, Snapshot *snapshot) {
+    snapshot->users++;
+    pthread_mutex_lock(store->lock);
+    size_t place = 0;
+    while (place < KEPT - 1 && store->kept[place] != snapshot) place++;
+    Snapshot *dropped = store->kept[place];
+    memmove(store->kept + 1, store->kept, place * sizeof *store->kept);
+    store->kept[0] = snapshot;
+    pthread_mutex_unlock(store->lock);
+    release(dropped);
 }
 
-/* With the entry locked. Gives the snapshot that was in that place. */
-static Snapshot *put_first(Entry *entry, size_t place, Snapshot *snapshot) {
-    Snapshot *replaced = entry->kept[place];
-    memmove(entry->kept + 1, entry->kept, place * sizeof *entry->kept);
-    entry->kept[0] = snapshot;
-    return replaced;
-}
-
-static bool is_usable(const Snapshot *snapshot) {
-    return !snapshot || (files_unchanged(&snapshot->pool) && is_usable(snapshot->base));
-}
-
-Snapshot *snapshot_at(Store *store, Text token) {
-    Entry *entry = (Entry *)store;
+/* The last used with this manifest and token, or with any where NULL is given. The caller releases it. */
+static Snapshot *kept_snapshot(Store *store, const char *manifest, const char *token) {
     Snapshot *found = NULL;
-    pthread_mutex_lock(&entry->lock);
-    for (size_t i = 0; !found && i < KEPT && entry->kept[i]; i++)
-        if (!compare_texts(text_of(entry->kept[i]->token), token)) found = retain(put_first(entry, i, entry->kept[i]));
-    pthread_mutex_unlock(&entry->lock);
-    if (is_usable(found)) return found;
+    pthread_mutex_lock(store->lock);
+    for (Snapshot **at = store->kept; !found && at < store->kept + KEPT && *at; at++)
+        if ((!manifest || !strcmp((*at)->manifest_name, manifest)) && (!token || !strcmp((*at)->token, token)))
+            (found = *at)->users++;
+    pthread_mutex_unlock(store->lock);
+    if (found && files_sound(&found->manifest->pool) && files_unchanged(&found->manifest->pool)) return found;
     release(found);
     return NULL;
 }
 
-void keep(Store *store, Snapshot *snapshot) {
-    Entry *entry = (Entry *)store;
-    pthread_mutex_lock(&entry->lock);
-    Snapshot *dropped = put_first(entry, KEPT - 1, retain(snapshot));
-    pthread_mutex_unlock(&entry->lock);
-    release(dropped);
+static Snapshot *hold(Call *call, Snapshot *snapshot) {
+    release(call->snapshot);
+    return call->snapshot = snapshot;
 }
 
-int64_t new_ticket(Store *store) {
-    Entry *entry = (Entry *)store;
-    pthread_mutex_lock(&entry->lock);
-    int64_t ticket = ++entry->last_ticket;
-    pthread_mutex_unlock(&entry->lock);
-    return ticket;
+static const char *quoted(Pool *pool, const char *text, char quote) {
+    char *start = NEW(pool, char, 2 * strlen(text) + 3), *end = start;
+    for (*end++ = quote; *text; *end++ = *text++)
+        if (*text == quote) *end++ = quote;
+    *end = quote;
+    return start;
 }
 
-bool agreed_base(Store *store, int64_t ticket, Text commit, const Base *proposed, Base *agreed) {
-    Entry *entry = (Entry *)store;
-    Agreement *own = entry->agreements + (uint64_t)ticket % TICKETS;
-    pthread_mutex_lock(&entry->lock);
-    bool found = own->ticket == ticket && !compare_texts(text_of(own->commit), commit);
-    if (!found && proposed && own->ticket <= ticket && ticket <= entry->last_ticket && commit.size < TOKEN_SIZE) {
-        *own = (Agreement){.ticket = ticket, .base = *proposed};
-        memcpy(own->commit, commit.bytes, commit.size);
-        found = true;
+void plan_query(Call *call) {
+    Pool *pool = &call->scratch;
+    const char *database = string_at(pool, argument(call, 0), call->row);
+    const char *schema = string_at(pool, argument(call, 1), call->row);
+    if (integer_at(argument(call, 3), call->row) != FORMAT)
+        fail("the store is not in format %d, which this extension reads. If it is older, " CURE, FORMAT);
+    if (!flag_at(argument(call, 2), call->row))
+        fail("enable_external_access is off, so the index folder is not read. " WITHOUT_FOLDER);
+    const char *name = formatted(pool, "%s.%s", quoted(pool, database, '"'), quoted(pool, schema, '"'));
+
+    Store *store = store_named(call->stores, name);
+    int64_t earliest = INT64_MAX; /* no commit before those kept can be answered, so none is read */
+    pthread_mutex_lock(store->lock);
+    const Place place = store->place;
+    for (size_t i = 0; i < KEPT && store->kept[i]; i++)
+        if (store->kept[i]->change < earliest) earliest = store->kept[i]->change;
+    pthread_mutex_unlock(store->lock);
+
+    const char *path = quoted(pool, place.path, '\'');
+    struct stat now;
+    if (!is_open_as(place.path, place.descriptor) || stat(place.path, &now) || !same_state(&now, &place.status)) {
+        const char *lookup = "SELECT min(d.path) FROM duckdb_databases() d WHERE d.database_name";
+        path = formatted(pool, "(%s = %s COLLATE C)", lookup, quoted(pool, database, '\''));
+        earliest = INT64_MIN;
     }
-    if (found) *agreed = own->base;
-    pthread_mutex_unlock(&entry->lock);
-    return found;
+    const char *query = formatted(pool,
+                                  "SELECT hashdb_internal_state(%s, %s, %s, arg_max(token, change)::VARCHAR,"
+                                  " max(change)) AS hashdb_state FROM %s.hashdb_commits WHERE change >= %" PRId64,
+                                  quoted(pool, name, '\''), quoted(pool, schema, '\''), path, name, earliest);
+    duckdb_vector_assign_string_element(call->output, call->row, query);
 }
 
-static Stamp stamp_of(const Noted *noted) {
-    return (Stamp){state_of_descriptor(noted->descriptor), state_of_path(noted->log)};
+typedef struct {
+    Call *call;
+    Store *store;
+    const char *token;
+    int64_t change;
+    Place place;
+    const char *folder;
+    bool overtaken; /* the folder is of a later commit, so waiting would not help */
+} Opening;
+
+/* The statement says where its database is, and any statement can say anything. So the path counts only if the process
+ * already has that file open, and the folder only if the statement knows the random token that it is of. */
+static void find_folder(Opening *this) {
+    Call *call = this->call;
+    const char *path =
+        is_null(argument(call, 2), call->row) ? "" : string_at(&call->scratch, argument(call, 2), call->row);
+    if (!is_open_as(path, this->place.descriptor)) this->place.descriptor = descriptor_of(path);
+    if (this->place.descriptor < 0 || !realpath(path, this->place.path) || stat(path, &this->place.status))
+        fail("this database is not in a file on this machine, so it has no index folder. " WITHOUT_FOLDER);
+    const char *collection = string_at(&call->scratch, argument(call, 1), call->row);
+    this->folder = index_folder(&call->scratch, this->place.path, collection);
 }
 
-/* If so, the transaction sees every commit that is in the file. */
-static bool was_quiet(Stamp stamp, int64_t began) {
-    return stamp.file.changed / 1000 + QUIET < began && stamp.log.changed / 1000 + QUIET < began;
+static void read_folder(void *argument) {
+    Opening *this = argument;
+    find_folder(this);
+    Snapshot *new = hold(this->call, new_snapshot()), *kept;
+    read_tail(new, this->folder);
+    if ((this->overtaken = new->change > this->change))
+        fail(
+            "the index folder is of a later commit than this statement sees. End the transaction, and repeat the "
+            "statement. If that does not help, " CURE);
+    if (strcmp(new->token, this->token)) fail("the index folder is out of date, or another store's. Please " CURE);
+    if ((kept = kept_snapshot(this->store, new->manifest_name, new->token))) {
+        hold(this->call, kept);
+        return;
+    }
+    if ((kept = kept_snapshot(this->store, new->manifest_name, NULL))) (new->manifest = kept->manifest)->users++;
+    release(kept);
+    read_parts(new, this->folder);
 }
 
-void note_commit(Store *store, Text token, int descriptor, const char *path, int64_t began) {
-    Noted noted = {.descriptor = descriptor};
-    snprintf(noted.log, sizeof noted.log, "%s.wal", path);
-    noted.stamp = stamp_of(&noted);
-    if (!was_quiet(noted.stamp, began) || token.size >= sizeof noted.token) return;
-    memcpy(noted.token, token.bytes, token.size);
-    Entry *entry = (Entry *)store;
-    pthread_mutex_lock(&entry->lock);
-    entry->noted = noted;
-    pthread_mutex_unlock(&entry->lock);
+/* A writer has the folder locked from before its commit until it has published, and overwrites the tail meanwhile. */
+static bool find_snapshot(Opening *this, char reason[MESSAGE_SIZE]) {
+    for (int pauses = 0, idle = 0; idle < 2; pauses++) {
+        if (attempt(read_folder, this, reason) || hold(this->call, kept_snapshot(this->store, NULL, this->token)))
+            return true;
+        if (this->overtaken || !this->folder) break;
+        if (pauses == PAUSES) fail("a writer is still updating the index folder. Repeat the statement");
+        idle = is_locked(this->folder) ? 0 : idle + 1; /* one more try, since a writer may just have finished */
+        usleep(idle ? 0 : PAUSE);
+    }
+    return false;
 }
 
-void forget_commit(Store *store) {
-    Entry *entry = (Entry *)store;
-    pthread_mutex_lock(&entry->lock);
-    entry->noted.token[0] = 0;
-    pthread_mutex_unlock(&entry->lock);
+/* A state is a commit's token, a space, and a store's name. */
+void open_state(Call *call) {
+    Store *store = store_named(call->stores, string_at(&call->scratch, argument(call, 0), call->row));
+    Opening opening = {.call = call, .store = store, .token = "", .change = INT64_MIN};
+    if (!is_null(argument(call, 3), call->row)) { /* as it is for a commit before all those kept */
+        opening.token = string_at(&call->scratch, argument(call, 3), call->row);
+        opening.change = integer_at(argument(call, 4), call->row);
+    }
+    pthread_mutex_lock(store->lock);
+    opening.place.descriptor = store->place.descriptor;
+    pthread_mutex_unlock(store->lock);
+
+    char reason[MESSAGE_SIZE];
+    bool found = find_snapshot(&opening, reason);
+    if (found) keep(store, call->snapshot);
+    pthread_mutex_lock(store->lock);
+    store->place = found ? opening.place : (Place){0}; /* its name may have gone to another file */
+    pthread_mutex_unlock(store->lock);
+    if (!found) fail("%s", reason);
+    const char *state = formatted(&call->scratch, "%s %s", opening.token, store->name);
+    duckdb_vector_assign_string_element(call->output, call->row, state);
 }
 
-Snapshot *expected_snapshot(Store *store, int64_t began) {
-    Entry *entry = (Entry *)store;
-    pthread_mutex_lock(&entry->lock);
-    const Noted noted = entry->noted;
-    pthread_mutex_unlock(&entry->lock);
-    if (!noted.token[0]) return NULL;
-    const Stamp now = stamp_of(&noted);
-    bool unchanged = !memcmp(&now, &noted.stamp, sizeof now) && was_quiet(now, began);
-    return unchanged ? snapshot_at(store, text_of(noted.token)) : NULL;
+void hold_state(Call *call, char *state) {
+    char *name = strchr(state, ' ');
+    if (!name) fail_as_misused();
+    *name++ = 0;
+    Store *store = store_named(call->stores, name);
+    if (!hold(call, kept_snapshot(store, NULL, state)))
+        fail("the index has changed since this statement began. Repeat the statement");
+    keep(store, call->snapshot);
 }

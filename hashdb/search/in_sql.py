@@ -67,7 +67,7 @@ def _create_functions(cursor: Any) -> None:
         cursor.create_function(name, _hits, takes, gives, type="arrow", null_handling="special")
 
 
-def _plan(database: str, schema: str, external_access: bool, began: int) -> str:
+def _plan(database: str, schema: str, external_access: bool, format: int) -> str:
     store = literal(json.dumps([database, schema, external_access]))
     commits = f"{quoted(database)}.{quoted(schema)}.hashdb_commits"
     return f"SELECT {store} || ' ' || arg_max(token, change) AS hashdb_state FROM {commits}"

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from hashdb.bits import pack
-from hashdb.index.array_file import ArrayFile
 from hashdb.index.cosine import blend
-from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
-from hashdb.index.cosine.class_codes import ClassCodes
-from hashdb.index.cosine.row_sets import Labels, LabelSets, build_label_sets
+from hashdb.index.cosine.class_codes import TUNING, ClassCodes, ClassSums
+from hashdb.index.cosine.nearest import CosineQuery, CosineSegment
+from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
 
@@ -25,16 +24,14 @@ def as_lists(labels):
 
 def segment_of(vectors, rows):
     arrivals = np.arange(len(rows), dtype=np.uint32)
-    sketches = Sketches(ArrayFile.in_memory(build_sketches(arrivals, 6, [(arrivals, vectors.astype(np.float32))])))
-    return CosineSegment(
-        sketches, None, LabelSets(ArrayFile.in_memory(build_label_sets(sketches.file, labels_of(rows))))
-    )
+    sketches = Sketches.in_memory(build_sketches(arrivals, np.zeros(6), [(arrivals, vectors.astype(np.float32))]))
+    return CosineSegment(sketches, None, LabelSets.in_memory(build_label_sets(sketches, labels_of(rows))))
 
 
 def test_rows_with_the_same_labels_share_a_set():
     sets = segment_of(np.eye(6)[:4], [[0, 2], [1], [2, 0], [2]]).sets
     assert len(sets) == 3
-    assert sets.table.summed(np.array([1.0, 10, 100]))[sets.of_rows].tolist() == [101, 10, 101, 100]
+    assert sets.table.summed(np.array([1.0, 10, 100]))[sets["row_sets"]].tolist() == [101, 10, 101, 100]
 
 
 def test_sums_do_not_depend_on_how_rows_are_split():
@@ -46,7 +43,13 @@ def test_sums_do_not_depend_on_how_rows_are_split():
     both = first.plus(rest)
     assert (both.rows, both.counts.tolist()) == (3, [2, 1, 1])
     assert both.ones.tolist() == [[1, 1, 2, 2, 1, 1], [0, 0, 1, 1, 1, 1], [0] * 6]
-    assert both.plus(rest, -1).counts.tolist() == [1, 0, 0]
+
+
+def test_a_row_that_goes_is_taken_out_of_the_sums():
+    codes, labels = pack(WORDS), labels_of([[0], [0, 2], [2]])
+    left = ClassSums.of_changes([(codes, labels, 1), (codes[1:], labels.take(np.array([1, 2])), -1)], 3, 6).codes
+    assert (left.rows, left.counts.tolist()) == (1, [1, 0, 0])
+    assert left.ones.tolist() == [[1, 1, 1, 1, 0, 0], [0] * 6, [0] * 6]
 
 
 def test_an_unlabelled_row_takes_the_class_whose_code_is_nearest():
@@ -72,16 +75,18 @@ def test_one_label_a_row_multiplies_the_scores_by_the_neighbours_votes():
     segment = segment_of(np.eye(6)[:3], rows)
     votes = blend.votes([segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1), 2, False)
     misses = blend.log_misses(np.log([1, 3]), votes, False)
-    odds = np.array([1 + 1 / 3 + blend.PRIOR_VOTES, 3 * (1 / 2 + blend.PRIOR_VOTES)])
+    odds = np.array([1 + 1 / 3 + TUNING.prior_votes, 3 * (1 / 2 + TUNING.prior_votes)])
     expected = -0.1 * np.log(odds / odds.sum())
-    assert blend.penalties(segment.sets.table, misses, 0.1)[segment.sets.of_rows] == pytest.approx(expected[[0, 1, 0]])
+    assert blend.penalties(segment.sets.table, misses, 0.1)[segment.sets["row_sets"]] == pytest.approx(
+        expected[[0, 1, 0]]
+    )
 
 
 def test_several_labels_a_row_pay_for_the_chance_of_sharing_none():
     rows = [[0], [0, 1], [1, 2]]
     segment, classes = segment_of(np.eye(6)[:3], rows), ClassCodes.of(pack(WORDS), labels_of(rows), 3, 6)
     misses = blend.log_misses(np.log([1, 1, 3]), np.zeros(3), True)
-    assert blend.default_label_weight(classes) == blend.SEVERAL_LABELS_WEIGHT
-    assert blend.penalties(segment.sets.table, misses, 1)[segment.sets.of_rows] == pytest.approx(
+    assert blend.default_label_weight(classes) == TUNING.several_labels_weight
+    assert blend.penalties(segment.sets.table, misses, 1)[segment.sets["row_sets"]] == pytest.approx(
         -np.log([0.5, 0.75, 0.875])
     )

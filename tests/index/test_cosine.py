@@ -6,12 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 
+from hashdb.errors import Damaged
 from hashdb.index import native
-from hashdb.index.array_file import ArrayFile
-from hashdb.index.cosine import twin
-from hashdb.index.cosine.arguments import CosineQuery, CosineSegment
-from hashdb.index.cosine.nearest import nearest
-from hashdb.index.cosine.row_sets import Labels, LabelSets, build_label_sets
+from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
+from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
 
@@ -24,20 +22,20 @@ def kernel(request, monkeypatch):
 
 def arrays_of(vectors, first=0):
     arrivals = first + np.arange(len(vectors), dtype=np.uint32)
-    return build_sketches(arrivals, vectors.shape[1], [(arrivals, vectors)])
+    return build_sketches(arrivals, np.zeros(vectors.shape[1]), [(arrivals, vectors)])
 
 
 def sketched(vectors, first=0):
-    return Sketches(ArrayFile.in_memory(arrays_of(vectors, first)))
+    return Sketches.in_memory(arrays_of(vectors, first))
 
 
 def one_label_each(sketches, classes):
-    return build_label_sets(sketches.file, Labels(np.arange(len(classes) + 1), classes))
+    return build_label_sets(sketches, Labels(np.arange(len(classes) + 1), classes))
 
 
 def allowed(sketches, keep):
     flags = np.zeros(-(-len(keep) // 32) * 32, bool)
-    flags[sketches.positions[keep]] = True
+    flags[sketches["positions"][keep]] = True
     return np.packbits(flags, bitorder="little").view(np.uint32)
 
 
@@ -97,12 +95,13 @@ def test_less_effort_reads_less(kernel):
     assert (recall(segments, queries, truth, 10, effort=1e-4) < 1) == (kernel != "numpy")
 
 
-def test_every_row_comes_back_as_the_twin_has_it():
+def test_every_row_comes_back_as_the_twin_has_it(monkeypatch):
     parts, _, queries, truth = store()
     segments, query = [CosineSegment(sketches) for sketches, _ in parts], CosineQuery(queries[0], 2**31)
     arrivals, distances = nearest(segments, query._replace(k=10**30))
-    keys = twin.nearest(segments, query)
-    twins = (keys[np.argsort(keys & 0xFFFFFFFF)] >> 32).astype(np.uint32).view(np.float32)
+    monkeypatch.setenv("HASHDB_KERNEL", "numpy")
+    in_order, twins = nearest(segments, query)
+    twins = twins[np.argsort(in_order)]
     assert sorted(arrivals) == list(range(truth.shape[1]))
     assert np.abs(distances - twins[arrivals]).max() < 2e-6
 
@@ -131,7 +130,7 @@ def test_penalties_join_the_first_scan(follows_the_vectors):
     costs = np.random.default_rng(3).permutation(np.linspace(0, 3, 40)).astype(np.float32)
     segments = []
     for sketches, span in parts:
-        sets = LabelSets(ArrayFile.in_memory(one_label_each(sketches, classes[span])))
+        sets = LabelSets.in_memory(one_label_each(sketches, classes[span]))
         segments.append(CosineSegment(sketches, None, sets, sets.table.summed(costs)))
     blended = truth + costs[classes]
     assert recall(segments, queries, blended, 10) >= 0.98
@@ -154,12 +153,17 @@ def awkward(kind, random, count, width):
     return vectors.astype(np.float32)
 
 
+@cache
+def awkward_case(kind, count, width):
+    vectors = awkward(kind, np.random.default_rng(count), count + 4, width)
+    vectors, queries = vectors[:count], np.vstack([vectors[count - 1 :], -vectors[:1]])
+    return [CosineSegment(sketched(vectors))], queries, brute_force(vectors, queries)
+
+
 @pytest.mark.parametrize("kind", ["plain", "any length", "offset", "sparse", "one outlier", "copies"])
 @pytest.mark.parametrize(("count", "width"), [(1, 5), (70, 1), (300, 2), (9000, 20), (300, 384), (40, 8192)])
 def test_distances_hold_and_exact_misses_nothing(kind, count, width):
-    vectors = awkward(kind, np.random.default_rng(count), count + 4, width)
-    vectors, queries = vectors[:count], np.vstack([vectors[count - 1 :], -vectors[:1]])
-    segments, truth = [CosineSegment(sketched(vectors))], brute_force(vectors, queries)
+    segments, queries, truth = awkward_case(kind, count, width)
     assert recall(segments, queries, truth, count) == 1
     assert recall(segments, queries, truth, 10) >= 0.95
     for query, row in zip(queries, truth, strict=True):
@@ -204,7 +208,7 @@ def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
     random = np.random.default_rng(4)
     vectors = random.normal(size=(8200, 8)).astype(np.float32)
     sound = arrays_of(vectors)
-    sound |= one_label_each(Sketches(ArrayFile.in_memory(sound)), random.integers(0, 5, len(vectors)))
+    sound |= one_label_each(Sketches.in_memory(sound), random.integers(0, 5, len(vectors)))
     refused = 0
     for trial in range(200):
         arrays = dict(sound)
@@ -213,12 +217,11 @@ def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
             spoiled = random.random(len(raw)) < random.choice([0.01, 1])
             raw[spoiled] = random.choice([random.integers(0, 256, len(raw)), np.full(len(raw), 255)])[spoiled]
             arrays[name] = raw.view(arrays[name].dtype)[trial % 10 == 0 :]
-        file = ArrayFile.in_memory(arrays)
         try:
-            sets = LabelSets(file)
-            segment = CosineSegment(Sketches(file), None, sets, np.zeros(len(sets), np.float32))
+            sets = LabelSets.in_memory(arrays)
+            segment = CosineSegment(Sketches.in_memory(arrays), None, sets, np.zeros(len(sets), np.float32))
             arrivals, _ = nearest([segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0))
             assert len(arrivals) <= len(vectors)
-        except ValueError:  # Damaged, or a mean of another width
+        except (Damaged, ValueError):  # the second for a mean of another width
             refused += 1
     assert 0 < refused < 100

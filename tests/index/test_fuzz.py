@@ -1,39 +1,72 @@
-"""The C core reads files that it cannot trust. Under `make sanitize`, any stray read or overflow here fails."""
+"""The C core reads files that it cannot trust. Under `make sanitize`, any stray read or overflow here fails.
 
-import zlib
+Damage must be found before an answer depends on it. A wrong file with the right checksums may give any answer.
+"""
+
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pytest
-from hashdb.index.cosine.row_sets import Labels, build_label_sets
 
+from hashdb.errors import Damaged
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.index import _kernel, code_blocks, layers
-from hashdb.index.array_file import ArrayFile
+from hashdb.index import _kernel, array_file, codes, layers, native, scan
+from hashdb.index.array_file import PAGE, ArrayFile
+from hashdb.index.codes import CodeBlocks
+from hashdb.index.cosine import partitions
+from hashdb.index.cosine.blend import Blend
+from hashdb.index.cosine.class_codes import ClassCodes, ClassSums
+from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
+from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
+from hashdb.index.cosine.sketches import Sketches
+from hashdb.index.layers import Features, Functions, Layers
+from hashdb.index.segment import Keys, locate
 
-RANDOM = np.random.default_rng(0)
-CODES = RANDOM.integers(0, 2**64, (8, 2), np.uint64)[RANDOM.integers(0, 8, 700)] ^ RANDOM.integers(
-    0, 64, (700, 2), "u8"
-)
-ARRIVALS = np.cumsum(RANDOM.integers(1, 3, 700)).astype(np.uint32)
-
-
-def layer(outputs, inputs):
-    return Layer(RANDOM.normal(size=(outputs, inputs)), RANDOM.normal(size=outputs))
-
-
-FUNCTION = HashFunction(
-    FeatureMap(np.zeros(5), True, True, layer(40, 5)), layer(128, 45), 1, layer(3, 45), layer(128, 3)
-)
-SKETCHES = build_sketches(ARRIVALS, 5, [(ARRIVALS, RANDOM.normal(size=(700, 5)).astype(np.float32))])
-SOUND = {
-    "keys": {"arrivals": ARRIVALS, "ids": np.arange(700)},
-    "codes": code_blocks.laid_out(CODES.T, ARRIVALS, range(64), 1),
-    "feature map": layers.of_feature_map(FUNCTION.feature_map),
-    "function": layers.of_function(FUNCTION),
-    "sketches": SKETCHES,
-    "label sets": build_label_sets(SKETCHES, Labels(np.arange(701), RANDOM.integers(0, 3, 700))),
+FEW, MANY, WIDTH, CLASSES = 700, partitions.FEWEST_ROWS, 5, 9
+QUERY = np.arange(WIDTH, dtype=np.float32)
+KINDS = {
+    "keys": Keys,
+    "text keys": Keys,
+    "codes": CodeBlocks,
+    "unsorted codes": CodeBlocks,
+    "features": Features,
+    "function": Layers,
+    "sketches": Sketches,
+    "sets": LabelSets,
+    "classes": ClassSums,
 }
+ENTRY = np.dtype([("name", "S24"), ("offset", "u8"), ("size", "u8"), ("type", "S8")])
+
+
+@cache
+def arrays_of(rows):
+    """By kind, for a segment with sorted codes. With `MANY` rows it has partitions too."""
+    random = np.random.default_rng(0)
+
+    def layer(outputs, inputs):
+        return Layer(random.normal(size=(outputs, inputs)), random.normal(size=outputs))
+
+    numbers, order = random.integers(0, CLASSES, rows), random.permutation(rows).astype(np.uint32)
+    words = random.integers(0, 2**64, (CLASSES, 2), np.uint64)[numbers] ^ random.integers(0, 2**12, (rows, 2), "u8")
+    arrivals, labels = np.cumsum(random.integers(1, 3, rows)).astype(np.uint32), Labels(np.arange(rows + 1), numbers)
+    features = FeatureMap(np.zeros(WIDTH), True, True, layer(40, WIDTH))
+    function = HashFunction(features, layer(128, 45), 1, layer(CLASSES, 45), layer(128, CLASSES))
+    sketches = build_sketches(arrivals, np.zeros(WIDTH), [(arrivals, random.normal(size=(rows, WIDTH)).astype("f4"))])
+    ids, keys = np.argsort(order), {"arrivals": arrivals, "id_order": order}
+    text = array_file.as_array("".join(f"{number:05}" for number in ids))
+    return {
+        "keys": keys | {"ids": ids},
+        "text keys": keys | {"id_starts": 5 * np.arange(rows + 1), "id_text": text},
+        "codes": codes.laid_out(words.T, arrivals, range(64), 1 if rows == FEW else 16),
+        "unsorted codes": codes.laid_out(words.T, arrivals, None),
+        "features": layers.of_feature_map(features),
+        "function": layers.of_function(function),
+        "sketches": sketches,
+        "sets": build_label_sets(sketches, labels),
+        "classes": ClassSums.laid_out(np.arange(CLASSES), ClassCodes.of(words, labels, CLASSES, 64), CLASSES),
+    }
 
 
 def as_bytes(arrays):
@@ -41,94 +74,161 @@ def as_bytes(arrays):
     return np.frombuffer(ArrayFile.in_memory(arrays).buffer, np.uint8).copy()
 
 
-def search(files, present):
-    """Every step of a search. Gives how many hits there were."""
-    read = {kind: _kernel.read(kind, file.data) for kind, file in files.items()}
-    signed, base, found = np.empty((2, 128), np.int16), np.empty(2, np.int64), 0
-    for path in range(len(_kernel.paths())):
-        for soft, k in ((False, 1), (True, 5000)):
-            versions = ((read["feature map"], read["function"]),) * 2
-            _kernel.weigh(path, versions, np.arange(10, dtype=np.float32), soft, signed, base)
-            _, arrivals, _, _ = _kernel.nearest(path, ((read["codes"], present),), signed, base, k, 2**31 - 1, 0, 0, 1)
-            rows, ids = np.empty((2, len(arrivals) // 8), np.int64)
-            assert len(rows) <= 2 * k
-            if _kernel.locate((read["keys"],) * 2, np.frombuffer(arrivals, np.int64), rows, ids):
-                assert ((rows >= 0) & (rows < 2 * len(files["keys"]))).all()
-            found += len(rows)
-            _kernel.class_outputs(path, versions[0], vector := np.arange(5, dtype=np.float32), np.empty(3))
-            blended = read["sketches"], np.full(22, 2**32 - 1, np.uint32), read["label sets"], np.ones(3, np.float32)
-            segments = (blended, (read["sketches"], None, None, None))
-            found += len(_kernel.nearest_by_cosine(path, segments, vector, k, np.inf, 1, soft)) // 8
-    return found
+@cache
+def parts_of(rows):
+    return {kind: KINDS[kind](as_bytes(arrays).data) for kind, arrays in arrays_of(rows).items()}
 
 
-def outcome(kind, file, present=SOUND["codes"]["present"]):
-    try:
-        return search(FILES | {kind: file}, present)
-    except ValueError:
-        return "refused"
+def body_of(file):
+    return file[: len(file) // (PAGE + 4) * PAGE]
 
 
-FILES = {kind: as_bytes(arrays) for kind, arrays in SOUND.items()}
+def table_of(file):
+    count = int(body_of(file)[-8:].view(np.uint64)[0])
+    return body_of(file)[-8 - count * ENTRY.itemsize : -8].view(ENTRY)
 
 
-def table_end(kind):
-    return 24 + 48 * len(SOUND[kind])
+def by_codes(parts, kind="codes", soft=False, k=10):
+    weights = Functions([(parts["features"], parts["function"])] * 2).weigh(QUERY[None], soft)
+    return scan.nearest((parts[kind].searched(),), weights, k)[0]
 
 
-def test_sound_files_are_searched():
-    assert outcome("keys", FILES["keys"]) == len(_kernel.paths()) * (2 * (1 + 700) + 1 + 2 * 700)
+def by_cosine(parts, vector=QUERY, exact=False):
+    return nearest([CosineSegment(parts["sketches"])], CosineQuery(vector, 10, exact=exact))
 
 
-@pytest.mark.parametrize("kind", SOUND)
-def test_any_flipped_bit_of_a_header_and_any_cut_is_refused(kind):
-    for place in range(table_end(kind)):
-        file = FILES[kind].copy()
+def by_blend(parts):
+    voters, query = [CosineSegment(parts["sketches"], None, parts["sets"])], CosineQuery(QUERY, 10)
+    blend = Blend(Functions([(parts["features"], parts["function"])]), (parts["classes"],) * 2, voters)
+    return nearest(blend.penalised(voters, query, None), query)
+
+
+def located(parts, kind):
+    rows, ids = locate((parts[kind],), np.array([3, 500, 501, 1000, 10**6]))
+    return rows, ids[rows >= 0]
+
+
+#: Each kind of search, with the kinds of part that it reads.
+SEARCHES = [
+    (by_codes, ["codes", "features", "function"]),
+    (lambda parts: by_codes(parts, soft=True, k=1500), ["codes", "function"]),
+    (lambda parts: by_codes(parts, "unsorted codes"), ["unsorted codes"]),
+    (by_cosine, ["sketches"]),
+    (lambda parts: by_cosine(parts, exact=True), ["sketches"]),
+    (lambda parts: by_cosine(parts, 0 * QUERY), ["sketches"]),
+    (by_blend, ["sketches", "sets", "classes", "features", "function"]),
+    (lambda parts: located(parts, "keys"), ["keys"]),
+    (lambda parts: located(parts, "text keys"), ["text keys"]),
+    (lambda parts: [parts["keys"].find(600)], ["keys"]),
+    (lambda parts: [parts["text keys"].find("00600")], ["text keys"]),
+]
+
+
+def outcomes(rows, kind, file, refusals=Damaged):
+    """Of each search that reads this file, which is opened anew for each. None where it was refused."""
+    every = []
+    for search, kinds in SEARCHES:
+        if kind in kinds:
+            every.append(None)
+            with suppress(refusals):
+                answer = search(parts_of(rows) | {kind: KINDS[kind](file.data)})
+                every[-1] = [np.asarray(column).tolist() for column in answer]
+    return every
+
+
+def forged_outcomes(monkeypatch, kind, file):
+    every = []
+    for path in native.PATHS:
+        monkeypatch.setenv("HASHDB_KERNEL", path)
+        every += outcomes(FEW, kind, file, (Damaged, ValueError))  # the second for parts that do not fit each other
+    return every
+
+
+def test_the_checksums_twins_agree_and_tell_pages_apart():
+    random = np.random.default_rng(1)
+    pages = random.bytes(3 * PAGE) + bytes(2 * PAGE) + b"\xff" * 2 * PAGE
+    for first in (0, 1, 2**33):
+        checksums = _kernel.checksums(pages, first)
+        assert checksums == array_file.checksums_in_numpy(pages, first)
+        assert len({0, *np.frombuffer(checksums, np.uint32)}) == 8
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kernel", native.KERNELS)
+def test_damage_in_any_array_is_refused_or_changes_no_answer(monkeypatch, kernel, kind):
+    """A narrow search checks few pages, so they are damaged one at a time, and then all of an array's at once."""
+    monkeypatch.setenv("HASHDB_KERNEL", kernel)
+    file, random = as_bytes(arrays_of(MANY)[kind]), np.random.default_rng(2)
+    expected, refused, tried = outcomes(MANY, kind, file), 0, 2 if kernel == "numpy" else 40
+    assert None not in expected
+    for name, start, size, _ in table_of(file).tolist():
+        bounds = [start, *range(start // PAGE * PAGE + PAGE, start + size, PAGE), start + size]
+        pages = [slice(*bounds[page : page + 2]) for page in random.permutation(len(bounds) - 1)[:tried]]
+        for damaged in [*pages, slice(bounds[1], bounds[-2])]:  # the last spares the pages that others share
+            sound = file[damaged].copy()
+            file[damaged] = ~sound if random.random() < 0.5 else 0
+            for answer, right in zip(outcomes(MANY, kind, file), expected, strict=True):
+                assert answer in (None, right), (name, damaged)
+                refused += answer is None
+            file[damaged] = sound
+    assert refused
+
+
+@pytest.mark.parametrize("has_core", [True, False])
+def test_any_flipped_bit_and_any_cut_is_refused_by_a_whole_check(monkeypatch, has_core):
+    sound = as_bytes(arrays_of(FEW)["features"])
+    monkeypatch.setattr(native, "PATHS", native.PATHS * has_core)
+    ArrayFile(sound.data).verify()
+    for place in range(len(sound)):
+        file = sound.copy()
         file[place] ^= 1 << place % 8
-        assert outcome(kind, file) == "refused"
-    for size in (0, 7, 23, 24, table_end(kind), len(FILES[kind]) - 1):
-        assert outcome(kind, FILES[kind][:size].copy()) == "refused"
+        with pytest.raises(Damaged):
+            ArrayFile(file.data).verify()
+    for size in (0, 7, 8, PAGE, PAGE + 4, len(body_of(sound)), len(sound) - 1):
+        with pytest.raises(Damaged):
+            ArrayFile(sound[:size].copy().data)
 
 
-@pytest.mark.parametrize("kind", SOUND)
-def test_a_wrong_table_with_a_right_checksum_is_never_followed_out_of_the_file(kind):
-    random, seen = np.random.default_rng(1), set()
-    for _ in range(400):
-        file = FILES[kind].copy()
-        numbers = file[24 : table_end(kind)].view(np.uint64).reshape(-1, 6)[:, 3:5]  # each array's offset and size
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_wrong_table_with_right_checksums_is_never_followed_out_of_the_file(monkeypatch, kind):
+    random, sound, seen = np.random.default_rng(3), as_bytes(arrays_of(FEW)[kind]), set()
+    for _ in range(150):
+        body = body_of(file := sound.copy())
+        table = table_of(file)
         for _ in range(random.integers(1, 3)):
-            at = random.integers(len(numbers)), random.integers(2)
-            old = int(numbers[at])
-            choices = [0, old + 64, old - 64, old + 4, old // 2, 2 * old, len(file), 2**63, 2**64 - 64]
+            numbers = [table["offset"], table["size"], body[-8:].view(np.uint64)][random.choice(3, p=[0.45, 0.45, 0.1])]
+            old = int(numbers[at := random.integers(len(numbers))])
+            choices = [0, old + 64, old - 64, old + 4, old // 2, 2 * old, len(body), 2**63, 2**64 - 64]
             numbers[at] = choices[random.integers(len(choices))] % 2**64
-        file[8:12].view(np.uint32)[0] = zlib.crc32(file[12 : table_end(kind)])
-        seen.add(outcome(kind, file) == "refused")
+        file[len(body) :] = array_file.as_array(_kernel.checksums(body.data, 0))
+        seen.add(None in forged_outcomes(monkeypatch, kind, file))
     assert seen == {True, False}
 
 
-@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, arrays in SOUND.items() for name in arrays])
-def test_garbage_in_an_array_is_never_followed_out_of_it(kind, name):
-    """The arrays take turns at the end of the file, where one byte too far is a fault."""
-    random, sound = np.random.default_rng(2), SOUND[kind][name]
-    whole = np.dtype(f"u{sound.itemsize}")
-    for most in (1, min(800, np.iinfo(whole).max), np.iinfo(whole).max):
-        garbage = random.integers(0, most, sound.shape, whole, endpoint=True).view(sound.dtype)
-        for last in SOUND[kind] if kind != "sketches" else (name, "codes", "signs", "factors", "arrivals"):
-            arrays = SOUND[kind] | {name: garbage}
-            arrays[last] = arrays.pop(last)
-            found = outcome(kind, as_bytes(arrays), arrays.get("present", SOUND["codes"]["present"]))
-            assert found != "refused" or name in ("starts", "partition_set_starts")  # which are checked on opening
+@pytest.mark.parametrize("kind", KINDS)
+def test_garbage_with_right_checksums_is_never_followed_out_of_its_array(monkeypatch, kind):
+    """Any array may come last, where only the table lies between it and the end of the memory."""
+    random, sound = np.random.default_rng(4), arrays_of(FEW)[kind]
+    for name, array in sound.items():
+        whole = np.dtype(f"u{array.itemsize}")
+        for most in (1, min(800, np.iinfo(whole).max), np.iinfo(whole).max):
+            arrays = sound | {name: random.integers(0, most, array.shape, whole, endpoint=True).view(array.dtype)}
+            for last in (name, *random.choice([*sound], 3)):
+                arrays[last] = arrays.pop(last)
+                refused = None in forged_outcomes(monkeypatch, kind, as_bytes(arrays))
+                # These say where other things are, or how many.
+                assert not refused or name.endswith(("starts", "order", "sizes", "tuning"))
 
 
 def test_parts_and_arrays_that_are_not_of_one_segment_are_refused():
-    sketches, sets = (_kernel.read(kind, FILES[kind].data) for kind in ("sketches", "label sets"))
-    fewer = as_bytes(SOUND["label sets"] | {"row_sets": np.zeros(699, np.uint32)})
+    sketches, sets = (parts_of(FEW)[kind].compiled for kind in ("sketches", "sets"))
+    fewer = LabelSets.in_memory(arrays_of(FEW)["sets"] | {"row_sets": np.zeros(FEW - 1, np.uint32)}).compiled
     for segment, width in (
-        ((sketches, None, None, None), 4),
-        ((sets, None, None, None), 5),
-        ((sketches, np.zeros(21, np.uint32), None, None), 5),
-        ((sketches, None, sets, np.ones(2, np.float32)), 5),
-        ((sketches, None, _kernel.read("label sets", fewer.data), np.ones(3, np.float32)), 5),
+        ((sketches, None, None, None), WIDTH - 1),
+        ((Keys.in_memory(arrays_of(FEW)["keys"]).compiled, None, None, None), WIDTH),
+        ((sketches, np.zeros(21, np.uint32), None, None), WIDTH),
+        ((sketches, None, sets, np.ones(2, np.float32)), WIDTH),
+        ((sketches, None, fewer, np.ones(CLASSES, np.float32)), WIDTH),
     ):
-        with pytest.raises(ValueError):
+        with pytest.raises((Damaged, ValueError)):
             _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False)

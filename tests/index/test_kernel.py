@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from hashdb.bits import pack, unpack
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.index import code_blocks, code_order, layers, native, scan
-from hashdb.index.array_file import ArrayFile
+from hashdb.index import code_order, layers, native, scan
 from hashdb.index.code_order import BLOCK
+from hashdb.index.codes import CodeBlocks, in_memory, laid_out
 from hashdb.index.weights import Weights, soft, summed
 
 
@@ -39,10 +39,10 @@ def nearest(segments, *options, **more):
 
 def some_of(codes, arrivals, class_bits, fill, keep):
     """A segment of these arrivals, in which only those that `keep` has may be found."""
-    arrays = code_blocks.laid_out(pack(codes[arrivals]).T, arrivals.astype(np.uint32), class_bits, fill)
+    arrays = laid_out(pack(codes[arrivals]).T, arrivals.astype(np.uint32), class_bits, fill)
     allowed = np.zeros(len(arrays["arrivals"]), bool)
     allowed[arrays["positions"]] = keep[arrivals]
-    return code_blocks.CodeBlocks(ArrayFile.in_memory(arrays)).searched(np.packbits(allowed, bitorder="little"))
+    return CodeBlocks.in_memory(arrays).searched(np.packbits(allowed, bitorder="little"))
 
 
 def clustered(random, count, bits, centres, noise):
@@ -69,7 +69,7 @@ def test_one_weighted_scan_is_the_sum_of_k_hamming_distances(bits, count, versio
     random = np.random.default_rng([bits, count, versions])
     codes, queries = random.random((count, bits)) < 0.5, random.random((versions, 3, bits)) < 0.5
     expected = (queries[:, :, None, :] != codes).sum(axis=(0, 3))
-    assert nearest([code_blocks.in_memory(pack(codes))], summed(queries), 20) == literal(expected, 20)
+    assert nearest([in_memory(pack(codes))], summed(queries), 20) == literal(expected, 20)
 
 
 @settings(max_examples=60)
@@ -108,7 +108,7 @@ def test_threads_change_nothing(monkeypatch, queries, pruned):
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(1)
     codes = clustered(random, 4500 + queries, 64, 5, 0.05)
-    blocks = code_blocks.in_memory(pack(codes[queries:]), range(64) if pruned else None, 1)
+    blocks = in_memory(pack(codes[queries:]), range(64) if pruned else None, 1)
     expected = (codes[:queries, None] != codes[queries:]).sum(axis=2)
     assert nearest([blocks], summed(codes[None, :queries]), 7, threads=3) == literal(expected, 7)
 
@@ -117,7 +117,7 @@ def test_pruning_skips_most_blocks_even_when_all_of_a_class_ties(kernel):
     if kernel == "numpy":
         pytest.skip("the twin prunes nothing")
     codes = clustered(np.random.default_rng(2), 100_000, 64, 10, 0)
-    hits, blocks_read = scan.nearest((code_blocks.in_memory(pack(codes), range(64)),), summed(codes[None, :1]), 10)
+    hits, blocks_read = scan.nearest((in_memory(pack(codes), range(64)),), summed(codes[None, :1]), 10)
     assert hits.arrivals.tolist() == np.flatnonzero((codes == codes[0]).all(axis=1))[:10].tolist()
     assert blocks_read < len(codes) / BLOCK / 20
 
@@ -127,7 +127,7 @@ def test_a_search_that_gives_up_pruning_misses_nothing_and_repeats_nothing(monke
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(4)
     codes = random.integers(0, 2**64, (170_001, 2), np.uint64)
-    blocks = code_blocks.in_memory(codes[1:], range(64), 4)
+    blocks = in_memory(codes[1:], range(64), 4)
     expected = np.bitwise_count(codes[1:] ^ codes[0]).sum(axis=1)
     hits, _ = scan.nearest((blocks,), summed(unpack(codes[:1], 128)[None]), 2000, threads=threads)
     assert hits.arrivals.tolist() == np.argsort(expected, kind="stable")[:2000].tolist()
@@ -151,7 +151,7 @@ def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bit
     random = np.random.default_rng(bits)
     every = classed(random, 6004, 7, bits)
     codes, asked = every[4:], np.where(every[:4] ^ (random.random((4, bits)) < 0.2), 1, -1)
-    blocks = code_blocks.in_memory(pack(codes), class_bits, 1)
+    blocks = in_memory(pack(codes), class_bits, 1)
     # Plain; no weight on word 0; none on the others; every plane.
     sizes = [np.ones(bits), np.arange(bits) >= 64, np.arange(bits) < 64, random.integers(0, 2**15, bits)]
     signed = (asked * sizes).astype(np.int16)
@@ -162,12 +162,12 @@ def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bit
 
 def test_sorting_keeps_each_item_once_with_its_code():
     codes = pack(classed(np.random.default_rng(5), 90_000, 20))
-    _, present, blocks = code_blocks.in_memory(codes, range(64))
-    arrivals = blocks.arrays["arrivals"]
+    blocks = in_memory(codes, range(64)).blocks
+    arrivals, present = blocks["arrivals"], blocks["present"].view(np.uint8)
     assert np.array_equal(np.sort(arrivals[np.unpackbits(present, bitorder="little") == 1]), np.arange(90_000))
     assert np.array_equal(blocks.words, codes.T[:, arrivals])
     assert np.array_equal(blocks.of_rows(np.arange(90_000)), codes)
-    assert blocks.arrays.buffer.nbytes < 28 * len(codes)
+    assert blocks.buffer.nbytes < 28 * len(codes)
 
 
 @pytest.mark.parametrize("strays_differ_in", ["low bits", "any bits"])
@@ -178,7 +178,7 @@ def test_a_query_of_one_class_skips_most_strays_of_the_others(kernel, strays_dif
     codes = classed(random, 60_020, 20)
     if strays_differ_in == "any bits":
         codes[:, :64] = codes[:, random.permutation(64)]
-    blocks = code_blocks.in_memory(pack(codes[20:]), range(64))
+    blocks = in_memory(pack(codes[20:]), range(64))
     _, blocks_read = scan.nearest((blocks,), summed(codes[None, :20]), 10)
     blocks_read /= 20
     assert blocks_read < 60_000 * (1 / 20 + 1 / 5 / 2) / BLOCK
@@ -203,10 +203,8 @@ def test_a_query_is_weighed_as_its_functions_say(width, root, unit, normalize, h
         HashFunction(feature_map, layer(bits, width + hidden), 1, layer(classes, scored), layer(bits, classes))
         for feature_map in (maps[0], maps[0], maps[1])
     ]
-    held = {feature_map: layers.Layers(ArrayFile.in_memory(layers.of_feature_map(feature_map))) for feature_map in maps}
-    laid = layers.Functions(
-        [(held[f.feature_map], layers.Layers(ArrayFile.in_memory(layers.of_function(f)))) for f in functions]
-    )
+    held = {feature_map: layers.Features.in_memory(layers.of_feature_map(feature_map)) for feature_map in maps}
+    laid = layers.Functions([(held[f.feature_map], layers.Layers.in_memory(layers.of_function(f))) for f in functions])
     vectors = np.vstack([random.normal(size=(4, width)), maps[0].center, np.zeros(width)]).astype(np.float32)
 
     ones = sum(function.encode(vectors).astype(int) for function in functions)

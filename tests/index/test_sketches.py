@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from hashdb.index import rerank
-from hashdb.index.array_file import ArrayFile
 from hashdb.index.cosine import partitions
 from hashdb.index.cosine.rotation import rotate
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
 
 
-def sketched(vectors):
+def sketched(vectors, centre=None):
     arrivals = 3 * np.arange(len(vectors), dtype=np.uint32) + 5
-    return Sketches(ArrayFile.in_memory(build_sketches(arrivals, vectors.shape[1], [(arrivals, vectors)])))
+    centre = np.zeros(vectors.shape[1]) if centre is None else centre
+    return Sketches.in_memory(build_sketches(arrivals, centre, [(arrivals, vectors)]))
 
 
 def normal(count, width, seed=0):
@@ -38,7 +38,7 @@ def test_the_shortlist_finds_most_points_nearest_centroid():
 def test_the_order_of_batches_changes_no_row(count):
     vectors, arrivals = normal(count, 24), np.arange(count, dtype=np.uint32)
     shuffled = [(arrivals[rows], vectors[rows]) for rows in np.array_split(np.argsort(vectors[:, 0]), 7)]
-    one, other = build_sketches(arrivals, 24, [(arrivals, vectors)]), build_sketches(arrivals, 24, shuffled)
+    one, other = (build_sketches(arrivals, np.zeros(24), batches) for batches in ([(arrivals, vectors)], shuffled))
     assert all(np.array_equal(one[name], other[name]) for name in one)
 
 
@@ -46,20 +46,21 @@ def test_the_order_of_batches_changes_no_row(count):
 def test_batches_that_lack_a_row_are_refused(count):
     arrivals = np.arange(count, dtype=np.uint32)
     with pytest.raises(ValueError, match="each of the segment's rows"):
-        build_sketches(arrivals, 4, [(arrivals[1:], normal(count - 1, 4))])
+        build_sketches(arrivals, np.zeros(4), [(arrivals[1:], normal(count - 1, 4))])
 
 
 def test_the_arrays_take_under_half_the_room_of_the_floats():
     vectors = normal(2000, 384)
-    assert len(sketched(vectors).file.buffer) < 0.45 * vectors.nbytes
+    assert len(sketched(vectors).buffer) < 0.45 * vectors.nbytes
 
 
 @pytest.mark.parametrize(("count", "width"), [(1, 3), (500, 384), (9000, 16)])
 def test_a_reconstructed_vector_is_within_its_error_bound(count, width):
     vectors = normal(count, width) * 7
     sketches, lengths = sketched(vectors), np.linalg.norm(vectors.astype(np.float64), axis=1)
-    units, kept_lengths, errors = sketches.reconstruct(sketches.positions)
-    assert np.allclose(kept_lengths, lengths)
+    positions = sketches["positions"]
+    units, errors = sketches.units(positions), sketches.factors[2, positions]
+    assert np.allclose(sketches["lengths"][positions], lengths)
     assert (np.linalg.norm(units - rotate(vectors / lengths[:, None]), axis=1) <= errors).all()
     assert errors.max() < 1e-3
 
@@ -68,13 +69,13 @@ def test_a_reconstructed_vector_is_within_its_error_bound(count, width):
 def test_centred_distances_are_those_of_reranking(offset, scale):
     vectors = (normal(301, 96) + offset) * np.float32(scale)
     mean = vectors.mean(axis=0, dtype=np.float64)
-    vectors[0], vectors[1] = 0, mean
+    vectors[0] = 0
     query, vectors = vectors[-1], vectors[:-1]
-    sketches = sketched(vectors)
-    distances, errors = sketches.centred_distances(sketches.positions, query, mean)
-    assert (np.abs(distances - rerank.by_cosine(query, vectors, mean)) <= errors).all()
-    assert errors[1] > 1e-3
-    assert errors[2:].max() < 1e-3
+    sketches = sketched(vectors, mean)
+    distances, error = sketches.centred_distances(sketches["positions"], query), sketches["centred_error"][0]
+    assert np.abs(distances - rerank.by_cosine(query, vectors, mean)).max() <= error < 1e-3
+    vectors[1] = mean
+    assert sketched(vectors, mean)["centred_error"][0] > 1e-3
 
 
 def test_rows_are_found_by_arrival_and_by_fingerprint():
@@ -82,6 +83,6 @@ def test_rows_are_found_by_arrival_and_by_fingerprint():
     vectors[[70, 8000]] = vectors[3]
     sketches = sketched(vectors)
     indices, positions = sketches.find(np.array([8, 6, 5, 10**6, 0]))
-    assert (indices.tolist(), sketches.arrivals[positions].tolist()) == ([0, 2], [8, 5])
-    assert sketches.arrivals[sketches.copies(rerank.fingerprints(vectors[3:4])[0])].tolist() == [14, 215, 24005]
+    assert (indices.tolist(), sketches["arrivals"][positions].tolist()) == ([0, 2], [8, 5])
+    assert sketches["arrivals"][sketches.copies(rerank.fingerprints(vectors[3:4])[0])].tolist() == [14, 215, 24005]
     assert not len(sketches.copies(rerank.fingerprints(vectors[3:4] + 1)[0]))
