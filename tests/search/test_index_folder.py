@@ -63,6 +63,7 @@ def state(path):
 
 def copied(source, path):
     shutil.rmtree(f"{path}.index", ignore_errors=True)
+    Path(f"{path}.wal").unlink(missing_ok=True)
     shutil.copytree(f"{source}.index", f"{path}.index")
     return shutil.copy(source, path)
 
