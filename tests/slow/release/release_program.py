@@ -1,8 +1,7 @@
 """A user's program: `python release_program.py PART` works in the current folder, and prints its answers as JSON.
 
-It uses only public names, so that it runs under any release. A new store of the default method may learn other codes
-than the release's, so no answer is kept that depends on those. So may a cph store that starts with under four classes,
-and none here does.
+It uses only public names, and the two parts that create stores run under any release. No answer is kept that a release
+is free to change: the codes that a new store of the default method learns, or a distance that is an estimate.
 """
 
 import base64
@@ -15,60 +14,13 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
+from release_data import CENTRES, CLASSES, FLAGS, PHOTO, QUERIES, ROLES, STORES, chunk, drawn, named, odd, save_files
 from release_recorder import ANSWERS, USED, ask, cli, installed, keep, refused, serving, sql, use
 
 import hashdb
 
-CLASSES = ["ant", "bee", "cat", "dog", "eel"]
-CENTRES = np.random.default_rng(0).normal(size=(2, len(CLASSES), 12))
-QUERIES = (CENTRES[0, :3] + 0.3).astype(np.float32)
-CPH = {"method": "cph", "alpha": 2.0, "beta": 0.1, "hidden": 32, "last_k": 2, "references": 8}
-OH_ELS = {"method": "oh-els", "alpha": 50.0, "hidden": 32, "iterations": 3, "lam": 0.1, "regularise": False}
-OH_ELS |= {"new_anchors": 20, "old_anchors": 20, "replay": False}
-COMMON = {"bits": 40, "detail_bits": 0, "seed": 3, "keep_features": True}
-STORES = {
-    "shop": {},
-    "strings": COMMON | {"method": "codebook", "detail_bits": 8, "ridge": 1.0, "forget": False, "keep_features": False},
-    "cph": COMMON | CPH,
-    "oh-els": COMMON | OH_ELS,
-}
-#: The keywords and the flags for the columns of `odd`.
-ROLES = {"id_column": "sku", "label_column": "kinds", "multi_hot": True, "metadata": "sizes"}
-FLAGS = "--id-column sku --label-column kinds --multi-hot --metadata sizes"
-PHOTO = {"image": "photo"}
 FILES = []
-
-
-def named(store, numbers):
-    return [f"é-{number}" if store == "strings" else number for number in numbers]
-
-
-def chunk(first, classes=3, store="shop", rows=40):
-    random, numbers = np.random.default_rng(first), np.arange(rows) % classes
-    image, text = (CENTRES[:, numbers] + random.normal(size=(2, rows, 12))).astype(np.float32)
-    columns = {
-        "id": named(store, range(first, first + rows)),
-        "label": [CLASSES[number] for number in numbers],
-        "image": list(image),
-        "year": random.integers(2000, 2020, rows),
-        "title": [f"=item {first + row}" if row % 7 else None for row in range(rows)],
-    }
-    return pa.table(columns | ({} if store == "cph" else {"text": list(text)}))
-
-
-def odd(first, shift=0):
-    """Columns whose roles are not found by themselves."""
-    rows, kinds = chunk(first), np.eye(4, dtype=int)[(np.arange(40) + shift) % 4]
-    return pa.table({"sku": rows["id"], "kinds": list(kinds), "photo": rows["image"], "sizes": rows["text"]})
-
-
-def save_files():
-    tables = {"a": chunk(200), "b": chunk(300, 5), "c": chunk(400), "odd": odd(0), "odd2": odd(100), "fix": odd(0, 1)}
-    for name, table in tables.items():
-        pq.write_table(table.drop("photo") if name == "fix" else table, f"{name}.parquet")
-    np.save("q.npy", QUERIES)
 
 
 def describe(store):
@@ -82,16 +34,16 @@ def survey(store):
     describe(store)
     info = store.info()
     ids = store.sql("SELECT id FROM hashdb_items ORDER BY id LIMIT 3")["id"].to_pylist()
-    # The release wrongly loses the item that `grow` relabels from searches of earlier rounds.
-    earlier = {"as_of": 1, "where": "year IS DISTINCT FROM 2030"}
     for modality, found in info["modalities"].items():
         queries = np.random.default_rng(1).normal(size=(2, found["width"]))
         ask(store.search, modality, queries, 20, columns="*")
-        for options in ({}, {"rank": "soft"}, {"last_k": 2}, earlier, {"radius": 14}):
+        for options in ({}, {"rank": "soft"}, {"last_k": 2}, {"as_of": 1}, {"radius": 14}):
             ask(store.search, modality, queries, **options)
+        (ask if info["keep_features"] else refused)(store.search, modality, queries, rank="cosine", exact=True)
     ask(store.search, modality, queries[0], where="year > 2008", label=["ant", "cat"], columns=["labels", "year"])
     (ask if info["keep_features"] else refused)(store.search, modality, queries, k=4, rerank=20)
     ask(store.search, id=ids[0], k=5)
+    ask(store.get, ids, columns=["*", *info["modalities"]] if info["keep_features"] else "*")
     ask(store.thumbnails, ids)
     ask(store.verify)
 
@@ -127,6 +79,8 @@ def create():
             ask(store.update, {"id": named(name, [5, 6]), "year": [1999, None]})
             relabel = {"id": named(name, [7, 8]), "label": ["dog", None]}
             (refused if name == "strings" else learned)(store.update, relabel)
+            if hasattr(store, "add"):  # rows that wait for training
+                ask(store.add, chunk(700, 3, name, rows=3))
             ask(store.info)
             ask(store.sql, "FROM hashdb_items LEFT JOIN hashdb_labels USING (id) ORDER BY id")
             keep("finds its class", store.search("image", CENTRES[0, 1], 1, columns="labels")["labels"].to_pylist())
@@ -165,6 +119,7 @@ def grow():
             survey(store)
             ask(store.ingest, chunk(120, 5, name), on_conflict="replace")
             ask(store.ingest, chunk(150, 5, name), on_conflict="skip", train="never")
+            ask(store.add, chunk(800, 5, name, rows=5))
             ask(store.delete, named(name, [0, 155]))
             labels = {} if name == "strings" else {"label": ["eel"]}
             ask(store.update, {"id": named(name, [9]), "year": [2030]} | labels)
@@ -206,8 +161,49 @@ def python():
             describe(store)
 
 
+def live():
+    """An application's small writes and questions. In the shop, 7 has a wrong label and 8 has none."""
+    from langchain_core.embeddings import DeterministicFakeEmbedding
+
+    from hashdb.langchain import HashDB
+
+    with use(hashdb.connect, "shop.duckdb", collection="main", hold=True) as store:
+        ask(store.audit, "image", 1)
+        ask(store.suggest, "image", 1)
+        ask(store.classify, "image", QUERIES, 1)
+        ask(store.add, chunk(0, rows=1).drop("id"), on_conflict="error")
+        ask(store.duplicates, "image", 0)
+        ask(store.search, "image", QUERIES, offset=2, where="year > ?", parameters=[2005])
+        ask(store.search, keywords="item 12", k=3)
+        for options in ({"rank": "cosine", "effort": 2}, {"rank": "blend", "label_weight": 1}):
+            hits = use(store.search, "image", QUERIES, 1, columns="labels", **options)
+            keep("finds its class", hits.drop_columns(["id", "distance"]))
+        keep("shown", repr(use(store.show, ask(store.get, [9999, 1], missing="skip"))))
+        ask(store.update, where="year = ?", parameters=[2010], set={"year": "year + 1"})
+        ask(store.update, {"id": [1, 9999], "label": ["cat", "cat"]}, missing="skip", train="later")
+        ask(store.train)
+        ask(store.delete, where="year = ?", parameters=[2011])
+        ask(store.delete, [2, 9999], missing="skip")
+        ask(store.backup, "copy.duckdb")
+        ask(store.compact)
+        survey(store)
+    with duckdb.connect("copy.duckdb", read_only=True) as connection:
+        use(hashdb.register, connection)
+        options = {"modality": "image", "vector": QUERIES[0].tolist(), "k": 4, "rank": "soft", "among": [*range(30)]}
+        sql(connection, "hashdb_nearest", **options)
+    settings = {"method": "codebook", "normalize": False, "detail_modality": "image"}
+    with hashdb.connect("shop.duckdb", collection="odd", **settings) as store:
+        ask(store.ingest, odd(0).drop("sku"), with_=odd(0).select(["sku"]), modality=PHOTO, dry_run=True, **ROLES)
+        ask(store.add, odd(0), modality=PHOTO, **ROLES)
+        ask(store.info)
+    USED.update(f"setting codebook {setting}" for setting in settings)
+    documents = use(HashDB, DeterministicFakeEmbedding(size=12), "notes.duckdb", method="cph")
+    documents.add_texts(["one", "two"], [{"page": 1}, {"page": 2}], ids=["a", "b"])
+    keep("documents", documents.similarity_search("two", filter={"page": 2}))
+
+
 def header(table):
-    """Of a table that shows times or new default codes."""
+    """Of a table that shows times, estimates or new default codes."""
     return {"columns": dict.fromkeys(table.splitlines()[0].split()), "lines": len(table.splitlines())}
 
 
@@ -258,6 +254,37 @@ def commands():
         keep(kernel, subprocess.check_output(line, env=os.environ | {"HASHDB_KERNEL": kernel}, text=True))
 
 
+def live_commands():
+    save_files()
+    for form, query in (("table", "--image q.npy"), ("json", "--text q.npy"), ("csv", "--vector image=q.npy")):
+        for line in (f"classify {query} -k 1", "audit --modality image -k 1", "suggest --modality image -k 1"):
+            cli(f"{line} --format {form}", read=header if form == "table" else None)
+        cli(f"duplicates --modality image --radius 0 --format {form}")
+        cli(f"get 1 2 --columns year --missing error --format {form}")
+    cli("get 1 9999 --missing skip")
+    cli("query --image q.npy --rank cosine --exact --offset 1 --where 'year > ?' --parameters 2005 --columns year")
+    cli("query --image q.npy --rank blend --effort 2 --label-weight 1", read=header)
+    cli("query --keywords 'item 12' -k 3")
+    pq.write_table(chunk(500).select(["id"]), "ids.parquet")
+    pq.write_table(chunk(500).drop("id"), "rest.parquet")
+    cli("ingest rest.parquet --with ids.parquet --dry-run")
+    for rule in ("error", "skip", "replace"):
+        cli(f"add a.parquet --on-conflict {rule}")
+    cli("update --where 'id = ?' --parameters 9 --set year=year+1 --missing error")
+    Path("fix.csv").write_text("id,label\n9,cat\n9999,cat\n")
+    cli("update fix.csv --missing skip --train later")
+    cli("train")
+    cli("delete --where 'year = ?' --parameters 2011 --missing error")
+    cli("delete 1 9999 --missing skip")
+    cli("backup copy.duckdb")
+    cli("compact", read=lambda text: text.split(" from ")[0])
+    cli("query --image q.npy --format json")
+    for number, method in enumerate(("codebook --detail-bits 8", "cph --no-keep-features", "oh-els --keep-features")):
+        tuned = "--bits 32 --seed 2" + " --set hidden=16" * bool(number)
+        cli(f"add odd.parquet {FLAGS} --modality image=photo --method {method} {tuned}", f"{number}.duckdb")
+        cli("info --format json", f"{number}.duckdb")
+
+
 def evaluate():
     save_files()
     files = ["a.parquet", "b.parquet"]
@@ -270,6 +297,8 @@ def evaluate():
     cli(f"evaluate odd.parquet odd2.parquet {both} {FLAGS} --holdout 0.3 --last-k 2 --rank soft --format json")
     cli(f"evaluate odd.parquet {both} {FLAGS} --queries odd2.parquet --rank hamming --plot curves.svg --format csv")
     cli("evaluate a.parquet --method codebook --detail-bits 16 --format table", read=header)
+    for rank in ("cosine", "blend"):
+        cli(f"evaluate a.parquet --method oh-els --set hidden=16 --rank {rank}", read=header)
     keep("plots", [Path(f"curves.{kind}").read_bytes()[:4].hex() for kind in ("png", "svg")])
 
 
@@ -280,10 +309,14 @@ def http():
         for row, vector in enumerate(QUERIES.tolist())
     ]
     line = f"--db shop.duckdb --host 127.0.0.1 --writable --token {token} --allow-host shop.test --threads 1"
-    with serving(f"{line} --timeout 30", Authorization=f"Bearer {token}") as request:
+    with serving(f"{line} --timeout 30 --collection main", Authorization=f"Bearer {token}") as request:
+        request("/train", {}, kept=False)  # the server may have got there first
+        request("/classify", search | {"k": 1})
+        for route in ("/audit", "/suggest"):
+            request(route, {"modality": "image", "k": 1})
         request("/ingest", {"items": items}, ok=False)
         request("/ingest", {"items": items, "train": "auto", "on_conflict": "replace"})
-        request("/delete", {"ids": [1, "2"]})
+        request("/delete", {"ids": [1, "2"], "missing": "error"})
         request("/delete", {"ids": [9999]}, ok=False)
         for route in ("/", "/openapi.json", "/health", "/info", "/rounds", "/labels"):
             request(route)
@@ -294,10 +327,19 @@ def http():
         filters = [("year", operator, 2010) for operator in ("=", "!=", "<", "<=", ">", ">=")]
         for column, operator, value in (*filters, ("id", "in", [5, 9]), ("title", "contains", "m 1")):
             request("/search", search | {"filters": [{"column": column, "operator": operator, "value": value}]})
+        request("/search", search | {"rank": "cosine", "exact": True, "offset": 1, "columns": ["image"]})
+        request("/search", search | {"rank": "blend", "effort": 2, "label_weight": 1}, kept=False)
+        request("/search", {"keywords": "item 12", "k": 3})
+        request("/get", {"ids": [5, 9999], "columns": ["*", "image"], "thumbnails": True, "missing": "skip"})
         request("/search", search | {"k": 0}, ok=False)
         request("/info", Host="shop.test")
         request("/info", ok=False, Host="other.test")
         request("/info", ok=False, Authorization="Bearer wrong")
+        request("/compact", {})
+        # Last, since the server trains on these when it likes.
+        request("/add", {"items": [items[0] | {"id": 900}], "on_conflict": "skip"})
+        request("/duplicates", {"modality": "image", "radius": 0})
+        request("/update", {"items": [{"id": 5, "labels": ["ant"], "metadata": {"year": 1}}], "missing": "skip"})
     with serving("--db strings.duckdb") as request:
         request("/info")
         request("/search", {"id": "é-17", "columns": ["labels", "round", "year"]})
@@ -337,29 +379,16 @@ def spark():
             describe(store)
 
 
-def drawn(folder, first):
-    """A folder of pictures with a corrupt one, and a chunk of the rest with captions."""
-    from PIL import Image, ImageDraw
-
-    rows = []
-    for number in range(first, first + 4):
-        label, colour = (("ant", "red"), ("cat", "blue"))[number % 2]
-        path, picture = Path(folder, label, f"{number}.png"), Image.new("RGB", (200, 180), "white")
-        ImageDraw.Draw(picture).ellipse((10, 10, 60 + 9 * number, 150), colour)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path)
-        row = {"id": f"p{number}", "label": label, "year": 2005 + number}
-        rows.append(row | {"image": path.read_bytes(), "text": f"{number} {colour} circles"})
-    Path(folder, "cat", "corrupt.png").write_bytes(b"no picture")
-    return pa.Table.from_pylist(rows)
-
-
 def create_album():
     with hashdb.connect("album.duckdb") as store:
         store.ingest(drawn("first", 0))
         store.ingest(drawn("second", 4))
         store.delete(["p1"])
         store.update({"id": ["p0", "p2"], "label": ["cat", "ant"], "year": [1999, 2020]})
+
+
+def counted(texts):
+    return [[text.count(letter) for letter in "bcdelr"] for text in texts]
 
 
 def encoders():
@@ -374,10 +403,22 @@ def encoders():
         ask(store.thumbnails, ["p0", "p8", "ant/8.png"])
         survey(store)
     options = {"method": "oh-els", "queries": "first", "encoder": {"image": model}, "skip_unreadable": True}
+    prefixes = {"query_prefix": {"text": "find: "}, "document_prefix": {"text": "is: "}}
+    pq.write_table(captions := rows.drop("image"), "captions.parquet")
+    ask(hashdb.evaluate, ["captions.parquet"], method="oh-els", queries="captions.parquet", **prefixes)
+    prefixed = "captions.parquet --method oh-els --query-prefix text=find: --document-prefix text=is:"
+    cli(f"evaluate {prefixed} --queries captions.parquet --format json")
+    cli(f"ingest {prefixed}", "captions.duckdb")
+    cli(f"add {prefixed}", "added.duckdb")
+    with use(hashdb.connect, ":memory:", encoder={"text": counted}) as store:
+        ask(store.ingest, captions, **prefixes)
+        ask(store.add, {"id": "p", "text": "red"}, encoder={"text": counted}, skip_unreadable=True, **prefixes)
+        ask(store.search, "text", "red circles", rank="cosine", exact=True)
     ask(hashdb.evaluate, ["photos"], **options)
     flags = f"photos --method oh-els --encoder image={model} --skip-unreadable"
     cli(f"evaluate {flags} --queries first --format json")
     cli(f"ingest {flags}", "new.duckdb")
+    cli(f"add {flags} --on-conflict skip", "new.duckdb")
     cli(f"query --image {picture} --format json", "new.duckdb")
     cli("query --text 'blue circles' --format json", "album.duckdb")
     with hashdb.connect(":memory:") as store:
@@ -389,6 +430,8 @@ def encoders():
         request("/ingest", {"items": [item]})
         request("/search", {"modality": "image", "pictures": [sent], "thumbnails": True})
         request("/search", {"modality": "text", "texts": ["red"], "columns": ["*"]})
+        request("/classify", {"modality": "text", "texts": ["red circles"], "k": 1})
+        request("/classify", {"modality": "image", "pictures": [sent], "k": 1})
         request("/info")
 
 

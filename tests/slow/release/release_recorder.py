@@ -27,9 +27,19 @@ ANSWERS = {}
 USED = set()
 #: Fields that must be there, but whose values may differ.
 FREE = {"ingested_at", "train_seconds", "format", "kernel", "notes", "detail"}
+FREE |= {"index", "index.state", "index.bytes", "probability", "novelty"}
 ROUTES = {
     "/search": ("Search", "Hits"),
     "/ingest": ("Ingest", "Ingested"),
+    "/get": ("Get", "Items"),
+    "/classify": ("Classify", "Predictions"),
+    "/duplicates": ("Duplicates", "Pairs"),
+    "/audit": ("Review", "Doubts"),
+    "/suggest": ("Review", "Suggestions"),
+    "/add": ("Add", "Added"),
+    "/update": ("Update", "Updated"),
+    "/train": (None, "Ingested"),
+    "/compact": (None, None),
     "/delete": ("Delete", "Deleted"),
     "/info": (None, "Info"),
     "/rounds": (None, "Round"),
@@ -37,6 +47,8 @@ ROUTES = {
     "/health": (None, "Health"),
 }
 NESTED = {"Search.filters": "Filter", "Ingest.items": "Item", "Hits.hits": "Hit", "Info.modalities": "Modality"}
+NESTED |= {"Add.items": "Item", "Update.items": "Change", "Items.items": "Stored", "Pairs.pairs": "Pair"}
+NESTED |= {"Predictions.predictions": "Prediction", "Doubts.items": "Doubt", "Suggestions.items": "Suggestion"}
 
 
 def plain(value):
@@ -65,8 +77,7 @@ def keep(name, value):
 def use(function, *arguments, **keywords):
     """Calls a public function or a method of a store, without keeping the answer."""
     result = function(*arguments, **keywords)
-    spark = sys.modules.get("hashdb.spark")
-    owner = "hashdb.spark" if function == getattr(spark, function.__name__, None) else "hashdb"
+    owner = next((own for own in ("hashdb.spark", "hashdb.langchain") if function.__module__.startswith(own)), "hashdb")
     name = f"{'Store' if inspect.ismethod(function) else owner}.{function.__name__}"
     given = inspect.signature(function).bind(*arguments, **keywords).arguments
     USED.update({name, *(f"{name}({parameter})" for parameter in given)})
@@ -96,7 +107,7 @@ def sql(connection, name, **arguments):
     source = f"{name}({listed})" if arguments else name
     query = f"SELECT {source} AS bits" if name == "hashdb_hamming" else f"SELECT * FROM {source}"
     columns = dict(row[:2] for row in connection.execute(f"DESCRIBE {query}").fetchall())
-    order = "" if name in ("hashdb_search", "hashdb_similar") else " ORDER BY ALL"
+    order = "" if name in ("hashdb_search", "hashdb_similar", "hashdb_nearest") else " ORDER BY ALL"
     types = [f"{column} {kind}" for column, kind in columns.items()]
     USED.update({f"sql {name}({', '.join(arguments)})", *(f"sql {name}.{column}" for column in types)})
     records = [dict(zip(columns, row, strict=True)) for row in connection.execute(query + order).fetchall()]
@@ -124,7 +135,7 @@ def _printed(text, words):
 def cli(line, db="shop.duckdb", ok=True, read=None, **variables):
     """Keeps the exit code and stdout, or what `read` makes of it. With `db`, passes every command's options."""
     command, *words = shlex.split(line)
-    common = ["--db", db, "--threads", "1", "--timeout", "30"] if db else []
+    common = ["--db", db, "--collection", "main", "--threads", "1", "--timeout", "30"] if db else []
     result = CliRunner().invoke(main, [command, *common, *words], env=variables, catch_exceptions=False)
     assert (result.exit_code == 0) == ok, f"{line}: {result.output}"
     if ok:
@@ -150,12 +161,12 @@ def _fields(schema, value):
 def serving(line, **headers):
     """Runs `hashdb serve` on loopback, and gives a function that sends it a request."""
 
-    def request(route, body=None, ok=True, **headers):
+    def request(route, body=None, ok=True, kept=True, **headers):
         verb = "get" if body is None else "post"
         response = client.request(verb, route, json=body, headers=headers)
         assert response.is_success == ok, f"{route} {body}: {response.text}"
-        answer = response.json() if route in ROUTES else response.headers["content-type"]
-        keep(f"{verb} {route} {' '.join(body or ())}", {"status": response.status_code, "body": answer})
+        answer = json.loads(response.text or "{}") if route in ROUTES else response.headers["content-type"]
+        keep(f"{verb} {route} {' '.join(body or ())}", {"status": response.status_code, "body": kept and answer})
         if not ok:
             _fields("Problem", answer)
         elif route in ROUTES:

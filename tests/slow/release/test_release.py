@@ -1,6 +1,6 @@
-"""One program must answer under the working tree as it does under the release. Answers may gain fields, and no more.
+"""One program must answer under the working tree as it does under the last release.
 
-`-k "not spark and not encoders"` selects the quick part.
+Answers may gain fields, and no more. `-k "not spark and not encoders"` selects the quick part.
 """
 
 import functools
@@ -16,39 +16,47 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = "6ef5621"
+#: The last is what the tree is compared with. Each one's stores must open, answer the same, and grow.
+RELEASES = {"0.1": "6ef5621", "0.2": "7558a91"}
+LAST = max(RELEASES)
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
-QUICK = ["create", "python", "commands", "evaluate", "http"]
+QUICK = ["create", "python", "live", "commands", "live_commands", "evaluate", "http"]
 #: The lines of the surface that only a slow part can use.
-SLOW = {"spark": r"hashdb\.spark", "encoders": r"encoder\b|skip.unreadable|\.(texts|pictures|content|revision)$"}
+SLOW = {"spark": r"hashdb\.spark", "encoders": r"encoder\b|prefix|skip.unreadable|\.(texts|pictures|content|revision)$"}
 
 
 def contents(folder):
-    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
+    """Of the stores' own files. A reader may make an index folder beside them."""
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.glob("*.duckdb")}
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-    subprocess.run([*pip, f"git+{ROOT.as_uri()}@{RELEASE}"], check=True)
-    return folder
+def installed(tmp_path_factory):
+    @functools.cache
+    def install(release):
+        folder = tmp_path_factory.mktemp("installed")
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+        subprocess.run([*pip, f"git+{ROOT.as_uri()}@{RELEASES[release]}"], check=True)
+        return folder
+
+    return install
 
 
 @pytest.fixture(scope="module")
-def run(release, tmp_path_factory):
-    """Runs a part of the program, once, in a copy of the folder that another part left under the release."""
+def run(installed, tmp_path_factory):
+    """Runs a part of the program, once, in a copy of the folder that `start` left: a release and a part."""
 
     @functools.cache
     def run(side, part, start):
         folder = tmp_path_factory.mktemp(f"{side}-{part}")
         if start:
-            shutil.copytree(run("release", start, None)["folder"], folder, dirs_exist_ok=True)
+            shutil.copytree(run(*start, None)["folder"], folder, dirs_exist_ok=True)
         before = contents(folder)
-        scripts = release / "bin" if side == "release" else sysconfig.get_path("scripts")
+        release = None if side == "tree" else installed(side)
+        scripts = release / "bin" if release else sysconfig.get_path("scripts")
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HASHDB_")} | {
-            "PYTHONPATH": str(release) if side == "release" else "",
+            "PYTHONPATH": str(release or ""),
             "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
             "OPENBLAS_NUM_THREADS": "1",
             "OMP_NUM_THREADS": "1",
@@ -63,12 +71,12 @@ def run(release, tmp_path_factory):
             result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
         finally:
             folder.chmod(0o755)
-        assert result.returncode == 0, f"under the {side}: {result.stderr[-4000:]}"
+        assert result.returncode == 0, f"under {side}: {result.stderr[-4000:]}"
         printed = json.loads(result.stdout.splitlines()[-1])
         assert printed["files"]
         for file in (Path(file).resolve() for file in printed["files"]):
             in_tree = file.is_relative_to(ROOT) and "site-packages" not in file.relative_to(ROOT).parts
-            assert side == "release" if file.is_relative_to(release) else in_tree and side == "tree", file
+            assert file.is_relative_to(release) if release else in_tree, file
         return printed | {"folder": folder, "before": before}
 
     return run
@@ -92,7 +100,7 @@ def differences(old, new, where=()):
 
 
 def compare(run, part, start):
-    old, new = (run(side, part, start) for side in ("release", "tree"))
+    old, new = (run(side, part, start) for side in (LAST, "tree"))
     assert old["answers"]
     found = list(differences(old["answers"], new["answers"]))
     assert not found, "\n".join([f"{len(found)} differences", *found[:20]])
@@ -102,7 +110,7 @@ def compare(run, part, start):
 def start_of(part):
     if part == "spark" and not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         pytest.skip("Spark needs Java")
-    return {"create": None, "encoders": "create_album"}.get(part, "create")
+    return None if part == "create" else (LAST, "create_album" if part == "encoders" else "create")
 
 
 @pytest.mark.parametrize("part", [*QUICK, *SLOW])
@@ -111,15 +119,17 @@ def test_a_program_answers_as_under_the_release(run, part):
 
 
 @pytest.mark.parametrize("start", ["create", "create_album"], ids=["vectors", "encoders"])
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("part", ["read", "locked"])
-def test_released_stores_answer_the_same_and_reading_leaves_their_bytes_alone(run, part, start):
-    new = compare(run, part, start)
-    untouched = contents(new["folder"]) == new["before"]
+def test_released_stores_answer_the_same_and_reading_leaves_their_bytes_alone(run, part, release, start):
+    new = compare(run, part, (release, start))
+    untouched = contents(new["folder"]) == new["before"] != {}
     assert untouched
 
 
-def test_released_stores_go_on_growing_as_under_the_release(run):
-    compare(run, "grow", "create")
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_stores_go_on_growing_as_under_the_release(run, release):
+    compare(run, "grow", (release, "create"))
 
 
 def needs(line):
@@ -135,7 +145,7 @@ def needs(line):
 
 @pytest.mark.parametrize("group", ["quick", *SLOW])
 def test_the_program_uses_all_of_the_released_surface(run, group):
-    surface = subprocess.check_output(["git", "show", f"{RELEASE}:tests/surface.txt"], cwd=ROOT, text=True)
+    surface = subprocess.check_output(["git", "show", f"{RELEASES[LAST]}:tests/surface.txt"], cwd=ROOT, text=True)
     needed = {
         name
         for line in surface.splitlines()
@@ -143,7 +153,7 @@ def test_the_program_uses_all_of_the_released_surface(run, group):
         for name in needs(line)
     }
     parts = [*QUICK, "read"] if group == "quick" else [group]
-    used = {name for part in parts for name in run("release", part, start_of(part))["used"]}
+    used = {name for part in parts for name in run(LAST, part, start_of(part))["used"]}
     assert needed
     assert sorted(needed - used) == []
 
