@@ -31,7 +31,8 @@ def oldest(tmp_path_factory):
     """An environment with the lowest version of each dependency that pyproject.toml allows."""
     folder = tmp_path_factory.mktemp("oldest")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needed = [*project["dependencies"], *project["optional-dependencies"]["formats"]]
+    extras = project["optional-dependencies"]
+    needed = [*project["dependencies"], *extras["formats"], *extras["keywords"]]
     for_tests = ["pytest", "hypothesis", "pandas", "polars", "scikit-learn", "matplotlib"]
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", *(name.replace(">=", "==") for name in needed), *for_tests)
@@ -122,6 +123,6 @@ def test_the_server_runs_with_its_own_extra_alone(built, path, tmp_path):
 def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):
     install(oldest, built["wheel"])
     names = "slow server embeddings/test_pictures.py search/test_keywords.py"
-    names += " test_docs.py test_langchain.py test_notebook.py test_surface.py"
+    names += " test_benchmarks.py test_docs.py test_langchain.py test_notebook.py test_surface.py"
     needs_extras = [f"--ignore={ROOT}/tests/{name}" for name in names.split()]
     run(oldest / "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests", *needs_extras, cwd=tmp_path)
