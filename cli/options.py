@@ -12,7 +12,7 @@ import click
 
 import hashdb
 from hashdb.errors import Option, spelled
-from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, Missing, OnConflict
+from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, DecimalMark, Missing, OnConflict
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -207,6 +207,9 @@ encoding_option = click.option(
 )
 column_options = stacked(
     encoding_option,
+    click.option(
+        "--decimal", type=click.Choice(get_args(DecimalMark)), help="The mark before a text file's fractions."
+    ),
     click.option("--id-column", metavar="COLUMN", help="The ids.  [default: id]"),
     click.option("--label-column", metavar="COLUMN", help="The labels.  [default: labels or label]"),
     click.option("--multi-hot", is_flag=True, help="The labels are a 0/1 matrix."),

@@ -106,6 +106,7 @@ def train(connect: Connect) -> None:
 @options.pairs_option("--set", "COLUMN=SQL", "With --where: a column's new value.")
 @options.missing_option
 @options.train_option(TrainOrWait, "later leaves it to hashdb train.")
+@click.option("--clear-blanks", is_flag=True, help="A blank cell clears the stored value, instead of leaving it.")
 @options.column_options
 def update(connect: Connect, file: str | None, set: dict[str, str], **asked: Any) -> None:
     """Set the metadata and labels that FILE has columns for, on the items whose ids it lists.

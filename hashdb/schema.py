@@ -58,6 +58,8 @@ class Words(str):
 class Modality(NamedTuple):
     width: int
     encoder: Encoder | None = None
+    #: The metadata column that has the words, or the pictures' paths, that its vectors were made from.
+    column: str | None = None
 
     @property
     def has_pictures(self) -> bool:

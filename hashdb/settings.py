@@ -8,6 +8,7 @@ Scalar = bool | int | float | str
 Train = Literal["always", "never", "auto"]
 #: Rows that are trained on "later" join the added rows, and wait for `train`.
 TrainOrWait = Literal["always", "never", "auto", "later"]
+DecimalMark = Literal[".", ","]
 Missing = Literal["error", "skip"]
 OnConflict = Literal["error", "skip", "replace"]
 Rank = Literal["hamming", "soft", "cosine", "blend"]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from hashdb.admin import info, user_sql
 from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
-from hashdb.io.hints import ColumnOptions
+from hashdb.io.hints import ColumnOptions, TextFormat
 from hashdb.report import Report
 from hashdb.search.request import Request
 from hashdb.search.searcher import Searcher
@@ -25,6 +25,7 @@ from hashdb.settings import (
     DEFAULT_K,
     DEFAULT_RADIUS,
     DEFAULT_TIMEOUT,
+    DecimalMark,
     Missing,
     OnConflict,
     Rank,
@@ -166,6 +167,7 @@ class Store:
         document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
         encoding: str = DEFAULT_ENCODING,
+        decimal: DecimalMark | None = None,
     ) -> Report:
         """Adds one round, whole or not at all.
 
@@ -174,7 +176,8 @@ class Store:
         and `encoder` maps them to models: a name, a folder, a function or an object. For ready-made vectors, it names
         the model that made them. The two prefixes, also by modality, go before each query and each stored text.
         `with_` is another chunk, or a list of them, whose columns are added row by row. A `dry_run` reads and checks
-        the chunk, and writes nothing. `encoding` is that of a text file, such as "cp1252".
+        the chunk, and writes nothing. `encoding` is that of a text file, such as "cp1252", and `decimal` the mark
+        before its numbers' fractions.
         """
         from hashdb.write import preview, sources
         from hashdb.write.append import IngestOptions, prepare
@@ -186,7 +189,7 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
-        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, encoding)
+        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
         given = sources.of(chunk, sql, with_)
         if dry_run:
             return preview.preview(self.writer.state(), given, options)
@@ -209,6 +212,7 @@ class Store:
         document_prefix: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
         encoding: str = DEFAULT_ENCODING,
+        decimal: DecimalMark | None = None,
     ) -> Report:
         """Stores a few rows without training. They are durable and searchable on return, and wait for `train`.
 
@@ -220,7 +224,7 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
-        options = IngestOptions("later", on_conflict, columns, encoders, skip_unreadable, encoding)
+        options = IngestOptions("later", on_conflict, columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
         report = self._adder.add(rows, options)
         self.searcher.encoders.update(encoders.own)
         return report
@@ -386,6 +390,8 @@ class Store:
         multi_hot: bool = False,
         metadata: str | Sequence[str] = (),
         encoding: str = DEFAULT_ENCODING,
+        decimal: DecimalMark | None = None,
+        clear_blanks: bool = False,
     ) -> Report:
         """Sets the labels and metadata that `changes` has columns for. Items whose labels change arrive again.
 
@@ -402,7 +408,8 @@ class Store:
             raise InputError("Give either changes, or both ", Option("where"), " and ", Option("set"), ".")
         columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
         given = Assignments(which, set) if which and set is not None else changes
-        return self.writer.write(partial(prepare, given, columns, encoding, missing), train, small=True)
+        text = TextFormat(encoding, decimal, clear_blanks)
+        return self.writer.write(partial(prepare, given, columns, text, missing), train, small=True)
 
     def compact(self) -> None:
         """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""

@@ -78,7 +78,7 @@ def test_a_commands_own_table_has_exactly_its_options(name):
 
 
 def test_every_public_method_is_in_the_table_and_every_keyword_is_described():
-    methods = {name: method for name, method in vars(hashdb.Store).items() if not name.startswith("_")}
+    methods = {name: one for name, one in vars(hashdb.Store).items() if name[0] != "_" and inspect.isfunction(one)}
     page = (ROOT / "docs/python.md").read_text()
     assert set(re.findall(r"`(\w+)\(", " ".join(first_cells(page)))) == methods.keys()
     for name, method in {"connect": hashdb.connect, **methods}.items():

@@ -21,6 +21,8 @@ def compact(database: Database, indexer: Indexer) -> None:
     with landing(), indexer.write_lock():
         with database.reading() as (db, stored):
             refuse_if_damaged(database, db, stored)
+        if indexer.folder and not indexer.folder.withdraw():
+            raise StoreError(f"compact cannot erase the items in {indexer.folder.path}. Run it as that folder's owner.")
         with indexer.publishing(stored) as tail:
             tail.changed()
             with database.commit(stored) as commit:

@@ -170,7 +170,7 @@ class Reader:
             return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 
         (self.folder / kind).mkdir(exist_ok=True)
-        opened = sources.opened(given, Hints(options.columns, context, options.encoding))
+        opened = sources.opened(given, Hints(options.columns, context, options.format))
         change = prepare_source(opened, options, context, self.folder / kind, keep_every_row)
         log_notes(change.report.notes)
         return change

@@ -24,9 +24,9 @@ from hashdb.evaluation.results import AS_GIVEN, BLEND, COSINE, FROZEN, Entry
 from hashdb.evaluation.rounds import Reader, ReplayRound
 from hashdb.evaluation.scorer import Distances, Scorer, scorers
 from hashdb.hashing.methods import learner_for, resolve_settings
-from hashdb.io.hints import ColumnOptions, Context
+from hashdb.io.hints import ColumnOptions, Context, TextFormat
 from hashdb.limits import MAX_LAST_K
-from hashdb.settings import DEFAULT_ENCODING, METHODS, Rank, Settings
+from hashdb.settings import DEFAULT_ENCODING, METHODS, DecimalMark, Rank, Settings
 from hashdb.write.append import IngestOptions
 from hashdb.write.encoders import EncoderOptions
 
@@ -58,6 +58,7 @@ def evaluate(
     document_prefix: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
     encoding: str = DEFAULT_ENCODING,
+    decimal: DecimalMark | None = None,
     **settings: Any,
 ) -> pa.Table:
     """Replays chunks as rounds, with no store, and gives a row of figures for each round, modality and method.
@@ -78,7 +79,8 @@ def evaluate(
     compared = settings_for(list(map(str, several(method))), lengths, given_only(settings))
     columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
     encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, {})
-    options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable, encoding=encoding)
+    text = TextFormat(encoding, decimal)
+    options = IngestOptions(columns=columns, encoders=encoders, skip_unreadable=skip_unreadable, format=text)
     if plot is not None:
         results.check_plot(plot := Path(plot).expanduser())
 

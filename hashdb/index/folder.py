@@ -112,10 +112,11 @@ class Folder:
                 file.seek(0)
             file.write(_STAMP.pack(*stamp) if stamp else bytes(_STAMP.size))
 
-    def withdraw(self) -> None:
-        """Without its tail, no reader takes the folder for current. This works on a full disk too."""
+    def withdraw(self) -> bool:
+        """Without its tail, no reader takes the folder for current. Says whether it is gone, as on a full disk too."""
         with suppress(OSError):
             self.tail.unlink()
+        return not os.path.lexists(self.tail)
 
     def keep_only(self, names: Collection[str]) -> None:
         """It also follows any change in who may read the store."""
@@ -139,7 +140,12 @@ class Folder:
         if stat.S_ISDIR(own.st_mode):
             mode |= (mode & 0o444) >> 2 | 0o700
         if (own.st_uid, own.st_gid) != (store.st_uid, store.st_gid):
-            os.chown(path, store.st_uid, store.st_gid, follow_symlinks=False)
+            try:
+                os.chown(path, store.st_uid, store.st_gid, follow_symlinks=False)
+            except PermissionError:
+                if own.st_uid != store.st_uid:
+                    raise
+                mode &= ~stat.S_IRWXG  # the owner is not in the store's group, and its own must not get those rights
         if stat.S_IMODE(own.st_mode) != mode and not stat.S_ISLNK(own.st_mode):
             path.chmod(mode)
 

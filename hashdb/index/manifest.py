@@ -121,7 +121,9 @@ def _catalog(commit: Any, settings: Any, modalities: Any, last: Any, **plain: An
     return Catalog(
         commit=Commit(*commit),
         settings=Settings(**settings),
-        modalities={name: Modality(width, made and Encoder(*made)) for name, (width, made) in modalities.items()},
+        modalities={
+            name: Modality(width, made and Encoder(*made), *rest) for name, (width, made, *rest) in modalities.items()
+        },
         last=RoundRecord(last[0], datetime.fromisoformat(last[1]), *last[2:]),
         **plain,
     )

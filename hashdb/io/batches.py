@@ -61,9 +61,8 @@ class Checker:
             with self.locating(schema.labels, first_row):
                 _refuse_long("label", columns["labels"])
         columns |= {name: given[column] for name, column in schema.metadata.items()}
-        if not self.whole_items:
-            absent = {ABSENT: _absent(given, schema)} if ABSENT in given.schema.names else {}
-            return pa.record_batch(columns | absent)
+        if ABSENT in given.schema.names and not self.whole_items:
+            columns[ABSENT] = _absent(given, schema)
         modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
         for name, names in schema.vectors.items():
             with self.locating(names, first_row, columns["id"]):
@@ -73,7 +72,7 @@ class Checker:
                 modalities[VECTOR + name] = column_values.read_vectors(lists, width)
                 self.widths |= {name: width} if width else {}
         empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
-        if empty.any():
+        if self.whole_items and empty.any():
             with self.locating([*schema.vectors, *schema.contents], first_row, columns["id"]):
                 raise BadCell(int(empty.argmax()), "the row has no modality at all. An item needs at least one vector")
         thumbnails = {THUMBNAIL + name: given[column] for name, column in schema.thumbnails.items()}
@@ -120,6 +119,9 @@ def checker_for(
     """Gives the columns their roles, judging by the first batch, and refuses a chunk whose roles cannot work."""
     name, first = source.name, plain_batch(source.name, first)
     schema = infer_schema(name, first, source.untyped, asked, context)
+    for modality in [] if whole_items else list(schema.contents.keys() - asked.modalities.keys()):
+        if not (modality in context.modalities and context.modalities[modality].encoder):
+            del schema.contents[modality]  # a new column of words is metadata, as it would be beside vectors
     if not schema.multi_hot and column_values.looks_multi_hot(_label_cells(first, schema, source.untyped)):
         raise InputError(
             f"{name}, column {schema.labels[0]!r}: the labels look like a 0/1 matrix. Pass ",

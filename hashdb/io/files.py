@@ -71,7 +71,7 @@ def open_file(path: Path, hints: Hints) -> Source:
     notes: list[str] = []
 
     def batches() -> Batches:
-        with reading(path, form.title), unpacking.unpacked(path, hints.encoding if form.text else None) as plain:
+        with reading(path, form.title), unpacking.unpacked(path, hints.format.encoding if form.text else None) as plain:
             yield from form.read(plain, hints, notes)
 
     source = Source(str(path), batches(), untyped=form.untyped, folder=path.parent, notes=notes)

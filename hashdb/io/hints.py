@@ -6,10 +6,10 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from hashdb.checks import by_modality, several
+from hashdb.checks import by_modality, one_of, several
 from hashdb.io.source import UNNAMED, normalize_name
 from hashdb.schema import Modality
-from hashdb.settings import DEFAULT_ENCODING
+from hashdb.settings import DEFAULT_ENCODING, DecimalMark
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,21 @@ class ColumnOptions:
 
 
 @dataclass(frozen=True)
+class TextFormat:
+    """What a text file, or a workbook, does not say of itself."""
+
+    encoding: str = DEFAULT_ENCODING
+    #: The mark before a number's fraction. None leaves it to the file to show.
+    decimal: DecimalMark | None = None
+    #: In a file of changes, a blank cell clears the stored value, where it would otherwise leave it alone.
+    clear_blanks: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, DecimalMark)
+
+
+@dataclass(frozen=True)
 class Context:
     """What the store brings to the reading of a chunk."""
 
@@ -60,8 +75,7 @@ class Hints:
 
     asked: ColumnOptions = field(default_factory=ColumnOptions)
     context: Context = field(default_factory=Context)
-    #: That of a text file.
-    encoding: str = DEFAULT_ENCODING
+    format: TextFormat = field(default_factory=TextFormat)
     #: The rows are changes, so a key that a row lacks is not a null.
     changes: bool = False
     #: The file describes the rows of another, so a column with no name is not a vector.

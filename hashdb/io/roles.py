@@ -91,6 +91,7 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
     earlier = [
         *old.modalities.items(),
         *((name, name) for name in context.modalities if normalize_name(name) not in old.metadata),
+        *((name, own.column) for name, own in context.modalities.items() if own.column and own.encoder),
     ]
     for modality, column in earlier:
         if not named.get(modality) and modality not in schema.vectors:

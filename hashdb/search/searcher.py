@@ -1,5 +1,7 @@
 """The one way that a store is searched: find a snapshot that has every write, choose a plan, and run it."""
 
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -37,6 +39,8 @@ class Searcher:
         self.database, self.encoders, self._indexer, self.versions = database, encoders, indexer, Versions()
         self._watched = database.stamp() is not None
         self._view: tuple[Stamp | None, View] | None = None
+        #: Has the `snapshot` that each thread last took.
+        self._used = threading.local()
 
     def search(self, request: Request, wait: bool = True) -> pa.Table:
         """One that needs the file, and may not `wait` for it, raises `BusyError`."""
@@ -80,9 +84,9 @@ class Searcher:
         try:
             return read()
         except Damaged as error:
-            if not (left and self._view):
+            if not (left and (used := getattr(self._used, "snapshot", None)) and (damaged := used())):
                 raise StoreError(f"The index of {self.database.name} is damaged: {error}.") from error
-            self._indexer.discard(self._view[1].snapshot)
+            self._indexer.discard(damaged)
         return self.mending(read, left - 1)
 
     def view(self, wait: bool = True) -> View:
@@ -159,6 +163,7 @@ class Searcher:
     def _view_of(self, found: Stamped) -> View:
         """A file that has changed may have other macros, even at the same commit."""
         stamp, snapshot = found
+        self._used.snapshot = weakref.ref(snapshot)
         if (held := self._view) and held[1].snapshot is snapshot and stamp in (None, held[0]):
             return held[1]
         self._view = stamp, (view := View(snapshot, watched=self._watched))

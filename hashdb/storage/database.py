@@ -63,6 +63,8 @@ class Database(ABC):
         self.read_only, self.threads, self.timeout = access.read_only, access.threads, access.timeout
         #: Goes up whenever a writer finds that the store is not as this object left it.
         self.surprises = 0
+        #: Goes up as each transaction is about to commit, whether or not that succeeds.
+        self.commits_tried = 0
         self._left: tuple[Stamp | None, Catalog | None] = None, None
         #: A stamp at which the store was seen to be in the current format.
         self._current_at: Stamp | None = ()
@@ -100,17 +102,16 @@ class Database(ABC):
         """A transaction on the store in the current format. If the file has an older one, that is on a private copy."""
         with self.as_stored(wait) as db:
             stamp = self.stamp()
-            db.run("BEGIN TRANSACTION READ ONLY")
             if stamp != self._current_at:
                 db = replace(db, format=self.format(db))
             if db.format == len(migrate.scripts()):
                 self._current_at = stamp
                 self._copy.drop()
             if not migrate.is_old(db.format or 0):
+                db.run("BEGIN TRANSACTION READ ONLY")
                 yield db
                 db.run("ROLLBACK")
                 return
-            db.run("ROLLBACK")
             cursor = self._copy.cursor(db, self.name, self.path, self.threads)
         with self._faults("read"), forks.using(self._copy, self.name), cursor, interruptible(cursor.interrupt):
             yield Transaction(with_defaults(cursor), catalog_of(cursor), self.schema, "main", format=db.format)
@@ -141,6 +142,7 @@ class Database(ABC):
         with self._faults("write"), self._connected(True) as db:
             db.run("BEGIN TRANSACTION")
             yield db
+            self.commits_tried += 1
             with nullcontext() if is_new else committing():  # a new file lands when it is moved into place
                 try:
                     db.run("COMMIT")
@@ -177,6 +179,8 @@ class Database(ABC):
         """With the stamp of the file that it reads, or None if that changed while it was being opened."""
         before = self.stamp()
         with self.read(wait) as db:
+            if before and db.format != 0:  # DuckDB takes a transaction's snapshot at its first query
+                db.run(f"FROM {db}.hashdb_store LIMIT 0")
             yield db, before if before == self.stamp() else None
 
     def format(self, db: Transaction) -> int:

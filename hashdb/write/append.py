@@ -8,12 +8,12 @@ from typing import Any
 
 from hashdb.errors import InputError, Message, Option
 from hashdb.io.batches import BATCH_ROWS, checked
-from hashdb.io.hints import ColumnOptions, Context, Hints
+from hashdb.io.hints import ColumnOptions, Context, Hints, TextFormat
 from hashdb.io.roles import Schema
 from hashdb.io.source import Source, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
-from hashdb.settings import DEFAULT_ENCODING, OnConflict, TrainOrWait
+from hashdb.settings import OnConflict, TrainOrWait
 from hashdb.write import column_types, conflicts, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
@@ -30,7 +30,7 @@ class IngestOptions:
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     encoders: EncoderOptions = field(default_factory=EncoderOptions)
     skip_unreadable: bool = False
-    encoding: str = DEFAULT_ENCODING
+    format: TextFormat = field(default_factory=TextFormat)
 
 
 def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
@@ -41,7 +41,7 @@ def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path)
         return conflicts.resolve(state, options.on_conflict, source, schema, spool)
 
     def attempt(one_pass: OnePass | None) -> Change:
-        opened = sources.opened(given, Hints(options.columns, state.context, options.encoding), state.database)
+        opened = sources.opened(given, Hints(options.columns, state.context, options.format), state.database)
         change = prepare_source(opened, options, state.context, folder, resolve, one_pass)
         change.report.notes.extend(notes)
         return change

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
@@ -105,7 +106,7 @@ class Indexer:
 
         The commit must tell what this gives of every row that it writes or deletes.
         """
-        database, stamp = self.database, self.database.stamp()
+        database, stamp, tried = self.database, self.database.stamp(), self.database.commits_tried
         if not (folder := self.folder):
             yield TailRows()
             return
@@ -113,7 +114,8 @@ class Indexer:
             wait, locked, found = partial(retry, store=database.name, timeout=database.timeout), False, None
             with suppress(OSError):  # as when the store's file is not there yet
                 locked = bool(wait(lambda: locks.enter_context(self._locked())))
-                if before and (found := self._confirm(folder, before, stamp)):
+                now = before and database.to_write()  # which differs if a backup has been put in its place
+                if now and (found := self._confirm(folder, now, stamp)):
                     wait(lambda: locks.enter_context(try_lock(folder.tail)))
             if found is None:
                 folder.withdraw()
@@ -122,7 +124,7 @@ class Indexer:
             try:
                 yield rows
             except BaseException:
-                if stamp is None or stamp != database.stamp():  # it may have landed
+                if database.commits_tried != tried:  # it may have landed
                     folder.withdraw()
                 raise
             with self._reported(folder):
@@ -145,15 +147,9 @@ class Indexer:
 
     def write_lock(self, small: bool = False, open_once: bool = False) -> AbstractContextManager[Path]:
         """The database's, for a write that may publish."""
-        return self.database.write_lock(small=small, open_once=open_once, closed=self._restamp)
-
-    def _restamp(self, before: Stamp, after: Stamp) -> None:
-        """For when closing the file changes its stamp, and not its contents."""
-        with suppress(OSError, Damaged):
-            if self.folder and self.folder.read_tail()[0] == before:
-                self.folder.write_tail(after)
-        if (latest := self.latest) and latest.stamp == before:
-            self.latest = latest._replace(stamp=after)
+        return self.database.write_lock(
+            small=small, open_once=open_once, closed=partial(_restamp, self.folder, weakref.ref(self))
+        )
 
     @contextmanager
     def _reported(self, folder: Folder) -> Iterator[None]:
@@ -161,10 +157,10 @@ class Indexer:
         try:
             yield
         except BaseException as error:
-            folder.withdraw()
+            withdrawn = folder.withdraw()
             if not isinstance(error, OSError | StoreError | MemoryError):
                 raise
-            if not isinstance(error, PermissionError):  # then each reader has it in memory, as it had before
+            if not (withdrawn and isinstance(error, PermissionError)):  # then each reader has it in memory, as before
                 warn(f"The write has landed, but the index beside the store was not updated: {error}")
 
     def _is_usable(self, manifest: Manifest) -> bool:
@@ -187,7 +183,10 @@ class Indexer:
             if self.has_folder(stored):
                 with self._locked() as folder:
                     self._require_newest(stored, stamp)
-                    return self._publish(folder, build, None, stamp)
+                    if not ((found := self.mapped()) and _is_of(found.snapshot, stored, False)):
+                        folder.withdraw()
+                        found = None
+                    return self._publish(folder, build, found and found.snapshot, stamp)
         except OSError as error:
             log.debug("The index of %s is kept in memory: %s", self.database.name, error)
         self.private = made = build(self.private or self._manifest(), Memory())
@@ -212,9 +211,9 @@ class Indexer:
         except BaseException:
             folder.keep_only(base.file_names() if base else ())
             raise
-        folder.write_tail(stamp, made.tail)
         if made.manifest is not base or not before:
             folder.keep_only(made.manifest.file_names())
+        folder.write_tail(stamp, made.tail)
         self._mapped, self.private = made, None
         return made
 
@@ -246,3 +245,12 @@ class Indexer:
 def _is_of(snapshot: Snapshot, stored: Catalog, keywords: bool) -> bool:
     own = snapshot.catalog
     return (own.commit, own.format) == (stored.commit, stored.format) and snapshot.manifest.keywords >= keywords
+
+
+def _restamp(folder: Folder | None, owner: weakref.ref[Indexer], before: Stamp, after: Stamp) -> None:
+    """For when closing the file changes its stamp, and not its contents. The store may be closed and freed by then."""
+    with suppress(OSError, Damaged):
+        if folder and folder.read_tail()[0] == before:
+            folder.write_tail(after)
+    if (indexer := owner()) and (latest := indexer.latest) and latest.stamp == before:
+        indexer.latest = latest._replace(stamp=after)

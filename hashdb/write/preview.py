@@ -38,7 +38,7 @@ def _read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -
         first[:] = first or [batch]
         return stats.count(batch, context.modalities).select(["id", "labels", *metadata_names(batch.schema)])
 
-    with sources.opened(given, Hints(options.columns, context, options.encoding), state.database) as source:
+    with sources.opened(given, Hints(options.columns, context, options.format), state.database) as source:
         if not (reading := checked(source, options.columns, context)):
             return no_rows(source.name).report
         schema, batches = reading

@@ -12,7 +12,7 @@ from hashdb.index import layers, snapshot
 from hashdb.index.array_file import as_array
 from hashdb.index.cosine.class_codes import ClassCodes, ClassSums, class_bits
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
-from hashdb.index.folder import Memory, Parts
+from hashdb.index.folder import MANIFEST, Memory, Parts, new_name
 from hashdb.index.index import merge_from
 from hashdb.index.layers import Features, Functions, Layers
 from hashdb.index.manifest import Manifest
@@ -33,7 +33,11 @@ def build(db: Transaction, stored: Catalog, old: Earlier, parts: Parts, keywords
     New segments and functions go into `parts`. The caller publishes the tail, and the manifest if it is a new one.
     """
     base = old.manifest if isinstance(old, Snapshot) else old
-    if base and base.keywords == keywords and snapshot.fits_tail(base.catalog, stored):
+    if base and base.keywords != keywords:
+        # The tail is not folded for this, since that would change the last digits of its rows' distances.
+        segments = _with_terms(base.segments, base.schema, parts, keywords)
+        old = base = replace(base, segments=segments, keywords=keywords, name=new_name(MANIFEST))
+    if base and snapshot.fits_tail(base.catalog, stored):
         rows.read(db, stored, base.catalog.commit.change)
         if made := with_tail(stored, old or base, rows):
             return made
@@ -73,7 +77,7 @@ def with_history(db: Transaction, now: Snapshot, as_of: int) -> Segment | None:
     maker = SegmentMaker(now.catalog, base.schema, base.classes, Memory())
     former = maker.of_source(replace(db, as_of=as_of), source, now.catalog.commit.change, changes.arrivals(db, source))
     if former and base.keywords:
-        former = _with_terms(former, base.schema, Memory())
+        [former] = _with_terms([former], base.schema, Memory(), True)
     return _Guides(base, now.sums[1]).guessed(former, Memory()) if former and base.sums else former
 
 
@@ -119,7 +123,7 @@ def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts,
         total = total.plus(base.sums.codes) if base and base.sums else total
         sums = parts.save(ClassSums, ClassSums.laid_out(np.arange(len(classes)), total, len(classes)))
     segments = [_with_removals_saved(part, parts) for part in segments[:first]] + ([new] if new else [])
-    segments = [_with_terms(part, schema, parts) if keywords else replace(part, terms=None) for part in segments]
+    segments = _with_terms(segments, schema, parts, keywords)
 
     if base and base.catalog.last.round == stored.last.round:
         usual, known = base.functions, base.known_classes
@@ -139,10 +143,12 @@ def _with_removals_saved(segment: Segment, parts: Parts) -> Segment:
     return replace(segment, removed=parts.save(Removed, {"rows": segment.removed_rows}), removed_in_tail=NO_ROWS)
 
 
-def _with_terms(segment: Segment, schema: pa.Schema, parts: Parts) -> Segment:
+def _with_terms(segments: list[Segment], schema: pa.Schema, parts: Parts, wanted: bool) -> list[Segment]:
+    if not wanted:
+        return [replace(part, terms=None) if part.terms else part for part in segments]
     from hashdb.index.keywords.postings import build_terms
 
-    return segment if segment.terms else replace(segment, terms=build_terms(segment, schema, parts))
+    return [part if part.terms else replace(part, terms=build_terms(part, schema, parts)) for part in segments]
 
 
 def _sums(stored: Catalog, classes: list[str], moving: Iterable[tuple[Segment, Rows, int]]) -> ClassSums:

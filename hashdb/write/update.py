@@ -11,7 +11,7 @@ import pyarrow as pa
 from hashdb.errors import InputError, Message, Option
 from hashdb.io import frames
 from hashdb.io.batches import BATCH_ROWS, checked, metadata_names
-from hashdb.io.hints import ColumnOptions, Hints
+from hashdb.io.hints import ColumnOptions, Hints, TextFormat
 from hashdb.io.source import rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
@@ -31,10 +31,10 @@ _TO_SKIP = Message("Use ingest to add items, or pass over it with ", Option("mis
 
 
 def prepare(
-    given: Any, columns: ColumnOptions, encoding: str, missing: Missing, state: StoreState, folder: Path
+    given: Any, columns: ColumnOptions, text: TextFormat, missing: Missing, state: StoreState, folder: Path
 ) -> Change:
     stored = state.require_store()
-    assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, encoding, changes=True)
+    assigns, hints = isinstance(given, Assignments), Hints(columns, state.context, text, changes=True)
     with given.opened(state) if assigns else sources.opened(frames.from_records(given, changes=True), hints) as source:
         if not (reading := checked(source, columns, state.context, whole_items=False)):
             return Change(Report(source.name)) if assigns else no_rows(source.name)

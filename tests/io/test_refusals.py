@@ -26,7 +26,7 @@ def original(tmp_path_factory):
 @pytest.fixture
 def refused(original, path, monkeypatch):
     monkeypatch.setattr(source, "READ_ROWS", 3)
-    shutil.copy(original, path)
+    shutil.copytree(original.parent, path.parent, dirs_exist_ok=True)
 
     def check(given, message, **options):
         before = set(path.parent.iterdir())

@@ -1,11 +1,14 @@
 """A search sees every write that has returned, in any process, and a commit has one answer."""
 
+import gc
 import shutil
 import subprocess
 import sys
+import weakref
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
 from samples import CENTRES, bare, chunk, pairs
@@ -180,3 +183,40 @@ def test_a_held_add_or_delete_reads_nothing_back(path, monkeypatch):
         store.add(row(42) | {"year": 2020})
         store.delete(1)
         assert ids(store, "blend") == [0, *range(2, 43)]
+
+
+def test_a_transaction_has_the_commit_of_the_stamp_that_it_comes_with(path):
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk())
+        store.delete(1)
+        with store._indexer.database.stamped() as (db, stamp):
+            store.delete(2)
+            assert stamp and db.one(f"SELECT count(*) FROM {db}.hashdb_entries") == 39
+
+
+def test_the_first_search_by_keywords_changes_no_distance(store):
+    store.ingest(chunk(0, 300, title=["old words"] * 300))
+    for item in range(300, 305):
+        store.add(row(item) | {"title": "new words"})
+    before = pairs(store.search("image", CENTRES[0], 400, rank="cosine"))
+    assert len(store.search(keywords="new")) == 5
+    assert pairs(store.search("image", CENTRES[0], 400, rank="cosine")) == before
+
+
+def test_a_closed_store_keeps_no_part_of_its_index_mapped(path):
+    with hashdb.connect(path) as other:  # which keeps the process's record of the file alive
+        with hashdb.connect(path, hold=True) as store:
+            store.ingest(chunk())
+            store.add(row(40))
+            indexer = weakref.ref(store._indexer)
+        gc.collect()
+        assert indexer() is None
+        assert other.info()["index"]["state"] == "current"
+
+
+def test_a_write_that_is_refused_leaves_the_folder_current(path):
+    with duckdb.connect(path) as connection, hashdb.connect(connection) as store:
+        store.ingest(chunk(big=[2**62 + 1] * 40))
+        with pytest.raises(hashdb.InputError, match="without loss"):
+            store.ingest(chunk(40, big=[0.5] * 40))
+        assert store.info()["index"]["state"] == "current"

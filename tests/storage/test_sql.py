@@ -2,6 +2,8 @@
 
 import shutil
 
+import shutil
+
 import duckdb
 import numpy as np
 import pytest
@@ -120,7 +122,8 @@ def test_a_projection_of_zero_gives_a_zero_bit_everywhere(store, path):
         item: sum((word % 2**64).bit_count() for word in code)
         for item, code in bare(path, "SELECT id, code FROM hashdb_codes")
     }
-    assert dict(pairs(store.search("image", QUERY, k=40))) == ones
+    shutil.rmtree(f"{path}.index")
+    assert dict(pairs(hashdb.connect(path).search("image", QUERY, k=40, rank="hamming"))) == ones
 
 
 def test_weights_of_many_planes_match_python(path):
