@@ -17,10 +17,12 @@ demo: $(VENV)/.demo
 
 extension: build/hashdb.duckdb_extension
 
+# The tests start many processes, which would each compile the package wherever Python may not cache bytecode.
 test: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy hashdb cli migrations
+	$(BIN)/python -m compileall -q hashdb cli migrations
 	$(PYTEST) --ignore tests/slow
 
 # Real models, a real browser, Spark, the extension in other clients, and installs into fresh environments.
