@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 import hashdb
 from benchmarks.data import load, mean_ap, nearest, to_lists, unit
-from benchmarks.harness import Row, Run, Table, ratio, scratch, timed, versus
+from benchmarks.harness import Row, Run, Table, cpu_timed, ratio, scratch, timed, versus
 
 OPTIONS = {"queries": 1000, "pictures": 600, "models": ["facebook/dinov2-small", "google/siglip-base-patch16-224"]}
 #: A store's settings, and the options of each search of it.
@@ -99,8 +99,10 @@ def keywords(run: Run) -> Table:
     with scratch(run) as folder, hashdb.connect(folder / "store.duckdb") as store:
         store.ingest(rows)
         table = lancedb.connect(folder).create_table("items", rows)
-        indexing = partial(store.search, keywords="card"), partial(table.create_index, "sentence", config=FTS())
-        yield ratio("Making the keyword index", timed(indexing[0])[1], "LanceDB", timed(indexing[1])[1])
+        store.search(keywords="card")
+        table.create_index("sentence", config=FTS())
+        ours_took, theirs_took = np.median([keyword_indexing(run, np.tile(sentences, 8)) for _ in range(5)], axis=0)
+        yield ratio(f"Indexing {8 * len(sentences):,} sentences, in CPU time", ours_took, "LanceDB", theirs_took)
         for name, case in cases.items():
             sides = {"": partial(ours, *case), "Its ": partial(theirs, *case)}
             row = versus(name, sides[""], "LanceDB", sides["Its "], min(50, run.queries), 3)
@@ -111,6 +113,20 @@ def keywords(run: Run) -> Table:
                     right[at, : len(found)] = items.labels[found] == asked.labels[at]
                 row |= {f"{whose}P@1": right[:, 0].mean(), f"{whose}P@10": right.mean()}
             yield row
+
+
+def keyword_indexing(run: Run, sentences: np.ndarray) -> tuple[float, float]:
+    """Ours is the time of the first search by keywords, which has the index made."""
+    import lancedb
+    from lancedb.index import FTS
+
+    vectors = np.random.default_rng(0).random((len(sentences), 8), np.float32)
+    rows = pa.table({"sentence": sentences, "vector": to_lists(vectors)})
+    with scratch(run) as folder, hashdb.connect(folder / "store.duckdb") as store:
+        store.ingest(rows)
+        table = lancedb.connect(folder).create_table("items", rows)
+        _, ours = cpu_timed(partial(store.search, keywords="card"))
+        return ours, cpu_timed(partial(table.create_index, "sentence", config=FTS()))[1]
 
 
 def altered(picture: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """The index folder, as `info` and `verify` see it."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -54,11 +53,6 @@ def _check_parts(snapshot: Snapshot) -> None:
     """The tail was checked on opening."""
     for part in snapshot.manifest.parts():
         part.verify()
-    if snapshot.manifest.keywords and find_spec("tantivy"):
-        from hashdb.index.keywords.postings import opened
-
-        for terms in filter(None, (segment.terms for segment in snapshot.manifest.segments)):
-            opened(terms)
 
 
 def _items(snapshot: Snapshot) -> pa.RecordBatchReader:

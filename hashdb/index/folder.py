@@ -29,7 +29,7 @@ _STAMP = struct.Struct("<QQqqQQqq")
 
 
 class Memory:
-    def save(self, kind: type[Part], contents: Contents, name: str = "") -> Part:
+    def save(self, kind: type[Part], contents: Contents) -> Part:
         return kind.in_memory(contents)
 
 
@@ -66,10 +66,6 @@ class Folder:
             self._open[name] = file
         return file
 
-    def directory(self, name: str) -> Path:
-        """For files that belong to this part, and that another library writes."""
-        return self.path / f"{name}.files"
-
     def read_tail(self) -> tuple[Stamp, memoryview]:
         """The stamp of the file that it was last known to be of, and its arrays. They may be half written."""
         with open(self.tail, "rb", 0) as file:  # noqa: PTH123 - `Path.open` is slower
@@ -89,9 +85,9 @@ class Folder:
                     self._copy_access(folder)
         self._check_owner()
 
-    def save(self, kind: type[Part], contents: Contents, name: str = "") -> Part:
+    def save(self, kind: type[Part], contents: Contents) -> Part:
         """It holds its own name, so that one file cannot pass for another."""
-        name, arrays = name or new_name(kind.KIND), contents.items() if isinstance(contents, Mapping) else contents
+        name, arrays = new_name(kind.KIND), contents.items() if isinstance(contents, Mapping) else contents
         self._write(name, chain([("name", as_array(name))], arrays))
         return self.open(kind, name)
 
@@ -121,11 +117,10 @@ class Folder:
     def keep_only(self, names: Collection[str]) -> None:
         """It also follows any change in who may read the store."""
         for entry in self.path.iterdir():
-            if entry.stem in names:
-                for inner in (entry, *(entry.iterdir() if entry.suffix else ())):
-                    self._copy_access(inner)
+            if entry.name in names:
+                self._copy_access(entry)
             elif entry.name in (MANIFEST, TAIL) or _PART.fullmatch(entry.stem):
-                (shutil.rmtree if entry.suffix else os.unlink)(entry)
+                (shutil.rmtree if entry.suffix else os.unlink)(entry)  # 0.2 kept keywords in folders
         self._copy_access(self.path)
         self._copy_access(self.path.parent)
 

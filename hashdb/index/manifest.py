@@ -83,10 +83,7 @@ class Manifest:
 
         def segment() -> Segment:
             since, rows, names = int(text()), int(text()), dict(listed(lambda: (text(), text())))
-            found = from_roles(since, rows, names, folder.open, stored)
-            if found.terms:
-                found.terms.directory = folder.directory(found.terms.name)
-            return found
+            return from_roles(since, rows, names, folder.open, stored)
 
         name, _, sums, functions = text(), text(), text(), dict(listed(lambda: (text(), Functions(listed(pair)))))
         schema = in_local_zone(pa.ipc.read_schema(pa.py_buffer(file["schema"])), stored.metadata)

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,12 +62,9 @@ class Removed(ArrayFile):
 
 
 class Terms(ArrayFile):
-    """What goes with a segment's keyword index: see `keywords/postings.py`."""
+    """A segment's keyword index: see `keywords/postings.py`."""
 
     KIND = "terms"
-    #: Where tantivy's files are, unless the index is in memory; and the index, once it is open.
-    directory: Path | None = None
-    postings: Any = None
 
 
 @dataclass(eq=False)

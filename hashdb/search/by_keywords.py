@@ -12,8 +12,8 @@ from hashdb.search.plans import Plan
 from hashdb.search.view import View
 
 try:
-    from hashdb.index.keywords import postings
     from hashdb.index.keywords.bm25 import Bm25
+    from hashdb.index.keywords.texts import text_fields
 except ModuleNotFoundError as error:
     raise missing_extra("keywords", "A search by keywords", error) from error
 
@@ -25,7 +25,7 @@ QUERY_OFFSET, KEYWORD_OFFSET = 10, 60
 
 
 def require_text(view: View) -> None:
-    if not postings.text_fields(view.index.schema):
+    if not text_fields(view.index.schema):
         raise InputError(Option("keywords"), " are looked for in text metadata, and this store has none.")
 
 

@@ -13,12 +13,14 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 import tantivy
 from fastapi.testclient import TestClient
 from samples import CENTRES, bare, chunk, pairs, saved
 
 import hashdb
+from hashdb.index.keywords import postings
 from hashdb.server import access, app
 
 #: None is changed by stemming.
@@ -54,7 +56,7 @@ def ids(hits):
 
 
 def keyword_files(path):
-    return sorted(Path(f"{path}.index", "main").glob("terms-*.files/[!.]*"))
+    return sorted(Path(f"{path}.index", "main").glob("terms-*"))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,8 @@ def large(large_file, path):
         yield store
 
 
-def test_scores_are_those_of_the_live_items_after_every_kind_of_write(store, path):
+def test_scores_are_those_of_the_live_items_after_every_kind_of_write(store, path, monkeypatch):
+    monkeypatch.setattr(postings, "BLOCK_BYTES", 5000)
     writes = [
         lambda: store.ingest(titled(0, 600)),
         lambda: store.add(titled(600, 30)),
@@ -91,8 +94,28 @@ def test_scores_are_those_of_the_live_items_after_every_kind_of_write(store, pat
         write()
         assert found(store) == by_hand(path)
     assert found(store)[0][0] == 3
+    store.delete(where="id % 7 = 0")
+    store.add(titled(700, 9))
+    answers = [found(store, words, 200) for words in (QUERY, " ".join(WORDS), '"balx bamx" banx')]
+    store.close()
+    shutil.rmtree(f"{path}.index")
+    store = hashdb.connect(path)
+    assert [found(store, words, 200) for words in (QUERY, " ".join(WORDS), '"balx bamx" banx')] == answers
     store.delete(where="true")
     assert found(store) == []
+
+
+def test_the_best_few_have_the_scores_that_tantivy_gives_one_index_of_the_same_texts(large, path):
+    (builder := tantivy.SchemaBuilder()).add_text_field("title")
+    with (index := tantivy.Index(builder.build())).writer(num_threads=1) as writer:
+        for (title,) in bare(path, "SELECT title FROM hashdb_entries WHERE title IS NOT NULL"):
+            writer.add_document(tantivy.Document(title=title))
+    index.reload()
+    random = np.random.default_rng(0)
+    for size, k in random.integers(1, 12, (40, 2)).tolist():
+        words = " ".join([*random.choice(WORDS[:20], size, replace=False)])
+        scores = [score for score, _ in index.searcher().search(index.parse_query(words), k).hits]
+        assert [-distance for _, distance in found(large, words, k)] == pytest.approx(scores, rel=1e-5)
 
 
 @pytest.mark.parametrize("where", ["year > 2003", "id % 40 = 0", "id = 17", "false", "NOT contains(title, 'kupx')"])
@@ -111,7 +134,8 @@ def test_labels_rounds_pages_and_batches_work_as_in_any_search(store, path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"rank": "soft"}, {"rank": "cosine", "exact": True}, {"rank": "blend"}, {"rerank": 80}]
+    "options",
+    [{"rank": "hamming"}, {"rank": "soft"}, {"rank": "cosine", "exact": True}, {"rank": "blend"}, {"rerank": 80}],
 )
 @pytest.mark.parametrize("where", ["true", "year > 2010"])
 def test_fusion_adds_the_reciprocal_places_in_both_rankings(small_file, options, where):
@@ -140,36 +164,81 @@ def test_a_search_by_id_leaves_the_item_out_of_both_rankings(store):
     assert 0 not in ids(store.search(id=0, keywords="visa", k=40))
 
 
+#: Keywords, a text that they find, and one that they do not.
+MATCHES = [
+    ("nike", "Nike™ Air", "Niketown"),
+    ('"nike air"', "Nike® Air", "air Nike"),
+    ("izmir", "İZMİR", "Ankara"),
+    ("ISPARTA", "\u0131sparta", "Sparta"),
+    ("strasse", "Straße", "Strauss"),
+    ("CREME", "Cre\u0300me", "cream"),
+    ("lodz", "Łódź", "lode"),
+    ("ΟΔΟΣ", "οδός", "ωδή"),
+    ("еж", "Ёж", "уж"),
+    ("مدرسة", "مَدْرَسَـة", "مدرس"),
+    ("שלום", "שָׁלוֹם", "שלג"),
+    ("किताब", "मेरी किताब", "कातिब"),
+    ("학교", "학교에서 만나요", "수학 교실"),
+    ("도서관을", "도서관에", "관도"),
+    ("แมว", "ฉันรักแมวมาก", "แม่มาวันนี้"),
+    ("กรุงเทพน่าอยู่", "กรุงเทพมหานคร", "กรุงศรี"),
+    ("上海", "在上海的天气", "海上"),
+    ("猫", "小猫", "小狗"),
+    ("ガス", "ｶﾞｽ代", "カスタム"),
+    ("iphone", "新iPhone手机", "phone"),
+    ("C#", "Learning C#.", "C++ and C"),
+    ("c++", "C++17", "C#"),
+    ("office", "o\ufb03\xadce", "off ice"),
+    ("co2", "CO₂", "co"),
+    ("einstein", "Einstein¹", "stein"),
+    ("d", "vitamin D", "vitamin C"),
+    ('"the who"', "The Who live", "who the"),
+    ("shoe", "running shoes", "horseshoe"),
+    ("ab1234", "Filter AB\u20111234", "AB 1234"),
+    ('"filter ab 1234 spare"', "Filter AB-1234, spare", "Filter AB-9 1234 spare"),
+    ("“red wine”", "a glass of Red\nWine", "wine red, or red dry wine"),
+    ('"very very good"', "very very very good", "very good, very"),
+    ('"北京大学"', "北京大学生", "北京的大学"),
+    ('12" or 14" pan', "or", "pane"),
+    ('title:"-boots^ (* [', "boots", "row"),
+    ("rome", '{"city": ["a\\nRome", null, "\\ud800"]}', '{"rome": true}'),
+    ("2031", '{"year": 2031}', '{"2031": 1}'),
+    ("oslo", "{oslo}", "{}"),
+]
+
+
 @pytest.fixture(scope="module")
 def catalogue():
-    titles = ["AB-9 fits XY-1234", "Filter AB-1234, spare", "Crème brûlée", "東京都の地図", "running shoes", "a OR b"]
-    tags = [None, [], ["Nestlé", None], None, None, None]
-    (store := hashdb.connect(":memory:")).ingest(chunk(rows=6, title=titles, tags=tags))
+    titles = [text for _, *texts in MATCHES for text in texts]
+    (store := hashdb.connect(":memory:")).ingest(chunk(rows=len(titles), title=titles))
     return store
 
 
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("AB-1234", [1, 0]),
-        ("ab1234", [1]),
-        ("CREME", [2]),
-        ("nestle", [2]),
-        ("東京", [3]),
-        ("shoe", [4]),
-        ("-shoes", [4]),
-        ('title:"shoes^ (* [', [4]),
-        ("OR", [5]),
-        ("a or the", []),
-        ("row:1 terms:*", []),
-        ("ant", []),  # a label
-        ("", []),
-        ("\0 \ud800 " + "x" * 100_000, []),
-    ],
-    ids=lambda value: ascii(value)[:24],
-)
-def test_keywords_are_plain_words_and_never_syntax(catalogue, words, expected):
-    assert ids(catalogue.search(keywords=words)) == expected
+@pytest.mark.parametrize("place", range(len(MATCHES)), ids=[ascii(words) for words, *_ in MATCHES])
+def test_keywords_find_a_word_however_it_is_written_and_no_other(catalogue, place):
+    assert {*ids(catalogue.search(keywords=MATCHES[place][0], k=100))} & {2 * place, 2 * place + 1} == {2 * place}
+
+
+@pytest.mark.parametrize("words", ["ant", "", '""', "\0 \x1d\x1e \ud800 " + "x" * 100_000], ids=range(4))
+def test_a_label_or_a_query_without_words_finds_nothing(catalogue, words):
+    assert ids(catalogue.search(keywords=words)) == []
+
+
+def test_nested_text_is_searched_and_a_phrase_stays_within_one_string(store):
+    def rows(first_id):
+        parts = [None, [{"name": "seal", "sizes": ["wide", None]}, None], [{"name": None, "sizes": ["red wine"]}]]
+        extra = pa.array([[("colour", "teal")], None, []], pa.map_(pa.string(), pa.string()))
+        maker = [{"city": {"name": "Oslo"}, "year": 1}, None, {"city": None, "year": 2}]
+        tags = [["red", "wine"], ["dry", "red"], None]
+        return chunk(first_id, 3, tags=tags, title=[None, "wine", ""], maker=maker, parts=parts, extra=extra)
+
+    store.ingest(rows(0))
+    store.add(rows(3))
+    expected = {"oslo": 0, "teal": 0, "seal": 1, "wide": 1, '"red wine"': 2}
+    assert {words: ids(store.search(keywords=words)) for words in expected} == {
+        words: [row, row + 3] for words, row in expected.items()
+    }
+    assert ids(store.search(keywords="city name sizes colour")) == []
 
 
 @pytest.mark.parametrize(
@@ -210,8 +279,7 @@ def test_the_first_search_leaves_files_that_writes_keep_current_and_compact_eras
         assert in_a_process(path) == expected
 
     def holders():
-        folders = {str(file.parent) for file in keyword_files(path)}
-        return sum(tantivy.Index.open(folder).searcher().doc_freq("terms", "zzqqjjx") for folder in folders)
+        return sum(postings.keys_of(["zzqqjjx"]).tobytes() in file.read_bytes() for file in keyword_files(path))
 
     large.delete(20_000)
     assert holders() and found(large, "zzqqjjx") == []
@@ -239,19 +307,15 @@ def test_a_damaged_file_is_made_again(large, path, harm):
     if harm != "delete":
         file.write_bytes(content if harm == "flip" else content[:500])
     assert found(hashdb.connect(path)) == by_hand(path)
-    assert not file.parent.exists()
+    assert not file.exists()
 
 
-@pytest.mark.parametrize("at", ["Postings.__init__", "_checksum"])
-def test_a_search_that_is_killed_leaves_no_words_outside_the_index_folder(large, path, tmp_path, at):
-    (scratch := tmp_path / "tmp").mkdir()
-    script = (
-        f"import os\nfrom hashdb.index.keywords import postings\npostings.{at} = lambda *_: os.kill(os.getpid(), 9)"
-    )
-    assert not in_a_process(path, script=script, env=os.environ | {"TMPDIR": str(scratch)})
-    assert keyword_files(path) and list(scratch.iterdir()) == []
-    assert found(large) == by_hand(path)
-    assert len({file.parent for file in keyword_files(path)}) == 1
+def test_an_index_by_another_analysis_is_made_again(large, path, monkeypatch):
+    found(large)
+    [file] = keyword_files(path)
+    monkeypatch.setattr(postings, "LAYOUT", "later")
+    assert found(hashdb.connect(path)) == by_hand(path)
+    assert not file.exists()
 
 
 def test_on_a_full_disk_the_keywords_are_indexed_in_memory(large, path):

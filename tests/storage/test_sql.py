@@ -2,8 +2,6 @@
 
 import shutil
 
-import shutil
-
 import duckdb
 import numpy as np
 import pytest

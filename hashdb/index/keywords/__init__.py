@@ -1,1 +1,1 @@
-"""Ranking by BM25, with one immutable tantivy index for each segment. Its modules need the `keywords` extra."""
+"""Ranking by BM25, from where each term occurs in each segment. Its modules need the `keywords` extra."""

@@ -1,120 +1,102 @@
-"""BM25 over all the segments of an index.
+"""BM25 over the live items of an index, so that a score does not depend on how the store came to be as it is.
 
-tantivy knows one segment's statistics, deleted rows included. So it only picks each segment's candidates, and those
-are scored by the statistics of the live items. A score then does not depend on how the store came to be as it is.
+A search library cannot give that: its mean length is that of one segment, deleted rows included.
 """
 
 import math
-from collections import Counter
-from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
-from tantivy import Query
 
+from hashdb.index.folder import Memory
 from hashdb.index.index import Index
 from hashdb.index.keywords import postings
-from hashdb.index.keywords.terms import terms
-from hashdb.index.segment import NO_ROWS, Rows, Segment, Terms
+from hashdb.index.keywords.clauses import Clause, clauses
+from hashdb.index.keywords.postings import ROW_SHIFT, Occurrences
+from hashdb.index.segment import NO_ROWS, Rows
 
-#: tantivy's, which cannot be changed: how soon a repeated term stops counting, and how much a long text is held back.
+#: As in Lucene and tantivy: how soon a repeated term stops counting, and how much a long text is held back.
 K1, B = 1.2, 0.75
-#: A segment gives this many more candidates than are wanted, since its own mean length orders them a little otherwise.
-SPARE = 20
+#: How many clauses' counts of items are remembered. Counting a common word takes longer than a search.
+REMEMBERED = 4096
 
-
-def idf(having: int, texts: int) -> float:
-    return math.log(1 + (texts - having + 0.5) / (having + 0.5))
-
-
-class _Part:
-    def __init__(self, segment: Segment, own: Terms) -> None:
-        self.found, self._removed, lengths = postings.opened(own), segment.removed_rows, own["lengths"]
-        self._lost: dict[str, int] = {}
-        gone = lengths[self._removed]
-        self.indexed = int(np.count_nonzero(lengths))
-        self.texts = self.indexed - int(np.count_nonzero(gone))
-        self.length = int(lengths.sum(dtype=np.int64) - gone.sum(dtype=np.int64))
-
-    @cached_property
-    def _gone(self) -> Query:
-        return postings.of_rows(self._removed)
-
-    def having(self, term: str) -> int:
-        """The live rows with this term."""
-        count = self.found.count(term)
-        if not (count and len(self._removed)):
-            return count
-        if term not in self._lost:  # by whichever are fewer: the term's rows, or the removed ones
-            if count < len(self._removed):
-                self._lost[term] = int(np.isin(self.found.best({term: 1.0}, count, None), self._removed).sum())
-            else:
-                self._lost[term] = self.found.count(term, self._gone)
-        return count - self._lost[term]
-
-    def candidates(self, weights: dict[str, float], wanted: int, seen: Segment) -> Rows:
-        """`seen` is the segment as a filter sees it."""
-        counts = {term: self.found.count(term) for term in weights}
-        boosts = {term: weights[term] / idf(count, self.indexed) for term, count in counts.items() if count}
-        if not boosts:
-            return NO_ROWS
-        wanted = min(wanted, self.indexed)
-        if seen.is_whole:
-            return self.found.best(boosts, wanted, None)
-        allowed = seen.is_allowed()
-        limit = wanted * len(seen) // max(passing := int(np.count_nonzero(allowed)), 1)
-        # Naming the rows that pass costs about as much for each as reading on does for each hit.
-        while (limit := 2 * limit) < passing:
-            rows = self.found.best(boosts, limit, None)
-            if len(kept := rows[allowed[rows]]) >= wanted or len(rows) < limit:
-                return kept[:wanted]
-        return self.found.best(boosts, wanted, postings.of_rows(np.flatnonzero(allowed)))
-
-
-class _Tail:
-    """It has too few rows to be worth an index, so their text is read."""
-
-    def __init__(self, segment: Segment, fields: list[pa.Field]) -> None:
-        texts = postings.texts([pa.chunked_array(segment.columns.batches(field)) for field in fields])
-        found = [*map(terms, texts)]
-        self._terms, self.texts, self.length = [*map(set, found)], sum(map(bool, found)), sum(map(len, found))
-
-    def having(self, term: str) -> int:
-        return sum(term in own for own in self._terms)
-
-    def candidates(self, weights: dict[str, float], wanted: int, seen: Segment) -> Rows:
-        return np.flatnonzero(seen.is_allowed() & [not own.isdisjoint(weights) for own in self._terms])
+#: Of one clause, in each block that has it, after the block's first row.
+Found = list[tuple[int, Occurrences]]
 
 
 class Bm25:
     """For the items of one index, and any filter's view of them."""
 
     def __init__(self, index: Index) -> None:
-        fields = postings.text_fields(index.schema)
-        self._names = [field.name for field in fields]
-        self._parts = [_Part(part, part.terms) if part.terms else _Tail(part, fields) for part in index.segments]
-        self._texts = sum(part.texts for part in self._parts)
-        self._mean_length = sum(part.length for part in self._parts) / max(self._texts, 1)
+        # The tail has too few rows for its terms to be worth saving.
+        parts = (part.terms or postings.build_terms(part, index.schema, Memory()) for part in index.segments)
+        blocks = [block for part in parts for block in postings.blocks(part)]
+        firsts = np.cumsum([0, *(len(block.lengths) for block in blocks)]).tolist()
+        self._blocks, self._arrivals, self._live = (
+            [*zip(firsts, blocks, strict=False)],
+            index.arrivals(),
+            _allowed(index),
+        )
+        self._lengths = np.concatenate([np.empty(0, np.uint32), *(block.lengths for block in blocks)])
+        self._texts = int(np.count_nonzero(live_lengths := self._lengths[self._live]))
+        self._mean_length = int(live_lengths.sum()) / max(self._texts, 1)
+        self._having: dict[Clause, int] = {}
 
     def best(self, filtered: Index, keywords: str, k: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """The arrivals of the k items that score highest, and their scores. Each has at least one of the terms."""
-        having = {term: sum(part.having(term) for part in self._parts) for term in terms(keywords)}
-        weights = {term: idf(count, self._texts) for term, count in having.items() if count}
-        rows, arrivals = [NO_ROWS], [NO_ROWS]
-        for part, seen, start in zip(self._parts, filtered.segments, filtered.starts, strict=False):
-            own = part.candidates(weights, k + SPARE, seen)
-            rows.append(start + own)
-            arrivals.append(seen.keys["arrivals"][own].astype(np.int64))
-        found = postings.texts(filtered.take(self._names, np.concatenate(rows)))
-        scores, every = np.array([self._score(terms(text), weights) for text in found]), np.concatenate(arrivals)
-        order = np.lexsort((every, -scores))[:k]
-        return every[order], scores[order]
+        """The arrivals of the k items that score highest, and their scores. Each has at least one of the clauses.
 
-    def _score(self, found: list[str], weights: dict[str, float]) -> float:
-        damping, counts = K1 * (1 - B + B * len(found) / self._mean_length), Counter(found)
-        return sum(
-            weight * (K1 + 1) * counts[term] / (counts[term] + damping)
-            for term, weight in weights.items()
-            if term in counts
-        )
+        Rare clauses come first. Once the rest could not lift a new item into the top k, they are only looked up for
+        the items that they still could (Turtle and Flood's MaxScore).
+        """
+        found = {clause: self._find(clause) for clause in clauses(keywords)}
+        weights = {clause: weight for clause, own in found.items() if own and (weight := self._weight(clause, own))}
+        allowed, scores, rows, left = _allowed(filtered), np.zeros(len(self._live)), NO_ROWS, sum(weights.values())
+        for clause in sorted(weights, key=lambda clause: (-weights[clause], clause)):
+            if (lacking := _kth(scores[rows], k) - left) > 0:
+                having = rows = np.sort(rows[scores[rows] >= lacking])
+                counts = _counts_in(found[clause], rows)
+            else:
+                having, counts = _counts(found[clause], allowed)
+                rows = np.concatenate([rows, having[scores[having] == 0]])
+            damping = K1 * (1 - B + B * self._lengths[having] / self._mean_length)
+            scores[having] += weights[clause] * counts / (counts + damping)
+            left -= weights[clause]
+        rows = rows[scores[rows] >= _kth(scores[rows], k)]
+        rows = rows[np.lexsort((self._arrivals[rows], -scores[rows]))[:k]]
+        return self._arrivals[rows].astype(np.int64), scores[rows]
+
+    def _find(self, clause: Clause) -> Found:
+        keys = postings.keys_of(clause)
+        return [(first, own) for first, block in self._blocks if len(own := block.find(keys))]
+
+    def _weight(self, clause: Clause, found: Found) -> float:
+        """No item gets as much for the clause, however often it has it."""
+        if (having := self._having.get(clause)) is None:
+            having = len(_counts(found, self._live)[0])
+            if len(self._having) >= REMEMBERED:
+                self._having = {}
+            self._having[clause] = having
+        return (K1 + 1) * math.log(1 + (self._texts - having + 0.5) / (having + 0.5)) if having else 0
+
+
+def _allowed(index: Index) -> NDArray[np.bool_]:
+    return np.concatenate([np.empty(0, np.bool_), *(part.is_allowed() for part in index.segments)])
+
+
+def _counts(found: Found, allowed: NDArray[np.bool_]) -> tuple[Rows, Rows]:
+    """The allowed rows that have it, and how often each does."""
+    rows = np.concatenate([first + (own >> ROW_SHIFT) for first, own in found])
+    starts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1], [True]]))
+    kept = allowed[rows := rows[starts[:-1]]]
+    return rows[kept], np.diff(starts)[kept]
+
+
+def _counts_in(found: Found, rows: Rows) -> Rows:
+    counts = np.zeros_like(rows)
+    for first, own in found:
+        counts += own.searchsorted(rows - first + 1 << ROW_SHIFT) - own.searchsorted(rows - first << ROW_SHIFT)
+    return counts
+
+
+def _kth(scores: NDArray[np.float64], k: int) -> float:
+    return float(np.partition(scores, -k)[-k]) if len(scores) >= k else 0

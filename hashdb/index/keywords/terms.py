@@ -1,38 +1,58 @@
-"""From text to the terms that are indexed and searched for. A change here needs a new `LAYOUT` in `postings.py`."""
+"""From text to terms, for items and queries alike. A change here needs a new `LAYOUT` in `postings.py`."""
 
 import re
 import unicodedata
+from functools import cache
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
-#: A longer run of letters is encoded data, and no word.
-MOST_BYTES = 128
+#: Scripts in which a space does not end a word. Each character is a term, and a word is found as a phrase of them.
+CJK = "\u3005\u3041-\u309f\u30a1-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
+SOUTHEAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+#: The term after a run of those, which keeps the next run from being read as more of the same word.
+RUN_END = "\x1d"
+#: Starts the extra term of a code, which has no position of its own.
+JOINED = "\x1e"
 
-#: Chinese and Japanese have no spaces, so each of their characters is a term.
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
-_JOINED = re.compile(r"(?<![^\W_])[^\W_]++(?:[-_./][^\W_]++)+")
+_UNUSUAL = re.compile(r"[^\n -~]+")
+_RUN = re.compile(f"[{CJK}{SOUTHEAST_ASIAN}]+")
+_CODE = re.compile(r"(?<![^\W_])[^\W_]++(?:[-_./][^\W_]++)+")
 _JOINT, _DIGIT = re.compile(r"[-_./]"), re.compile(r"\d")
+#: Below this, a combining mark is an accent or a vowel point that writers may leave out. In Indic scripts it is not.
+_DEVANAGARI = "\u0900"
+_TATWEEL, _ZERO_WIDTH_SPACE = "\u0640", "\u200b"
 
-#: Left out unless they are in capitals, as in "CAN bus". Negations are kept, since they change what is meant.
-_COMMON = """a an the this that these those i me my we us our you your he him his she her it its they them their there
-am is are was were be been being have has had do does did can could will would should and or but if so than then as at
-by for from in into of on to with about what which who how when where"""
-_AFTER_APOSTROPHE = "s t m d ll re ve"
 _ANALYZER = (
-    TextAnalyzerBuilder(Tokenizer.simple())
-    .filter(Filter.remove_long(MOST_BYTES))
-    .filter(Filter.custom_stopword(f"{_COMMON} {_COMMON.title()} {_AFTER_APOSTROPHE}".split()))
-    .filter(Filter.lowercase())
+    TextAnalyzerBuilder(Tokenizer.regex(rf"[\n{RUN_END}]|\pL(?:\+\+|#)|{JOINED}?[\pL\pN\pM]+"))
     .filter(Filter.ascii_fold())
     .filter(Filter.stemmer("english"))
     .build()
 )
 
 
+def folded(text: str) -> str:
+    """Unicode's compatibility form, without case or accents."""
+    return unicodedata.normalize("NFC", _UNUSUAL.sub(lambda run: "".join(map(_folded_character, run[0])), text)).lower()
+
+
 def terms(text: str) -> list[str]:
-    """A code such as AB-1234 gives its parts and also ab1234, so that it outranks a text with the parts far apart."""
-    if not text.isascii():
-        text = _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text.encode(errors="replace").decode()))
-    if _DIGIT.search(text):
-        text = " ".join([text, *(_JOINT.sub("", code) for code in _JOINED.findall(text) if _DIGIT.search(code))])
-    return _ANALYZER.analyze(text)
+    """Of folded text. A line feed is a term too, so that one call can serve many texts."""
+    return _ANALYZER.analyze(_CODE.sub(_with_joined, _RUN.sub(lambda run: f" {' '.join(run[0])} {RUN_END}", text)))
+
+
+def _with_joined(code: re.Match[str]) -> str:
+    """AB-1234 also gives ab1234, so that it outranks a text with the parts far apart."""
+    return f"{JOINED}{_JOINT.sub('', code[0])} {code[0]}" if _DIGIT.search(code[0]) else code[0]
+
+
+@cache
+def _folded_character(given: str) -> str:
+    kind, is_raised = unicodedata.category(given), unicodedata.decomposition(given).startswith("<super>")
+    if given in (RUN_END, JOINED, _ZERO_WIDTH_SPACE) or kind == "Cs" or (kind == "So" and is_raised):  # such as ™
+        return " "
+    if kind == "Cf" or given == _TATWEEL or unicodedata.name(given, "").startswith("VARIATION SELECTOR"):
+        return ""
+    parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", given).casefold())
+    plain = "".join(part for part in parts if part >= _DEVANAGARI or unicodedata.category(part) != "Mn")
+    # A footnote's ¹ is no part of its word, and CO₂ is still found as the code co2.
+    return "-" if kind == "Pd" else f"-{plain}-" if kind == "No" else plain
