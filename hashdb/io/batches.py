@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError, Option
+from hashdb.errors import InputError, Message, Option
 from hashdb.io import column_values, relations, types
 from hashdb.io.hints import ColumnOptions, Context
 from hashdb.io.roles import Schema, infer_schema
-from hashdb.io.source import Source, first_few, normalize_name, rebatched
+from hashdb.io.source import Source, first_few, is_index, normalize_name, rebatched
 from hashdb.io.types import BadCell, is_list, mostly, plain
 from hashdb.limits import MAX_NAME_BYTES
 from hashdb.schema import ABSENT, INT64, as_integer
@@ -155,7 +155,7 @@ def checked(
     source: Source, asked: ColumnOptions, context: Context, whole_items: bool = True
 ) -> tuple[Schema, Iterator[pa.RecordBatch]] | None:
     """None if the source has no rows."""
-    given = relations.restored(source.name, rebatched(source.batches))
+    given = relations.restored(source.name, map(_with_index_named, rebatched(source.batches)))
     old = context.remembered
     choices = (asked.id_column or old.id_column, asked.label_column or old.label_column, *asked.metadata, *old.metadata)
     if paths := [name for name in (*choices, *{**old.modalities, **asked.modalities}.values()) if name and "." in name]:
@@ -173,6 +173,15 @@ def checked(
     return checker.schema, batches()
 
 
+def _with_index_named(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """An index of words, dates or file names is data, though it has no name. One of integers only counts rows."""
+    for place, column in enumerate(batch.schema):
+        if is_index(column.name, place) and not (pa.types.is_integer(column.type) or column.type == pa.null()):
+            name = "index" + "_" * sum(normalize_name(other).rstrip("_") == "index" for other in batch.schema.names)
+            batch = batch.set_column(place, name, batch.column(place))
+    return batch
+
+
 def plain_batch(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -188,13 +197,13 @@ def plain_batch(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _absent(batch: pa.RecordBatch, schema: Schema) -> pa.Array:
-    """The keys that each row lacks, by their names in the store. A field of a struct counts as absent if it is null."""
-    stored_as = {column: name for name, column in schema.metadata.items()} | dict.fromkeys(schema.labels, "labels")
-    rows = [[stored_as[key] for key in keys if key in stored_as] for keys in batch[ABSENT].to_pylist()]
+    """The columns that each row lacks, by their names in the store. A struct's field counts as absent if it is null."""
+    rows = list(map(set, batch[ABSENT].to_pylist()))
     for column in batch.schema.names[batch.schema.names.index(ABSENT) + 1 :]:
-        for row in pc.indices_nonzero(batch[column].is_null()).to_pylist() if column in stored_as else ():
-            rows[row].append(stored_as[column])
-    return pa.array(rows, pa.list_(pa.string()))
+        for row in pc.indices_nonzero(batch[column].is_null()).to_pylist():
+            rows[row].add(column)
+    stored = {name: {column} for name, column in schema.metadata.items()} | {"labels": set(schema.labels)}
+    return pa.array([[name for name in stored if stored[name] <= row] for row in rows], pa.list_(pa.string()))
 
 
 def _refuse_long(what: str, column: pa.Array) -> None:
@@ -212,9 +221,10 @@ def _why_text(name: str, column: pa.Array) -> str | None:
         return None
     values = column.drop_null().to_pylist()
     odd = next((value for value in values if not re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", value)), values[0])
-    return (
+    return Message(
         f"The column {name!r} is kept as text, with values such as {odd!r}. "
-        "Numbers and dates get a type only if all are written like 1234.5 or 2024-03-01."
+        "Numbers and dates get a type only if all are written like 1234.5 or 2024-03-01.",
+        *((" For a number with a comma, pass ", Option("decimal"), ".") if "," in odd else ()),
     )
 
 

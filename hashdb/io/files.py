@@ -42,7 +42,7 @@ FORMATS = {
     ".tsv": _text("TSV", text_tables.read_delimited),
     ".json": _text("JSON", json_rows.read),
     **dict.fromkeys((".jsonl", ".ndjson"), _text("JSON Lines", json_rows.read)),
-    **dict.fromkeys((".txt", ".vec"), _text("vectors in text", text_tables.read_spaced)),
+    **dict.fromkeys((".txt", ".vec", ".emb", ".emd"), _text("vectors in text", text_tables.read_spaced)),
     ".xlsx": Format("an Excel workbook", text_tables.read_workbook, untyped=True),
     ".npy": Format("a NumPy array", array_files.read_npy),
     ".npz": Format("NumPy arrays", array_files.read_npz),

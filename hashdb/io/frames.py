@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -30,7 +31,10 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
         named = [level for level in frame.index.names if level is not None and level not in frame.columns]
         if frame.columns.has_duplicates:
             raise InputError(f"{name}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}.")
-        frame = from_columns(name, dict((frame.reset_index(named) if named else frame).items()))
+        columns = dict((frame.reset_index(named) if named else frame).items())
+        if frame.index.names == [None] and frame.index.dtype.kind not in "iu":
+            columns["__index_level_0__"] = frame.index.to_series()
+        frame = from_columns(name, columns)
     elif library == "datasets":
         frame = _from_datasets(name, frame)
     elif isinstance(frame, duckdb.DuckDBPyRelation):
@@ -160,7 +164,9 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise TypeError(f"expected a value for each row, not one {type(values).__name__}")
     if hasattr(values, "__array__") and not hasattr(values, "isna"):
-        values = _native(np.asarray(values))
+        values = _without_codes(np.asarray(values))
+        if values.dtype.names and values.ndim == 1:
+            return pa.StructArray.from_arrays([_array(values[name]) for name in values.dtype.names], values.dtype.names)
         if values.ndim > 2 and sum(size != 1 for size in values.shape[1:]) < 2:  # as a pooling layer leaves them
             values = values.reshape(len(values), max(values.shape[1:]))
         if values.ndim == 2 and values.dtype.kind in "biuf":
@@ -177,6 +183,27 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
         return _unsigned(values)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return _mixed(values)
+
+
+def _without_codes(values: Any) -> Any:
+    """HDF5's enums as their names, and strings of a fixed width as Python's, since Arrow would end them at a NUL."""
+    if names := (values.dtype.metadata or {}).get("enum"):
+        if len(stray := np.setdiff1d(values, list(names.values()))):
+            raise ValueError(f"its enum has no name for {stray[0]}")
+        return np.frompyfunc({number: name for name, number in names.items()}.get, 1, 1)(values)
+    if (
+        values.dtype.kind == "S"
+        and not is_text(values)
+        and 2 * np.sum(np.char.str_len(values) == values.itemsize) >= values.size
+    ):
+        values = values.view(f"V{values.itemsize}")  # digests, whose last NULs are not padding
+    return values.astype(object) if values.dtype.kind in "SUV" and not values.dtype.names else _native(values)
+
+
+def is_text(values: Any) -> bool:
+    """Of an array of bytes: UTF-8, without control characters."""
+    text = b" ".join(values.ravel().tolist()).decode(errors="surrogateescape")
+    return not re.search("[\0-\x08\x0e-\x1f\udc80-\udcff]", text)
 
 
 def _unsigned(values: Any) -> pa.Array:
@@ -228,7 +255,7 @@ def with_class_names(source: str, batch: pa.RecordBatch, keep_numbers: Callable[
     return batch
 
 
-def class_names(where: str, numbers: pa.Array, names: list[str]) -> pa.Array:
+def class_names(where: str, numbers: pa.Array, names: list[str], first: int = 0) -> pa.Array:
     """-1 is no class. A column that does not hold integers is given back as it is."""
     if is_list(numbers.type) and pa.types.is_integer(numbers.type.value_type):
         lists = pa.concat_arrays([numbers.cast(pa.list_(pa.int64()))])  # a slice's offsets must start at 0
@@ -236,9 +263,10 @@ def class_names(where: str, numbers: pa.Array, names: list[str]) -> pa.Array:
     if not pa.types.is_integer(numbers.type):
         return numbers
     numbers = numbers.cast(pa.int64())
-    if len(stray := numbers.filter(pc.or_(pc.less(numbers, -1), pc.greater_equal(numbers, len(names))))):
-        raise InputError(f"{where}: the class {stray[0]} has no name. The {len(names)} names count from 0.")
-    return pa.array(names, pa.string()).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
+    places = pc.subtract(pc.if_else(pc.equal(numbers, -1), None, numbers), first)
+    if len(stray := numbers.filter(pc.or_(pc.less(places, 0), pc.greater_equal(places, len(names))))):
+        raise InputError(f"{where}: the class {stray[0]} has no name. The {len(names)} names count from {first}.")
+    return pa.array(names, pa.string()).take(places)
 
 
 def _class_label(feature: Any) -> list[str] | None:

@@ -101,6 +101,10 @@ class Hints:
         return self._stored(kind for kind in self.context.metadata.values() if kind.endswith(("INT", "INTEGER")))
 
     @cached_property
+    def stored_typed(self) -> set[str]:
+        return self._stored(set(self.context.metadata.values()) - {"VARCHAR"})
+
+    @cached_property
     def text(self) -> set[str]:
         """Columns whose cells must not be taken for numbers or dates."""
         names = {self.label, "labels", *self.stored_text}

@@ -12,7 +12,7 @@ from hashdb.schema import PICTURE_SUFFIXES, Words
 
 #: A path that ends so names a file of queries. A string is words, unless it ends in .npy.
 _NUMBERS = ".npy .npz .json .jsonl .ndjson .csv .tsv .txt .vec .xlsx .parquet .pq .arrow .arrows .ipc .feather"
-_NUMBERS += " .fvecs .bvecs .h5 .hdf5 .mat .gz .bz2 .xz .zst .zip"
+_NUMBERS += " .emb .emd .fvecs .bvecs .h5 .hdf5 .mat .gz .bz2 .xz .zst .zip"
 SUFFIXES = tuple(_NUMBERS.split())
 
 

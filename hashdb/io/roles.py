@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from hashdb.errors import InputError, Message, Option
 from hashdb.io import relations
 from hashdb.io.hints import ColumnOptions, Context
-from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, normalize_name
+from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, is_index, normalize_name
 from hashdb.io.types import dotted_names, is_list, is_number, is_numbers, is_spark_vector, mostly, mostly_true
 from hashdb.io.vector_text import LIKE_A_NUMBER, NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
 from hashdb.schema import PICTURE_SUFFIXES, Content, Encoder
@@ -201,8 +201,8 @@ class Columns:
                     f"The column {column!r} is a pandas index, saved as a range. If Arrow sorted the rows before they "
                     "were written, its values are on the wrong rows. Saving with index=True makes sure."
                 )
-            if re.fullmatch(r"__index_level_\d+__|unnamed: 0", key) or (not key and place == 0):
-                notes.append("Left out an index column that has no name. To use it as the ids, call it 'id'.")
+            if is_index(column, place):
+                notes.append("Left out a column of row numbers that has no name. To use it as the ids, call it 'id'.")
             elif not key and first.column(place).null_count < len(first):
                 raise InputError(
                     f"{source}: column {place + 1} has values but no name. The first row must be the header."

@@ -1,5 +1,6 @@
 """Rows as they come from a file or a frame, before any column has a role, and what is done to any stream of them."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
@@ -8,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from hashdb.errors import InputError
+from hashdb.schema import ABSENT
 
 #: Read at a time. Few, so that input past a limit is refused before much of it is in memory.
 READ_ROWS = 2048
@@ -40,6 +42,11 @@ def normalize_name(column: str) -> str:
     return column.strip().lower()
 
 
+def is_index(column: str, place: int) -> bool:
+    """As pandas and R save one that has no name."""
+    return bool(re.fullmatch(r"__index_level_\d+__|unnamed: 0", key := normalize_name(column))) or not (key or place)
+
+
 def read_rows(schema: pa.Schema) -> int:
     return READ_ROWS_OF_PICTURES if any("binary" in str(kind) for kind in schema.types) else READ_ROWS
 
@@ -58,6 +65,12 @@ def rebatched(batches: Iterable[pa.RecordBatch], rows: int | None = None) -> Ite
                 held, count = [], 0
     if held:
         yield pa.concat_batches(held)
+
+
+def with_absent(batch: pa.RecordBatch, names: Sequence[Sequence[str]]) -> pa.RecordBatch:
+    """For a batch of changes: the columns that each row says nothing of, which is not to say that they are null."""
+    field = pa.field(ABSENT, pa.list_(pa.string()), metadata={ROLE: '{"role": "absent"}'})
+    return batch.append_column(field, pa.array(names, field.type))
 
 
 def first_few(names: Iterable[object], most: int = 12) -> str:

@@ -2,6 +2,8 @@
 
 import datetime
 import sys
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from trees import (
     NUMBERS,
     VECTORS,
     WIDE,
+    as_read,
     assert_holds,
     assert_reads,
     column,
@@ -24,6 +27,7 @@ from trees import (
 
 import hashdb
 from hashdb.io.formats import array_files
+from hashdb.io.hints import TextFormat
 
 SPARSE = np.where(VECTORS > 0, VECTORS, 0)
 
@@ -84,6 +88,47 @@ def test_hdf5_gives_a_column_for_each_dataset():
     store = new_store()
     assert "mean (8,)" in store.ingest("a.h5").notes[0]
     assert_holds(store)
+
+
+def test_hdf5_enums_give_their_names_and_links_are_followed():
+    h5py = pytest.importorskip("h5py")
+    with h5py.File("other.h5", "w") as file:
+        file["years"] = np.arange(12)
+    with h5py.File("a.h5", "w") as file:
+        file["data/x"] = VECTORS
+        file["data/y"] = np.array(NUMBERS * 2, h5py.enum_dtype({"oak": 4, "ash": 0, "elm": 2}))
+        file.update(image=file["data/x"], label=h5py.SoftLink("/data/y"), year=h5py.ExternalLink("other.h5", "years"))
+        file["data/top"] = h5py.SoftLink("/")
+    assert assert_reads(Path("a.h5")) == {"year": list(range(12))}
+    with h5py.File("b.h5", "w") as file:
+        (layout := h5py.VirtualLayout((12,), int))[:] = h5py.VirtualSource("other.h5", "years", (12,))
+        file["image"] = VECTORS
+        file.create_virtual_dataset("year", layout)
+    assert assert_reads(Path("b.h5"), None) == {"year": list(range(12))}
+    Path("other.h5").unlink()
+    for name in ("a.h5", "b.h5"):
+        with pytest.raises(hashdb.InputError, match=r"'year' is a link to .* not there"):
+            as_read(Path(name))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [b"ab\0c" + bytes([row]) for row in range(12)],
+        [b"\xff\0\x01", b"\xfe", b"\xfd"] * 4,
+        ["a\0b", "é"] * 6,
+    ],
+    ids=["digests", "padded", "text"],
+)
+def test_strings_of_a_fixed_width_are_whole(values):
+    np.savez("a.npz", **(columns := {"image": VECTORS, "digest": np.array(values)}))
+    assert assert_reads(Path("a.npz"), None) == assert_reads(columns, None) == {"digest": values}
+
+
+@pytest.mark.parametrize(("numbers", "labels"), [(NUMBERS + 1.0, LABELS), (NUMBERS, LABELS), ([2] * 12, ["elm"] * 12)])
+def test_matlabs_classes_count_from_one_unless_a_label_is_zero(numbers, labels):
+    scipy.io.savemat("a.mat", {"image": VECTORS, "label": numbers, "classes": np.array(NAMES, object)})
+    assert_reads(Path("a.mat"), labels)
 
 
 def as_version_73(path, variables):
@@ -180,8 +225,38 @@ def test_a_workbooks_table_is_found_and_typed():
     store = new_store()
     assert "sheet 'data'" in store.ingest(file).notes[0]
     assert (column(store, "day")[0], column(store, "zip")[0]) == (day, "02134")
-    store.update(workbook(["id", "label"], [0, "elm"], [1.0, "oak"]))
+    store.update(workbook(["id", "label"], [0, "elm"], [1.0, "oak"], [2, None]))
     assert_holds(store, ["elm", "oak", *LABELS[2:]])
+
+
+def test_a_workbooks_numbers_are_never_in_doubt_but_its_text_may_be():
+    file = Path(workbook(["text", "weight", "stock"], ["a", 1.234, 5], ["b", 2, "1.200"]))
+    read = as_read(file, format=TextFormat(decimal=","))
+    assert (read["weight"].to_pylist(), read["stock"].to_pylist()) == ([1.234, 2], [5, 1200])
+    assert as_read(file)["weight"].to_pylist() == [1.234, 2]
+    with pytest.raises(hashdb.InputError, match=r"could be 1\.2 or 1200"):
+        as_read(Path(workbook(["text", "stock"], ["a", "1.200"])))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_workbooks_escapes_are_characters(shared):
+    written = "one_x000D_\ntwo _x005F_x000D_ _xD83C__xDF33_"
+    with zipfile.ZipFile(workbook(["id", "text"], [0, written])) as saved:
+        parts = {name: saved.read(name).decode() for name in saved.namelist()}
+    if shared:  # as Excel saves text
+        sheet, types = "xl/worksheets/sheet2.xml", "[Content_Types].xml"
+        inline = f'"inlineStr"><is><t>{written}</t></is>'
+        assert inline in parts[sheet]
+        parts[sheet] = parts[sheet].replace(inline, '"s"><v>0</v>')
+        space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+        parts["xl/sharedStrings.xml"] = f'<sst xmlns="{space}"><si><t>{written}</t></si></sst>'
+        kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+        entry = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/>'
+        parts[types] = parts[types].replace("</Types>", f"{entry}</Types>")
+    with zipfile.ZipFile("b.xlsx", "w") as copy:
+        for name, content in parts.items():
+            copy.writestr(name, content)
+    assert as_read(Path("b.xlsx"))["text"].to_pylist() == ["one\r\ntwo _x000D_ \N{DECIDUOUS TREE}"]
 
 
 @pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "row 1 .*#DIV/0!"), ("=1+1", "cell B3 has no saved value")])

@@ -1,6 +1,7 @@
 """Other tools' tables: folders of Parquet, Hugging Face datasets, nested fields, and columns that change by chunk."""
 
 import json
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from trees import (
     NUMBERS,
     ROWS,
     VECTORS,
+    as_read,
     assert_holds,
     column,
     json_lines,
@@ -39,10 +41,27 @@ def test_partition_folders_give_columns_to_a_folder_and_to_its_files(tmp_path):
     for store in (whole, parts):
         assert_holds(store)
         assert column(store, "zip") == ["02134", None] * 6
-    (tmp_path / "set/_delta_log").mkdir()
-    (tmp_path / "set/_delta_log/0.json").touch()
-    with pytest.raises(hashdb.InputError, match="deleted rows"):
-        whole.ingest(tmp_path / "set")
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json", ".hoodie/hoodie.properties"])
+def test_a_table_whose_files_hold_deleted_rows_is_refused(tmp_path, log):
+    pq.write_to_dataset(TABLE, tmp_path / "set", partition_cols=["label"])
+    (tmp_path / "set" / log).parent.mkdir()
+    (tmp_path / "set" / log).touch()
+    for folder in ("", "set", "set/label=ash"):
+        with pytest.raises(hashdb.InputError, match="deleted rows"):
+            as_read(tmp_path / folder)
+
+
+@pytest.mark.parametrize(
+    "moments",
+    [pa.array([datetime(9999, 12, 31), datetime(1, 1, 1), None]), pa.array([10**18 + 1, 0, None], pa.timestamp("ns"))],
+    ids=["far", "fine"],
+)
+def test_int96_timestamps_keep_their_range_and_their_digits(tmp_path, moments):
+    table = TABLE[:3].append_column("at", moments).append_column("all", pa.ListArray.from_arrays([0, 1, 2, 3], moments))
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert as_read(tmp_path / "a.parquet").select(["at", "all"]).to_pydict() == table.select(["at", "all"]).to_pydict()
 
 
 def hugging_face(numbers, names, rows=slice(None), listed=False):

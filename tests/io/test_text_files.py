@@ -2,6 +2,7 @@
 
 import base64
 import bz2
+import csv
 import gzip
 import json
 import lzma
@@ -18,6 +19,7 @@ from trees import (
     ROWS,
     VECTORS,
     WIDE,
+    as_read,
     assert_holds,
     assert_reads,
     column,
@@ -31,9 +33,15 @@ from trees import (
 
 import hashdb
 from hashdb import limits
+from hashdb.io import files
+from hashdb.io.batches import VECTOR, checked
+from hashdb.io.hints import ColumnOptions, Hints, TextFormat
+from hashdb.schema import ABSENT
 
 WIDE_CSV = WIDE.to_csv(index=False)
 SUMS = ",".join(map(str, VECTORS.sum(axis=0).round(3)))
+MEANS = ",".join(map(str, VECTORS.mean(axis=0).round(2)))
+KEYED = {row["id"]: {"label": row["label"], "image": row["image"]} for row in ROWS}
 SAME = {
     "title.csv": "Tree samples,,\n,,\n" + CSV,
     "details.csv": "Exported,2024-03-01\nBy,a script\n\n" + CSV,
@@ -42,6 +50,8 @@ SAME = {
     "groups.csv": ",,Features,,,,,,,\n" + WIDE_CSV,
     "total.csv": f"{WIDE_CSV}Total,,{SUMS}\n",
     "total_without_ids.csv": WIDE.drop(columns="id").to_csv(index=False) + f"Grand total,{SUMS}\n",
+    "total_and_mean.csv": f"{WIDE_CSV}Total,,{SUMS}\nMean:,,{MEANS}\n",
+    "total_in_german.csv": f"{WIDE_CSV}Summe,,{SUMS}\n".replace(",", ";").replace(".", ","),
     "spaced.csv": CSV.replace(',"', ', "').replace("id,label,", "id, label, "),
     "minus.csv": WIDE_CSV.replace("-", "\N{MINUS SIGN}"),
     "minus_in_cells.csv": CSV.replace("-", "\N{MINUS SIGN}"),
@@ -60,6 +70,14 @@ SAME = {
     "lines.json": json_lines(ROWS),
     "answer.json": json.dumps({"model": "demo", "data": ROWS}),
     "columns.json": json.dumps(FRAME.to_dict("list")),
+    "keyed.json": json.dumps(KEYED, indent=1),
+    "keyed_twice.json": json.dumps(dict(enumerate(ROWS))),
+    "keyed_inside.json": json.dumps({"model": "demo", "items": KEYED}),
+    "keyed_lines.jsonl": json_lines({key: row} for key, row in KEYED.items()),
+    "pandas.json": FRAME.to_json(),
+    "pandas_wide.json": WIDE.to_json(),
+    "pandas_index.json": WIDE.drop(columns="id").to_json(orient="index"),
+    "empty_key.json": json.dumps([{"": row["id"]} | row for row in ROWS]),
     "quoted.jsonl": json_lines(row | {"image": list(map(str, row["image"]))} for row in ROWS),
     "bom.jsonl": "\ufeff" + json_lines(ROWS).replace("\n", "\r\n"),
 }
@@ -88,7 +106,7 @@ def test_text_that_is_not_utf8_is_refused_until_its_encoding_is_named(tmp_path, 
     file = write(tmp_path / name, content)
     with pytest.raises(hashdb.InputError, match=f'{name}: it is not utf-8 text.*encoding="cp1252"'):
         assert_reads(file)
-    assert assert_reads(file, encoding=encoding)["note"][0] == word
+    assert assert_reads(file, format=TextFormat(encoding))["note"][0] == word
 
 
 def test_ingest_add_and_update_take_an_encoding(tmp_path):
@@ -155,15 +173,18 @@ def test_without_a_header_columns_are_named_by_their_place(tmp_path, frame, sepa
     assert_holds(store, [None if label == "oak" else label for label in LABELS])
 
 
-def test_a_last_column_of_classes_is_not_silently_part_of_the_vector(tmp_path):
-    pd.DataFrame(VECTORS).assign(label=1).to_csv(tmp_path / "a.csv", index=False, header=False)
-    with pytest.raises(hashdb.InputError, match="no header"):
-        new_store().ingest(tmp_path / "a.csv")
-    np.savetxt(tmp_path / "b.csv", np.c_[np.rint(VECTORS * 9), np.ones(12)], "%d", ",")
-    report = (store := new_store()).ingest(tmp_path / "b.csv", dry_run=True)
-    assert report.rows == 12 and 'label_column="8"' in report.notes[0]
-    store.ingest(tmp_path / "b.csv", label_column=8)
-    assert_holds(store, ["1"] * 12, np.rint(VECTORS * 9))
+@pytest.mark.parametrize(
+    ("name", "form", "vectors"),
+    [("a.csv", "%g", VECTORS), ("a.csv", "%d", np.rint(VECTORS * 9)), ("a.txt", "%.18e", VECTORS)],
+)
+def test_a_last_column_of_classes_is_not_silently_part_of_the_vector(tmp_path, name, form, vectors):
+    np.savetxt(
+        file := tmp_path / name, table := np.c_[vectors, np.arange(12) % 3], form, " " if name == "a.txt" else ","
+    )
+    with pytest.raises(hashdb.InputError, match=r"no header.*0\.\.\.8"):
+        as_read(file)
+    assert_reads(file, ["0", "1", "2"] * 4, vectors, asked=ColumnOptions(label_column="8"))
+    assert_reads(file, None, table, asked=ColumnOptions(modalities={"vector": "0...8"}))
 
 
 @pytest.mark.parametrize("first", ["", "12 8\n"])
@@ -203,20 +224,189 @@ def test_postgres_arrays_are_lists_of_labels(tmp_path):
     assert_holds(store, [["ash", "old"], "a b", None, None] * 3)
 
 
+def stock_sheet(folder, other, stock, separator):
+    FRAME[:2].assign(stock=[stock, "45"], weight=other).to_csv(folder / "a.csv", index=False, sep=separator)
+    return folder / "a.csv"
+
+
 @pytest.mark.parametrize(
-    ("other", "stock", "expected", "noted"),
+    ("other", "stock", "separator", "decimal", "expected"),
     [
-        ("0,5", "1.200", 1200, True),
-        ("0,5", "1.200,5", 1200.5, False),
-        ("0.5", "1.200", 1.2, False),
-        ("x", "1.200", 1.2, True),
+        ("0,5", "1.200", ";", None, 1200),
+        ("0,5", "1.200,5", ";", None, 1200.5),
+        ("0.5", "1.200", ";", None, 1.2),
+        ("x", "1.200", ",", None, 1.2),
+        ("x", "1.200", ";", ",", 1200),
+        ("x", "1.200", ";", ".", 1.2),
+        ("0.5", "1.200", ",", ",", 1200),
+        ("x", "1,200", ",", ",", 1.2),
+        ("x", "1,200", ",", ".", 1200),
+        ("x", "1,200.5", "\t", ".", 1200.5),
     ],
 )
-def test_a_point_marks_thousands_where_the_file_has_decimal_commas(tmp_path, other, stock, expected, noted):
-    FRAME[:2].assign(stock=[stock, "45"], weight=other).to_csv(tmp_path / "a.csv", index=False, sep=";")
-    notes = (store := new_store()).ingest(tmp_path / "a.csv").notes
-    assert column(store, "stock") == [expected, 45]
-    assert any("thousands" in note for note in notes) == noted
+def test_the_file_or_the_option_settles_the_decimal_mark(tmp_path, other, stock, separator, decimal, expected):
+    file = stock_sheet(tmp_path, other, stock, separator)
+    assert as_read(file, format=TextFormat(decimal=decimal))["stock"].to_pylist() == [expected, 45]
+
+
+@pytest.mark.parametrize(("other", "separator"), [("x", ";"), ("x", "\t"), ("0,5", ",")])
+def test_a_point_that_could_mark_thousands_is_refused(tmp_path, other, separator):
+    with pytest.raises(hashdb.InputError, match=r"'stock', 1.200 could be 1.2 or 1200. Pass decimal="):
+        as_read(stock_sheet(tmp_path, other, "1.200", separator))
+
+
+@pytest.mark.parametrize("last", [f"mean,,9,{MEANS.partition(',')[2]}", f"total,oak,{SUMS}", f"median,,{MEANS}"])
+def test_a_last_row_that_is_no_total_is_refused_among_numeric_ids(tmp_path, last):
+    with pytest.raises(hashdb.InputError, match=f"the row '{last.split(',')[0]}' at its end looks like a total"):
+        as_read(write(tmp_path / "a.csv", WIDE_CSV + last))
+
+
+@pytest.mark.parametrize(("text", "units"), [(WIDE_CSV, "-,-" + ",mm" * 8), (CSV, "no.,kind,[m/s]")])
+def test_a_row_of_units_is_named(tmp_path, text, units):
+    with pytest.raises(hashdb.InputError, match=r"line 2, .* looks like a row of units"):
+        as_read(write(tmp_path / "a.csv", text.replace("\n", f"\n{units}\n", 1)))
+
+
+def test_a_first_item_without_numbers_is_no_row_of_units(tmp_path):
+    read = as_read(write(tmp_path / "a.csv", "id,text,year\na,one,unknown\nb,two,1990\nc,three,1991\n"))
+    assert read["year"].to_pylist() == ["unknown", "1990", "1991"]
+
+
+@pytest.mark.parametrize(("line", "place"), [("```json", 0), ("# by a script", 0), ("// more", 5), ("```", 12)])
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_line_that_is_not_json_is_shown(tmp_path, line, place, suffix):
+    text = f"{json_lines(ROWS[:place])}{line}\n{json_lines(ROWS[place:])}"
+    with pytest.raises(hashdb.InputError, match=f"line {place + 1} has '{line}', which is not JSON"):
+        as_read(write(tmp_path / f"a.{suffix}", text))
+
+
+WORDS = ["the", "id", "image", "text", "label", "007", *"abcdef"]
+BY_WORD = dict(zip(WORDS, VECTORS.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("content", "others"),
+    [
+        (BY_WORD, {}),
+        ({word: [vector] for word, vector in BY_WORD.items()}, {}),
+        ([{word: BY_WORD[word]} for word in sorted(WORDS)], {}),
+        ({"model": "demo", "vectors": BY_WORD}, {}),
+        ({word: {"clip": vector} for word, vector in BY_WORD.items()}, {}),
+        ({"clip": BY_WORD, "year": dict.fromkeys(WORDS, 1990)}, {"year": 1990}),
+        (
+            {
+                "embedding_dict": BY_WORD,
+                "text_id_to_ref_doc_id": dict.fromkeys(WORDS, "book"),
+                "metadata_dict": {word: {"page": 3, "id": 1} for word in WORDS},
+            },
+            {"ref_doc_id": "book", "page": 3, "id_": 1},
+        ),
+    ],
+)
+def test_an_object_has_an_item_for_each_key(tmp_path, content, others):
+    rows = as_read(write(tmp_path / "a.json", json.dumps(content))).to_pylist()
+    assert {row.pop("id"): row.popitem()[1] for row in rows} == dict(
+        zip(WORDS, np.float32(VECTORS).tolist(), strict=True)
+    )
+    assert rows == [{"labels": []} | others] * 12
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"image": ROWS[0]["image"], "text": ROWS[1]["image"]},
+        {"embedding": ROWS[0]["image"]},
+        {"name": "x", "clip": ROWS[0]["image"], "a": {"k": 1}, "b": {"k": 2}},
+    ],
+)
+def test_an_object_that_is_one_item_stays_one(tmp_path, row):
+    assert as_read(write(tmp_path / "a.json", json.dumps(row)))["id"].to_pylist() == [0]
+
+
+def test_an_object_may_be_larger_than_a_row(tmp_path):
+    text = json.dumps(BY_WORD).replace("], ", "]," + " " * (limits.MAX_LINE_BYTES // 8))
+    assert as_read(write(tmp_path / "a.json", text))["id"].to_pylist() == WORDS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (json.dumps(BY_WORD).replace('"b"', '"a"'), "the key 'a' is repeated"),
+        (json.dumps(BY_WORD | {"f": [0.5, 1.5]}), "id 'f'.* 2 values, where 8"),
+        (pd.DataFrame(VECTORS).to_json(), "outer keys or its inner ones"),
+    ],
+    ids=["repeated", "ragged", "square"],
+)
+def test_a_doubtful_object_is_refused(tmp_path, text, message):
+    with pytest.raises(hashdb.InputError, match=message):
+        as_read(write(tmp_path / "a.json", text))
+
+
+def test_the_values_of_an_empty_key_are_kept(tmp_path):
+    file = write(tmp_path / "a.jsonl", json_lines(row | {"": 7} for row in ROWS))
+    assert assert_reads(file) == {"unnamed": [7] * 12}
+
+
+def test_a_graphs_nodes_are_integer_ids(tmp_path):
+    lines = "".join(f"{node} {joined(' ')(vector)}\n" for node, vector in enumerate(VECTORS))
+    assert_reads(write(tmp_path / "a.emb", "12 8\n" + lines), None)
+
+
+@pytest.mark.parametrize("words", [['"', '"elm"'], ['"elm"', "oak"], ['"', '"'], ['"so" he said', '5" disk']])
+@pytest.mark.parametrize("header", ["word\tkind\n", ""])
+def test_quotation_marks_in_the_projectors_files_are_text(tmp_path, words, header):
+    words = [*words, *"abcdefghij"]
+    file = write(tmp_path / "metadata.tsv", header + "".join(word + "\tx" * bool(header) + "\n" for word in words))
+    assert pa.Table.from_batches(files.open_file(file, Hints(beside=True)).batches)[0].to_pylist() == words
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("first", ['"elm"', "two\nlines", "a\tb"])
+def test_a_tsv_that_a_program_quoted_is_unquoted(tmp_path, first, quoting):
+    words = [first, *"abcdefghijk"]
+    pd.DataFrame({"word": words, "n": 1}).to_csv(tmp_path / "a.tsv", sep="\t", index=False, quoting=quoting)
+    assert (
+        pa.Table.from_batches(files.open_file(tmp_path / "a.tsv", Hints(beside=True)).batches)[0].to_pylist() == words
+    )
+
+
+def test_an_index_of_words_is_kept_though_it_has_no_name(tmp_path):
+    frame = FRAME.set_axis(WORDS)
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    for given in (frame, tmp_path / "a.csv", tmp_path / "a.parquet"):
+        assert assert_reads(given) == {"index": WORDS}
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [({}, (["ash"], 11, "n0")), ({"clear_blanks": True}, ([], None, None))],
+    ids=["left", "cleared"],
+)
+def test_a_blank_cell_leaves_the_stored_value_unless_it_is_to_clear_it(tmp_path, options, kept):
+    text = "id,label,stock,note\n0,,99,\n1,oak, ,new\n2,\\N,NULL,\\N\n3,elm,#N/A,NA\n"
+    (store := stocked()).update(write(tmp_path / "a.csv", text), **options)
+    assert [list(row.values())[1:] for row in store.get(range(4), columns=["labels", "stock", "note"]).to_pylist()] == [
+        [kept[0], 99, kept[2]],
+        [["oak"], kept[1], "new"],
+        [[], None, None],
+        [["elm"], None if options else 13, "NA"],
+    ]
+
+
+def test_a_real_null_clears_the_stored_value(tmp_path):
+    (store := stocked()).update(pd.DataFrame({"id": [0, 1], "label": [None, "elm"], "stock": [np.nan, 5]}))
+    store.update(write(tmp_path / "a.csv", "id,stock\n2,NULL\n"))
+    assert column(store, "stock")[:4] == [None, 5, None, 13]
+    assert_holds(store, [None, *LABELS[1:]])
+
+
+def test_blank_cells_of_a_run_are_absent_only_together(tmp_path):
+    text = f"id,label_0,label_1,{','.join(WIDE.columns[2:])}\n0,oak,,{SUMS}\n1,,{',' * 8}\n"
+    source = files.open_file(write(tmp_path / "a.csv", text), hints := Hints(changes=True))
+    [batch] = checked(source, hints.asked, hints.context, whole_items=False)[1]
+    assert batch[ABSENT].to_pylist() == [[], ["labels"]]
+    assert batch[VECTOR + "image"].is_null().to_pylist() == [False, True]
 
 
 def test_json_integers_past_64_bits_are_exact(tmp_path):
@@ -265,6 +455,8 @@ def test_an_update_as_a_spreadsheet_saves_it(tmp_path, name, content):
     [
         ("a.csv", "id,stock\n0,5\n1,#DIV/0!\n", r"'stock'.*row 1 .*'#DIV/0!'"),
         ("a.csv", "id,stock\n0,5\n1,12 KG\n", r"'stock'.*row 1 .*'12 KG'"),
+        ("a.csv", "id,stock\n0,5\n,6\n", "row 1 .*the id is missing"),
+        ("a.csv", "id,stock\n0,1.200\n", "could be 1.2 or 1200"),
         ("a.csv", "0,elm\n1,oak\n", "no header"),
         ("a.jsonl", '{"id": 0, "note": "a"}\n{"id": 1, "Note": "b"}', "differ only in case"),
     ],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -80,14 +80,16 @@ def _only_chosen(arrays: Mapping[str, Any], hints: Hints, notes: list[str]) -> M
     return {name: array for name, array in arrays.items() if name not in others}
 
 
-def _as_table(source: str, arrays: Mapping[str, Any], hints: Hints, notes: list[str]) -> Batches:
+def _as_table(source: str, arrays: Mapping[str, Any], hints: Hints, notes: list[str], first: int = 0) -> Batches:
+    """`first` is the number of the first class, unless the labels hold a 0."""
     count = _row_count(arrays, hints)
     columns = {name: array for name, array in arrays.items() if array.shape[:1] == (count,)}
     others, names = [name for name in arrays if name not in columns], None
     labels = next((name for name in columns if normalize_name(name) in (hints.label, "labels")), None)
     listing = next((name for name in others if name.lower() in CLASS_NAMES and len(arrays[name].shape) == 1), None)
     if labels and listing and len(columns[labels].shape) == 1 and arrays[listing].shape[0] <= MAX_CLASSES:
-        names = list(map(str, _decoded(arrays[listing][:])))
+        names = [name.decode() if isinstance(name, bytes) else str(name) for name in arrays[listing][:]]
+        first = 0 if not first or 0 in columns[labels][:] else first
         others.remove(listing)
     if others:
         shapes = first_few(f"{name} {arrays[name].shape}" for name in others)
@@ -96,19 +98,16 @@ def _as_table(source: str, arrays: Mapping[str, Any], hints: Hints, notes: list[
         if math.prod(array.shape[1:]) > WIDEST:
             problem = f"{name!r} has the shape {array.shape}, and a vector takes up to {MAX_WIDTH} values. "
             raise Unreadable(problem, "An item is a row; choose arrays with ", Option("modality"), ".")
+    texts: list[str] = []
     for start in range(0, count, READ_ROWS):
         rows = slice(start, min(start + READ_ROWS, count))
-        some = {name: _decoded(array[rows]) for name, array in columns.items()}
+        some = {name: array[rows] for name, array in columns.items()}
+        if not start:  # every batch must have the first one's types
+            texts = [name for name, values in some.items() if values.dtype.kind == "S" and frames.is_text(values)]
+        some |= {name: np.char.decode(some[name]) for name in texts}
         if labels and names:
-            some[labels] = frames.class_names(f"{source}, array {labels!r}", _whole(some[labels]), names)
+            some[labels] = frames.class_names(f"{source}, array {labels!r}", _whole(some[labels]), names, first)
         yield from frames.from_columns(source, some).to_batches()
-
-
-def _decoded(values: Any) -> Any:
-    if values.dtype.kind == "S":
-        with suppress(UnicodeDecodeError):
-            return np.char.decode(values)
-    return values
 
 
 def _whole(numbers: Any) -> pa.Array:
@@ -203,7 +202,7 @@ def read_vecs(path: Path, hints: Hints, notes: list[str]) -> Batches:
 
 
 @contextmanager
-def _datasets(path: Path) -> Iterator[dict[str, Any]]:
+def _datasets(path: Path, hints: Hints) -> Iterator[dict[str, Any]]:
     try:
         import h5py
     except ImportError as error:
@@ -212,16 +211,30 @@ def _datasets(path: Path) -> Iterator[dict[str, Any]]:
     with h5py.File(path, "r") as file:
         if any("pandas_type" in group.attrs for group in file.values() if group):
             raise Unreadable("pandas wrote it in a layout of its own. Save the frame with to_parquet.")
-        found: dict[str, Any] = {}
-        file.visititems(lambda name, item: found.update({name.replace("/", "."): item}))
-        found = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and item.shape}
-        check_expansion(sum(item.nbytes for item in found.values()), path.stat().st_size)
-        yield found
+        found, seen, groups = dict[str, Any](), {file["/"]}, [("", file)]
+        for prefix, group in groups:  # by hand, since h5py's own walk passes over links
+            for name in sorted(group, key=lambda name: normalize_name(name) not in hints.known):
+                if (item := group.get(name)) is None:
+                    raise Unreadable(f"{prefix + name!r} is a link to something that is not there.")
+                if item not in seen or (
+                    isinstance(item, h5py.Dataset) and normalize_name(prefix + name) in hints.known
+                ):
+                    groups += [(f"{prefix}{name}.", item)] if isinstance(item, h5py.Group) else []
+                    found |= {prefix + name: item} if isinstance(item, h5py.Dataset) and item.shape else {}
+                seen.add(item)
+        files = {path, *(Path(item.file.filename) for item in found.values())}
+        for name, item in found.items():
+            for source in item.virtual_sources() if item.is_virtual else ():  # a missing one would read as zeros
+                files.add(part := Path(item.file.filename).parent / source.file_name)
+                if not part.exists():
+                    raise Unreadable(f"{name!r} is a link to {part}, which is not there.")
+        check_expansion(sum(item.nbytes for item in found.values()), sum(part.stat().st_size for part in files))
+        yield dict(sorted(found.items()))
 
 
 def read_hdf5(path: Path, hints: Hints, notes: list[str]) -> Batches:
-    """A dataset in a group has a dotted name."""
-    with _datasets(path) as found:
+    """A dataset in a group has a dotted name. One that links give several is read by its first, or by a known one."""
+    with _datasets(path, hints) as found:
         columns = {name: _squeezed(_column(dataset)) for name, dataset in found.items()}
         if columns.keys() >= {"train", "test", "neighbors"} and hints.modalities.isdisjoint(columns):
             notes.append("Read the array 'train'. The others of an ANN-Benchmarks file are its queries and answers.")
@@ -241,13 +254,13 @@ def read_matlab(path: Path, hints: Hints, notes: list[str]) -> Batches:
     with ExitStack() as stack:
         try:
             is_hdf5 = matlab.matfile_version(path)[0] == 2
-            variables = _from_hdf5(stack.enter_context(_datasets(path))) if is_hdf5 else _from_scipy(path)
+            variables = _from_hdf5(stack.enter_context(_datasets(path, hints))) if is_hdf5 else _from_scipy(path)
         except (matlab.MatReadError, IndexError, TypeError) as error:
             raise ValueError(error) from error
         if odd := [name for name, variable in variables.items() if variable is None]:
             notes.append(f"Left out the variables that are neither numbers nor text: {first_few(odd)}.")
         columns = _upright({name: value for name, value in variables.items() if value is not None}, hints, notes)
-        yield from _as_table(str(path), _only_chosen(columns, hints, notes), hints, notes)
+        yield from _as_table(str(path), _only_chosen(columns, hints, notes), hints, notes, first=1)
 
 
 def _upright(variables: dict[str, Any], hints: Hints, notes: list[str]) -> dict[str, Lazy]:

@@ -17,6 +17,8 @@ from hashdb.io.source import Batches, first_few, normalize_name, read_rows
 
 PARQUET = (".parquet", ".pq")
 _PARTS = (*PARQUET, ".arrow", ".arrows", ".feather", ".ipc")
+#: What marks a table whose files are not all current.
+_LOGS = {"_delta_log": "a Delta", "metadata/*.metadata.json": "an Iceberg", ".hoodie*": "a Hudi"}
 
 
 def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
@@ -32,7 +34,9 @@ def read_part(path: Path, hints: Hints) -> Batches:
     with pa.OSFile(str(path)) as file:
         rows = None
         if path.suffix.lower() in PARQUET:
-            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            parquet = pq.ParquetFile(
+                file, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit=_unit(file)
+            )
             batches, rows = parquet.iter_batches(read_rows(parquet.schema_arrow)), parquet.metadata.num_rows
         elif file.read_at(6, 0) == b"ARROW1":
             reader = pa.ipc.open_file(file)
@@ -44,13 +48,25 @@ def read_part(path: Path, hints: Hints) -> Batches:
             yield frames.with_class_names(str(path), batch, lambda: hints.stored_integers)
 
 
+def _unit(file: pa.NativeFile) -> str:
+    """For INT96 timestamps. Nanoseconds wrap around past 2262, so they are taken only where they add digits."""
+    fine, coarse = (pq.ParquetFile(file, coerce_int96_timestamp_unit=unit) for unit in ("ns", "us"))
+    columns = [column.path for column in fine.schema if column.physical_type == "INT96"]
+    nanoseconds, microseconds = fine.read(columns), coarse.read(columns)
+    in_range = nanoseconds.cast(microseconds.schema, safe=False) == microseconds
+    return "ns" if in_range and microseconds.cast(nanoseconds.schema) != nanoseconds else "us"
+
+
 def parts_among(folder: Path, paths: list[Path]) -> list[Path]:
     """Without what writers leave beside their data: logs, and the caches of a saved Hugging Face dataset."""
     parts = [path for path in paths if path.suffix.lower() in _PARTS]
-    if parts and any("_delta_log" in path.parts or path.name.endswith(".metadata.json") for path in paths):
-        raise InputError(
-            f"{folder} is a Delta or Iceberg table, whose files also hold deleted rows. Export it as Parquet."
-        )
+    # The folder may be the table's own, hold it, or be one of its partitions.
+    inner = (here := folder.resolve(), *here.parents)
+    above = [place.parent for place in takewhile(lambda place: "=" in place.name or place.name == "data", inner)]
+    for place in {*above, *(folder / parent for part in parts for parent in part.parents)} if parts else ():
+        for log, kind in _LOGS.items():
+            if any(place.glob(log)):
+                raise InputError(f"{folder} has the files of {kind} table, deleted rows and all. Export it as Parquet.")
     saved = {path.parent: _saved_parts(folder / path) for path in paths if path.name == "state.json"}
     return [
         folder / path
@@ -99,7 +115,7 @@ def _partitions(paths: list[Path], hints: Hints) -> dict[str, pa.Array]:
         texts = pa.array([row.get(name, "").replace("__HIVE_DEFAULT_PARTITION__", "") for row in rows])
         column = cells.Column(name, hints)
         column.see(texts)
-        partitions[name] = column.typed(texts, column.kind())
+        partitions[name] = column.typed(texts, column.kind({"."}))
     return partitions
 
 

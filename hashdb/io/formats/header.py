@@ -16,15 +16,18 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hashdb.errors import Message, Option
+from hashdb.io.formats.cells import MISSING
 from hashdb.io.formats.unpacking import Unreadable
 from hashdb.io.hints import Hints
-from hashdb.io.source import normalize_name
-from hashdb.io.vector_text import LIKE_A_NUMBER, NUMBER, prints_numbers
+from hashdb.io.source import UNNAMED, normalize_name
+from hashdb.io.vector_text import LIKE_A_NUMBER, NUMBER, VECTOR_WIDTH, prints_numbers
 from hashdb.limits import MAX_LINE_BYTES
 
 DELIMITERS = ",;\t|"
 #: A title or a block of comments is looked for in this many lines.
 TOP_LINES = 40
+#: As 7, 7.0 or, by `numpy.savetxt`, 7.000e+00 and 1.200e+01.
+_WHOLE = r"-?\d+(\.0*(e\+00)?|\.\d0*e\+01|\.\d\d0*e\+02)?"
 
 
 class Layout(NamedTuple):
@@ -34,6 +37,8 @@ class Layout(NamedTuple):
     names: list[str]
     #: A space follows every delimiter as the file's style, and is no part of its values.
     padded: bool = False
+    #: False where a quotation mark is a character like any other.
+    quoted: bool = True
 
 
 @dataclass
@@ -93,11 +98,51 @@ def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
     padded = bool(spaced) and all(part.startswith(" ") for part in spaced)
     is_header = first.has(hints.known - {*map(str, range(len(first.cells)))}) and not _is_row(first)
     if is_header or not (_is_data(first.cells) or (hints.beside and len(first.cells) == 1)):
+        _refuse_units(first, top[place + 1 : place + 7], hints)
         return Layout(first.number, first.delimiter, first.names, padded)
     rows = [_split(line.text, first.delimiter) for line in top[place:]]
     # In a file of one column, a blank line at the top is a row.
     skip = 0 if hints.beside and len(first.cells) == 1 else first.number - 1
     return Layout(skip, first.delimiter, _made_up_names(path, rows, hints, notes), padded)
+
+
+def _refuse_units(header: Line, below: list[Line], hints: Hints) -> None:
+    """A first row with words above numbers, and no number of its own, that lacks the id or the vector of an item."""
+
+    def is_numbers(cell: str) -> bool:
+        return bool(re.fullmatch(LIKE_A_NUMBER, cell)) or prints_numbers(cell)
+
+    if len(below) < 2 or any(map(is_numbers, cells := _split(below[0].text, header.delimiter))):
+        return
+    rest, missing = [_split(line.text, header.delimiter) for line in below[1:]], MISSING.to_pylist()
+    named = dict(zip(map(normalize_name, header.names), enumerate(cells), strict=False))
+    odd = {
+        name
+        for name, (place, _) in named.items()
+        if any(own := _at(rest, place)) and all(map(is_numbers, filter(None, own)))
+    }
+    lacks_id = hints.id in odd or not named.get(hints.id, (0, "none needed"))[1].strip("-")
+    lacks_vector = len(odd) >= VECTOR_WIDTH or any(map(prints_numbers, rest[0]))
+    if (lacks_id or lacks_vector) and any(named[name][1] not in missing for name in odd - {hints.id}):
+        shown = f"line {below[0].number}, {below[0].text[:40]!r}"
+        raise Unreadable(f"{shown}, looks like a row of units or a second header, and not like an item. Delete it.")
+
+
+def has_quoting(path: Path, layout: Layout, beside: bool) -> bool:
+    """Between tabs, a spreadsheet quotes cells as in CSV, but the Projector's files and word lists quote nothing."""
+    rows = quoted = 0
+    stray = needless = False
+    for number, line in enumerate(lines(path), 1):
+        if number < layout.skip or not line.strip():
+            continue
+        if line.count("\t") != len(layout.names) - 1 or (number == layout.skip and '"' in line):
+            return True
+        rows, quoted = rows + 1, quoted + ('"' in line)
+        for cell in line.split("\t") if '"' in line else ():
+            is_whole = re.fullmatch(r' *"([^"]|"")*+" *', cell)
+            stray |= not is_whole and ('"' in cell if beside else cell.startswith('"'))
+            needless |= beside and bool(re.fullmatch(r'"[^",]+"', cell))
+    return not (stray or (needless and 2 * quoted < rows))
 
 
 def _split(text: str, delimiter: str) -> list[str]:
@@ -166,30 +211,39 @@ def _made_up_names(path: Path, rows: list[list[str]], hints: Hints, notes: list[
         return [lone_column(path, hints, notes)]
     free = [place for place, name in enumerate(names) if name not in hints.known and any(_at(rows, place))]
     printed = [place for place in free if prints_numbers(rows[0][place])]
+    if any("..." in choice for choice in hints.modalities):
+        return names
     if not (hints.beside or hints.changes):
         if len(printed) == 1 and (len(free) == 1 or len(free) < len(names)):
             names[printed[0]] = hints.unnamed
             return names
-        if free and _all_alike([_at(rows, place) for place in free]):
+        if free and is_matrix([_at(rows, place) for place in free], hints):
             problem = f"{path.name} has no header, so its {len(free)} columns of numbers are one vector. "
             notes += [] if hints.queries else [Message(problem, *_name_them(len(names)))]
             return [f"{hints.unnamed}_{free.index(at)}" if at in free else name for at, name in enumerate(names)]
     if len(free) < len(names) and not hints.known.isdisjoint(names):
         return names
-    raise Unreadable(f"there is no header: its first row, {', '.join(rows[0])[:40]!r}..., is data. ", *_name_them(2))
+    problem = f"there is no header: its first row, {', '.join(rows[0])[:40]!r}..., is data. "
+    all_of_them = Option("modality", {UNNAMED: f"0...{len(names) - 1}"})
+    raise Unreadable(problem, *_name_them(len(names)), " If all are one vector, pass ", all_of_them, ".")
 
 
 def _at(rows: list[list[str]], place: int) -> list[str]:
     return [row[place] for row in rows if place < len(row)]
 
 
-def _all_alike(columns: list[list[str]]) -> bool:
-    """Numbers, and no column of whole ones at either end of fractions, which would be the ids or the labels."""
+def is_matrix(columns: list[list[str]], hints: Hints) -> bool:
+    """Numbers, without a column at either end that could be the ids or the labels."""
     # One bad cell does not make a column text. It will be refused by its row.
     if not all(any(re.fullmatch(LIKE_A_NUMBER, cell) for cell in column) for column in columns):
         return False
-    whole = [all(re.fullmatch(r"-?\d+", cell) for cell in column) for column in columns]
-    return len(columns[0]) < 3 or 2 * sum(whole) > len(whole) or not (whole[0] or whole[-1])
+    if len(columns[0]) < 3 or any(own.width == len(columns) for own in hints.context.modalities.values()):
+        return True
+    # A feature that is 0.0 throughout is neither.
+    whole = [all(re.fullmatch(_WHOLE, cell) for cell in column) for column in columns]
+    ends = [whole[at] and (len(set(columns[at])) > 1 or "." not in columns[at][0]) for at in (0, -1)]
+    # Among other whole numbers, only the width shows it: 785 is 28 x 28 and a label.
+    return not any(ends) or (2 * sum(whole) > len(whole) and len(columns) % 8 != 1)
 
 
 def _name_them(width: int) -> tuple[str | Option, ...]:

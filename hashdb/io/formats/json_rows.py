@@ -2,24 +2,22 @@
 
 import glob
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from hashdb.io.formats import header
+from hashdb.io.formats import header, json_objects
 from hashdb.io.formats.cells import KINDS
-from hashdb.io.formats.unpacking import Unreadable
+from hashdb.io.formats.unpacking import Unreadable, scratch
 from hashdb.io.hints import Hints
 from hashdb.io.relations import quoted, replaced, type_id
-from hashdb.io.source import READ_ROWS, ROLE, Batches, normalize_name, rebatched
-from hashdb.io.types import is_list
+from hashdb.io.source import READ_ROWS, Batches, normalize_name, rebatched, with_absent
 from hashdb.limits import MAX_LINE_BYTES
-from hashdb.schema import ABSENT
 
 Rows = Callable[..., duckdb.DuckDBPyRelation]
 
@@ -29,6 +27,8 @@ _GUESSED = dict.fromkeys(("date", "time", "timestamp", "timestamp with time zone
 _MOMENTS = {"date": "DATE", "moment": "TIMESTAMP", "zoned moment": "TIMESTAMPTZ"}
 _INTEGERS = ("bigint", "ubigint", "hugeint")
 _EXACT = "DECIMAL(38, 0)"
+#: A line that starts as no JSON does, or ends in a comment.
+_NOT_JSON = re.compile(r"""^\s*(?!true|false|null|NaN|Infinity)[^-\s\d\[\]{}",:]|[\]},]\s*(#|/[/*])[^"]*$""")
 #: What may be wrong with DuckDB's type for a value, by that type, as SQL about the value `{}`.
 _DOUBTS = {
     "rounded": (("double",), f"abs({{}}) >= {2**53}"),
@@ -43,55 +43,95 @@ def read(path: Path, hints: Hints, notes: list[str]) -> Batches:
         if not file.read(4096).strip() and path.stat().st_size < 4096:
             return
     # Each further thread would hold its own buffers, and the rows come in order from one anyway.
-    with duckdb.connect(config={"threads": 1}) as connection, connection.cursor() as second:
-        name = glob.escape(str(path.resolve()))
-        rows = partial(connection.read_json, name, hive_partitioning=False, maximum_object_size=MAX_LINE_BYTES)
+    with duckdb.connect(config={"threads": 1}) as connection, scratch("rows.jsonl") as copy:
         try:
-            guess = rows(sample_size=-1, map_inference_threshold=-1)
-        except duckdb.Error as error:
-            if "maximum_object_size" not in str(error):
-                raise
-            problem = f"one value has more than {MAX_LINE_BYTES:,} bytes, which is the limit."
-            raise Unreadable(f"{problem} Save an array of objects, or JSON Lines.") from error
-        if guess.columns == ["json"]:
-            yield from _values(path, guess, hints, notes)
-            return
-        rows, keys = partial(rows, records="true"), partial(_keys, second, name)
-        _refuse_twins(guess.columns, keys)
-        types, blank = _types(rows, dict(zip(guess.columns, guess.types, strict=True)), hints)
-        batches = (_blanked(batch, blank) for batch in rows(columns=types).arrow(READ_ROWS))
-        if (first := next(batches, None)) is None:
-            return
-        if path.suffix.lower() == ".json" and len(first) == 1 and (inside := _wrapped(first, hints)):
-            yield inside
-            return
-        every = chain([first], batches)
-        yield from _with_absent(every, keys().arrow(READ_ROWS)) if hints.changes else every
+            if (inside := _inside(connection, path, hints)) is not None:
+                path = _saved(inside, copy)
+            yield from _records(connection, path, hints, notes)
+        except (duckdb.InvalidInputException, json.JSONDecodeError) as error:
+            if "maximum_object_size" in str(error):
+                raise Unreadable(f"one row has more than {MAX_LINE_BYTES:,} bytes, which is the limit.") from error
+            with path.open(encoding="utf-8-sig") as file:
+                for number, line in enumerate(file, 1):
+                    if stray := _NOT_JSON.search(line):
+                        problem = f"line {number:,} has {line[stray.start() :].strip()[:40]!r}, which is not JSON"
+                        raise Unreadable(f"{problem}. Take out any comment, code fence or title.") from None
+            raise
 
 
-def _values(path: Path, values: duckdb.DuckDBPyRelation, hints: Hints, notes: list[str]) -> Batches:
-    """Rows that are not objects: the vectors of a matrix, or one column."""
-    if "json" in map(type_id, values.types):
-        if values.filter("json::VARCHAR <> '{}'").limit(1).to_arrow_table().num_rows:
-            raise Unreadable("its rows are of several kinds. Each must be an object, or each a list of numbers.")
-        return
-    name = header.lone_column(path, hints, notes) if hints.beside else hints.unnamed
-    for batch in values.arrow(READ_ROWS):
-        yield batch.rename_columns([name])
+def _inside(connection: duckdb.DuckDBPyConnection, path: Path, hints: Hints) -> Iterable[json_objects.Object] | None:
+    """None where each of the file's values is a row. DuckDB would make a column of every key of one object."""
+    try:
+        top = list(_parsed(_objects(connection, path).limit(2)))
+    except json.JSONDecodeError:  # DuckDB takes more spellings of NaN
+        return None
+    except duckdb.InvalidInputException as error:
+        if "maximum_object_size" not in str(error) or path.suffix.lower() != ".json":
+            raise
+        top = [json_objects.loads(path.read_text("utf-8-sig"))]
+    if not top or not all(isinstance(value, dict) for value in top):
+        return None
+    if len(top) == 1:
+        return json_objects.rows(top[0], hints)
+    if top[0].keys() & top[1].keys() or json_objects.rows(top[0] | top[1], hints) is None:
+        return None
+    # Each value has keys of its own, so together they are one object.
+    pairs = [pair for value in _parsed(_objects(connection, path)) for pair in _items(value)]
+    return json_objects.rows(json_objects.distinct(pairs), hints)
 
 
-def _keys(connection: duckdb.DuckDBPyConnection, name: str) -> duckdb.DuckDBPyRelation:
-    quoted = name.replace("'", "''")
-    objects = f"read_json_objects('{quoted}', format = 'auto', hive_partitioning = false)"
-    return connection.sql(f"SELECT json_keys(json) AS keys FROM {objects}")
+def _objects(connection: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyRelation:
+    name = glob.escape(str(path.resolve())).replace("'", "''")
+    return connection.sql(f"FROM read_json_objects('{name}', format = 'auto', hive_partitioning = false)")
 
 
-def _refuse_twins(columns: list[str], keys: Callable[[], duckdb.DuckDBPyRelation]) -> None:
+def _parsed(values: duckdb.DuckDBPyRelation) -> Iterator[Any]:
+    for batch in values.select("coalesce(json(json), 'null')").arrow(READ_ROWS):
+        yield from map(json_objects.loads, batch[0].to_pylist())
+
+
+def _items(row: Any) -> Iterable[tuple[str, Any]]:
+    if not isinstance(row, dict):
+        raise Unreadable("its rows are of several kinds. Each must be an object, or each a list of numbers.")
+    return row.items()
+
+
+def _saved(rows: Iterable[Any], path: Path) -> Path:
+    """As JSON Lines. DuckDB has no column for an empty key, so that gets the name that pandas would give it."""
+    with path.open("w") as file:
+        for row in rows:
+            named = {key or ("unnamed" if at else "Unnamed: 0"): value for at, (key, value) in enumerate(_items(row))}
+            print(json.dumps(named), file=file)
+    return path
+
+
+def _records(connection: duckdb.DuckDBPyConnection, path: Path, hints: Hints, notes: list[str]) -> Batches:
+    name = glob.escape(str(path.resolve()))
+    rows = partial(connection.read_json, name, hive_partitioning=False, maximum_object_size=MAX_LINE_BYTES)
+    guess = rows(sample_size=-1, map_inference_threshold=-1)
+    if guess.columns != ["json"]:
+        with connection.cursor() as second:
+            rows, keys = partial(rows, records="true"), _objects(second, path).select("json_keys(json) AS keys")
+            _refuse_twins(guess.columns, keys)
+            types, blank = _types(rows, dict(zip(guess.columns, guess.types, strict=True)), hints)
+            batches = (_blanked(batch, blank) for batch in rows(columns=types).arrow(READ_ROWS))
+            yield from _with_absent(batches, keys.arrow(READ_ROWS)) if hints.changes else batches
+    elif type_id(guess.types[0]) != "json":  # the vectors of a matrix, or one column
+        name = header.lone_column(path, hints, notes) if hints.beside else hints.unnamed
+        yield from (batch.rename_columns([name]) for batch in guess.arrow(READ_ROWS))
+    elif guess.filter("json::VARCHAR <> '{}'").limit(1).to_arrow_table().num_rows:
+        if not any("" in dict(_items(row)) for row in _parsed(guess)):
+            raise Unreadable("its keys cannot be the names of columns.")
+        with scratch("rows.jsonl") as copy:
+            yield from _records(connection, _saved(_parsed(guess), copy), hints, notes)
+
+
+def _refuse_twins(columns: list[str], keys: duckdb.DuckDBPyRelation) -> None:
     """DuckDB calls the second of `note` and `Note` `Note_1`, and then finds no values for it."""
     names = {name.lower() for name in columns}
     if any(name.removesuffix("_1") in names for name in names if name.endswith("_1")):
         spellings: dict[str, str] = {}
-        for key in keys().select("unnest(keys)").distinct().to_arrow_table()[0].to_pylist():
+        for key in keys.select("unnest(keys)").distinct().to_arrow_table()[0].to_pylist():
             if (other := spellings.setdefault(key.lower(), key)) != key:
                 raise Unreadable(f"the keys {other!r} and {key!r} differ only in case. Spell them one way.")
 
@@ -169,23 +209,9 @@ def _blanked(batch: pa.RecordBatch, blank: list[str]) -> pa.RecordBatch:
     return batch
 
 
-def _wrapped(whole: pa.RecordBatch, hints: Hints) -> pa.RecordBatch | None:
-    """The rows inside a file that is one object: under one key, as an API answers, or as a list for each column."""
-    lists = {name: whole[name].flatten() for name in whole.schema.names if is_list(whole[name].type)}
-    objects = [values for values in lists.values() if pa.types.is_struct(values.type)]
-    is_row = not hints.known.isdisjoint(map(normalize_name, whole.schema.names))
-    if len(objects) == len(lists) == 1 and not (is_row or hints.changes):  # a struct does not show absent keys
-        return pa.RecordBatch.from_struct_array(objects[0])
-    columnar = any(is_list(values.type) or normalize_name(name) == hints.id for name, values in lists.items())
-    if columnar and len(lists) == whole.num_columns and len(set(map(len, lists.values()))) == 1:
-        return pa.record_batch(lists)
-    return None
-
-
 def _with_absent(batches: Batches, keys: Batches) -> Batches:
     """DuckDB gives null for a key that is not there."""
-    field = pa.field(ABSENT, pa.list_(pa.string()), metadata={ROLE: json.dumps({"role": "absent"})})
     for batch, held in zip(rebatched(batches, READ_ROWS), rebatched(keys, READ_ROWS), strict=True):
         names = batch.schema.names
         absent = [[name for name in names if name not in row] for row in map(set, held[0].fill_null([]).to_pylist())]
-        yield batch.append_column(field, pa.array(absent, field.type))
+        yield with_absent(batch, absent)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from datetime import datetime, time
-from itertools import chain, islice
+from itertools import chain, compress, islice, takewhile
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -18,26 +18,32 @@ import pyarrow.csv
 
 from hashdb.errors import missing_extra
 from hashdb.io.formats import header
-from hashdb.io.formats.cells import Column
+from hashdb.io.formats.cells import UNKNOWN, Column
 from hashdb.io.formats.header import DELIMITERS, TOP_LINES, Layout
 from hashdb.io.formats.unpacking import BLOCK, Unreadable, check_archive, scratch
 from hashdb.io.hints import Hints
-from hashdb.io.source import READ_ROWS, Batches, first_few, normalize_name
+from hashdb.io.source import READ_ROWS, Batches, first_few, normalize_name, with_absent
 from hashdb.io.vector_text import NUMBER
 from hashdb.limits import MAX_LINE_BYTES
+from hashdb.schema import as_integer
 
 #: A block has at least this much of each column. Less saves memory, and costs more calls for each cell.
 COLUMN_BYTES = 8192
 #: For a list of values beside a matrix. Its cells may hold any delimiter, and a blank line is a row with no value.
 _NO_DELIMITER = "\N{UNIT SEPARATOR}"
-_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean)\W*")
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean)\W*")
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|median|min|max|std|count")
 
 
-def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
+def read_delimited(path: Path, hints: Hints, notes: list[str], shown: set[str] | None = None) -> Batches:
+    """`shown` has the decimal mark of a workbook's numbers, if it has any. Its commas tell nothing of that."""
     if not (layout := header.find(path, hints, notes)):
         return
-    columns = [Column(name, hints, layout.delimiter) for name in layout.names]
-    if hints.beside and len(columns) == 1:
+    columns = [Column(name, hints, layout.delimiter if shown is None else None) for name in layout.names]
+    is_list = hints.beside and len(columns) == 1
+    if layout.delimiter == "\t" or (is_list and path.suffix.lower() in (".tsv", ".txt")):
+        layout = layout._replace(quoted=header.has_quoting(path, layout, hints.beside))
+    if is_list:
         layout = layout._replace(delimiter=_NO_DELIMITER, padded=True)
     with scratch(path.name) if layout.padded else nullcontext(path) as plain:
         if layout.padded:
@@ -45,11 +51,27 @@ def read_delimited(path: Path, hints: Hints, notes: list[str]) -> Batches:
                 copy.writelines(
                     map(str.encode, chain(islice(file, layout.skip), header.unpadded(file, layout.delimiter)))
                 )
-        yield from _typed(plain, layout, columns, notes)
+        rows = _surveyed(plain, layout, columns, notes)
+        marks = {mark for column in columns if (mark := column.decimal_mark())} | (shown or set())
+        kinds = [column.kind(marks) for column in columns]
+        for texts in _cells(plain, layout):
+            texts, rows = texts[:rows], max(rows - len(texts), 0)
+            batch = pa.record_batch(list(map(Column.typed, columns, texts.columns, kinds)), layout.names)
+            yield _with_blanks(batch, texts) if hints.changes and not hints.format.clear_blanks else batch
 
 
-def _typed(path: Path, layout: Layout, columns: list[Column], notes: list[str]) -> Batches:
-    """In two passes: one to find each column's type, and one to give the rows."""
+def _with_blanks(batch: pa.RecordBatch, texts: pa.RecordBatch) -> pa.RecordBatch:
+    """In a file of changes, a cell that is blank, or NA among numbers, says nothing of the stored value."""
+    blanks = []
+    for values, cells in zip(batch.columns, map(pc.utf8_trim_whitespace, texts.columns), strict=True):
+        blank = pc.or_(pc.equal(cells, ""), pc.and_(values.is_null(), pc.is_in(cells, UNKNOWN)))
+        blanks.append(blank.to_numpy(zero_copy_only=False))
+    names = batch.schema.names
+    return with_absent(batch, [list(compress(names, row)) for row in np.transpose(blanks).tolist()])
+
+
+def _surveyed(path: Path, layout: Layout, columns: list[Column], notes: list[str]) -> int:
+    """The first pass, in which each column sees its cells. Gives the number of rows, without any totals."""
 
     def see(batch: pa.RecordBatch) -> None:
         for column, texts in zip(columns, batch.columns, strict=True):
@@ -61,19 +83,15 @@ def _typed(path: Path, layout: Layout, columns: list[Column], notes: list[str]) 
             see(last)
         rows, last = rows + len(batch), batch
     if last is None:
-        return
-    _refuse_open_quote(path, last.columns[-1][-1].as_py(), rows - 1)
-    if total := _total(last, _cells(path, layout)):
-        notes.append(f"Left out the last row, {total!r}, which sums up the others.")
-        rows, last = rows - 1, last[:-1]
-    see(last)
-
-    marks = frozenset(column.decimal_mark() for column in columns)
-    kinds = [column.kind(marks) for column in columns]
-    notes += islice(filter(None, (column.doubt(marks) for column in columns)), 3)
-    for batch in _cells(path, layout):
-        batch, rows = batch[:rows], rows - len(batch)
-        yield pa.record_batch(list(map(Column.typed, columns, batch.columns, kinds)), layout.names)
+        return 0
+    if layout.quoted:
+        _refuse_open_quote(path, last.columns[-1][-1].as_py(), rows - 1)
+    ends = ([column[row].as_py().strip() for column in last.columns] for row in reversed(range(len(last))))
+    titled = list(takewhile(lambda row: _SUMMARY.fullmatch(next(filter(None, row), "")), ends))
+    totals = list(takewhile(lambda row: _is_total(row, _cells(path, layout), rows - len(titled)), titled))
+    notes += [f"Left out the row {next(filter(None, row))!r}, which sums up those above it." for row in totals]
+    see(last[: len(last) - len(totals)])
+    return rows - len(totals)
 
 
 def _cells(path: Path, layout: Layout) -> Batches:
@@ -102,6 +120,7 @@ def _parsed(path: Path, layout: Layout) -> Batches:
                 pyarrow.csv.ReadOptions(column_names=places, skip_rows=layout.skip, block_size=size, use_threads=False),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.delimiter,
+                    quote_char=layout.quoted and '"',
                     newlines_in_values=True,
                     ignore_empty_lines=layout.delimiter != _NO_DELIMITER,
                     invalid_row_handler=skip_if_blank,
@@ -129,43 +148,55 @@ def _refuse_open_quote(path: Path, last_cell: str, row: int) -> None:
             raise Unreadable(f"row {row} (rows count from 0) opens a quote at {last_cell[:24]!r}, and never closes it.")
 
 
-def _total(last: pa.RecordBatch, cells: Batches) -> str | None:
-    """The title of the file's last row, if it is a spreadsheet's total and not an item that happens to be called so."""
-    row = [column[-1].as_py().strip() for column in last.columns]
-    place = next((place for place, text in enumerate(row) if text), 0)
-    if not _TOTAL.fullmatch(row[place]):
-        return None
-    sums, counts, rows = np.zeros(len(row)), np.zeros(len(row)), -1
+def _is_total(row: list[str], cells: Batches, count: int) -> bool:
+    """Whether each cell after its title is the sum or the mean of the first `count` rows. An item's are not."""
+    title, *filled = (place for place, text in enumerate(row) if text)
+    sums, counts, left = np.zeros((2, len(row))), np.zeros((2, len(row))), count
     for batch in cells:
-        numbers = np.array([_numbers(column) for column in batch.columns])
-        sums, counts, rows = sums + np.nansum(numbers, 1), counts + np.isfinite(numbers).sum(1), rows + len(batch)
-    own = _numbers(pa.array(row))
-    others, given = sums - np.nan_to_num(own), np.isfinite(own) & (own != 0)
-    agree = (np.isclose(own, others, rtol=1e-3) | np.isclose(own * rows, others, rtol=1e-3))[given]
-    adds_up = rows > 1 and 2 * agree.sum() > len(agree)
-    return row[place] if adds_up or counts[place] == rows > 1 else None
+        numbers = np.stack([_numbers(column[:left]) for column in batch.columns], 1)
+        sums, counts = sums + np.nansum(numbers, 2), counts + np.isfinite(numbers).sum(2)
+        left = max(left - len(batch), 0)
+    # To the digits that it shows.
+    rounding = [10.0 ** -len(digits[1]) if (digits := re.search(r"[.,](\d+)$", text)) else 0 for text in row]
+    own, right = _numbers(pa.array(row)), [sums, sums / np.maximum(counts, 1)]
+    agree = ((np.abs(own - right) <= np.maximum(rounding, 1e-3 * np.abs(own))) & (counts > 0)).any((0, 1))[filled]
+    agree &= bool(_TOTAL.fullmatch(row[title]))
+    among_numbers, adds_up = counts[:, title].max() == count > 0, count > 1 and 2 * agree.sum() > len(agree)
+    if (among_numbers or adds_up) and not agree.all():
+        raise Unreadable(
+            f"the row {row[title]!r} at its end looks like a total, but {row[filled[agree.argmin()]][:24]!r} is not "
+            "the sum or mean of its column. Delete the row or, if it is an item, move it further up."
+        )
+    return bool(among_numbers or adds_up)
 
 
 def _numbers(texts: pa.Array) -> np.ndarray:
-    texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), ",", ".")
-    numbers = pc.if_else(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$"), texts, None)
-    return np.asarray(numbers.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    """Read with each decimal mark in turn. NaN for text."""
+    readings = []
+    for mark, grouping in (".,", ",."):
+        plain = pc.replace_substring(pc.replace_substring(pc.utf8_trim_whitespace(texts), grouping, ""), mark, ".")
+        numbers = pc.if_else(pc.match_substring_regex(plain, r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"), plain, None)
+        readings.append(numbers.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return np.array(readings)
 
 
 def read_workbook(path: Path, hints: Hints, notes: list[str]) -> Batches:
     """A sheet is written out as CSV, so that the same rules find its header and type its cells."""
     with ZipFile(path) as archive:
         check_archive(archive)
+    mark, shown = hints.format.decimal or ".", set[str]()
     with scratch(path.name) as copy:
         with copy.open("w", encoding="utf-8", newline="") as file, warnings.catch_warnings(action="ignore"):
             try:
-                csv.writer(file).writerows(_rows(path, hints, notes))
+                for row in _rows(path, hints, notes):
+                    shown |= {mark for value in row if isinstance(value, float) and not value.is_integer()}
+                    csv.writer(file).writerow(_text(value, mark) for value in row)
             except (LookupError, SyntaxError, TypeError) as error:  # a part is missing, or is not the XML it should be
                 raise ValueError(error) from error
-        yield from read_delimited(copy, hints, notes)
+        yield from read_delimited(copy, hints, notes, shown)
 
 
-def _rows(path: Path, hints: Hints, notes: list[str]) -> Iterator[list[str]]:
+def _rows(path: Path, hints: Hints, notes: list[str]) -> Iterator[list[Any]]:
     """By openpyxl, which unlike the faster readers tells an error or a formula that has no value from a blank."""
     try:
         from openpyxl import load_workbook
@@ -173,7 +204,7 @@ def _rows(path: Path, hints: Hints, notes: list[str]) -> Iterator[list[str]]:
         raise missing_extra("formats", "Reading a workbook", error) from error
 
     with (
-        closing(load_workbook(path, read_only=True, data_only=True)) as values,
+        closing(_saved_values(path)) as values,
         closing(load_workbook(path, read_only=True)) as formulas,
     ):
         for sheet in (*values.worksheets, *formulas.worksheets):
@@ -187,8 +218,22 @@ def _rows(path: Path, hints: Hints, notes: list[str]) -> Iterator[list[str]]:
                     raise Unreadable(
                         f"the formula in cell {cell.coordinate} has no saved value. Open and save it in a spreadsheet."
                     )
-            texts = [_text(cell.value) for cell in cells]
-            yield texts if any(texts[width:]) else (texts + [""] * width)[:width]
+            row = [cell.value for cell in cells]
+            yield row if any(map(_text, row[width:])) else (row + [None] * width)[:width]
+
+
+def _saved_values(path: Path) -> Any:
+    """openpyxl drops the mark that tells the text _x000D_ from an escaped character, so that is put back."""
+    from openpyxl.cell.text import Text
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.xml import constants, functions
+
+    (reader := ExcelReader(path, read_only=True, data_only=True)).read()
+    if (part := reader.package.find(constants.SHARED_STRINGS)) and b"x005F_" in (
+        xml := reader.archive.read(part.PartName[1:])
+    ):
+        reader.shared_strings[:] = [Text.from_tree(node).content for node in functions.fromstring(xml).findall("{*}si")]
+    return reader.wb
 
 
 def _chosen(book: Any, hints: Hints, notes: list[str]) -> str | None:
@@ -204,13 +249,19 @@ def _chosen(book: Any, hints: Hints, notes: list[str]) -> str | None:
     return title
 
 
-def _text(value: object) -> str:
-    """A workbook has no separate types for whole numbers and days."""
+def _text(value: object, mark: str = ".") -> str:
+    """A workbook has no separate types for whole numbers and days, and escapes what XML cannot hold."""
+    if isinstance(value, str):
+        return re.sub(
+            r"(_x[\da-fA-F]{4}_)+",
+            lambda run: bytes.fromhex(re.sub("[_x]", "", run[0])).decode("utf-16-be", "replace"),
+            value,
+        )
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).replace(".", mark if isinstance(value, float) else ".")
 
 
 def read_spaced(path: Path, hints: Hints, notes: list[str]) -> Batches:
@@ -223,11 +274,22 @@ def read_spaced(path: Path, hints: Hints, notes: list[str]) -> Batches:
         yield from read_delimited(path, hints, notes)
         return
     named = counted or not all(NUMBER.fullmatch(row[0]) for row in rows) or _numbered(rows)
+    if not (named or header.is_matrix(list(map(list, zip(*rows, strict=False))), hints)):
+        with scratch(path.name) as copy:  # as a table, whose columns can be given roles
+            with copy.open("w", encoding="utf-8") as file:
+                file.writelines(
+                    ",".join(_text(float(field)) for field in _fields(line)) + "\n" for line in _lines(path)
+                )
+            yield from read_delimited(copy, hints, notes)
+        return
+    numeric = named and all(
+        as_integer(_fields(line[:32])[0]) is not None for line in islice(_lines(path), counted, None)
+    )
     width = int(top[0][1]) if counted else len(rows[0]) - named
     lines, done = islice(_lines(path), counted, None), 0
     while some := list(islice(lines, READ_ROWS)):
         words, vectors = zip(*(_entry(line, width) if named else ("", line) for line in some), strict=True)
-        ids = {hints.id: words} if named else {}
+        ids = {hints.id: list(map(int, words)) if numeric else words} if named else {}
         # In brackets, as in a cell of a CSV file.
         yield pa.record_batch(ids | {hints.unnamed: [f"[{vector}]" for vector in vectors]})
         done += len(some)

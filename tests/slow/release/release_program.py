@@ -242,7 +242,7 @@ def commands():
     cli(f"update fix.parquet {FLAGS} --train never", "two.duckdb")
     cli("query --image q.npy --format json", "two.duckdb")
     for number, train in enumerate(("always", "auto")):
-        Path("fix.csv").write_text(f"id,label,year\n{20 + number},eel,\n")
+        Path("fix.csv").write_text(f"id,label,year\n{20 + number},eel,\\N\n")
         cli(f"update fix.csv --train {train}")
     cli("query --id 20 --format json")
     cli("ingest a.parquet --method codebook --detail-bits 16", "three.duckdb")
