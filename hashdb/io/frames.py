@@ -32,8 +32,9 @@ def open_frame(frame: Any, name: str | None = None, keep_numbers: Callable[[], C
         if frame.columns.has_duplicates:
             raise InputError(f"{name}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}.")
         columns = dict((frame.reset_index(named) if named else frame).items())
-        if frame.index.names == [None] and frame.index.dtype.kind not in "iu":
-            columns["__index_level_0__"] = frame.index.to_series()
+        for place, level in enumerate(map(frame.index.get_level_values, range(frame.index.nlevels))):
+            if level.name is None and level.dtype.kind not in "iu":
+                columns[f"__index_level_{place}__"] = level.astype(str) if level.dtype.kind == "O" else level
         frame = from_columns(name, columns)
     elif library == "datasets":
         frame = _from_datasets(name, frame)
@@ -191,11 +192,8 @@ def _without_codes(values: Any) -> Any:
         if len(stray := np.setdiff1d(values, list(names.values()))):
             raise ValueError(f"its enum has no name for {stray[0]}")
         return np.frompyfunc({number: name for name, number in names.items()}.get, 1, 1)(values)
-    if (
-        values.dtype.kind == "S"
-        and not is_text(values)
-        and 2 * np.sum(np.char.str_len(values) == values.itemsize) >= values.size
-    ):
+    is_binary = values.dtype.kind == "S" and not is_text(values)
+    if is_binary and 2 * np.sum(np.char.str_len(values) == values.itemsize) >= values.size:
         values = values.view(f"V{values.itemsize}")  # digests, whose last NULs are not padding
     return values.astype(object) if values.dtype.kind in "SUV" and not values.dtype.names else _native(values)
 

@@ -75,6 +75,7 @@ SAME = {
     "keyed_inside.json": json.dumps({"model": "demo", "items": KEYED}),
     "keyed_lines.jsonl": json_lines({key: row} for key, row in KEYED.items()),
     "pandas.json": FRAME.to_json(),
+    "pandas_split.json": FRAME.to_json(orient="split"),
     "pandas_wide.json": WIDE.to_json(),
     "pandas_index.json": WIDE.drop(columns="id").to_json(orient="index"),
     "empty_key.json": json.dumps([{"": row["id"]} | row for row in ROWS]),
@@ -376,6 +377,11 @@ def test_an_index_of_words_is_kept_though_it_has_no_name(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet")
     for given in (frame, tmp_path / "a.csv", tmp_path / "a.parquet"):
         assert assert_reads(given) == {"index": WORDS}
+    days = pd.date_range("2024-03-01", periods=12)
+    assert assert_reads(FRAME.set_index([days, days.to_period()])) == {
+        "index": list(days),
+        "index_": list(map(str, days.date)),
+    }
 
 
 @pytest.mark.parametrize(
@@ -441,6 +447,7 @@ def test_an_update_leaves_alone_the_keys_that_a_row_lacks(tmp_path, suffix):
         ("a.csv", "id;stock\n0;1.200\n1;45\n"),
         ("a.csv", "id,stock\n0.0,1200\n1.0,45.0\n"),
         ("a.csv", "Exported by,a script\n\nid,stock\n0,1200\n1,45\nTotal,1245\n"),
+        ("a.json", '{"0": {"stock": 1200}, "1": {"stock": 45}, "2": {"note": "x"}}'),
         ("a.jsonl", '{"id": "0", "stock": "1200"}\n{"id": "1", "stock": "45"}'),
     ],
 )
@@ -457,6 +464,7 @@ def test_an_update_as_a_spreadsheet_saves_it(tmp_path, name, content):
         ("a.csv", "id,stock\n0,5\n1,12 KG\n", r"'stock'.*row 1 .*'12 KG'"),
         ("a.csv", "id,stock\n0,5\n,6\n", "row 1 .*the id is missing"),
         ("a.csv", "id,stock\n0,1.200\n", "could be 1.2 or 1200"),
+        ("a.csv", "id;stock\n0;1,200\n", "'stock'.*'1,200'"),
         ("a.csv", "0,elm\n1,oak\n", "no header"),
         ("a.jsonl", '{"id": 0, "note": "a"}\n{"id": 1, "Note": "b"}', "differ only in case"),
     ],

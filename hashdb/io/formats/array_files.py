@@ -216,11 +216,10 @@ def _datasets(path: Path, hints: Hints) -> Iterator[dict[str, Any]]:
             for name in sorted(group, key=lambda name: normalize_name(name) not in hints.known):
                 if (item := group.get(name)) is None:
                     raise Unreadable(f"{prefix + name!r} is a link to something that is not there.")
-                if item not in seen or (
-                    isinstance(item, h5py.Dataset) and normalize_name(prefix + name) in hints.known
-                ):
-                    groups += [(f"{prefix}{name}.", item)] if isinstance(item, h5py.Group) else []
-                    found |= {prefix + name: item} if isinstance(item, h5py.Dataset) and item.shape else {}
+                if isinstance(item, h5py.Group) and item not in seen:
+                    groups.append((f"{prefix}{name}.", item))
+                elif getattr(item, "shape", ()) and (item not in seen or normalize_name(prefix + name) in hints.known):
+                    found[prefix + name] = item
                 seen.add(item)
         files = {path, *(Path(item.file.filename) for item in found.values())}
         for name, item in found.items():
@@ -233,7 +232,7 @@ def _datasets(path: Path, hints: Hints) -> Iterator[dict[str, Any]]:
 
 
 def read_hdf5(path: Path, hints: Hints, notes: list[str]) -> Batches:
-    """A dataset in a group has a dotted name. One that links give several is read by its first, or by a known one."""
+    """A dataset in a group has a dotted name. Where links give it several, the nearest counts, or a known one."""
     with _datasets(path, hints) as found:
         columns = {name: _squeezed(_column(dataset)) for name, dataset in found.items()}
         if columns.keys() >= {"train", "test", "neighbors"} and hints.modalities.isdisjoint(columns):

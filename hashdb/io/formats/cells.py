@@ -85,7 +85,7 @@ class Column:
         if "," in shown:
             return None if between_commas or "." in shown else ","
         if self._stored_whole and not shown:
-            return "," if self._delimiter == ";" else None
+            return "," if self._delimiter == ";" and self._first_point else None
         return "." if shown or self._delimiter == "," else None
 
     def kind(self, shown: set[str]) -> str | None:

@@ -32,7 +32,10 @@ def rows(whole: Object, hints: Hints) -> Iterable[Object] | None:
     objects = {key: value for key, value in whole.items() if isinstance(value, dict)}
     known = {normalize_name(key): value for key, value in whole.items() if normalize_name(key) in hints.known}
     if "embedding_dict" in objects:
-        return _identified(_llama_index(whole, hints), hints)
+        return _identified(_llama_index(objects, hints), hints)
+    if lists.keys() >= {"columns", "data"} and all(isinstance(row, list) for row in whole["data"]):  # pandas' "split"
+        names, index = ["", *map(str, whole["columns"])], lists.get("index") or [None] * len(whole["data"])
+        return (dict(zip(names, [at, *row], strict=True)) for at, row in zip(index, whole["data"], strict=True))
     if not all(isinstance(value, list | dict) for value in known.values()):
         return None
     names_items = _share_of_columns(whole, hints) < 0.5
@@ -90,7 +93,7 @@ def _holds_columns(objects: dict[str, Object], turned: dict[str, Object], hints:
 
 def _llama_index(store: Object, hints: Hints) -> dict[str, Object]:
     """Its SimpleVectorStore. A node's id is its key, whatever its metadata holds."""
-    documents, metadata = store.get("text_id_to_ref_doc_id") or {}, store.get("metadata_dict") or {}
+    documents, metadata = store.get("text_id_to_ref_doc_id", {}), store.get("metadata_dict", {})
     return {
         node: {"ref_doc_id": documents.get(node)}
         | {key + "_" * (normalize_name(key) == "id"): value for key, value in (metadata.get(node) or {}).items()}

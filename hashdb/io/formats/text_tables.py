@@ -33,6 +33,7 @@ COLUMN_BYTES = 8192
 _NO_DELIMITER = "\N{UNIT SEPARATOR}"
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean)\W*")
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|median|min|max|std|count")
+_ESCAPES = re.compile(r"(_x[\da-fA-F]{4}_)+")
 
 
 def read_delimited(path: Path, hints: Hints, notes: list[str], shown: set[str] | None = None) -> Batches:
@@ -229,9 +230,8 @@ def _saved_values(path: Path) -> Any:
     from openpyxl.xml import constants, functions
 
     (reader := ExcelReader(path, read_only=True, data_only=True)).read()
-    if (part := reader.package.find(constants.SHARED_STRINGS)) and b"x005F_" in (
-        xml := reader.archive.read(part.PartName[1:])
-    ):
+    part = reader.package.find(constants.SHARED_STRINGS)
+    if part and b"x005F_" in (xml := reader.archive.read(part.PartName[1:])):
         reader.shared_strings[:] = [Text.from_tree(node).content for node in functions.fromstring(xml).findall("{*}si")]
     return reader.wb
 
@@ -252,11 +252,7 @@ def _chosen(book: Any, hints: Hints, notes: list[str]) -> str | None:
 def _text(value: object, mark: str = ".") -> str:
     """A workbook has no separate types for whole numbers and days, and escapes what XML cannot hold."""
     if isinstance(value, str):
-        return re.sub(
-            r"(_x[\da-fA-F]{4}_)+",
-            lambda run: bytes.fromhex(re.sub("[_x]", "", run[0])).decode("utf-16-be", "replace"),
-            value,
-        )
+        return _ESCAPES.sub(lambda run: bytes.fromhex(re.sub("[_x]", "", run[0])).decode("utf-16-be", "replace"), value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
     if isinstance(value, datetime) and value.time() == time():
@@ -276,15 +272,12 @@ def read_spaced(path: Path, hints: Hints, notes: list[str]) -> Batches:
     named = counted or not all(NUMBER.fullmatch(row[0]) for row in rows) or _numbered(rows)
     if not (named or header.is_matrix(list(map(list, zip(*rows, strict=False))), hints)):
         with scratch(path.name) as copy:  # as a table, whose columns can be given roles
-            with copy.open("w", encoding="utf-8") as file:
-                file.writelines(
-                    ",".join(_text(float(field)) for field in _fields(line)) + "\n" for line in _lines(path)
-                )
+            with copy.open("w", newline="") as file:
+                csv.writer(file).writerows(map(_text, map(float, _fields(line))) for line in _lines(path))
             yield from read_delimited(copy, hints, notes)
         return
-    numeric = named and all(
-        as_integer(_fields(line[:32])[0]) is not None for line in islice(_lines(path), counted, None)
-    )
+    starts = (_fields(line[:32])[0] for line in islice(_lines(path), counted, None))
+    numeric = named and None not in map(as_integer, starts)
     width = int(top[0][1]) if counted else len(rows[0]) - named
     lines, done = islice(_lines(path), counted, None), 0
     while some := list(islice(lines, READ_ROWS)):
