@@ -70,5 +70,5 @@ $(BIN)/pip:
 
 # Installs the package, which builds the kernel, and the dependency group that the stamp is named after.
 $(VENV)/.%: pyproject.toml setup.py $(KERNEL) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".$(if $(filter demo,$*),,[encoders,keywords,langchain,plot,server,spark])" --group $*
+	$(BIN)/pip install --quiet --editable ".$(if $(filter demo,$*),,[encoders,heic,keywords,langchain,plot,server,spark])" --group $*
 	touch $@

@@ -26,7 +26,8 @@ PICTURE_SUFFIXES = tuple(_PICTURES.split())
 
 #: How new modalities are encoded. A fix that changes vectors makes a new recipe, and stored ones keep theirs.
 #: 2 added prompts, full padding for words beside pictures, other poolings than token 0, and deep pictures' scales.
-RECIPE = 2
+#: 3 added e5's prompts, and lower case for SigLIP 2. Each has the number of the release that brought it.
+RECIPE = 3
 #: Starts the name of an encoder that is the user's own function or object.
 OWN = "python:"
 

@@ -49,8 +49,8 @@ def load(encoder: Encoder, own: Own | None = None) -> Model:
             return pretrained.load(*checkpoints.locate(encoder._replace(takes_words=False)))
 
 
-def flaw_note(name: str, flaw: str) -> str:
+def flaw_note(name: str, flaw: str, recipe: int = 1) -> str:
     return (
-        f"The modality {name!r} is encoded as hashdb 0.1 did it, so that new vectors match the stored ones: {flaw}. "
-        "To mend that, ingest the originals into a new store."
+        f"The modality {name!r} is encoded as hashdb 0.{recipe} did it, so that new vectors match the stored ones: "
+        f"{flaw}. To mend that, reembed it."
     )

@@ -36,7 +36,7 @@ class Picture(NamedTuple):
 class Model(ABC):
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        #: What the first recipe does wrong with this model, if the encoder keeps to that recipe.
+        #: What the encoder's recipe does wrong with this model, if it is an earlier one.
         self.flaw: str | None = None
         self._lock = freed_in_child(threading.Lock())  # tokenizers cannot be shared between threads
 

@@ -73,7 +73,7 @@ def _heic(file: IO[bytes]) -> Image.Image:
     try:
         import pillow_heif
     except ModuleNotFoundError as error:
-        raise missing_extra("encoders", "Reading HEIC", error) from error
+        raise missing_extra("heic", "Reading HEIC", error) from error
     file.seek(0)
     _refuse_large((found := pillow_heif.open_heif(file)).size)
     picture: Image.Image = found.to_pillow()

@@ -1,11 +1,12 @@
 """Pretrained models, through their usual libraries, on a GPU when there is one. They give unit vectors."""
 
+import inspect
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,20 +22,30 @@ from hashdb.schema import Encoder
 Pooling = Literal["pooler", "first token", "mean of tokens", "mean of map"]
 
 _CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
+#: These models were trained with prompts that their settings do not declare.
+_E5, _E5_PROMPTS = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2)?$"), ("query: ", "passage: ")
 
 
 class Pretrained(Model):
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, read: Callable[[], Any]) -> None:
         super().__init__(encoder)
         self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         self._width: int | None = None
+        network, self._lacking = _without_random_weights(read)
+        self._network = network.to(self.device).eval()
 
     @abstractmethod
     def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor: ...
 
     def _embed(self, inputs: Sequence[Any], are_queries: bool) -> Vectors:
         with torch.inference_mode():
-            return torch.nn.functional.normalize(self._run(inputs, are_queries).float()).cpu().numpy()
+            vectors = torch.nn.functional.normalize(self._run(inputs, are_queries).float()).cpu().numpy()
+        if self._lacking and np.isnan(vectors).any():
+            raise InputError(
+                f"The model {self.encoder.name} lacks {len(self._lacking):,} of its network's weights, such as "
+                f"{self._lacking[0]}, so its vectors would be random. Choose another model."
+            )
+        return vectors
 
     def width(self) -> int:
         """Refuses a model that gives one input two vectors."""
@@ -55,20 +66,34 @@ class PictureModel(Pretrained):
         self._processor = transformers.AutoImageProcessor.from_pretrained(
             folder, backend="pil", trust_remote_code=False
         )
-        network = transformers.AutoModel.from_pretrained(
-            folder, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
+        safely: dict[str, Any] = {"trust_remote_code": False, "use_safetensors": True}
+        super().__init__(
+            encoder._replace(takes_words=encoder.content == "pictures" and _has_two_towers(folder)),
+            partial(transformers.AutoModel.from_pretrained, folder, dtype=torch.float32, **safely),
         )
-        super().__init__(encoder._replace(takes_words=encoder.content == "pictures" and _has_two_towers(folder)))
-        self._network, self._folder = network.to(self.device).eval(), folder
+        self._see, self._folder = getattr(self._network, "get_image_features", self._network.forward), folder
         self._pooling: Pooling | None = None
-        if network.config.model_type == "vit_mae" and encoder.recipe == 1:
+        config = self._network.config
+        # SigLIP 2 was trained on lower case, and its tokenizer leaves that to the caller.
+        self._lowers = config.model_type in ("siglip", "siglip2")
+        if self._lowers and encoder.content == "text" and encoder.recipe == 2:
+            self._lowers = False
+            if self._tokenizer.tokenize("A") != self._tokenizer.tokenize("a"):
+                self.flaw = "it keeps capitals, which the model was not trained on"
+        if config.model_type == "vit_mae" and encoder.recipe == 1:
             self.flaw = "it hides other parts of a picture at each call"
-        elif network.config.model_type == "vit_mae":
-            network.config.mask_ratio = 0.0
+        elif config.model_type == "vit_mae":
+            config.mask_ratio = 0.0
 
-    def _prepare(self, picture: Image.Image) -> torch.Tensor:
-        pixels: torch.Tensor = self._processor(images=picture, return_tensors="pt")["pixel_values"][0]
-        return pixels
+    def _prepare(self, picture: Image.Image) -> dict[str, torch.Tensor]:
+        """A model that keeps a picture's proportions, as NaFlex does, takes its shape and a mask beside the pixels."""
+        taken = {"pixel_values", *inspect.signature(self._see).parameters}
+        return {
+            name: own for name, own in self._processor(images=picture, return_tensors="pt").items() if name in taken
+        }
+
+    def prefixed(self, texts: Sequence[str], are_queries: bool) -> list[str]:
+        return [text.lower() if self._lowers else text for text in super().prefixed(texts, are_queries)]
 
     def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor:
         if isinstance(inputs[0], str):
@@ -76,8 +101,9 @@ class PictureModel(Pretrained):
             full = {"padding": "max_length", "max_length": self._most_tokens, "truncation": True}
             tokens = self._tokenizer(self.prefixed(inputs, are_queries), return_tensors="pt", **full)
             return _pooled(self._network.get_text_features(**tokens.to(self.device)), "pooler")
-        run = getattr(self._network, "get_image_features", self._network)
-        output = run(pixel_values=torch.stack(list(inputs)).to(self.device))
+        if len({one["pixel_values"].shape for one in inputs}) > 1:
+            return torch.cat([self._run([one], are_queries) for one in inputs])
+        output = self._see(**{name: torch.cat([one[name] for one in inputs]).to(self.device) for name in inputs[0]})
         self._pooling = self._pooling or self._pooling_for(output)
         return _pooled(output, self._pooling)
 
@@ -112,27 +138,28 @@ class TextModel(Pretrained):
     def __init__(self, encoder: Encoder, folder: Path) -> None:
         from sentence_transformers import SentenceTransformer
 
-        super().__init__(encoder)
-        self._network = network = SentenceTransformer(
-            str(folder),
-            device=str(self.device),
-            trust_remote_code=False,
-            local_files_only=True,
-            model_kwargs={"use_safetensors": True},
+        safely: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+        # A CPU is several times slower at 16 bits than at 32.
+        weights = {"use_safetensors": True, "dtype": "auto" if torch.accelerator.is_available() else torch.float32}
+        super().__init__(
+            encoder, partial(SentenceTransformer, str(folder), device="cpu", model_kwargs=weights, **safely)
         )
-        usual = network.prompts.get(network.default_prompt_name or "") or ""
+        prompts = self._network.prompts
+        usual = prompts.get(self._network.default_prompt_name or "") or ""
 
-        def prompt(prefix: str | None, *names: str) -> str:
-            return next(filter(None, map(network.prompts.get, names)), usual) if prefix is None else prefix
+        def chosen(query: str, document: str) -> tuple[str, str]:
+            query = prompts.get("query") or query
+            document = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), document)
+            first, second = encoder.query_prefix, encoder.document_prefix
+            return query if first is None else first, document if second is None else second
 
-        self._query_prompt = prompt(encoder.query_prefix, "query")
-        self._document_prompt = prompt(encoder.document_prefix, "document", "passage", "corpus")
-        if encoder.recipe == 1:
-            if {self._query_prompt, self._document_prompt} != {usual}:
-                self.flaw = "it leaves out the model's query and document prompts"
-            elif _has_two_towers(folder):
-                self.flaw = "it pads a text only to the longest of its batch, on which its vector may then depend"
-            self._document_prompt = usual
+        right = chosen(*_E5_PROMPTS if _E5.search(encoder.name) else (usual, usual))
+        used = {1: (usual, usual), 2: chosen(usual, usual)}.get(encoder.recipe, right)
+        self._query_prompt, self._document_prompt = used
+        if used != right:
+            self.flaw = "it leaves out the model's query and document prompts"
+        elif encoder.recipe == 1 and _has_two_towers(folder):
+            self.flaw = "it pads a text only to the longest of its batch, on which its vector may then depend"
 
     def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor:
         network = self._network
@@ -159,6 +186,21 @@ def load(encoder: Encoder, folder: Path) -> Pretrained:
         if encoder.content == "pictures" or (encoder.recipe > 1 and _has_two_towers(folder)):
             return PictureModel(encoder, folder)
         return TextModel(encoder, folder)
+
+
+def _without_random_weights(read: Callable[[], Any]) -> tuple[Any, list[str]]:
+    """The network, and the weights that its checkpoint lacks, which Transformers draws anew at each load.
+
+    They are set to NaN, so that a vector shows whether it depends on them. An unused pooling layer does no harm.
+    """
+    state, network = torch.get_rng_state(), read()
+    if state.equal(torch.get_rng_state()):
+        return network, []
+    pairs = zip(network.named_parameters(), read().parameters(), strict=True)
+    lacking = {name: weight for (name, weight), again in pairs if not weight.equal(again)}
+    for weight in lacking.values():
+        weight.data.fill_(torch.nan)
+    return network, [*lacking]
 
 
 def _has_two_towers(folder: Path) -> bool:

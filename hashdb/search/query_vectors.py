@@ -50,7 +50,7 @@ def _encoded(contents: list[Any], name: str, modality: Modality, own: "Own | Non
     vectors = model.encode_queries(contents)
     if model.flaw and model not in _noted_flaws:
         _noted_flaws.add(model)
-        log_notes([embeddings.flaw_note(name, model.flaw)])
+        log_notes([embeddings.flaw_note(name, model.flaw, encoder.recipe)])
     if by_codes and encoder.content == "pictures" and isinstance(contents[0], str) and model not in _noted_ranks:
         _noted_ranks.add(model)
         cure = Option("rank", "cosine")

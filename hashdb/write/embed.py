@@ -59,7 +59,7 @@ class Embedder:
         notes = [*self._notes, *(f"Skipped {problem}." for problem in self.skipped[:10])]
         notes += [f"... and {len(self.skipped) - 10:,} more."] if len(self.skipped) > 10 else []
         for name, model in self._models.items():
-            notes += [embeddings.flaw_note(name, model.flaw)] if model.flaw else []
+            notes += [embeddings.flaw_note(name, model.flaw, model.encoder.recipe)] if model.flaw else []
             if count := self._misread[name]:
                 notes.append(embeddings.flaw_note(name, f"it reads {count:,} of these deep pictures too dark"))
             if count := self._cut[name]:

@@ -89,7 +89,7 @@ def _makes_the_same(old: Encoder, exported: Encoder) -> bool:
         return False
     if old.recipe == exported.recipe:
         return True
-    model = embeddings.load(old._replace(recipe=1))
+    model = embeddings.load(old._replace(recipe=min(old.recipe, exported.recipe)))
     model.encode([model.sample(old.content)])
     return model.flaw is None
 
@@ -107,4 +107,4 @@ def _made_by(encoder: Encoder | None) -> str:
     text = f"{encoder.content} encoded by {encoder.name}" + f" at revision {encoder.revision}" * bool(encoder.revision)
     if prefixes := [prefix for prefix in (encoder.query_prefix, encoder.document_prefix) if prefix is not None]:
         text += f" with the prefixes {' and '.join(map(repr, prefixes))}"
-    return text + " in the way of hashdb 0.1" * (encoder.recipe == 1)
+    return text + f" in the way of hashdb 0.{encoder.recipe}" * (encoder.recipe < RECIPE)

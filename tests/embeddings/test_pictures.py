@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import zlib
 
 import duckdb
@@ -89,6 +90,12 @@ def test_a_folder_takes_heic_and_skips_a_broken_one(store, path, tmp_path):
     report = store.ingest(folder, encoder={"image": corners}, skip_unreadable=True)
     assert [item for item, _, vector in contents(path)["features"] if vector[0] > 250] == ["a.HEIC", "c.jpg"]
     assert any("b.heic" in note for note in report.notes)
+
+
+def test_heic_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(hashdb.Error, match=r'pip install ".\[heic\]"'):
+        upright(FILES["heic"])
 
 
 def test_a_modality_of_the_first_recipe_goes_on_reading_deep_pictures_dark_and_says_so(path):

@@ -8,6 +8,7 @@ import sys
 import duckdb
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from fastapi.testclient import TestClient
@@ -16,8 +17,9 @@ from samples import contents
 from sentence_transformers import SentenceTransformer
 
 import hashdb
+from hashdb import embeddings
 from hashdb.embeddings import checkpoints
-from hashdb.schema import DEFAULT_ENCODERS, Encoder
+from hashdb.schema import DEFAULT_ENCODERS, RECIPE, Encoder
 from hashdb.server import access, app
 
 SIGLIP, E5, MINILM = "google/siglip-base-patch16-224", "intfloat/e5-small-v2", DEFAULT_ENCODERS["text"]
@@ -45,14 +47,14 @@ def folder_of(name):
     return checkpoints.locate(Encoder("text", name, ""))[1]
 
 
-def as_released(path):
-    """What the upgrade of a format-1 store records."""
+def as_released(path, recipe=1):
+    """What a store of that release records."""
     with duckdb.connect(path) as connection:
-        connection.execute("UPDATE hashdb_modalities SET recipe = 1")
+        connection.execute("UPDATE hashdb_modalities SET recipe = ?", [recipe])
 
 
-def is_noted(report):
-    return any("as hashdb 0.1 did" in note for note in report.notes)
+def is_noted(report, recipe=1):
+    return any(f"as hashdb 0.{recipe} did" in note for note in report.notes)
 
 
 def test_words_find_unlabelled_pictures_in_python_on_the_command_line_and_over_http(store, photos, cli, caplog):
@@ -63,7 +65,7 @@ def test_words_find_unlabelled_pictures_in_python_on_the_command_line_and_over_h
     assert (hit["id"], 0.7 < hit["distance"] < 1) == ("2.png", True)
     with pytest.raises(hashdb.InputError, match="does not exist"):
         store.search("image", "absent.png", rank="cosine")
-    store.search("image", "a red circle")
+    store.search("image", "a red circle", rank="hamming")
     assert 'Search with rank="cosine"' in caplog.text
 
     client = TestClient(app.create(store, access.Access(), False), base_url="http://localhost")
@@ -90,13 +92,23 @@ def test_siglip_pads_every_text_in_full(store, path):
 
 def test_prefixes_go_before_documents_and_queries(cli, store, path, tmp_path):
     (tmp_path / "rows.json").write_text(json.dumps([{"text": text} for text in TEXTS]))
-    prefixes = "--query-prefix", "text=query: ", "--document-prefix", "text=passage: "
+    prefixes = "--query-prefix", "text=find: ", "--document-prefix", "text=item: "
     cli("ingest", "rows.json", "--encoder", f"text={E5}", *prefixes)
     model = SentenceTransformer(str(folder_of(E5)))
-    documents, query = model.encode([f"passage: {text}" for text in TEXTS]), model.encode("query: cap")
+    documents, query = model.encode([f"item: {text}" for text in TEXTS]), model.encode("find: cap")
     np.testing.assert_allclose(stored(path), documents, atol=1e-5)
     distances = store.search("text", "cap", rank="cosine", exact=True)["distance"]
     np.testing.assert_allclose(distances, sorted(1 - documents @ query), atol=1e-5)
+
+
+def test_e5_gets_its_prompts_unasked_except_in_a_released_store(store, path):
+    model = SentenceTransformer(str(folder_of(E5)))
+    assert not is_noted(store.ingest({"text": ["hat"]}, encoder={"text": E5}), 2)
+    [distance] = store.search("text", "cap", rank="cosine", exact=True)["distance"].to_pylist()
+    assert distance == pytest.approx(1 - model.encode("query: cap") @ model.encode("passage: hat"), abs=1e-5)
+    as_released(path, 2)
+    assert is_noted(hashdb.connect(path).ingest({"text": ["hat"]}), 2)
+    np.testing.assert_allclose(stored(path), model.encode(["passage: hat", "hat"]), atol=1e-5)
 
 
 def test_a_models_own_prompts_are_used_except_in_a_released_store(store, path, tmp_path):
@@ -175,6 +187,76 @@ def test_each_kind_of_network_is_pooled_rightly_and_a_released_store_keeps_token
         connection.execute(query, [made_by["encoder"], made_by["revision"]])
     assert is_noted(hashdb.connect(old).ingest(photos)) == (kind != "vit")
     assert np.allclose(stored(old)[0], token_0, atol=1e-5) == (kind != "vit_mae")
+
+
+def loaded(content, folder, recipe=RECIPE):
+    return embeddings.load(Encoder(content, str(folder), "", recipe))
+
+
+def two_towers(kind, folder, **vision):
+    """With a tokenizer that tells capitals from small letters."""
+    network = untrained(kind, folder, vision_config=SMALL | vision, text_config=SMALL | {"vocab_size": 8})
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "Red", "a"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocabulary, do_lower_case=False, model_input_names=["input_ids"]).save_pretrained(folder)
+    return network
+
+
+def test_siglip_reads_words_in_lower_case_unless_a_released_store_has_them_otherwise(tmp_path):
+    two_towers("siglip", tmp_path)
+    for content, recipe, lowers in ("pictures", 1, True), ("pictures", 2, True), ("text", 2, False), ("text", 3, True):
+        capital, small, other = (model := loaded(content, tmp_path, recipe)).encode_queries(["Red", "red", "a"])
+        assert (np.allclose(capital, small), np.allclose(small, other), not model.flaw) == (lowers, False, lowers)
+
+
+def test_a_naflex_model_is_told_each_pictures_shape(tmp_path):
+    network = two_towers("siglip2", tmp_path, num_patches=16)
+    (processor := transformers.Siglip2ImageProcessorPil(max_num_patches=16)).save_pretrained(tmp_path)
+    random = np.random.default_rng(0)
+    pictures = [Image.fromarray(random.integers(0, 256, (height, 60, 3), np.uint8)) for height in (20, 60, 150)]
+    with torch.inference_mode():
+        expected = network.get_image_features(**processor(pictures, return_tensors="pt")).pooler_output.numpy()
+    np.testing.assert_allclose(loaded("pictures", tmp_path).encode_queries(pictures), unit(expected), atol=1e-5)
+
+
+def test_pictures_that_a_processor_leaves_in_different_sizes_are_encoded_together(tmp_path):
+    untrained("poolformer", tmp_path, **STAGES)
+    transformers.BitImageProcessorPil(size={"shortest_edge": 32}, do_center_crop=False).save_pretrained(tmp_path)
+    pictures, model = [Image.new("RGB", (40, 80), "red"), Image.new("RGB", (80, 40))], loaded("pictures", tmp_path)
+    alone = [model.encode_queries([picture])[0] for picture in pictures]
+    np.testing.assert_allclose(model.encode_queries(pictures), alone, atol=1e-5)
+
+
+def test_a_checkpoint_of_another_class_is_refused(store, photos, tmp_path):
+    config = transformers.BlipConfig(vision_config=SMALL, text_config=SMALL | {"vocab_size": 8})
+    untrained("vit", folder := tmp_path / "blip", **SMALL)
+    transformers.BlipForImageTextRetrieval(config).save_pretrained(folder)
+    with pytest.raises(hashdb.InputError, match=r"lacks \d+ of its network's weights.*random"):
+        store.ingest(photos, encoder={"image": folder})
+
+
+def minilm_with(folder, changed):
+    shutil.copytree(folder_of(MINILM), folder)
+    weights = changed(safetensors.torch.load_file(folder_of(MINILM) / "model.safetensors"))
+    safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def test_a_text_model_may_lack_only_weights_that_its_vectors_do_not_use(tmp_path):
+    def without(part):
+        kept = minilm_with(tmp_path / part, lambda weights: {k: v for k, v in weights.items() if part not in k})
+        return loaded("text", kept)
+
+    np.testing.assert_array_equal(without("pooler").encode(TEXTS), loaded("text", MINILM).encode(TEXTS))
+    with pytest.raises(hashdb.InputError, match=r"such as \S*layer\.5\.output"):
+        without("layer.5.output").encode_queries(TEXTS)
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="an accelerator is quick at 16 bits")
+def test_a_model_that_was_saved_in_16_bits_is_run_in_32(tmp_path):
+    SentenceTransformer(str(folder_of(MINILM))).half().save(str(tmp_path))
+    expected = SentenceTransformer(str(tmp_path)).float().encode(TEXTS)
+    np.testing.assert_allclose(loaded("text", tmp_path).encode(TEXTS), expected, atol=1e-6)
 
 
 def test_a_network_with_no_summary_is_refused(store, photos, tmp_path):
