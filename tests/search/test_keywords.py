@@ -20,7 +20,7 @@ from fastapi.testclient import TestClient
 from samples import CENTRES, bare, chunk, pairs, saved
 
 import hashdb
-from hashdb.index.keywords import postings
+from hashdb.index.keywords import bm25, postings
 from hashdb.server import access, app
 
 #: None is changed by stemming.
@@ -105,7 +105,8 @@ def test_scores_are_those_of_the_live_items_after_every_kind_of_write(store, pat
     assert found(store) == []
 
 
-def test_the_best_few_have_the_scores_that_tantivy_gives_one_index_of_the_same_texts(large, path):
+def test_the_best_few_have_the_scores_that_tantivy_gives_one_index_of_the_same_texts(large, path, monkeypatch):
+    monkeypatch.setattr(bm25, "MANY_ROWS", 0)
     (builder := tantivy.SchemaBuilder()).add_text_field("title")
     with (index := tantivy.Index(builder.build())).writer(num_threads=1) as writer:
         for (title,) in bare(path, "SELECT title FROM hashdb_entries WHERE title IS NOT NULL"):
@@ -119,7 +120,8 @@ def test_the_best_few_have_the_scores_that_tantivy_gives_one_index_of_the_same_t
 
 
 @pytest.mark.parametrize("where", ["year > 2003", "id % 40 = 0", "id = 17", "false", "NOT contains(title, 'kupx')"])
-def test_a_filter_applies_before_the_top_k(large, path, where):
+def test_a_filter_applies_before_the_top_k(large, path, where, monkeypatch):
+    monkeypatch.setattr(bm25, "MANY_ROWS", 0)
     assert found(large, where=where) == by_hand(path, where=where)
 
 

@@ -4,6 +4,7 @@ A search library cannot give that: its mean length is that of one segment, delet
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +18,23 @@ from hashdb.index.segment import NO_ROWS, Rows
 
 #: As in Lucene and tantivy: how soon a repeated term stops counting, and how much a long text is held back.
 K1, B = 1.2, 0.75
-#: How many clauses' counts of items are remembered. Counting a common word takes longer than a search.
+#: How many clauses' weights are remembered. Weighing a common word takes longer than a search.
 REMEMBERED = 4096
+#: Among fewer candidates, finding a score that they must reach takes longer than it saves.
+MANY_ROWS = 8192
+#: Lowers that score, so that an item which ties with it is not lost to rounding.
+SLACK = 1e-9
 
 #: Of one clause, in each block that has it, after the block's first row.
 Found = list[tuple[int, Occurrences]]
+Scores = NDArray[np.float64]
+
+
+class _Weighed(NamedTuple):
+    found: Found
+    weight: float
+    #: That any live item gets for it.
+    most: float
 
 
 class Bm25:
@@ -32,51 +45,63 @@ class Bm25:
         parts = (part.terms or postings.build_terms(part, index.schema, Memory()) for part in index.segments)
         blocks = [block for part in parts for block in postings.blocks(part)]
         firsts = np.cumsum([0, *(len(block.lengths) for block in blocks)]).tolist()
-        self._blocks, self._arrivals, self._live = (
-            [*zip(firsts, blocks, strict=False)],
-            index.arrivals(),
-            _allowed(index),
-        )
+        self._blocks = [*zip(firsts, blocks, strict=False)]
+        self._arrivals, self._live = index.arrivals(), _allowed(index)
         self._lengths = np.concatenate([np.empty(0, np.uint32), *(block.lengths for block in blocks)])
         self._texts = int(np.count_nonzero(live_lengths := self._lengths[self._live]))
         self._mean_length = int(live_lengths.sum()) / max(self._texts, 1)
-        self._having: dict[Clause, int] = {}
+        self._weights: dict[Clause, tuple[float, float]] = {}
 
-    def best(self, filtered: Index, keywords: str, k: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def best(self, filtered: Index, keywords: str, k: int) -> tuple[Rows, Scores]:
         """The arrivals of the k items that score highest, and their scores. Each has at least one of the clauses.
 
         Rare clauses come first. Once the rest could not lift a new item into the top k, they are only looked up for
         the items that they still could (Turtle and Flood's MaxScore).
         """
-        found = {clause: self._find(clause) for clause in clauses(keywords)}
-        weights = {clause: weight for clause, own in found.items() if own and (weight := self._weight(clause, own))}
-        allowed, scores, rows, left = _allowed(filtered), np.zeros(len(self._live)), NO_ROWS, sum(weights.values())
-        for clause in sorted(weights, key=lambda clause: (-weights[clause], clause)):
-            if (lacking := _kth(scores[rows], k) - left) > 0:
-                having = rows = np.sort(rows[scores[rows] >= lacking])
-                counts = _counts_in(found[clause], rows)
-            else:
-                having, counts = _counts(found[clause], allowed)
-                rows = np.concatenate([rows, having[scores[having] == 0]])
-            damping = K1 * (1 - B + B * self._lengths[having] / self._mean_length)
-            scores[having] += weights[clause] * counts / (counts + damping)
-            left -= weights[clause]
-        rows = rows[scores[rows] >= _kth(scores[rows], k)]
-        rows = rows[np.lexsort((self._arrivals[rows], -scores[rows]))[:k]]
-        return self._arrivals[rows].astype(np.int64), scores[rows]
+        asked = [own for clause in sorted(clauses(keywords)) if (own := self._weighed(clause))]
+        asked.sort(key=lambda own: -own.most)
+        allowed, scores, rows, floor = _allowed(filtered), np.zeros(len(self._live)), NO_ROWS, -SLACK
+        left, due = sum(own.most for own in asked), max(MANY_ROWS, k)
+        while asked and left >= floor:
+            having, counts = _counts((own := asked.pop(0)).found, allowed)
+            rows = np.concatenate([rows, having[scores[having] == 0]])
+            scores[having] += self._scores(own.weight, having, counts)
+            left -= own.most
+            if len(rows) > due:
+                leading = np.sort(rows[np.argpartition(scores[rows], -k)[-k:]])
+                floor = max(floor, self._completed(leading, scores[leading], asked, 0)[1].min() - SLACK)
+                due = 2 * len(rows)
+        rows, scores = self._completed(rows := np.sort(rows), scores[rows], asked, floor)
+        if len(rows) > k:
+            kept = scores >= np.partition(scores, -k)[-k]
+            rows, scores = rows[kept], scores[kept]
+        order = np.lexsort((self._arrivals[rows], -scores))[:k]
+        return self._arrivals[rows[order]].astype(np.int64), scores[order]
 
-    def _find(self, clause: Clause) -> Found:
+    def _completed(self, rows: Rows, scores: Scores, rest: list[_Weighed], floor: float) -> tuple[Rows, Scores]:
+        """With the rest of the clauses, and without the rows that cannot reach the floor."""
+        left = sum(own.most for own in rest)
+        for own in rest:
+            kept = np.flatnonzero(scores >= floor - left)
+            rows, left = rows[kept], left - own.most
+            scores = scores[kept] + self._scores(own.weight, rows, _counts_in(own.found, rows))
+        return rows, scores
+
+    def _scores(self, weight: float, rows: Rows, counts: Rows) -> Scores:
+        damping: Scores = K1 * (1 - B + B * self._lengths[rows] / self._mean_length)
+        return weight * counts / (counts + damping)
+
+    def _weighed(self, clause: Clause) -> _Weighed | None:
         keys = postings.keys_of(clause)
-        return [(first, own) for first, block in self._blocks if len(own := block.find(keys))]
-
-    def _weight(self, clause: Clause, found: Found) -> float:
-        """No item gets as much for the clause, however often it has it."""
-        if (having := self._having.get(clause)) is None:
-            having = len(_counts(found, self._live)[0])
-            if len(self._having) >= REMEMBERED:
-                self._having = {}
-            self._having[clause] = having
-        return (K1 + 1) * math.log(1 + (self._texts - having + 0.5) / (having + 0.5)) if having else 0
+        if not (found := [(first, own) for first, block in self._blocks if len(own := block.find(keys))]):
+            return None
+        if (known := self._weights.get(clause)) is None:
+            rows, counts = _counts(found, self._live)
+            weight = (K1 + 1) * math.log(1 + (self._texts - len(rows) + 0.5) / (len(rows) + 0.5))
+            known = weight, float(self._scores(weight, rows, counts).max(initial=0))
+            self._weights = self._weights if len(self._weights) < REMEMBERED else {}
+            self._weights[clause] = known
+        return _Weighed(found, *known) if known[1] else None
 
 
 def _allowed(index: Index) -> NDArray[np.bool_]:
@@ -96,7 +121,3 @@ def _counts_in(found: Found, rows: Rows) -> Rows:
     for first, own in found:
         counts += own.searchsorted(rows - first + 1 << ROW_SHIFT) - own.searchsorted(rows - first << ROW_SHIFT)
     return counts
-
-
-def _kth(scores: NDArray[np.float64], k: int) -> float:
-    return float(np.partition(scores, -k)[-k]) if len(scores) >= k else 0
