@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import hashdb
-from benchmarks.harness import QUERIES, Call, Run, once
+from benchmarks.harness import Call, Run, once
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -161,18 +161,25 @@ class Shop:
     WIDTH, COLUMNS = 384, ("title", "price")
 
     def __init__(self, run: Run, items: int) -> None:
-        self.items, self.folder, self.mixtures = items, run.work / f"shop-{items}", Mixtures(run.data, self.WIDTH)
-        self.queries, self.prices = self.mixtures.queries(), np.random.default_rng(0).uniform(0, 100, items)
-        self.files = [self.folder / f"{number}.parquet" for number in range(4)]
-        self.folder.mkdir(exist_ok=True)
-        once(self.folder, "files", self._write)
+        self.name, self.mixtures = "mixtures", Mixtures(run.data, self.WIDTH)
+        self._stock(run.work / f"shop-{items}", items, self.mixtures.queries())
+
+    def _stock(self, folder: Path, items: int, queries: np.ndarray) -> None:
+        self.folder, self.items, self.queries, self.width = folder, items, queries, queries.shape[1]
+        self.prices = np.random.default_rng(0).uniform(0, 100, items)
+        self.files = [folder / f"{number}.parquet" for number in range(4)]
+        folder.mkdir(exist_ok=True)
+        once(folder, "files", self._write)
+
+    def _chunk(self, ids: np.ndarray, seed: int) -> pa.Table:
+        return self.mixtures.chunk(ids, seed)
 
     def _write(self) -> None:
         for seed, ids in enumerate(np.array_split(np.arange(self.items), len(self.files))):
             pq.write_table(self.rows(ids, seed), self.files[seed], compression="none", use_dictionary=["label"])
 
     def rows(self, ids: np.ndarray, seed: int) -> pa.Table:
-        rows = self.mixtures.chunk(ids, seed).append_column("title", [[f"Product number {id}" for id in ids.tolist()]])
+        rows = self._chunk(ids, seed).append_column("title", [[f"Product number {id}" for id in ids.tolist()]])
         return rows.append_column("price", [self.prices[ids % self.items]])
 
     def vectors(self) -> Iterator[np.ndarray]:
@@ -187,8 +194,8 @@ class Shop:
         return hashdb.connect(self.path, read_only=True, threads=threads)
 
     def true(self, k: int = 10, below: float = np.inf) -> np.ndarray:
-        """The first queries' true neighbours, among the items below a price."""
-        file, queries = self.folder / f"true-{below:g}.npy", self.queries[:QUERIES]
+        """The queries' true neighbours, among the items below a price."""
+        file, queries = self.folder / f"neighbours-{below:g}.npy", self.queries
         once(self.folder, file.stem, lambda: np.save(file, by_scan(self.vectors(), queries, 100, self.prices < below)))
         return np.load(file)[:, :k]
 
@@ -196,6 +203,24 @@ class Shop:
         ids = hits["id"].to_pylist()
         assert len(ids) == 10 and hits["title"].to_pylist() == [f"Product number {id}" for id in ids], "wrong titles"
         assert hits["price"].to_pylist() == self.prices[ids].tolist(), "wrong prices"
+
+
+class RealShop(Shop):
+    """The same of a `.npy` file's vectors, in one round and without labels. A thousand are held out as queries."""
+
+    def __init__(self, run: Run, file: Path) -> None:
+        vectors = np.load(run.data / file).astype(np.float32)
+        vectors = np.random.default_rng(0).permutation(vectors[vectors.any(axis=1)])
+        vectors = np.pad(vectors, ((0, 0), (0, -vectors.shape[1] % 8)))  # as LanceDB needs
+        self.name, self.matrix = file.stem, vectors[1000:]
+        self._stock(run.work / file.stem, len(self.matrix), vectors[:1000])
+
+    def _chunk(self, ids: np.ndarray, seed: int) -> pa.Table:
+        return pa.table({"id": ids, "image": to_lists(self.matrix[ids])})
+
+    @cached_property
+    def path(self) -> Path:
+        return cached_store(self.folder / "shop.duckdb", [pa.concat_tables(map(pq.read_table, self.files))])
 
 
 def by_scan(batches: Iterable[np.ndarray], queries: np.ndarray, k: int, keep: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 A library is imported only when its index is used, so a peer that is left out need not be installed.
 """
 
+import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import product
@@ -35,11 +37,21 @@ def curve(search: Search, settings: Sequence[Setting], queries: np.ndarray, true
     search(queries, settings[0])
     for setting in settings:
         # One that asks more of every knob than one that already finds nearly all can only be slower.
-        if not any(point.recall >= 0.995 and min(np.subtract(setting, point.setting)) >= 0 for point in points):
+        if not any(point.recall >= 0.992 and min(np.subtract(setting, point.setting)) >= 0 for point in points):
             found, seconds = cpu_timed(list, (search(query[None], setting)[0] for query in queries))
-            points.append(Point(seconds / len(queries), recall(found, true), setting))
-    points.sort()
+            points.append(Point(seconds / len(queries), recall(found, true[: len(queries)]), setting))
+    return frontier(points)
+
+
+def frontier(points: Iterable[Point]) -> list[Point]:
+    points = sorted(points)
     return [point for at, point in enumerate(points) if all(point.recall > other.recall for other in points[:at])]
+
+
+def seconds_at(points: Sequence[Point], wanted: float) -> float:
+    """Between two points of a frontier, log time is taken to follow log misses. NaN beyond the last."""
+    found, times = -np.log([1.0001 - point.recall for point in points]), np.log([point.seconds for point in points])
+    return math.exp(np.interp(-math.log(1.0001 - wanted), found, times, right=math.nan))
 
 
 def quickest(points: Sequence[Point]) -> Setting:
@@ -50,27 +62,109 @@ def quickest(points: Sequence[Point]) -> Setting:
 class Peer:
     """A subclass has `NAME`, `SETTINGS`, `build`, `index` and `search`."""
 
+    #: How many of the shop's queries it is asked.
+    ASKED = 1000
+
     def __init__(self, shop: Shop) -> None:
         self.shop, self.path = shop, shop.folder / type(self).__name__.lower()
         self.build_seconds = once(shop.folder, self.path.name, self.build)
 
-    def curve(self) -> list[Point]:
-        return curve(self.search, self.SETTINGS, self.shop.queries[:QUERIES], self.shop.true())
+    @cached_property
+    def points(self) -> list[Point]:
+        """Its best settings, as they were when it was first tuned."""
+        file, queries = self.path.with_name(f"{self.path.name}-tuning.json"), self.shop.queries[: self.ASKED]
+
+        def tune() -> None:
+            file.write_text(json.dumps(curve(self.search, self.SETTINGS, queries, self.shop.true())))
+
+        once(file.parent, file.stem, tune)
+        return [Point(*point) for point in json.loads(file.read_text())]
 
     @cached_property
     def setting(self) -> Setting:
-        file = self.path.with_name(f"{self.path.name}-setting.npy")
-        once(file.parent, file.stem, lambda: np.save(file, quickest(self.curve())))
-        return np.load(file).tolist()
+        return quickest(self.points)
+
+    def units(self) -> np.ndarray:
+        return np.concatenate([*map(unit, self.shop.vectors())])
+
+
+class Scann(Peer):
+    NAME = "ScaNN with SOAR"
+    SETTINGS = tuple(product((4, 8, 16, 32, 48, 72, 110, 160, 240, 360, 540), (20, 35, 60, 120)))  # leaves, reordered
+
+    def build(self) -> None:
+        import scann
+
+        leaves = int(3 * math.sqrt(self.shop.items))
+        builder = scann.scann_ops_pybind.builder(self.units(), 10, "dot_product").set_n_training_threads(1)
+        builder.tree(leaves, 1, spherical=True, quantize_centroids=True, soar_lambda=1.5, overretrieve_factor=2)
+        self.path.mkdir(exist_ok=True)
+        builder.score_ah(2, 0.2, 30_000).reorder(100).build().serialize(str(self.path.resolve()))
+
+    @cached_property
+    def index(self) -> Any:
+        import scann
+
+        index = scann.scann_ops_pybind.load_searcher(str(self.path.resolve()))
+        index.set_num_threads(1)  # beside the caller's, in a batch
+        return index
+
+    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> Sequence[np.ndarray]:
+        leaves, reordered = setting
+        if threads > 1:
+            return self.index.search_batched_parallel(queries, 10, reordered, leaves, 64)[0]
+        return [self.index.search(query, 10, reordered, leaves)[0] for query in queries]
+
+
+class RabitqIvf(Peer):
+    NAME = "rabitqlib IVF"
+    SETTINGS = tuple(product((8, 16, 32, 64, 100, 150, 220, 330, 500, 750, 1100), (0, 1)))  # nprobe, high_accuracy
+
+    def build(self) -> None:
+        from rabitqlib import IvfIndex
+
+        index = IvfIndex(self.shop.width, int(3 * math.sqrt(self.shop.items)), nbits=8, metric="cosine", seed=0)
+        index.add(self.units(), num_threads=1, fast_quantization=True)
+        index.save(self.path)
+
+    @cached_property
+    def index(self) -> Any:
+        from rabitqlib import IvfIndex
+
+        return IvfIndex.load(self.path)
+
+    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
+        return self.index.search(queries, 10, setting[0], high_accuracy=bool(setting[1]), num_threads=threads)[0]
+
+
+class Symphony(Peer):
+    NAME = "SymphonyQG"
+    SETTINGS = tuple(product((10, 15, 22, 33, 50, 75, 110, 160, 240, 360, 540, 800, 1200)))  # ef_search
+
+    def build(self) -> None:
+        from rabitqlib import SymqgIndex
+
+        index = SymqgIndex(self.shop.width, max_degree=64, metric="cosine", seed=0)
+        index.add(self.units(), num_threads=1)
+        index.save(self.path)
+
+    @cached_property
+    def index(self) -> Any:
+        from rabitqlib import SymqgIndex
+
+        return SymqgIndex.load(self.path)
+
+    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
+        return self.index.search(queries, 10, setting[0], num_threads=threads)[0]
 
 
 class Lance(Peer):
-    NAME = "LanceDB IVF_RQ"
-    SETTINGS = tuple(product((1, 2, 3, 5, 10, 20, 40, 80), (2, 5, 10, 20, 40)))  # nprobes, refine_factor
+    NAME, ASKED = "LanceDB IVF_RQ", QUERIES
+    SETTINGS = tuple(product((2, 5, 10, 20, 40, 80), (3, 8, 20)))  # nprobes, refine_factor
 
     @staticmethod
     def rows(rows: pa.Table) -> pa.Table:
-        vectors = rows["image"].cast(pa.list_(pa.float32(), Shop.WIDTH))
+        vectors = rows["image"].cast(pa.list_(pa.float32(), len(rows["image"][0])))
         return rows.append_column("vector", vectors).drop_columns("image")
 
     def build(self) -> None:
@@ -102,7 +196,7 @@ class Lance(Peer):
 
 class Faiss(Peer):
     NAME = "Faiss RR,IVF1024,RaBitQfs,RFlat"
-    SETTINGS = tuple(product((2, 4, 8, 12, 16, 24, 32, 48, 64, 128), (3, 5, 10, 20, 40, 80)))  # nprobe, k_factor
+    SETTINGS = tuple(product((4, 8, 16, 32, 64, 128, 200, 300, 450), (5, 10, 20, 40)))  # nprobe, k_factor
 
     def build(self) -> None:
         import faiss
@@ -148,7 +242,7 @@ class USearch(Peer):
     def build(self) -> None:
         from usearch.index import Index
 
-        index = Index(ndim=Shop.WIDTH, metric="cos", dtype="f16")
+        index = Index(ndim=self.shop.width, metric="cos", dtype="f16")
         for vectors in self.shop.vectors():
             index.add(len(index) + np.arange(len(vectors)), unit(vectors), threads=1)
         index.save(str(self.path))
@@ -164,4 +258,4 @@ class USearch(Peer):
         return self.index.search(unit(queries), 10, threads=threads).keys.reshape(len(queries), -1)
 
 
-PEERS = {"lancedb": Lance, "faiss": Faiss, "usearch": USearch}
+PEERS = {"scann": Scann, "rabitq": RabitqIvf, "symphony": Symphony, "lancedb": Lance, "faiss": Faiss, "usearch": USearch}

@@ -1,20 +1,121 @@
-"""Searches of the shop by cosine, blend and Hamming distance, beside LanceDB, Faiss and USearch: speed and recall.
+"""Searches by cosine, blend and Hamming distance, beside other libraries: speed and recall.
 
-Each peer has its quickest setting that finds 0.98 of the true top 10. `--peers` with no name leaves them all out.
+`--vectors` names `.npy` files of real vectors, in the data folder or anywhere. The mixtures come after them, unless
+`--rows` is 0. Each peer has its quickest setting that finds 0.98 of the true top 10. `--peers` with no name leaves
+them all out.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import hashdb
-from benchmarks.data import Shop, by_scan, cached_store, load, nearest, recall, searching, to_matrix, unit
-from benchmarks.harness import QUERIES, Run, Table, copy_of, versus
-from benchmarks.peers import PEERS, Faiss, Lance, curve, faiss_index, faiss_search, quickest
+from benchmarks.data import RealShop, Shop, by_scan, cached_store, load, nearest, recall, searching, to_matrix, unit
+from benchmarks.harness import QUERIES, Call, Run, Table, copy_of, mean_seconds, timed, versus
+from benchmarks.peers import (
+    PEERS,
+    RECALL,
+    Faiss,
+    Lance,
+    Point,
+    Setting,
+    curve,
+    faiss_index,
+    faiss_search,
+    frontier,
+    quickest,
+    seconds_at,
+)
 
-OPTIONS = {"rows": 1_000_000, "peers": list(PEERS)}
+OPTIONS = {"vectors": [Path("words.npy"), Path("sentences.npy")], "rows": 1_000_000, "peers": list(PEERS)}
+EFFORTS = [(effort,) for effort in (0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 2)]
+#: Every point of a curve is timed once a turn, and its least time counts.
+TURNS = 3
+
+
+def shops(run: Run) -> Iterator[Shop]:
+    yield from (RealShop(run, file) for file in run.vectors)
+    if run.rows:
+        yield Shop(run, run.rows)
+
+
+def by_effort(store: hashdb.Store, queries: np.ndarray, setting: Setting) -> np.ndarray:
+    return nearest(store, queries, rank="cosine", effort=setting[0])
+
+
+def curves(run: Run, shop: Shop) -> dict[str, list[Point]]:
+    """One query a call, on one thread, ids only. The sides take turns, so that a busy moment falls on all alike."""
+    store, each = shop.store(), list(shop.queries[:, None])
+    calls: dict[tuple[str, float, Setting], Call] = {}
+    for setting in EFFORTS:
+        reached = recall(by_effort(store, shop.queries, setting), shop.true())
+        calls["hashdb", reached, setting] = searching(store, shop.queries, rank="cosine", effort=setting[0])
+    for peer in (PEERS[name](shop) for name in run.peers):
+        for _, reached, setting in (point for point in peer.points if point.recall > 0.88):
+            calls[peer.NAME, reached, tuple(setting)] = lambda at, peer=peer, own=setting: peer.search(each[at], own)
+    times = np.min([[mean_seconds(call, len(each)) for call in calls.values()] for _ in range(TURNS)], axis=0)
+    points: dict[str, list[Point]] = {}
+    for (name, *rest), seconds in zip(calls, times.tolist(), strict=True):
+        points.setdefault(name, []).append(Point(seconds, *rest))
+    return {name: frontier(own) for name, own in points.items()}
+
+
+def plot(run: Run) -> Table:
+    """Also draws cosine.png in the work folder."""
+    from matplotlib.figure import Figure
+
+    count = len(run.vectors) + bool(run.rows)
+    figure, colours = Figure(figsize=(4.2 * count, 4.2), layout="constrained"), ["hashdb"]
+    colours += [peer.NAME for peer in PEERS.values()]
+    for shop, panel in zip(shops(run), figure.subplots(1, count, squeeze=False)[0], strict=True):
+        for name, points in curves(run, shop).items():
+            seconds, reached, _ = zip(*points, strict=True)
+            panel.plot(reached, 1000 * np.array(seconds), f"C{colours.index(name)}o-", ms=3, label=name)
+            times = {f"ms at {wanted}": 1000 * seconds_at(points, wanted) for wanted in (0.95, RECALL, 0.99)}
+            yield {"Vectors": shop.name, "Index": name} | times
+        panel.set(xlim=(0.9, 1), yscale="log", xlabel="Recall of the true top 10", ylabel="ms a query")
+        panel.set_title(f"{shop.name}: {shop.items:,} x {shop.width}")
+        panel.grid(alpha=0.3, which="both")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    figure.savefig(run.work / "cosine.png", dpi=110)
+
+
+def batch(run: Run) -> Table:
+    """All 1,000 queries in one call, on two threads."""
+    for shop in shops(run):
+        ours = partial(by_effort, shop.store(threads=2))
+        sides = {"hashdb": (ours, curve(ours, EFFORTS, shop.queries, shop.true()))}
+        for peer in (PEERS[name](shop) for name in run.peers if name != "lancedb"):
+            sides[peer.NAME] = partial(peer.search, threads=2), peer.points
+        calls = [partial(search, shop.queries, quickest(points)) for search, points in sides.values()]
+        times = np.min([[timed(call)[1] for call in calls] for _ in range(2 * TURNS)], axis=0)
+        for name, call, seconds in zip(sides, calls, times, strict=True):
+            yield {"Vectors": shop.name, "Index": name, "Recall": recall(call(), shop.true()), "ms": 1000 * seconds}
+
+
+def new_filter(run: Run) -> Table:
+    """Each search has a filter not seen before, which keeps from 1% to 99%."""
+    random = np.random.default_rng(0)
+
+    def beside_lance(shop: Shop) -> Table:
+        store, lance = shop.store(), Lance(shop) if "lancedb" in run.peers else None
+
+        def ours(number: int) -> None:
+            price = random.uniform(1, 99)
+            found = nearest(store, shop.queries[number : number + 1], rank="cosine", where=f"price < {price}")
+            assert found.size == 10 and (shop.prices[found] < price).all(), "a hit does not pass the filter"
+
+        def theirs(number: int) -> None:
+            lance.hits(shop.queries[number], where=f"price < {random.uniform(1, 99)}")
+
+        yield versus(shop.name, ours, Lance.NAME, lance and theirs, 50)
+
+    for shop in shops(run):
+        yield from beside_lance(shop)
 
 
 def columns(run: Run) -> Table:
@@ -37,31 +138,6 @@ def columns(run: Run) -> Table:
             shop.check_columns(ours(number))
         yield versus(f"{name}, with two columns", ours, Lance.NAME, lance and theirs)
 
-    def filtered(number: int) -> None:
-        price = random.uniform(1, 99)
-        found = nearest(store, shop.queries[number : number + 1], rank="hamming", where=f"price < {price:.17e}")
-        assert found.size == 10 and (shop.prices[found] < price).all(), "a hit does not pass the filter"
-
-    def theirs(number: int) -> None:
-        lance.hits(shop.queries[number], where=f"price < {random.uniform(1, 99)}")
-
-    yield versus("hamming, with a filter not seen before", filtered, Lance.NAME, lance and theirs, 30)
-
-
-def ids_only(run: Run) -> Table:
-    shop = Shop(run, run.rows)
-    ours = searching(shop.store(), shop.queries, rank="cosine")
-    batch = partial(shop.store(threads=2).search, "image", rank="cosine")
-
-    def beside(peer: Faiss | None) -> Table:
-        name, search = (peer.NAME, partial(peer.search, setting=peer.setting)) if peer else ("", None)
-        yield versus("cosine", ours, name, peer and (lambda number: search(shop.queries[number : number + 1])))
-        theirs = peer and (lambda _: search(shop.queries, threads=2))
-        yield versus("1,000 queries on 2 threads", lambda _: batch(shop.queries), name, theirs, 1)
-
-    for name in [name for name in run.peers if name != "lancedb"] or [None]:
-        yield from beside(name and PEERS[name](shop))
-
 
 def growth(run: Run) -> Table:
     shops = Shop(run, run.rows), Shop(run, run.rows // 10)
@@ -70,22 +146,35 @@ def growth(run: Run) -> Table:
 
 
 def recalls(run: Run) -> Table:
-    shop = Shop(run, run.rows)
-    queries, prices = shop.queries[:QUERIES], np.sort(shop.prices)
-    found = partial(nearest, shop.store(), queries, rank="cosine")
+    for shop in shops(run):
+        yield {"Vectors": shop.name} | dict(hard_cases(shop))
+
+
+def hard_cases(shop: Shop) -> Iterator[tuple[str, float]]:
+    store, queries, prices = shop.store(), shop.queries, np.sort(shop.prices)
+    found, every = partial(nearest, store, queries, rank="cosine"), np.ones(shop.items, bool)
     for k in 10, 1, 100:
-        yield {"Case": f"k = {k}", "Recall": recall(found(k), shop.true(k))}
-    for share in 0.5, 0.01, 0.0001:
-        price = prices[max(round(share * shop.items), 1)]
-        hits = found(where=f"price < {price:.17e}")
-        yield {"Case": f"A filter that keeps {100 * share:g}%", "Recall": recall(hits, shop.true(below=price))}
-    with copy_of(run, shop.path) as path, hashdb.connect(path, threads=1) as store:
-        median = prices[round(shop.items / 2)]
-        store.delete(np.flatnonzero(shop.prices >= median))
-        hits = nearest(store, queries, rank="cosine")
-    yield {"Case": "Half of the items deleted", "Recall": recall(hits, shop.true(below=median))}
-    blends = found(rank="blend"), found(rank="blend", exact=True)
-    yield {"Case": "blend, beside its own exact answer", "Recall": recall(*blends)}
+        yield f"k = {k}", recall(found(k), shop.true(k))
+    for share in 0.5, 0.01:
+        price = prices[round(share * shop.items)]
+        yield f"Filter keeps {share:.0%}", recall(found(where=f"price < {price:.17e}"), shop.true(below=price))
+    noise = np.random.default_rng(0).standard_normal((QUERIES, shop.width), np.float32)
+    yield "Random queries", recall(nearest(store, noise, rank="cosine"), by_scan(shop.vectors(), noise, 10, every))
+
+    some = np.concatenate([vectors[: len(vectors) // 10] for vectors in shop.vectors()])
+    with hashdb.connect(":memory:", threads=1) as copies:
+        copies.ingest({"id": np.arange(10 * len(some)), "image": np.tile(some, (10, 1))})
+        hits = nearest(copies, queries, rank="cosine") % len(some)
+    yield "Each row ten times", float(np.mean(hits == by_scan([some], queries, 1, every)))
+
+    lengths = 100 ** np.random.default_rng(0).random((len(some) * 10, 1), np.float32)
+    scaled = np.concatenate([*map(unit, shop.vectors())])[: len(lengths)] * lengths
+    queries = unit(queries[:QUERIES]) * lengths[:QUERIES]
+    dots = queries @ scaled.T
+    with hashdb.connect(":memory:", threads=1) as varied:
+        varied.ingest({"id": np.arange(len(scaled)), "image": scaled})
+        for rank, distances in ("l2", lengths.T**2 / 2 - dots), ("dot", -dots):
+            yield rank, recall(nearest(varied, queries, rank=rank), np.argpartition(distances, 10)[:, :10])
 
 
 def drift(run: Run) -> Table:
@@ -110,27 +199,4 @@ def drift(run: Run) -> Table:
         yield {"Index": name, "Recall": point.recall, "ms": 1000 * point.seconds}
 
 
-def plot(run: Run) -> Table:
-    """Draws cosine.png in the work folder. Every curve is measured anew, so that all are from one run."""
-    from matplotlib.figure import Figure
-
-    shop, efforts = Shop(run, run.rows), [(effort,) for effort in (0.05, 0.1, 0.25, 0.5, 1, 2, 4)]
-    ours = partial(nearest, shop.store(), rank="cosine")
-    curves = {
-        "hashdb": curve(lambda some, own: ours(some, effort=own[0]), efforts, shop.queries[:QUERIES], shop.true())
-    }
-    curves |= {PEERS[name].NAME: PEERS[name](shop).curve() for name in run.peers}
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    panel = figure.subplots()
-    for name, points in curves.items():
-        panel.plot([point.recall for point in points], [1 / point.seconds for point in points], "o-", ms=4, label=name)
-        for seconds, reached, setting in points:
-            yield {"Index": name, "Setting": setting, "Recall": reached, "ms": 1000 * seconds}
-    panel.set(xlim=(0.8, 1.003), yscale="log", xlabel="Recall of the true top 10", ylabel="Queries a CPU second")
-    panel.set_title(f"{shop.items:,} vectors of {shop.WIDTH} values, one query at a time, ids only")
-    panel.grid(alpha=0.3, which="both")
-    panel.legend()
-    figure.savefig(run.work / "cosine.png", dpi=120)
-
-
-PARTS = columns, ids_only, growth, recalls, drift, plot
+PARTS = plot, batch, new_filter, recalls, columns, growth, drift

@@ -55,7 +55,7 @@ def hamming(run: Run) -> Table:
 
 def recall_of(connection: Connection, statement: str, shop: Shop) -> float:
     found = [connection.execute(statement, [query]).fetchnumpy()["id"] for query in shop.queries[:QUERIES].tolist()]
-    return recall(found, shop.true())
+    return recall(found, shop.true()[:QUERIES])
 
 
 def beside_arrays(connection: Connection, shop: Shop, binding: str, peer: str) -> Row:
