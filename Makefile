@@ -26,7 +26,7 @@ test: $(VENV)/.test
 	$(PYTEST) --ignore tests/slow
 
 # Real models, a real browser, Spark, the extension in other clients, and installs into fresh environments.
-# Needs chromium, Java 17 and Node.js on PATH.
+# Needs chromium, Java 17, Node.js, qemu-aarch64 and aarch64-linux-gnu-gcc on PATH.
 test-slow: $(VENV)/.test extension page-types
 	$(PYTEST) tests/slow
 

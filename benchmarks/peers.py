@@ -258,4 +258,11 @@ class USearch(Peer):
         return self.index.search(unit(queries), 10, threads=threads).keys.reshape(len(queries), -1)
 
 
-PEERS = {"scann": Scann, "rabitq": RabitqIvf, "symphony": Symphony, "lancedb": Lance, "faiss": Faiss, "usearch": USearch}
+PEERS = {
+    "scann": Scann,
+    "rabitq": RabitqIvf,
+    "symphony": Symphony,
+    "lancedb": Lance,
+    "faiss": Faiss,
+    "usearch": USearch,
+}

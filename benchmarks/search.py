@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 import hashdb
 from benchmarks.data import RealShop, Shop, by_scan, cached_store, load, nearest, recall, searching, to_matrix, unit
-from benchmarks.harness import QUERIES, Call, Run, Table, copy_of, mean_seconds, timed, versus
+from benchmarks.harness import QUERIES, Call, Run, Table, mean_seconds, timed, versus
 from benchmarks.peers import (
     PEERS,
     RECALL,

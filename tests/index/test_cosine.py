@@ -1,4 +1,4 @@
-"""Cosine search on every kernel path, against brute force in float64 and against the NumPy twin."""
+"""Search by cosine, l2 and dot on every kernel path, against brute force in float64 and against the NumPy twin."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -8,7 +8,7 @@ import pytest
 
 from hashdb.errors import Damaged
 from hashdb.index import native
-from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
+from hashdb.index.cosine.nearest import METRICS, CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
@@ -45,7 +45,11 @@ def unit(vectors):
     return vectors / np.where(lengths > 0, lengths, 1)
 
 
-def brute_force(vectors, queries):
+def brute_force(vectors, queries, metric="cosine"):
+    if metric == "l2":
+        return np.array([np.linalg.norm(vectors - query, axis=1) for query in queries.astype(np.float64)])
+    if metric == "dot":
+        return -queries.astype(np.float64) @ vectors.T
     return 1 - unit(queries) @ unit(vectors).T
 
 
@@ -86,6 +90,92 @@ def test_a_filter_far_from_the_query_does_not_lower_recall():
     parts, clusters, queries, truth = store()
     segments = [CosineSegment(sketches, allowed(sketches, clusters[span] < 4)) for sketches, span in parts]
     assert recall(segments, queries, np.where(clusters < 4, truth, np.inf), 10) >= 0.98
+
+
+def share_found(segments, vectors, queries, metric="cosine"):
+    truth = brute_force(vectors, queries, metric)
+    tenths = np.partition(truth, 9)[:, 9]
+    found = [
+        row[nearest(segments, CosineQuery(query, 10, metric=metric))[0]]
+        for query, row in zip(queries, truth, strict=True)
+    ]
+    return np.mean(np.array(found) <= (tenths + 1e-9 * np.abs(tenths))[:, None])
+
+
+@cache
+def hard_case(kind):
+    random = np.random.default_rng(5)
+    vectors, queries = np.split(random.normal(size=(20_300, 64)), [20_000])
+    if "copies" in kind:
+        vectors = np.tile(vectors[:2000], (10, 1)) + (kind == "near copies") * 0.1 * vectors
+    if kind == "unlike queries":
+        vectors = random.normal(size=(100, 64))[random.integers(0, 100, len(vectors))] + 0.3 * vectors + 1
+    vectors = vectors.astype(np.float32)
+    return [CosineSegment(sketched(vectors))], vectors, queries.astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", ["noise", "copies", "near copies", "unlike queries"])
+def test_recall_holds_where_partitions_say_little(kind, kernel):
+    if kernel != native.KERNELS[0]:
+        pytest.skip("every path reads the same partitions")
+    assert share_found(*hard_case(kind)) >= 0.98
+
+
+def test_a_segment_reaches_only_as_far_as_its_rows_need():
+    assert varied_case(2, 100)[0][0].sketches["reach"] < 0.2 * hard_case("noise")[0][0].sketches["reach"]
+
+
+@cache
+def varied_case(width, spread):
+    """Lengths that differ by up to `spread` times, and a few zero vectors. The last two queries are a row, and zero."""
+    random = np.random.default_rng(width)
+    vectors = random.normal(size=(30, width))[random.integers(0, 30, 9012)] + random.normal(size=(9012, width))
+    vectors = (unit(vectors) * spread ** random.random((9012, 1))).astype(np.float32)
+    vectors[[7, 8000, -1]], vectors[-2] = 0, vectors[0]
+    return [CosineSegment(sketched(vectors[:9000]))], vectors[:9000], vectors[9000:]
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+@pytest.mark.parametrize(("width", "spread"), [(2, 100), (8, 2), (96, 1.2), (96, 100)])
+def test_lengths_count_by_l2_and_dot(metric, width, spread):
+    segments, vectors, queries = varied_case(width, spread)
+    assert share_found(segments, vectors, queries, metric) >= 0.98
+    keep, lengths = np.arange(len(vectors)) % 100 == 7, np.linalg.norm(vectors, axis=1)
+    some = [segments[0]._replace(allowed=allowed(segments[0].sketches, keep))]
+    for query, row in list(zip(queries, brute_force(vectors, queries, metric), strict=True))[-5:]:
+        asked, tolerance = (
+            CosineQuery(query, 10, metric=metric),
+            5e-4 * lengths * (metric == "l2" or np.linalg.norm(query)),
+        )
+        arrivals, distances = nearest(some, asked._replace(k=100))
+        assert sorted(arrivals) == np.flatnonzero(keep).tolist()
+        assert (np.abs(distances - row[arrivals]) <= tolerance[arrivals] + 1e-5).all()
+        assert (np.diff(distances) >= 0).all()
+        arrivals, lowest = nearest(segments, asked._replace(exact=True))
+        assert set(np.argsort(row, kind="stable")[:10]) <= set(arrivals)
+        assert (lowest <= row[arrivals]).all()
+        radius = float(np.float32(np.sort(row)[30]))
+        arrivals, distances = nearest(segments, asked._replace(k=10**6, radius=radius, effort=4))
+        assert set(np.flatnonzero(row + tolerance < radius)) <= set(arrivals)
+        assert distances.max() <= radius
+
+
+@pytest.mark.parametrize(("width", "spread"), [(8, 2), (96, 100)])
+def test_a_copy_is_at_distance_zero(width, spread):
+    segments, vectors, _ = varied_case(width, spread)
+    for row in range(100, 9000, 700):
+        for query, metric in (vectors[row] * np.float32(3.3), "cosine"), (vectors[row], "l2"):
+            arrivals, distances = nearest(segments, CosineQuery(query, 10, 0.0, metric=metric))
+            assert (arrivals.tolist(), distances.tolist()) == ([row], [0])
+
+
+def test_distances_that_are_all_tiny_are_kept_apart():
+    vectors = (np.random.default_rng(6).normal(size=(310, 32)) + 1e5).astype(np.float32)
+    segments, truth = [CosineSegment(sketched(vectors[:300]))], brute_force(vectors[:300], vectors[300:])
+    for query, row in zip(vectors[300:], truth, strict=True):
+        arrivals, distances = nearest(segments, CosineQuery(query, 10))
+        assert row.max() < 1e-9
+        assert np.allclose(distances, row[arrivals], rtol=0.02, atol=0)
 
 
 def test_less_effort_reads_less(kernel):
@@ -186,7 +276,7 @@ def test_ties_go_by_arrival_and_a_zero_vector_is_at_distance_one():
     segments = [CosineSegment(sketched(vectors, 2**32 - 7))]
     arrivals, distances = nearest(segments, CosineQuery(vectors[1], 5))
     assert (arrivals - (2**32 - 7)).tolist() == [1, 3, 5, 0, 4]
-    assert distances.round(6).tolist() == [0, 0, 0, 1, 1]
+    assert distances.tolist() == [0, 0, 0, 1, 1]
     arrivals, distances = nearest(segments, CosineQuery(vectors[0], 3))
     assert ((arrivals - (2**32 - 7)).tolist(), distances.tolist()) == ([0, 1, 2], [1, 1, 1])
 
@@ -220,7 +310,9 @@ def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
         try:
             sets = LabelSets.in_memory(arrays)
             segment = CosineSegment(Sketches.in_memory(arrays), None, sets, np.zeros(len(sets), np.float32))
-            arrivals, _ = nearest([segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0))
+            arrivals, _ = nearest(
+                [segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0, metric=[*METRICS][trial // 3 % 3])
+            )
             assert len(arrivals) <= len(vectors)
         except (Damaged, ValueError):  # the second for a mean of another width
             refused += 1

@@ -93,8 +93,8 @@ def by_codes(parts, kind="codes", soft=False, k=10):
     return scan.nearest((parts[kind].searched(),), weights, k)[0]
 
 
-def by_cosine(parts, vector=QUERY, exact=False):
-    return nearest([CosineSegment(parts["sketches"])], CosineQuery(vector, 10, exact=exact))
+def by_cosine(parts, vector=QUERY, **options):
+    return nearest([CosineSegment(parts["sketches"])], CosineQuery(vector, 10, **options))
 
 
 def by_blend(parts):
@@ -115,6 +115,7 @@ SEARCHES = [
     (lambda parts: by_codes(parts, "unsorted codes"), ["unsorted codes"]),
     (by_cosine, ["sketches"]),
     (lambda parts: by_cosine(parts, exact=True), ["sketches"]),
+    (lambda parts: by_cosine(parts, metric="l2"), ["sketches"]),
     (lambda parts: by_cosine(parts, 0 * QUERY), ["sketches"]),
     (by_blend, ["sketches", "sets", "classes", "features", "function"]),
     (lambda parts: located(parts, "keys"), ["keys"]),
@@ -231,4 +232,4 @@ def test_parts_and_arrays_that_are_not_of_one_segment_are_refused():
         ((sketches, None, fewer, np.ones(CLASSES, np.float32)), WIDTH),
     ):
         with pytest.raises((Damaged, ValueError)):
-            _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False)
+            _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False, 0)

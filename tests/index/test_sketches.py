@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from hashdb.index import rerank
+from hashdb.index import native, rerank
 from hashdb.index.cosine import partitions
-from hashdb.index.cosine.rotation import rotate
+from hashdb.index.cosine.rotation import rotate, rotate_in_numpy
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
 
@@ -25,6 +25,7 @@ def test_rotating_keeps_angles_and_spreads_a_single_value(width):
     spikes = np.eye(min(width, 50), width)
     rotated = rotate(spikes)
     assert np.allclose(rotated @ rotated.T, spikes @ spikes.T, atol=1e-5)
+    assert np.allclose(rotated, rotate_in_numpy(spikes), atol=1e-6)
     assert np.abs(rotated).max() < 6 / np.sqrt(rotated.shape[1])
 
 
@@ -32,6 +33,14 @@ def test_the_shortlist_finds_most_points_nearest_centroid():
     points, centroids = normal(2000, 6), normal(1000, 6, seed=1)
     nearest = np.linalg.norm(points[:, None] - centroids, axis=2).argmin(axis=1)
     assert np.mean(partitions.Assigner(centroids)(points) == nearest) > 0.98
+
+
+@pytest.mark.parametrize("kernel", native.KERNELS)
+def test_a_point_is_routed_to_the_centroid_that_points_most_nearly_its_way(kernel, monkeypatch):
+    monkeypatch.setenv("HASHDB_KERNEL", kernel)
+    points, centroids = normal(501, 128), normal(150, 128, seed=1) * np.arange(1, 151, dtype=np.float32)[:, None]
+    along = points @ centroids.T / np.linalg.norm(centroids, axis=1)
+    assert (along[np.arange(501), partitions.Router(centroids)(points)] > along.max(axis=1) - 0.05).all()
 
 
 @pytest.mark.parametrize("count", [100, 9000])

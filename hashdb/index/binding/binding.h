@@ -50,6 +50,8 @@ PyObject *py_weigh(PyObject *module, PyObject *args);
 PyObject *py_nearest(PyObject *module, PyObject *args);
 PyObject *py_locate(PyObject *module, PyObject *args);
 PyObject *py_find(PyObject *module, PyObject *args);
+PyObject *py_rotate(PyObject *module, PyObject *args);
+PyObject *py_route(PyObject *module, PyObject *args);
 PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args);
 PyObject *py_model_classes(PyObject *module, PyObject *args);
 PyObject *py_blend_penalties(PyObject *module, PyObject *args);

@@ -30,16 +30,46 @@ static const CosinePath *path_named(const char *name) {
     return cosine_paths + cosine_path_count - 1;
 }
 
+PyObject *py_rotate(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer points;
+    Py_ssize_t padded;
+    if (!PyArg_ParseTuple(args, "w*n", &points, &padded)) return NULL;
+    float scratch[MAX_WIDTH];
+    bool ok = padded > 0 && padded <= MAX_WIDTH && padded % 64 == 0;
+    for (Py_ssize_t at = 0; ok && at + padded <= points.len / 4; at += padded)
+        rotate((float *)points.buf + at, scratch, (size_t)padded);
+    return finish(ok ? none() : NULL, &points, NULL);
+}
+
+PyObject *py_route(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer points, routes, units, chosen;
+    Py_ssize_t path;
+    if (!PyArg_ParseTuple(args, "ny*y*y*w*", &path, &points, &routes, &units, &chosen)) return NULL;
+    size_t count = (size_t)units.len / 4, padded = count ? (size_t)routes.len / count : 0,
+           rows = (size_t)chosen.len / 4;
+    bool fits = (size_t)path < path_count && padded && padded <= MAX_WIDTH && padded % 64 == 0 &&
+                (size_t)points.len == 4 * rows * padded;
+    Py_BEGIN_ALLOW_THREADS
+    if (fits)
+        route(points.buf, rows, padded, routes.buf, units.buf, count / ROUTE_GROUP, path_named(paths[path].name),
+              chosen.buf);
+    Py_END_ALLOW_THREADS
+    return finish(fits ? none() : NULL, &points, &routes, &units, &chosen, NULL);
+}
+
 PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *given, *result = NULL;
     Py_buffer vector;
     Py_ssize_t path, k;
     float radius, effort;
-    int exact;
-    if (!PyArg_ParseTuple(args, "nO!y*nffp", &path, &PyTuple_Type, &given, &vector, &k, &radius, &effort, &exact))
+    int exact, metric;
+    if (!PyArg_ParseTuple(args, "nO!y*nffpi", &path, &PyTuple_Type, &given, &vector, &k, &radius, &effort, &exact,
+                          &metric))
         return NULL;
-    const CosineQuery query = {vector.buf, (size_t)vector.len / 4, (size_t)k, radius, effort, exact};
+    const CosineQuery query = {vector.buf, (size_t)vector.len / 4, (size_t)k, radius, effort, exact, (Metric)metric};
     size_t count = (size_t)PyTuple_Size(given);
     CosineSegment *segments = room_for(given, sizeof *segments);
     bool ok = segments && (size_t)path < path_count && k >= 0 && effort >= 0;

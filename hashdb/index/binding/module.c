@@ -133,6 +133,8 @@ static PyMethodDef methods[] = {
     {"find", py_find, METH_VARARGS, NULL},
     {"assign", py_assign, METH_VARARGS, NULL},
     {"split", py_split, METH_VARARGS, NULL},
+    {"rotate", py_rotate, METH_VARARGS, NULL},
+    {"route", py_route, METH_VARARGS, NULL},
     {"nearest_by_cosine", py_nearest_by_cosine, METH_VARARGS, NULL},
     {"model_classes", py_model_classes, METH_VARARGS, NULL},
     {"blend_penalties", py_blend_penalties, METH_VARARGS, NULL},

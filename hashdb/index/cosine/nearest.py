@@ -1,8 +1,8 @@
-"""One query's nearest rows by cosine distance, or by the blend. `kernel/cosine.h` has the same two structs."""
+"""One query's nearest rows by a metric, or by the blend. `kernel/cosine.h` has the same two structs."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,10 @@ COPY_DISTANCE = 1e-6
 DECODED_VALUES = 2**18
 #: Covers the relative rounding of float32 sums.
 ROUNDING = 2e-5
+#: The distance by `dot` is minus the dot product. They are numbered as in the kernel.
+Metric = Literal["cosine", "l2", "dot"]
+METRICS: dict[str, int] = {"cosine": 0, "l2": 1, "dot": 2}
+_EPSILON = float(np.finfo(np.float32).eps)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -57,44 +61,42 @@ class CosineQuery(NamedTuple):
     effort: float = 1.0
     #: Return every row that may be in the true top k, each with a lower bound for its distance.
     exact: bool = False
+    #: Penalties go only with `cosine`.
+    metric: Metric = "cosine"
 
 
 def nearest(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Arrivals and distances, by distance and then arrival. A zero vector is at distance 1 from everything."""
-    k, radius, effort = min(query.k, MAX_ITEMS), min(query.radius, _LARGEST), min(query.effort, _LARGEST)
+    """Arrivals and distances, by distance and then arrival. A zero vector is at a right angle to everything."""
+    vector, k, radius, effort, exact, metric = query
+    k, radius, effort = min(k, MAX_ITEMS), min(radius, _LARGEST), min(effort, _LARGEST)
     if (path := native.path()) is None:
-        keys = _in_numpy(segments, query._replace(k=k, radius=radius))
-    else:
-        compiled = tuple(segment.compiled for segment in segments)
-        vector = np.ascontiguousarray(query.vector, np.float32)
-        keys = np.frombuffer(
-            native.core.nearest_by_cosine(path, compiled, vector, k, radius, effort, query.exact), "u8"
-        )
-    return (keys & 0xFFFFFFFF).astype(np.int64), (keys >> 32).astype(np.uint32).view(np.float32)
+        return _in_numpy(segments, query._replace(k=k, radius=radius))
+    compiled, vector = tuple([segment.compiled for segment in segments]), np.ascontiguousarray(vector, np.float32)
+    found = native.core.nearest_by_cosine(path, compiled, vector, k, radius, effort, exact, METRICS[metric])
+    return np.frombuffer(found, np.uint32)[::2].astype(np.int64), np.frombuffer(found, np.float32)[1::2].copy()
 
 
-def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> NDArray[np.uint64]:
-    """The twin, which decodes every allowed row. Sorted keys: a distance's float32 bits << 32 | an arrival."""
-    parts = [part for segment in segments for part in _distances(segment, query)]
+def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """The twin, which decodes every allowed row."""
+    # But for their lengths, all rows tie for a zero query.
+    query = query._replace(exact=query.exact and bool(query.vector.any() or query.metric == "l2"))
+    parts = [part for segment in segments for part in _bounds(segment, query)]
     if not parts or not query.k:
-        return np.empty(0, np.uint64)
-    arrivals, distances, errors = map(np.concatenate, zip(*parts, strict=True))
-    exact = query.exact and query.vector.any()  # a zero query's distances have no error, and all tie
-    errors *= exact
+        return np.empty(0, np.int64), np.empty(0, np.float32)
+    arrivals, lowest, highest = map(np.concatenate, zip(*parts, strict=True))
     limit = np.float32(query.radius)
-    if len(distances) >= query.k:
-        limit = min(limit, np.partition(distances + errors, query.k - 1)[query.k - 1])
-    lowest = np.maximum(distances - errors, 0)
-    near = lowest <= limit
-    keys: NDArray[np.uint64] = np.sort(lowest[near].view(np.uint32).astype(np.uint64) << 32 | arrivals[near])
-    return keys if exact else keys[: query.k]
+    if len(highest) >= query.k:
+        limit = min(limit, np.partition(highest, query.k - 1)[query.k - 1])
+    near = np.flatnonzero(lowest <= limit)
+    near = near[np.lexsort((arrivals[near], lowest[near]))][: None if query.exact else query.k]
+    return arrivals[near].astype(np.int64), lowest[near]
 
 
-def _distances(segment: CosineSegment, query: CosineQuery) -> Iterator[tuple[NDArray[np.uint32], Floats, Floats]]:
-    """Arrivals, their distances, and at most how wrong each is."""
+def _bounds(segment: CosineSegment, query: CosineQuery) -> Iterator[tuple[NDArray[np.uint32], Floats, Floats]]:
+    """Arrivals, and the least and the most that their distances can be. Unless the query is exact, they are one."""
     sketches, allowed, sets, penalties = segment
-    length = np.linalg.norm(query.vector.astype(np.float64))
-    point = rotate(query.vector[None].astype(np.float64) / (length or 1) - sketches["mean"])
+    own = np.linalg.norm(query.vector.astype(np.float64))
+    point = rotate(query.vector[None].astype(np.float64) / (own or 1) - sketches["mean"])
     wanted = np.arange(len(sketches))
     if allowed is not None:
         wanted = np.flatnonzero(np.unpackbits(allowed.view(np.uint8), count=len(sketches), bitorder="little"))
@@ -102,11 +104,19 @@ def _distances(segment: CosineSegment, query: CosineQuery) -> Iterator[tuple[NDA
     for start in range(0, len(wanted), step):
         positions = wanted[start : start + step]
         apart, (_, norms, errors) = sketches.points(positions) - point, sketches.factors[:, positions]
-        # The cosine with the decoded vector, whose length is not quite one.
-        distances = (np.vecdot(apart, apart) - (norms - 1) ** 2) / np.where(norms > 0, 2 * norms, 1)
-        distances = np.where((norms > 0) & (length > 0), np.clip(distances, 0, 2), 1)
+        # The decoded vector's length is not quite one. Its error is taken off, so a copy of the query is at 0.
+        chords = (np.vecdot(apart, apart) - errors**2) / np.where(norms > 0, 2 * norms, 1)
+        chords = np.where((norms > 0) & (own > 0), np.clip(chords, 0, 2), 1)
         # An error in angle moves the cosine by at most that times the angle's sine.
-        errors = errors * np.minimum(1, np.sqrt(2 * distances) + 2 * errors)
-        if sets is not None and penalties is not None:
-            distances += penalties[sets["row_sets"][positions]]
-        yield sketches["arrivals"][positions], distances, errors + ROUNDING * distances
+        errors = errors * (np.minimum(1, np.sqrt(2 * chords)) + 3 * errors) + ROUNDING * chords
+        sides = np.array([[-1.0], [1.0]]) * query.exact
+        bounds, lengths = np.maximum(chords + sides * errors * (own > 0), 0), sketches["lengths"][positions]
+        if query.metric == "dot":
+            bounds = own * lengths * (bounds - 1)
+        elif query.metric == "l2":
+            gaps = np.where(np.abs(own - lengths) > 1e-12 * own, own - lengths, 0)  # summed in another order
+            bounds = np.sqrt(gaps**2 + 2 * own * lengths * bounds)
+        elif sets is not None and penalties is not None:
+            bounds += penalties[sets["row_sets"][positions]]
+        lowest, highest = np.clip(bounds + sides * np.abs(bounds) * _EPSILON, -_LARGEST, _LARGEST).astype(np.float32)
+        yield sketches["arrivals"][positions], lowest + 0, highest

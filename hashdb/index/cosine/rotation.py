@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
+from hashdb.index import native
 
 GROUP = 64
 #: Two rounds reach every value at most widths. The third makes the values of a sparse vector Gaussian.
@@ -22,6 +23,15 @@ def padded_width(width: int) -> int:
 
 def rotate(vectors: Floats) -> NDArray[np.float32]:
     """(n, width) -> (n, padded width)."""
+    if not native.PATHS:
+        return rotate_in_numpy(vectors)
+    points = np.zeros((len(vectors), padded_width(vectors.shape[1])), np.float32)
+    points[:, : vectors.shape[1]] = vectors
+    native.core.rotate(points, points.shape[1])
+    return points
+
+
+def rotate_in_numpy(vectors: Floats) -> NDArray[np.float32]:
     count, width = vectors.shape
     padded = padded_width(width)
     # BLAS sums in an order that depends on a row's place. In float64 that rounds away, so copies stay equal.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.index.cosine import partitions
-from hashdb.index.cosine.partitions import Points
+from hashdb.index.cosine.partitions import Points, Router
 from hashdb.index.cosine.rotation import padded_width, rotate
 from hashdb.index.cosine.sketches import BLOCK, LEVELS, unit_vectors
 from hashdb.index.rerank import fingerprints
@@ -19,8 +19,8 @@ Batch = tuple[NDArray[np.uint32], Points]
 ASSIGNED_VALUES = 2**22
 #: Values rotated and quantised at a time, few enough to stay in the cache.
 ROTATED_VALUES, QUANTISED_VALUES = 2**15, 2**16
-#: Covers float32 rounding in scaling, centring and rotating a unit vector.
-ROUNDING = 2e-6
+#: Cover float32 rounding: of a unit vector, and in rotating a point, as a share of its length.
+UNIT_ROUNDING, POINT_ROUNDING = 1.5e-7, 2e-6
 #: An error points in a random direction. Its part along a query is taken to be within this many standard deviations.
 DEVIATIONS = 5
 _TINY = np.float32(1e-30)
@@ -37,21 +37,18 @@ def build_sketches(
     if count == 1:
         vectors = _gather(arrivals, width, batches)
         batches = [(arrivals, vectors)]
-        mean, centroids = _mean(vectors), np.zeros((1, padded_width(width)), np.float32)
+        mean, router, reach = _mean(vectors), Router(np.zeros((1, padded_width(width)), np.float32)), 0.0
     else:
-        chosen = np.random.default_rng(0).choice(arrivals, count * partitions.SAMPLE_A_PARTITION, replace=False)
-        mean, centroids = _fit(_gather(np.sort(chosen), width, batches), count)
-
-    steps = np.maximum(np.abs(centroids).max(axis=1), _TINY) / 127
-    rounded = np.rint(centroids / steps[:, None]).astype(np.int8)
-    centroids = rounded * steps[:, None]
+        mean, router, reach = _fit(arrivals, width, batches, count)
     return {
         "mean": mean,
         "centre": centre,
-        "centroids": rounded,
-        "centroid_steps": steps,
-        "centroid_squares": np.vecdot(centroids, centroids),
-    } | _arrange(arrivals, _encode(arrivals, batches, mean, centroids, centre), len(centroids))
+        "centroids": router.rounded,
+        "centroid_steps": router.steps,
+        "routes": router.routes,
+        "route_units": router.units,
+        "reach": np.array([reach], np.float32),
+    } | _arrange(arrivals, _encode(arrivals, batches, mean, router, centre), len(router.steps))
 
 
 def _gather(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) -> Points:
@@ -69,14 +66,26 @@ def _gather(arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch]) 
 
 def _mean(vectors: Points) -> Points:
     """Of the unit vectors. Zero vectors are left out, or a few would pull it off a tight cluster."""
-    units, lengths = unit_vectors(vectors)
-    mean: Points = (units.sum(axis=0, dtype=np.float64) / max(np.count_nonzero(lengths), 1)).astype(np.float32)
+    total, count = np.zeros(vectors.shape[1]), 0
+    for units, lengths in (unit_vectors(vectors[rows]) for rows in _slices(vectors, QUANTISED_VALUES)):
+        total, count = total + units.sum(axis=0, dtype=np.float64), count + int(np.count_nonzero(lengths))
+    mean: Points = (total / max(count, 1)).astype(np.float32)
     return mean
 
 
-def _fit(sample: Points, count: int) -> tuple[Points, Points]:
-    mean = _mean(sample)
-    return mean, partitions.k_means(_points(sample, mean)[0], count)
+def _fit(
+    arrivals: NDArray[np.uint32], width: int, batches: Iterable[Batch], count: int
+) -> tuple[Points, Router, float]:
+    """The mean, the centroids and the reach. The centroids learn nothing from the probes, as from no query."""
+    probes, rest = np.split(np.random.default_rng(0).permutation(arrivals), [partitions.PROBES])
+    others = rest[-min(len(arrivals) // 10, partitions.SAMPLE_VALUES // (2 * width)) :]
+    learned = rest[: count * partitions.SAMPLE_A_PARTITION]
+    chosen = np.unique(np.concatenate([probes, others, learned]))
+    points = _gather(chosen, width, batches)
+    points, lengths = _points(points, mean := _mean(points))
+    router = Router(partitions.k_means(points[chosen.searchsorted(learned)], count, Router))
+    rows = chosen.searchsorted(probes), chosen.searchsorted(others)
+    return mean, router, router.reach(*(points[own[lengths[own] > 0]] for own in rows))
 
 
 def _slices(points: Points, values: int) -> Iterator[slice]:
@@ -112,17 +121,17 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 def _encode(
-    arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, centroids: Points, centre: NDArray[np.float64]
+    arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, router: Router, centre: NDArray[np.float64]
 ) -> dict[str, NDArray[Any]]:
     """What is kept of each row, in order of arrival."""
-    assign, rotated_mean = partitions.Assigner(centroids), rotate(mean[None])[0]
+    centroids, rotated_mean = router.centroids, rotate(mean[None])[0]
     columns: dict[str, NDArray[Any]] = {}
     seen = np.zeros(len(arrivals), np.bool_)
     for some, vectors in _rebatched(batches, ASSIGNED_VALUES // centroids.shape[1]):
         places = np.searchsorted(arrivals, some)
         seen[places] = arrivals[places] == some
         points, lengths = _points(vectors, mean)
-        chosen = assign(points)
+        chosen = router(points)
         for rows in _slices(points, QUANTISED_VALUES):
             encoded = _quantise(points[rows], centroids[chosen[rows]], rotated_mean, lengths[rows] > 0)
             encoded |= {"partition": chosen[rows], "lengths": lengths[rows], "prints": fingerprints(vectors[rows])}
@@ -152,6 +161,7 @@ def _quantise(points: Points, centroids: Points, mean: Points, nonzero: NDArray[
     wrong = np.subtract(levels, scaled, out=scaled)
     errors = steps * np.sqrt(np.vecdot(wrong, wrong))
     norms = np.sqrt(1 + 2 * steps * (np.vecdot(wrong, points) + np.vecdot(wrong, mean)) + errors**2)
+    rounding = UNIT_ROUNDING + POINT_ROUNDING * np.sqrt(np.vecdot(points, points) + squares)
     whole = levels.astype(np.int16)
     low = whole.astype(np.uint8) & 15
     codes = np.empty((count, width * 3 // 2), np.uint8)
@@ -164,7 +174,7 @@ def _quantise(points: Points, centroids: Points, mean: Points, nonzero: NDArray[
         "scales": scales,
         "sines": np.sqrt(np.maximum(1 - total / np.maximum(scales * width, _TINY), 0)) * (scales > 0),
         "codes": codes,
-        "factors": np.stack([steps, norms * nonzero, errors + ROUNDING], axis=1),
+        "factors": np.stack([steps, norms * nonzero, errors + rounding], axis=1),
     }
 
 
@@ -179,15 +189,15 @@ def _centred_errors(
 
 
 def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], count: int) -> dict[str, NDArray[Any]]:
-    """Puts the rows in order of partition."""
-    order = np.argsort(columns["partition"], kind="stable")
+    """Puts the rows in order of partition, and then of length."""
+    order = np.lexsort((columns["lengths"], columns["partition"]))
     positions = np.empty(len(order), np.uint32)
     positions[order] = np.arange(len(order))
     starts = np.zeros(count + 1, np.uint32)
     starts[1:] = np.cumsum(np.bincount(columns["partition"], minlength=count))
     codes = columns["codes"]
     # A slab at a time, since a second copy of the codes would double the memory that a build takes.
-    for slab in codes.view("V96").T if count > 1 else ():
+    for slab in codes.view("V96").T:
         slab[:] = slab[order]
     blocks = order.take(np.arange(-(-len(order) // BLOCK) * BLOCK), mode="clip").reshape(-1, BLOCK)
     by_print = np.argsort(columns["prints"], kind="stable")
@@ -204,6 +214,7 @@ def _arrange(arrivals: NDArray[np.uint32], columns: dict[str, NDArray[Any]], cou
         "factors": columns["factors"][order],
         "centred_error": columns["centred_errors"].max(keepdims=True).astype(np.float32),
         "lengths": columns["lengths"][order],
+        "length_range": np.array([columns["lengths"].min(), columns["lengths"].max()]),
         "fingerprints": columns["prints"][by_print],
         "fingerprinted": positions[by_print],
     }

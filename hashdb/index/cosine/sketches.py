@@ -2,10 +2,12 @@
 
 A vector is scaled to length one, less the segment's mean, rotated, and less its partition's centroid. That residual is
 kept twice: as signs, which a search scans (RaBitQ; Gao and Long, 2024), and at 12 bits a value, which give its
-distance. A row's *position* is its place in order of partition and then arrival. With `padded` the rotated width:
+distance. A row's *position* is its place in order of partition and then length. With `padded` the rotated width:
 
     mean              float32 [width]
-    centroids         int8    [partition][padded], times `centroid_steps`; `centroid_squares` are their squared lengths
+    centroids         int8    [partition][padded], times `centroid_steps`
+    routes            int8    [group][padded / 4][64][4], the same again; `route_units` scale them to length 1
+    reach             float32 [1], how far among the partitions a search reads: see `Router.reach`
     starts            uint32  [partition + 1], each partition's first position
     arrivals          uint32  [position]
     positions         uint32  [row], for the rows in order of arrival; `row_arrivals` has their arrivals
@@ -15,7 +17,7 @@ distance. A row's *position* is its place in order of partition and then arrival
     codes             uint8   [position][padded * 3 / 2]: each value's high byte, then the low 4 bits of two values
     factors           float32 [position][3]: the codes' step; the decoded unit vector's length, or 0 for a zero
                               vector; and at most how far it is from the true one
-    lengths           float64 [position], of the vectors as given
+    lengths           float64 [position], of the vectors as given; `length_range` has the least and the greatest
     fingerprints      uint32  [row], sorted; `fingerprinted` has their positions
     centre            float64 [width], about which `rerank` takes angles
     centred_error     float32 [1], about the most that a distance from there is off

@@ -130,7 +130,7 @@ static bool count_votes(const Blend *blend, const CosineQuery *query, const Cosi
     const Tuning *tuning = &blend->model->tuning;
     float effort = (float)(tuning->voting_effort * query->effort), same = (float)tuning->same_distance;
     float radius = blend->model->several_labels ? same : INFINITY;
-    const CosineQuery voting = {query->vector, query->width, (size_t)tuning->voters, radius, effort, query->exact};
+    const CosineQuery voting = {query->vector, query->width, (size_t)tuning->voters, radius, effort, query->exact, 0};
     Keys hits;
     bool found = nearest_by_cosine(plain, blend->count, &voting, path, &hits);
     for (size_t rank = 0; rank < hits.count && rank < voting.k; rank++) {

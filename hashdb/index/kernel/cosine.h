@@ -1,4 +1,5 @@
-/* Top-k search by cosine distance, over the arrays that sketches.py and row_labels.py describe. */
+/* Top-k search by cosine or Euclidean distance or by dot product, over the arrays that sketches.py and
+ * row_labels.py describe. */
 #ifndef HASHDB_COSINE_H
 #define HASHDB_COSINE_H
 
@@ -7,6 +8,7 @@
 #include "array_file.h"
 
 #define SKETCH_BLOCK 32
+#define ROUTE_GROUP 64
 #define MAX_WIDTH 8192
 
 typedef struct {
@@ -18,13 +20,14 @@ typedef struct {
     size_t width, padded, rows, partitions;
     size_t largest; /* the most rows in a partition */
     const float *mean;
-    const int8_t *centroids;
-    const float *centroid_steps, *centroid_squares;
+    const int8_t *centroids, *routes;
+    const float *centroid_steps, *route_units, *reach;
     const uint32_t *starts, *arrivals, *row_arrivals, *positions;
     const uint8_t *signs;
     const float *biases, *scales, *worst_sine;
     const uint8_t *codes;
     const Factors *factors;
+    const double *lengths, *length_range;
 } Sketches;
 
 /* Row r has the classes from starts[r] up to starts[r + 1]. There are `listed` in all. */
@@ -61,15 +64,19 @@ typedef struct {
     const float *penalties;  /* [sets->count], none negative, each added to the distances of its set's rows */
 } CosineSegment;
 
+/* The distance BY_DOT is minus the dot product. Penalties go only with BY_COSINE. */
+typedef enum { BY_COSINE, BY_L2, BY_DOT } Metric;
+
 typedef struct {
     const float *vector; /* finite, and as wide as every segment */
     size_t width, k;
     float radius; /* INFINITY for none */
     float effort; /* above 0. At 1, recall is about 0.99 */
     bool exact;   /* return every row that may be in the true top k, which can be more than k */
+    Metric metric;
 } CosineQuery;
 
-/* A key is a distance's float32 bits << 32 | an arrival, so its order is the order of results. */
+/* A key is a distance's float32 bits << 32 | an arrival. */
 typedef struct {
     uint64_t *keys;
     size_t count, room;
@@ -92,11 +99,16 @@ typedef void SumTables(const uint8_t *signs, const uint8_t *ahead, const uint8_t
 typedef uint32_t SiftRows(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
                           float offset, float limit, float lowest[SKETCH_BLOCK]);
 
-/* The dot product of the query with each centroid. */
-typedef void CentroidDots(const int8_t *centroids, size_t count, const int16_t *query, size_t padded, int32_t *dots);
+/* The dot product of the query with each centroid of a group of `routes`. No value of the query is -128. */
+typedef void CentroidDots(const int8_t *group, const int8_t *query, size_t padded, int32_t dots[ROUTE_GROUP]);
 
-/* The squared distance between a residual and a row's 12-bit codes. */
-typedef float SquaredDistance(const float *residual, const uint8_t *codes, float step, size_t padded);
+/* A row's point is centroid_step * centroid + step * its 12-bit codes. */
+typedef struct {
+    const int8_t *centroid, *codes;
+    float centroid_step, step;
+} Coded;
+
+typedef float SquaredDistance(const float *point, Coded row, size_t padded);
 
 typedef struct {
     const char *name;
@@ -109,6 +121,10 @@ typedef struct {
 #define MAX_COSINE_PATHS 3
 /* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
 size_t usable_cosine_paths(CosinePath paths[MAX_COSINE_PATHS]);
+
+/* For each of `rows` points, the centroid that points most nearly its way. `chosen` starts as zeros. */
+void route(const float *points, size_t rows, size_t padded, const int8_t *routes, const float *units, size_t groups,
+           const CosinePath *path, uint32_t *chosen);
 
 /* Sets `hits` to the nearest rows, in order, for the caller to free. False, with no hits, if memory ran out or a width
  * differs. Segments are searched in the order given, and largest first is quickest. */

@@ -17,7 +17,10 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
     sketches->mean = take_array(file, "mean", 4, width, 1);
     sketches->centroids = take_array(file, "centroids", 1, partitions, padded);
     sketches->centroid_steps = take_array(file, "centroid_steps", 4, partitions, 1);
-    sketches->centroid_squares = take_array(file, "centroid_squares", 4, partitions, 1);
+    size_t groups = partitions > 1 ? (partitions + ROUTE_GROUP - 1) / ROUTE_GROUP : 0;
+    sketches->routes = take_array(file, "routes", ROUTE_GROUP, groups, padded);
+    sketches->route_units = take_array(file, "route_units", 4, groups, ROUTE_GROUP);
+    sketches->reach = take_array(file, "reach", 4, 1, 1);
     sketches->starts = take_array(file, "starts", 4, partitions + 1, 1);
     sketches->arrivals = take_unchecked(file, "arrivals", 4, rows, 1);
     sketches->row_arrivals = take_unchecked(file, "row_arrivals", 4, rows, 1);
@@ -28,6 +31,8 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
     sketches->worst_sine = take_array(file, "worst_sine", 4, 1, 1);
     sketches->codes = take_unchecked(file, "codes", 1, rows, padded * 3 / 2);
     sketches->factors = take_unchecked(file, "factors", sizeof(Factors), rows, 1);
+    sketches->lengths = take_unchecked(file, "lengths", 8, rows, 1);
+    sketches->length_range = take_array(file, "length_range", 8, 2, 1);
     if (!is_sound(file) || !width || width > MAX_WIDTH || !partitions || partitions > rows ||
         !covers(sketches->starts, partitions, rows))
         return false;

@@ -1,5 +1,15 @@
 /* The cosine search's arithmetic, once for each instruction set. */
+/* Fused multiplies and adds would round a distance differently on the paths that have them. */
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#else
+#pragma GCC optimize("fp-contract=off")
+#endif
 #include "cosine.h"
+
+#define INLINED static inline __attribute__((always_inline))
+typedef float Four __attribute__((vector_size(16)));
+typedef int32_t FourInts __attribute__((vector_size(16)));
 
 static void sum_tables_portable(const uint8_t *signs, const uint8_t *ahead, const uint8_t *tables, size_t padded,
                                 uint16_t sums[SKETCH_BLOCK]) {
@@ -24,37 +34,32 @@ static uint32_t sift_portable(const uint16_t sums[SKETCH_BLOCK], const float *bi
     return near;
 }
 
-static void centroid_dots_portable(const int8_t *centroids, size_t count, const int16_t *query, size_t padded,
-                                   int32_t *dots) {
-    for (size_t c = 0; c < count; c++, centroids += padded) {
-        int32_t dot = 0;
-        for (size_t i = 0; i < padded; i++) dot += centroids[i] * query[i];
-        dots[c] = dot;
-    }
+static void centroid_dots_portable(const int8_t *group, const int8_t *query, size_t padded, int32_t dots[ROUTE_GROUP]) {
+    memset(dots, 0, 4 * ROUTE_GROUP);
+    for (const int8_t *own = query; own < query + padded; own += 4)
+        for (size_t c = 0; c < ROUTE_GROUP; c++, group += 4)
+            dots[c] += group[0] * own[0] + group[1] * own[1] + group[2] * own[2] + group[3] * own[3];
 }
 
-/* Sums in the order that the vector paths do, so that a distance is the same on each. */
-static float squared_distance_portable(const float *residual, const uint8_t *codes, float step, size_t padded) {
-    const int8_t *high = (const int8_t *)codes;
-    const uint8_t *low = codes + padded;
-    size_t half = padded / 2;
-    float first[8] = {0}, second[8] = {0}, total = 0;
-    for (size_t at = 0; at < half; at += 8)
-        for (size_t lane = 0; lane < 8; lane++) {
-            size_t i = at + lane;
-            float a = residual[i] - step * (float)(16 * high[i] + (low[i] & 15));
-            float b = residual[half + i] - step * (float)(16 * high[half + i] + (low[i] >> 4));
-            first[lane] += a * a, second[lane] += b * b;
-        }
-    for (size_t lane = 0; lane < 8; lane++) total += first[lane] + second[lane];
-    return total;
+INLINED int32_t four_bytes(const int8_t *bytes) {
+    int32_t four;
+    memcpy(&four, bytes, 4);
+    return four;
 }
+
+/* Each path gives cosine_loops.h a way to load WIDTH bytes as 32-bit integers. */
+INLINED FourInts widen_portable(const int8_t *bytes) { return (FourInts){bytes[0], bytes[1], bytes[2], bytes[3]}; }
+
+#define PATH(name) name##_portable
+#define TARGET
+#define WIDTH 4
+#include "cosine_loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2")))
-#define AVX512 __attribute__((target("avx512f,avx512bw")))
+#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vbmi,avx512vnni")))
 #define LOAD_64(from) _mm_loadl_epi64((const __m128i *)(from))
 #define LOAD_128(from) _mm_loadu_si128((const __m128i *)(from))
 #define LOAD_256(from) _mm256_loadu_si256((const __m256i *)(from))
@@ -98,41 +103,26 @@ AVX2 static uint32_t sift_avx2(const uint16_t sums[SKETCH_BLOCK], const float *b
     return near;
 }
 
-AVX2 static void centroid_dots_avx2(const int8_t *centroids, size_t count, const int16_t *query, size_t padded,
-                                    int32_t *dots) {
-    for (size_t c = 0; c < count; c++, centroids += padded) {
-        __m256i sum = _mm256_setzero_si256();
-        for (size_t at = 0; at < padded; at += 64) {
-            __builtin_prefetch(centroids + at + 2048);
-            for (size_t i = at; i < at + 64; i += 16) {
-                __m256i values = _mm256_cvtepi8_epi16(LOAD_128(centroids + i));
-                sum = _mm256_add_epi32(sum, _mm256_madd_epi16(values, LOAD_256(query + i)));
-            }
+/* One side of a product has to be unsigned, so the other takes its sign. */
+AVX2 static void centroid_dots_avx2(const int8_t *group, const int8_t *query, size_t padded,
+                                    int32_t dots[ROUTE_GROUP]) {
+    __m256i sums[8] = {0};
+    for (size_t at = 0; at < padded; at += 4) {
+        __m256i own = _mm256_set1_epi32(four_bytes(query + at));
+        for (size_t i = 0; i < 8; i++, group += 32) {
+            __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(own), _mm256_sign_epi8(LOAD_256(group), own));
+            sums[i] = _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
         }
-        __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
-        __m128i two = _mm_add_epi32(four, _mm_srli_si128(four, 8));
-        dots[c] = _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_si128(two, 4)));
     }
+    memcpy(dots, sums, sizeof sums);
 }
 
-AVX2 static inline __m256 squared_gaps(const float *residual, const uint8_t *high, __m256i low, float step) {
-    __m256i levels = _mm256_or_si256(_mm256_slli_epi32(_mm256_cvtepi8_epi32(LOAD_64(high)), 4), low);
-    __m256 gaps = _mm256_loadu_ps(residual) - step * _mm256_cvtepi32_ps(levels);
-    return gaps * gaps;
-}
+AVX2 INLINED __m256i widen_avx2(const int8_t *bytes) { return _mm256_cvtepi8_epi32(LOAD_64(bytes)); }
 
-AVX2 static float squared_distance_avx2(const float *residual, const uint8_t *codes, float step, size_t padded) {
-    size_t half = padded / 2;
-    __m256 first = _mm256_setzero_ps(), second = first;
-    for (size_t i = 0; i < half; i += 8) {
-        __m256i low = _mm256_cvtepu8_epi32(LOAD_64(codes + padded + i));
-        first += squared_gaps(residual + i, codes + i, _mm256_and_si256(low, _mm256_set1_epi32(15)), step);
-        second += squared_gaps(residual + half + i, codes + half + i, _mm256_srli_epi32(low, 4), step);
-    }
-    float total = 0;
-    for (size_t lane = 0; lane < 8; lane++) total += first[lane] + second[lane];
-    return total;
-}
+#define PATH(name) name##_avx2
+#define TARGET AVX2
+#define WIDTH 8
+#include "cosine_loops.h"
 
 AVX512 static inline __m256i add_halves(__m512i sums) {
     return _mm256_add_epi16(_mm512_castsi512_si256(sums), _mm512_extracti64x4_epi64(sums, 1));
@@ -142,14 +132,14 @@ AVX512 static inline __m256i add_halves(__m512i sums) {
 AVX512 static void sum_tables_avx512(const uint8_t *signs, const uint8_t *ahead, const uint8_t *tables, size_t padded,
                                      uint16_t sums[SKETCH_BLOCK]) {
     const __m512i nibble = _mm512_set1_epi8(15);
+    const __m512i first = _mm512_maskz_set1_epi8(~0ull << 32, 32), second = first | _mm512_set1_epi8(16);
     __m512i both = _mm512_setzero_si512(), odd = both;
+#pragma GCC unroll 4
     for (size_t at = 0; at < 4 * padded; at += 64) {
         __builtin_prefetch(ahead + at);
         __m512i bits = _mm512_loadu_si512(signs + at), four = _mm512_loadu_si512(tables + at);
-        __m512i low = _mm512_shuffle_i32x4(four, four, 0xA0);  /* tables 0, 0, 2, 2 */
-        __m512i high = _mm512_shuffle_i32x4(four, four, 0xF5); /* tables 1, 1, 3, 3 */
-        low = _mm512_shuffle_epi8(low, _mm512_and_si512(bits, nibble));
-        high = _mm512_shuffle_epi8(high, _mm512_and_si512(_mm512_srli_epi16(bits, 4), nibble));
+        __m512i low = _mm512_permutexvar_epi8((bits & nibble) | first, four);
+        __m512i high = _mm512_permutexvar_epi8((_mm512_srli_epi16(bits, 4) & nibble) | second, four);
         __m512i picked = _mm512_add_epi8(low, high);
         both = _mm512_add_epi16(both, picked);
         odd = _mm512_add_epi16(odd, _mm512_srli_epi16(picked, 8));
@@ -157,27 +147,93 @@ AVX512 static void sum_tables_avx512(const uint8_t *signs, const uint8_t *ahead,
     store_sums(add_halves(both), add_halves(odd), sums);
 }
 
-AVX512 static void centroid_dots_avx512(const int8_t *centroids, size_t count, const int16_t *query, size_t padded,
-                                        int32_t *dots) {
-    for (size_t c = 0; c < count; c++, centroids += padded) {
-        __m512i sum = _mm512_setzero_si512();
-        for (size_t i = 0; i < padded; i += 32) {
-            __m512i values = _mm512_cvtepi8_epi16(LOAD_256(centroids + i));
-            sum = _mm512_add_epi32(sum, _mm512_madd_epi16(values, _mm512_loadu_si512(query + i)));
-        }
-        dots[c] = _mm512_reduce_add_epi32(sum);
-    }
+/* The centroids are made unsigned by adding 128. Two sets of sums take turns, since each has to wait for its last. */
+AVX512 static void centroid_dots_avx512(const int8_t *group, const int8_t *query, size_t padded,
+                                        int32_t dots[ROUTE_GROUP]) {
+    const __m512i top = _mm512_set1_epi8(-128);
+    __m512i added = {0};
+    __v16si sums[8] = {0}; /* as __m512i, GCC would copy each at every step */
+    for (size_t at = 0; at < padded; at += 64) added = _mm512_dpbusd_epi32(added, top, _mm512_loadu_si512(query + at));
+    for (size_t at = 0; at < padded; at += 8)
+        for (size_t i = 0; i < 8; i++, group += 64)
+            sums[i] = (__v16si)_mm512_dpbusd_epi32((__m512i)sums[i], _mm512_loadu_si512(group) ^ top,
+                                                   _mm512_set1_epi32(four_bytes(query + at + i / 4 * 4)));
+    for (size_t i = 0; i < 4; i++)
+        _mm512_storeu_si512(dots + 16 * i, (__m512i)(sums[i] + sums[4 + i] - _mm512_reduce_add_epi32(added)));
 }
+
+AVX512 INLINED __m512i widen_avx512(const int8_t *bytes) { return _mm512_cvtepi8_epi32(LOAD_128(bytes)); }
+
+#define PATH(name) name##_avx512
+#define TARGET AVX512
+#define WIDTH 16
+#include "cosine_loops.h"
+#endif
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+static void sum_tables_neon(const uint8_t *signs, const uint8_t *ahead, const uint8_t *tables, size_t padded,
+                            uint16_t sums[SKETCH_BLOCK]) {
+    uint16x8x4_t totals = {0};
+    for (size_t at = 0; at < 4 * padded; at += 32) {
+        __builtin_prefetch(ahead + at);
+        uint8x16_t low = vld1q_u8(tables + at), high = vld1q_u8(tables + at + 16);
+        for (size_t half = 0; half < 2; half++) {
+            uint8x16_t bits = vld1q_u8(signs + at + 16 * half);
+            uint8x16_t picked = vqtbl1q_u8(low, bits & 15) + vqtbl1q_u8(high, bits >> 4);
+            totals.val[2 * half] = vaddw_u8(totals.val[2 * half], vget_low_u8(picked));
+            totals.val[2 * half + 1] = vaddw_high_u8(totals.val[2 * half + 1], picked);
+        }
+    }
+    vst1q_u16_x4(sums, totals);
+}
+
+static uint32_t sift_neon(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
+                          float offset, float limit, float lowest[SKETCH_BLOCK]) {
+    uint32x4_t near = {0}, bits = {1, 2, 4, 8};
+    for (size_t row = 0; row < SKETCH_BLOCK; row += 4, bits <<= 4) {
+        float32x4_t sum = vcvtq_f32_u32(vmovl_u16(vld1_u16(sums + row)));
+        float32x4_t low = vld1q_f32(biases + row) - vld1q_f32(scales + row) * (step * sum + offset);
+        vst1q_f32(lowest + row, low);
+        near |= vcleq_f32(low, vdupq_n_f32(limit)) & bits;
+    }
+    return vaddvq_u32(near);
+}
+
+static void centroid_dots_neon(const int8_t *group, const int8_t *query, size_t padded, int32_t dots[ROUTE_GROUP]) {
+    int32x4_t sums[16] = {0};
+    for (size_t at = 0; at < padded; at += 4) {
+        int8x16_t own = vreinterpretq_s8_s32(vdupq_n_s32(four_bytes(query + at)));
+        for (size_t i = 0; i < 16; i++, group += 16) {
+            int8x16_t values = vld1q_s8(group);
+            int16x8_t low = vmull_s8(vget_low_s8(values), vget_low_s8(own));
+            sums[i] = vpadalq_s16(sums[i], vpaddq_s16(low, vmull_high_s8(values, own)));
+        }
+    }
+    memcpy(dots, sums, sizeof sums);
+}
+
+INLINED int32x4_t widen_neon(const int8_t *bytes) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four_bytes(bytes))))));
+}
+
+#define PATH(name) name##_neon
+#define TARGET
+#define WIDTH 4
+#include "cosine_loops.h"
 #endif
 
 size_t usable_cosine_paths(CosinePath paths[MAX_COSINE_PATHS]) {
     size_t count = 0;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"))
+    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni"))
         paths[count++] =
-            (CosinePath){"avx512", sum_tables_avx512, sift_avx2, centroid_dots_avx512, squared_distance_avx2};
+            (CosinePath){"avx512", sum_tables_avx512, sift_avx2, centroid_dots_avx512, squared_distance_avx512};
     if (__builtin_cpu_supports("avx2"))
         paths[count++] = (CosinePath){"avx2", sum_tables_avx2, sift_avx2, centroid_dots_avx2, squared_distance_avx2};
+#elif defined __aarch64__
+    paths[count++] = (CosinePath){"neon", sum_tables_neon, sift_neon, centroid_dots_neon, squared_distance_neon};
 #endif
     paths[count++] =
         (CosinePath){"portable", sum_tables_portable, sift_portable, centroid_dots_portable, squared_distance_portable};

@@ -9,8 +9,7 @@
 INLINED int is_plain(const Term *terms, size_t count, size_t n) {
     return count == n && !terms[0].shift && !terms[n - 1].shift;
 }
-#define UNSHIFTED(term) \
-    { (term).bits, (term).mask, 0, (term).word }
+#define UNSHIFTED(term) {(term).bits, (term).mask, 0, (term).word}
 #define PLAIN_1(terms) (const Term[]){UNSHIFTED(terms[0])}, 1
 #define PLAIN_2(terms) (const Term[]){UNSHIFTED(terms[0]), UNSHIFTED(terms[1])}, 2
 
@@ -77,6 +76,28 @@ TARGET INLINED Vector_avx512 min_avx512(Vector_avx512 a, Vector_avx512 b) {
 #include "loops.h"
 #endif
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define PATH(name) name##_neon
+#define TARGET
+typedef uint64_t Vector_neon __attribute__((vector_size(16), aligned(8), may_alias));
+
+INLINED Vector_neon count_neon(Vector_neon bits, uint64_t mask) {
+    return (Vector_neon)vpaddlq_u32(vpaddlq_u16(vpaddlq_u8(vcntq_u8((uint8x16_t)(bits & mask)))));
+}
+
+INLINED uint64_t below_neon(Vector_neon values, int64_t bound) {
+    return vaddvq_u64(vcltq_s64((int64x2_t)values, vdupq_n_s64(bound)) & (uint64x2_t){1, 2});
+}
+
+INLINED Vector_neon min_neon(Vector_neon a, Vector_neon b) {
+    return (Vector_neon)vminq_u32((uint32x4_t)a, (uint32x4_t)b);
+}
+
+#include "loops.h"
+#endif
+
 size_t usable_paths(Path paths[MAX_PATHS]) {
     size_t count = 0;
 #ifdef __x86_64__
@@ -84,6 +105,8 @@ size_t usable_paths(Path paths[MAX_PATHS]) {
         paths[count++] = (Path){"avx512", measure_avx512, sift_avx512, pass_over_avx512, true};
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         paths[count++] = (Path){"avx2", measure_avx2, sift_avx2, pass_over_avx2, true};
+#elif defined __aarch64__
+    paths[count++] = (Path){"neon", measure_neon, sift_neon, pass_over_neon, true};
 #endif
     paths[count++] = (Path){"portable", measure_portable, sift_portable, pass_over_portable, false};
     return count;

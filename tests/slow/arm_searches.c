@@ -1,0 +1,56 @@
+/* For test_arm.py: arm_searches PATH KIND PART QUERIES prints each query's hits, as arrivals and distances. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cosine.h"
+#include "search.h"
+
+static void *contents(const char *name, size_t *size) {
+    FILE *file = fopen(name, "rb");
+    void *bytes = aligned_alloc(64, 1 << 24);
+    *size = fread(bytes, 1, 1 << 24, file);
+    fclose(file);
+    return bytes;
+}
+
+/* The queries are float32 vectors. Each is searched by every metric. */
+static bool by_sketches(const char *name, ArrayFile *file, const float *queries, size_t size) {
+    CosinePath paths[MAX_COSINE_PATHS], *path = paths, *end = paths + usable_cosine_paths(paths);
+    while (path < end && strcmp(path->name, name)) path++;
+    Sketches sketches;
+    if (path == end || !read_sketches(file, &sketches)) return false;
+    for (size_t at = 0; at < size / 4; at += sketches.width)
+        for (Metric metric = BY_COSINE; metric <= BY_DOT; metric++) {
+            const CosineQuery query = {queries + at, sketches.width, 10, INFINITY, 1, false, metric};
+            Keys hits;
+            if (!nearest_by_cosine(&(CosineSegment){.sketches = &sketches}, 1, &query, path, &hits)) return false;
+            for (size_t i = 0; i < hits.count; i++)
+                printf("%u %.9g\n", (uint32_t)hits.keys[i], distance_of(hits.keys[i]));
+        }
+    return true;
+}
+
+/* The queries are int16 weights. */
+static bool by_codes(const char *name, ArrayFile *file, const int16_t *weights, size_t size) {
+    Path paths[MAX_PATHS], *path = paths, *end = paths + usable_paths(paths);
+    while (path < end && strcmp(path->name, name)) path++;
+    CodeBlocks blocks;
+    if (path == end || !read_code_blocks(file, &blocks)) return false;
+    size_t bits = 64 * blocks.words, queries = size / 2 / bits;
+    const CodeSearch search = {weights, calloc(queries, 8), queries, bits, 10, INT32_MAX, 0, 1};
+    Hits hits = {0};
+    if (!nearest_codes(&blocks, 1, &search, 0, path, &hits)) return false;
+    for (size_t i = 0; i < hits.count; i++) printf("%ld %d\n", hits.arrivals[i], hits.distances[i]);
+    return true;
+}
+
+int main(int count, char **arguments) {
+    size_t size;
+    ArrayFile file;
+    const void *part = contents(arguments[count - 2], &size);
+    if (!open_array_file(&file, part, size)) return 1;
+    const void *queries = contents(arguments[count - 1], &size);
+    return !(strcmp(arguments[2], "codes") ? by_sketches(arguments[1], &file, queries, size)
+                                           : by_codes(arguments[1], &file, queries, size));
+}
