@@ -27,8 +27,8 @@ COMPARED_ROWS = 1024
 GROUP = 64
 #: A segment's reach is measured on this many of its rows, as queries. Fewer leave more to chance.
 PROBES = 2048
-#: It takes in this share of the probes' neighbours. A search's recall is a little higher.
-REACHED = 0.99
+#: It leaves out this share of the probes' neighbours. Below this many rows it has time to leave out fewer.
+MISSED, HURRIED_ROWS = 0.01, 100_000
 #: Reach is measured from the mean of this many nearest partitions, as in `kernel/cosine.c`.
 REFERENCE = 8
 #: A row this near a probe, beside the probe's second centroid, is taken for a copy, which says nothing of new queries.
@@ -90,7 +90,7 @@ class Router:
         native.core.route(path, points, self.routes, self.units, chosen := np.zeros(len(points), np.uint32))
         return chosen.astype(np.intp)
 
-    def reach(self, probes: Points, others: Points) -> float:
+    def reach(self, probes: Points, others: Points, rows: int) -> float:
         """How far a search must read. `others` are a tenth of the rows, so a probe's nearest is like one of a top ten.
 
         A partition's *gap* is how much less far the query goes along its centroid than along the reference's. A
@@ -101,15 +101,15 @@ class Router:
         halves, own_halves = np.vecdot(others, others) / 2, np.vecdot(self.centroids, self.centroids) / 2
         needed = []
         for some in np.array_split(probes, 16):
-            rows, squares = np.arange(len(some)), np.vecdot(some, some)
+            each, squares = np.arange(len(some)), np.vecdot(some, some)
             second = np.sort(own_halves - some @ self.centroids.T)[:, :2].max(axis=1) + squares / 2
             distances = some @ others.T  # from here on, less half the probe's square
             np.subtract(halves, distances, out=distances)
             distances[distances <= (np.maximum(NEAR_COPY * second, 1e-6 * squares) - squares / 2)[:, None]] = np.inf
             nearest, along = distances.argmin(axis=1), some @ self._directions.T
-            gaps = np.sort(along)[:, -REFERENCE:].mean(axis=1) - along[rows, self(others[nearest])]
-            needed.append(gaps / np.sqrt(distances[rows, nearest] + squares / 2))
-        return max(float(np.quantile(np.concatenate(needed), REACHED)), LEAST_REACH)
+            gaps = np.sort(along)[:, -REFERENCE:].mean(axis=1) - along[each, self(others[nearest])]
+            needed.append(gaps / np.sqrt(distances[each, nearest] + squares / 2))
+        return max(float(np.quantile(np.concatenate(needed), 1 - MISSED * min(rows / HURRIED_ROWS, 1))), LEAST_REACH)
 
 
 Kind = Callable[[Points], Callable[[Points], NDArray[np.intp]]]

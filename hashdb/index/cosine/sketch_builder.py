@@ -84,8 +84,8 @@ def _fit(
     points = _gather(chosen, width, batches)
     points, lengths = _points(points, mean := _mean(points))
     router = Router(partitions.k_means(points[chosen.searchsorted(learned)], count, Router))
-    rows = chosen.searchsorted(probes), chosen.searchsorted(others)
-    return mean, router, router.reach(*(points[own[lengths[own] > 0]] for own in rows))
+    asked, found = (points[rows[lengths[rows] > 0]] for rows in map(chosen.searchsorted, (probes, others)))
+    return mean, router, router.reach(asked, found, len(arrivals))
 
 
 def _slices(points: Points, values: int) -> Iterator[slice]:

@@ -13,7 +13,8 @@
 
 /* A row is rescored if its estimate is within this many standard errors of a hit. More miss fewer, and cost time. */
 #define CONFIDENCE 2.3f
-/* A segment too small for partitions has time to miss next to none. */
+/* A small segment has time to miss next to none. */
+#define SMALL_ROWS 32768
 #define SMALL_CONFIDENCE 3.6f
 /* Reach is measured from the mean of this many nearest partitions, as in partitions.py. */
 #define REFERENCE 8
@@ -378,7 +379,7 @@ static float margin(const Search *search, const Sketches *sketches, float square
         return (*sketches->worst_sine + 0.01f) * sqrtf(square * (float)search->padded) + 0.6f * tables * step;
     /* The tables' rounding counts twice, since it is all that could hide a copy of the query. */
     float variance = TYPICAL_SINE * TYPICAL_SINE * square + 4 * tables * step * step / 12;
-    float confidence = sketches->partitions > 1 ? CONFIDENCE : SMALL_CONFIDENCE;
+    float confidence = sketches->rows > SMALL_ROWS ? CONFIDENCE : SMALL_CONFIDENCE;
     return confidence * sqrtf(sqrtf(fminf(search->query->effort, 100)) * variance);
 }
 
