@@ -118,9 +118,10 @@ def serve(
 
 @command(
     "monday.parquet tuesday.parquet",
+    "--db shop.duckdb",
     "chunk-*.parquet --method codebook --method oh-els --bits 32 --bits 64 --plot curves.png",
 )
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path())
 @click.option(
     "--method",
     type=click.Choice(METHODS),
@@ -150,10 +151,12 @@ def evaluate(
 ) -> None:
     """Replay labelled files as rounds, and score the methods beside exact cosine, ITQ and never retraining.
 
-    No store is opened or created.
+    No store is opened or created. Without files, score the store that --db names beside a fresh one of its rows, to
+    see whether a rebuild is worth it.
     """
     threads = click.get_current_context().params["threads"]
-    table = hashdb.evaluate(files, queries=queries, threads=threads, **asked, **own)
+    with nullcontext(files) if files else connect(read_only=True) as given:
+        table = hashdb.evaluate(given, queries=queries or None, threads=threads, **asked, **own)
     rows = [list(row.values()) for row in table.to_pylist()]
     if form == "table":
         rows = [[round(cell, 3) if isinstance(cell, float) else cell for cell in row] for row in rows]

@@ -12,7 +12,7 @@ import click
 
 import hashdb
 from hashdb.errors import Option, spelled
-from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, DecimalMark, Missing, OnConflict
+from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, DecimalMark, Missing, OnConflict, Rank
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -154,15 +154,20 @@ def with_settings(command: Command) -> Command:
     @click.option(
         "--keep-features/--no-keep-features",
         default=None,
-        help="Features are kept by default, for --rerank, update and rebuild.",
+        help="Features are kept by default. Without them, a store has only its codes.",
     )
+    @rank_option("That of a search that names none.  [default: hamming in the papers' case, and otherwise blend]")
     @set_option
     @functools.wraps(command)
     def run(*arguments: Any, own: dict[str, str], **given: Any) -> None:
-        common = {name: given.pop(name) for name in ("method", "bits", "detail_bits", "seed", "keep_features")}
+        common = {name: given.pop(name) for name in ("method", "bits", "detail_bits", "seed", "keep_features", "rank")}
         command(*arguments, settings=common | own, **given)
 
     return run
+
+
+def rank_option(help: str) -> Decorator:
+    return click.option("--rank", type=click.Choice(get_args(Rank)), help=help)
 
 
 def train_option(choices: Any, help: str = "") -> Decorator:
@@ -220,21 +225,34 @@ column_options = stacked(
         help="Keep this column as metadata, even if it looks like a modality.",
     ),
 )
-_PREFIX = "Goes before each {} of this modality, in place of the model's own prompt."
+PREFIX = "Goes before each {}, in place of the model's own prompt."
+modality_option = pairs_option(
+    "--modality",
+    "NAME=COLUMN",
+    "Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
+)
 #: For the commands that read whole items.
 chunk_options = stacked(
     column_options,
-    pairs_option(
-        "--modality",
-        "NAME=COLUMN",
-        "Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
-    ),
+    modality_option,
     pairs_option(
         "--encoder", "NAME=MODEL", "The model, by name or folder, that encodes a modality, or that made its vectors."
     ),
-    pairs_option("--query-prefix", "NAME=TEXT", _PREFIX.format("query")),
-    pairs_option("--document-prefix", "NAME=TEXT", _PREFIX.format("document")),
+    pairs_option("--query-prefix", "NAME=TEXT", PREFIX.format("query")),
+    pairs_option("--document-prefix", "NAME=TEXT", PREFIX.format("document")),
     click.option(
         "--skip-unreadable", is_flag=True, help="Leave out corrupt or oversized pictures, instead of stopping."
+    ),
+)
+source_options = stacked(
+    click.option(
+        "--sql", metavar="SELECT", help="Take the rows from a query over the store's own database, after any ATTACH."
+    ),
+    click.option(
+        "--with",
+        "with_",
+        metavar="FILE",
+        multiple=True,
+        help="Add this file's columns, row by row, such as the ids and labels of a matrix. Repeat it for each.",
     ),
 )

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 import hashdb
-from hashdb.schema import Words, normalize_label
-from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Rank
+from hashdb.schema import PICTURE_SUFFIXES, Words, normalize_label
+from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS
 
 from . import options, output
 from .options import Connect, command
@@ -36,9 +37,13 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 @command('--image feat.npy -k 5 --where "year > 2015"')
 @query_options
 @click.option("--id", metavar="ID", multiple=True, help="More like this stored item; if repeated, like each of them.")
+@click.option("--like", metavar="ID", multiple=True, help="An example of what to find. Repeat it for each.")
+@click.option("--unlike", metavar="ID", multiple=True, help="An example of what to steer away from.")
 @click.option("--keywords", metavar="WORDS", help="Rank the text in the metadata by BM25, alone or fused with a query.")
 @click.option("-k", metavar="N", type=int, default=DEFAULT_K, help="The most rows for each query.")
 @click.option("--offset", metavar="N", type=int, default=0, help="Pass over this many hits of each query.")
+@click.option("--group-by", metavar="COLUMN", help="Give the k best of this column's values, each with its best hits.")
+@click.option("--group-size", metavar="N", type=int, default=1, help="The most hits of each group.")
 @click.option("--last-k", metavar="K", type=int, help="How many versions to sum over.  [default: the method's]")
 @options.where_options
 @click.option(
@@ -46,10 +51,9 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 )
 @click.option("--radius", metavar="D", type=float, help="Only items at most this far away.")
 @click.option("--as-of", metavar="ROUND", type=int, help="Search that round's items with that round's versions.")
-@options.choice_option(
-    "--rank",
-    Rank,
-    "hamming and soft compare the learned codes, cosine the vectors, and blend the vectors and the classes.",
+@options.rank_option(
+    "hamming and soft compare the learned codes, cosine the vectors, and blend the vectors and the classes.  "
+    "[default: the store's]"
 )
 @click.option(
     "--effort", metavar="X", type=float, default=1.0, help="With cosine or blend: more misses fewer neighbours."
@@ -59,7 +63,7 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
     "--label-weight",
     metavar="W",
     type=float,
-    help="With blend: how much the class counts.  [default: 0.1, or 5 with several labels an item]",
+    help="With blend: how much the class counts.  [default: what held-out labels chose]",
 )
 @click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
 @click.option("--explain", is_flag=True, help="Show the search's plan and what it read, in place of its hits.")
@@ -70,15 +74,15 @@ def query(
 ) -> None:
     """Find the items nearest to a vector, a picture, words, or a stored item."""
     given = _queries(image, text, vector)
-    if (len(given) + bool(asked["id"]) or asked["keywords"] is not None) != 1:
-        raise click.ClickException("Give exactly one of --image, --text, --vector NAME=FILE and --id, or --keywords.")
+    if (len(given) + bool(asked["id"]) or bool(asked["like"] or asked["keywords"] is not None)) != 1:
+        raise click.ClickException(
+            "Give exactly one of --image, --text, --vector NAME=FILE and --id, or --like or --keywords."
+        )
     modality, value = given[0] if given else (None, None)
     asked |= {"label": asked["label"] or None, "id": asked["id"] or None}
-    with _opened(value, asked.pop("encoding")) as value, connect(read_only=True) as store:
-        are_words = text is not None and isinstance(value, str) and not value.lower().endswith(".npy")
-        if are_words and (pictures := _pictures_for_words(store)):
+    with _opened(value, asked.pop("encoding"), text is not None) as value, connect(read_only=True) as store:
+        if text is not None and isinstance(value, str) and (pictures := _pictures_for_words(store)):
             modality, value = pictures, Words(value)
-            asked |= _rank_for_words(store, asked)
         hits = _in_modality(store, modality, image is not None, lambda name: store.search(name, value, **asked))
         if asked["explain"]:
             return output.show_record(hits, form)
@@ -94,17 +98,10 @@ def _pictures_for_words(store: "hashdb.Store") -> str | None:
     return None if "text" in modalities or len(names) != 1 else names[0]
 
 
-def _rank_for_words(store: "hashdb.Store", asked: dict[str, Any]) -> dict[str, Any]:
-    """Cosine, since the codes were learned from pictures; unless the options ask for the codes."""
-    is_named = click.get_current_context().get_parameter_source("rank") != click.core.ParameterSource.DEFAULT
-    by_codes = is_named or asked["rerank"] or asked["last_k"] or not store.info()["keep_features"]
-    return {} if by_codes else {"rank": "cosine"}
-
-
 def _note_unknown(store: "hashdb.Store", labels: tuple[str, ...]) -> None:
     from difflib import get_close_matches
 
-    known = store.sql("SELECT label FROM hashdb_classes ORDER BY label")[0].to_pylist()
+    known = store.sql("SELECT DISTINCT label FROM hashdb_labels ORDER BY label")[0].to_pylist()
     by_case = {name.casefold(): name for name in known}
     for label in labels:
         if normalize_label(label) not in known:
@@ -136,7 +133,7 @@ def classify(
     if len(given) != 1:
         raise click.ClickException("Give exactly one of --image, --text and --vector NAME=FILE.")
     [(modality, argument)] = given
-    with _opened(argument, encoding) as value, connect(read_only=True) as store:
+    with _opened(argument, encoding, text is not None) as value, connect(read_only=True) as store:
         found = _in_modality(store, modality, image is not None, lambda name: store.classify(name, value, k))
     output.show(found, form)
 
@@ -183,10 +180,10 @@ def _queries(image: str | None, text: str | None, vector: dict[str, str]) -> lis
     return [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
 
 
-def _opened(value: str | None, encoding: str) -> AbstractContextManager[Any]:
+def _opened(value: str | None, encoding: str, is_text: bool) -> AbstractContextManager[Any]:
     """The usual query, a .npy file, is spared the import of the other readers."""
-    if value is None or value.lower().endswith(".npy"):
-        return nullcontext(value)
+    if value is None or value.lower().endswith(".npy" if is_text else (".npy", *PICTURE_SUFFIXES)):
+        return nullcontext(value and Path(value))
     from hashdb.io.query_files import from_argument
 
     return from_argument(value, click.open_file("-", "rb"), encoding)

@@ -17,6 +17,7 @@ from hashdb.settings import Train, TrainOrWait
 
 from . import options, output
 from .options import OWN_PROCESS, Connect, command
+from .watch import repeat
 
 
 @command(
@@ -25,14 +26,7 @@ from .options import OWN_PROCESS, Connect, command
     '--sql "SELECT sku AS id, category AS label, image FROM products"',
 )
 @click.argument("chunks", metavar="[FILE|FOLDER]...", nargs=-1, type=click.Path())
-@click.option("--sql", metavar="SELECT", help="Take the rows from a query over the store's own database.")
-@click.option(
-    "--with",
-    "with_",
-    metavar="FILE",
-    multiple=True,
-    help="Add this file's columns, row by row, such as the ids and labels of a matrix. Repeat it for each.",
-)
+@options.source_options
 @click.option("--dry-run", is_flag=True, help="Check each file, show how it would be read, and write nothing.")
 @options.with_settings
 @options.train_option(Train)
@@ -62,6 +56,10 @@ def ingest(connect: Connect, chunks: tuple[str, ...], sql: str | None, settings:
                     if report.round == 1:
                         click.echo("Columns: " + ", ".join(f"{name} ({role})" for name, role in report.roles.items()))
                     _show(report)
+                    if report.round == 1:
+                        click.echo(f"Searches rank by {report.rank}.")
+                    elif report.round is None and report.unchanged:
+                        click.echo(f"All {report.unchanged:,} rows of {report.source} are stored as they are.")
                 if landed.interrupted and chunks[done:]:
                     raise KeyboardInterrupt
     except KeyboardInterrupt:
@@ -93,7 +91,7 @@ def add(connect: Connect, rows: str, settings: dict[str, Any], **asked: Any) -> 
 
 @command()
 def train(connect: Connect) -> None:
-    """Learn from the added rows that have not been trained on."""
+    """Learn from the added rows that wait, and forget the items that have left."""
     with connect() as store, _change():
         if (report := store.train()).round is None:
             click.echo("No rows are waiting.")
@@ -108,18 +106,93 @@ def train(connect: Connect) -> None:
 @options.train_option(TrainOrWait, "later leaves it to hashdb train.")
 @click.option("--clear-blanks", is_flag=True, help="A blank cell clears the stored value, instead of leaving it.")
 @options.column_options
+@options.modality_option
 def update(connect: Connect, file: str | None, set: dict[str, str], **asked: Any) -> None:
-    """Set the metadata and labels that FILE has columns for, on the items whose ids it lists.
+    """Set the labels, metadata, words or vectors that FILE has, on the items whose ids it lists.
 
     Or use --where and --set.
     """
     with connect() as store, _change():
         report = store.update(file, set=set or None, **asked)
         unknown = f" Passed over {_counted(report.skipped, 'unknown id', 'unknown ids')}." * bool(report.skipped)
-        click.echo(
-            f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new labels.{unknown}"
-        )
+        click.echo(f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new codes.{unknown}")
         _show(replace(report, skipped=0))
+
+
+@command("products.parquet", '--sql "FROM products WHERE shop = 3" --where "shop = 3"', "--watch")
+@click.argument("source", metavar="[FILE|FOLDER]", required=False, type=click.Path())
+@options.source_options
+@options.where_options
+@click.option("--force", is_flag=True, help="Go on even if the source is empty, or lacks over half of the items.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
+@click.option("--watch", is_flag=True, help="Then sync again whenever the source changes, until Ctrl-C.")
+@options.with_settings
+@options.chunk_options
+def sync(connect: Connect, source: str | None, watch: bool, settings: dict[str, Any], **asked: Any) -> None:
+    """Make the store equal to a source, by id. Without one, it is the last file or query again.
+
+    Only items that meet --where may be deleted.
+    """
+    with connect(**settings) as store:
+
+        def once() -> hashdb.Report:
+            with _change(last=not watch) as landed:
+                report = store.sync(source, **asked)
+                if not watch or report.rows or report.updated or report.deleted:
+                    _show_sync(report, asked["dry_run"])
+            if watch and landed.interrupted:
+                raise KeyboardInterrupt
+            return report
+
+        if not watch:
+            once()
+            return
+        known = store.searcher.catalog().source if source is None and asked["sql"] is None else None
+        files = known["files"] * (not known["sql"]) if known else [source, *asked["with_"]] if source else []
+        repeat(once, [*map(Path, files)])
+
+
+@command("chip card", "spam --remove")
+@click.argument("old")
+@click.argument("new", required=False)
+@click.option("--remove", is_flag=True, help="Take the label off every item, in place of a new name.")
+@options.train_option(TrainOrWait, "later leaves it to hashdb train.")
+def rename_label(connect: Connect, old: str, new: str | None, remove: bool, train: TrainOrWait) -> None:
+    """Rename a label. If items have the new one, the two are merged."""
+    if remove == (new is not None):
+        raise click.ClickException("Give either the new label or --remove, and not both.")
+    with connect() as store, _change():
+        report = store.rename_label(old, new, train=train)
+        click.echo(f"Changed the label of {_counted(report.updated, 'item', 'items')}.")
+        _show(report)
+
+
+@command("--rename cost=price --drop note --types stock=DOUBLE", "--rank cosine")
+@options.pairs_option("--rename", "NAME=NEW", "Rename a metadata column or a modality.")
+@click.option("--drop", metavar="NAME", multiple=True, help="Drop one. compact then erases its data.")
+@options.pairs_option("--types", "COLUMN=TYPE", "Give a column another SQL type, if that changes no value.")
+@options.rank_option("Pin the rank of searches that name none.")
+def alter(connect: Connect, **asked: Any) -> None:
+    """Rename, drop or retype columns and modalities, or pin the store's rank."""
+    if not any(asked.values()):
+        raise click.ClickException("Give --rename, --drop, --types or --rank.")
+    with connect() as store, _change():
+        store.alter(**asked)
+        click.echo("Altered the store.")
+
+
+@command("text intfloat/e5-small-v2", "image new_vectors.parquet")
+@click.argument("modality")
+@click.argument("source", metavar="MODEL|FILE")
+@click.option("--column", metavar="COLUMN", help="The words, or the pictures' paths.  [default: the modality's own]")
+@click.option("--query-prefix", metavar="TEXT", help=options.PREFIX.format("query"))
+@click.option("--document-prefix", metavar="TEXT", help=options.PREFIX.format("document"))
+@click.option("--id-column", metavar="COLUMN", help="The ids, in a file.  [default: id]")
+def reembed(connect: Connect, modality: str, source: str, **asked: Any) -> None:
+    """Move a modality to another model, or to the vectors in a file. If it is stopped, run it again to go on."""
+    with connect() as store, _change():
+        report = store.reembed(modality, source, **asked)
+        click.echo(f"Round {report.round}: moved {_counted(report.rows, 'item', 'items')} to {report.source}.")
 
 
 @command("17 42", '--where "stock = 0"')
@@ -171,8 +244,14 @@ def _show_preview(report: hashdb.Report) -> None:
         click.echo(f"Would ingest {', '.join(_counts(report, classes))}. Nothing was written.")
 
 
+def _show_sync(report: hashdb.Report, dry_run: bool) -> None:
+    counts = {"added": report.rows, "updated": report.updated, "deleted": report.deleted, "unchanged": report.unchanged}
+    parts = (f"{count:,} {what}" + _some(report.examples.get(what, []) * dry_run) for what, count in counts.items())
+    click.echo(f"{report.source}: {', '.join(parts)}." + " Nothing was written." * dry_run)
+
+
 def _counts(report: hashdb.Report, classes: str) -> list[str]:
-    others = ((report.skipped, "skipped"), (report.replaced, "replaced"))
+    others = ((report.skipped, "skipped"), (report.replaced, "replaced"), (report.unchanged, "unchanged"))
     rows = f"{_counted(report.rows, 'row', 'rows')} from {report.source}"
     return [rows, classes, *(f"{count:,} {what}" for count, what in others if count)]
 

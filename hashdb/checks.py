@@ -56,7 +56,11 @@ def by_modality(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def keyed_by_modality(option: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return keyed_by_name(option, given, "modality names")
+
+
+def keyed_by_name(option: str, given: Mapping[str, Any] | None, keys: str = "names") -> Mapping[str, Any]:
     names_hold = isinstance(given, Mapping) and all(isinstance(name, str) and name.strip() for name in given)
     if given is not None and not names_hold:
-        raise InputError(f"{option} must be a dict with modality names as its keys, not {given!r}.")
+        raise InputError(f"{option} must be a dict with {keys} as its keys, not {given!r}.")
     return given or {}

@@ -114,11 +114,6 @@ class HashFunction:
         """Whether the scores read no hidden units. They then only compare classes: the best is taken as likely."""
         return self.scores is not None and self.scores.weights.shape[1] < self.projection.weights.shape[1]
 
-    def class_outputs(self, vectors: Floats) -> tuple[Floats, bool]:
-        """What says most about each vector's class: the scores and True, or else the projection and False."""
-        features = self.feature_map(vectors)
-        return self._log_odds(self.scores, features) if self.scores else self.projection(features), bool(self.scores)
-
     def confidence(self, features: Floats) -> Floats:
         """(n, bits) for soft ranking: the sign is the bit to look for, the size is how much it matters."""
         margins = self.projection(features)

@@ -13,8 +13,6 @@ from hashdb.report import log_notes
 
 @dataclass(eq=False)
 class Landing:
-    #: It belongs to a front end, and the library's call inside it is part of it.
-    around_call: bool = False
     committed: bool = False
     interrupted: bool = False
     #: What the user should know of the commit and of what followed it.
@@ -32,9 +30,12 @@ _current: ContextVar[Landing | None] = ContextVar("hashdb_landing", default=None
 
 @contextmanager
 def landing(around_call: bool = False) -> Iterator[Landing]:
-    """Goes around a whole change. From its commit on, Ctrl-C at most ends the block early, and becomes a note."""
+    """Goes around a whole change. From its commit on, Ctrl-C at most ends the block early, and becomes a note.
+
+    One inside another is part of it. A front end's, `around_call` of the library's, tells the user itself.
+    """
     outer = _current.get()
-    this = outer if outer and outer.around_call else Landing(around_call)
+    this = outer or Landing()
     token = _current.set(this)
     try:
         yield this
@@ -46,7 +47,7 @@ def landing(around_call: bool = False) -> Iterator[Landing]:
         _current.reset(token)
         if this is not outer and signal.getsignal(signal.SIGINT) == this.hold:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-    if this.interrupted and not this.around_call:
+    if this.interrupted and this is not outer and not around_call:
         warn("Ctrl-C came too late to stop this change. It has landed, so do not repeat it.", this)
 
 

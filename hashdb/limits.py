@@ -11,6 +11,8 @@ MAX_NAME_BYTES = 65_536
 #: The scan names an item by a 32-bit position. Deleted items keep theirs.
 MAX_ITEMS = 2**32 - 1
 MAX_LAST_K = 1000
+#: Of `like` and `unlike` together.
+MAX_EXAMPLES = 100
 MAX_PIXELS = 120_000_000
 #: Of a line of text, or of one JSON value.
 MAX_LINE_BYTES = 2**24

@@ -19,8 +19,13 @@ class Report:
     score: float | None = None
     skipped: int = 0
     replaced: int = 0
-    #: Rows of an update that were applied.
+    #: Rows of an update that were applied, or items that a sync changed.
     updated: int = 0
+    deleted: int = 0
+    #: Rows that were just as their items are, in a sync or an ingest that replaces.
+    unchanged: int = 0
+    #: The store's, after a write.
+    rank: str | None = None
     #: Of the rows that `add` stored, in order. It is how to learn those that the store gave out.
     ids: list[int | str] = field(default_factory=list)
     #: Each of the chunk's columns, and the role it was given.
@@ -29,6 +34,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     #: From a dry run: each column's type in the store, and its first value.
     preview: dict[str, tuple[str, Any]] = field(default_factory=dict)
+    #: From a sync: the first few ids that are `added`, `updated` and `deleted`.
+    examples: dict[str, list[int | str]] = field(default_factory=dict)
 
 
 def log_notes(notes: Iterable[str]) -> None:

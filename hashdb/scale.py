@@ -1,7 +1,7 @@
-"""How long a modality's vectors usually are, and what to tell a user whose vectors are not.
+"""How long a modality's vectors usually are, and which are on another scale.
 
 A function that does not normalise subtracts a fixed centre. Vectors much shorter than those it was fitted on then all
-look alike, and much longer ones are in effect not centred.
+look alike, and much longer ones are in effect not centred. So they are refused.
 """
 
 import math
@@ -12,16 +12,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-#: This many times longer or shorter than the usual lengths is another scale. Less would warn of ordinary rows.
-FAR = 3
+from hashdb.errors import InputError
+
+#: Another scale is this many times longer or shorter than the usual lengths: their own spread to this power, but within
+#: these bounds. Less would refuse real outliers. A whole batch is held to the lower bound.
+SPREAD_POWER, FAR, FARTHEST = 4, 3, 10
+#: A narrower vector's length is too large a part of what it says to be normalised, or to be held against it.
+NARROWEST = 8
 #: A lone row has to be this many times too long: only then does it drag a mean.
 OUTLYING = 100
 #: The usual lengths leave out this share of the rows at each end.
 UNUSUAL = 0.1
 #: Lengths are counted in this many steps for each doubling.
 STEPS = 8
-#: In fewer rows, or fewer values of a vector, being all alike may be chance.
-FEWEST_ALIKE = 8
+#: Fewer rows say too little of what is usual.
+FEWEST_ROWS = 8
 
 
 class Lengths(NamedTuple):
@@ -29,8 +34,23 @@ class Lengths(NamedTuple):
     #: Infinite in an older store that keeps no features, where only their mean is known.
     longest: float
 
-    def is_far(self, length: float) -> bool:
-        return length * FAR < self.shortest or length > self.longest * FAR
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Outside which a lone vector is on another scale. The stored macros have the same rule."""
+        slack = min(max(min(self.longest / self.shortest, FARTHEST) ** SPREAD_POWER, FAR), FARTHEST)
+        return self.shortest / slack, self.longest * slack
+
+    def refuse_others(self, modality: str, lengths: NDArray[np.float64], what: str) -> None:
+        """`lengths` may be a fair sample. A zero vector has no scale."""
+        lengths, (least, most) = lengths[lengths > 0], self.bounds
+        far = lengths[(lengths < least) | (lengths > most)]
+        if len(lengths) >= FEWEST_ROWS and not self.shortest / FAR <= np.median(lengths) <= self.longest * FAR:
+            far = np.median(lengths, keepdims=True)
+        if len(far):
+            raise InputError(
+                f"{what} is on another scale: about {far[0]:.3g} long, where stored {modality} vectors are {self}. "
+                "Their codes cannot be compared. Scale it as they were, or rebuild the store to take any scale."
+            )
 
     def __str__(self) -> str:
         return f"{self.shortest:.3g} " + ("or more" if math.isinf(self.longest) else f"to {self.longest:.3g}")
@@ -58,7 +78,7 @@ class Scale:
         lengths = lengths_of(vectors)
         steps = np.rint(STEPS * np.log2(lengths[lengths > 0])).astype(int)
         suspects = vectors[vectors[:, 0] == vectors[:, -1]]
-        flat = int((suspects == suspects[:, :1]).all(axis=1).sum()) if vectors.shape[1] >= FEWEST_ALIKE else 0
+        flat = int((suspects == suspects[:, :1]).all(axis=1).sum()) if vectors.shape[1] >= NARROWEST else 0
         other = int(lengths.argmax() if lengths[0] < lengths.max() else (vectors != vectors[0]).any(axis=1).argmax())
         return cls(len(vectors), Counter(steps.tolist()), flat, {vectors[0].tobytes(), vectors[other].tobytes()})
 
@@ -68,10 +88,14 @@ class Scale:
 
     @property
     def usual(self) -> Lengths | None:
-        return Lengths(self._quantile(UNUSUAL), self._quantile(1 - UNUSUAL)) if self.steps else None
+        return (
+            Lengths(self._quantile(UNUSUAL), self._quantile(1 - UNUSUAL))
+            if self.steps and self.rows >= FEWEST_ROWS
+            else None
+        )
 
     def constant_warning(self, modality: str) -> str | None:
-        if len(self.examples) == 1 and self.rows >= FEWEST_ALIKE:
+        if len(self.examples) == 1 and self.rows >= FEWEST_ROWS:
             problem = f"all {self.rows:,} rows have the same {modality} vector"
         elif self.flat:
             problem = f"in {_rows(self.flat)}, the {modality} vector is constant, with one value in every place"
@@ -79,39 +103,22 @@ class Scale:
             return None
         return f"Warning: {problem}. Such rows cannot be told apart. Check how the vectors were made."
 
-    def length_warning(self, modality: str, stored: Lengths | None) -> str | None:
-        """For a function that does not normalise. Without `stored` lengths, these rows are about to fix its centre."""
-        if (usual := stored or self.usual) is None:
-            return None
-        far = sum(rows for step, rows in self.steps.items() if usual.is_far(2 ** (step / STEPS)))
-        if stored and far > UNUSUAL * 2 * self.rows:
-            length = self._quantile(0.5)
-            found = f" (about {length:.3g} long)" if usual.is_far(length) else ""
-            return (
-                f"Warning: in {_rows(far)}, the {modality} vector{found} is far from the store's scale, where lengths "
-                f"are {usual}. Their codes will be poor. Scale them as the stored ones were."
+    def typical(self) -> NDArray[np.float64]:
+        """The lengths of some of the rows, without the most unusual."""
+        shares = np.linspace(UNUSUAL, 1 - UNUSUAL, min(self.steps.total(), FEWEST_ROWS))
+        return np.array([*map(self._quantile, shares)])
+
+    def refuse_outliers(self, modality: str, what: str) -> None:
+        """For rows that are about to fix a function's centre."""
+        if (usual := self.usual) and (longest := self._quantile(1)) > OUTLYING * usual.longest:
+            raise InputError(
+                f"{what} has a {modality} vector {longest:.3g} long, where the others are {usual}. It would drag the "
+                "centre of all codes. Correct it, or leave it out."
             )
-        if huge := sum(rows for step, rows in self.steps.items() if 2 ** (step / STEPS) > usual.longest * OUTLYING):
-            cure = "Check them" if stored else "That drags the centre of all codes. Delete them, and rebuild"
-            return (
-                f"Warning: in {_rows(huge)}, the {modality} vector is far from the scale of the rest: up to "
-                f"{self._quantile(1):.3g} long, against {usual}. {cure}."
-            )
-        return None
 
     def _quantile(self, share: float) -> float:
         steps, rows = np.array(sorted(self.steps.items())).T
         return float(2 ** (np.quantile(steps, share, weights=rows, method="inverted_cdf") / STEPS))
-
-
-def query_warning(modality: str, queries: NDArray[np.float32], stored: Lengths) -> str | None:
-    if not (far := [length for length in lengths_of(queries).tolist() if stored.is_far(length)]):
-        return None
-    which = "the query is" if len(queries) == 1 else f"{len(far):,} of the {len(queries):,} queries are"
-    return (
-        f"Warning: {which} far from the store's scale: {far[0]:.3g} long, where its {modality} vectors are {stored}. "
-        "The results will be poor. Scale queries as the stored vectors were."
-    )
 
 
 def _rows(count: int) -> str:

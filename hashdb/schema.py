@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from hashdb.errors import InputError, Option
-from hashdb.settings import Settings
+from hashdb.settings import Rank, Settings
 
 INT64 = range(-(2**63), 2**63)
 
@@ -53,7 +53,7 @@ class Encoder(NamedTuple):
 
 
 class Words(str):
-    """A query that must never be taken for a picture's path."""
+    """A query that is never taken for a path, even by a modality that takes no words."""
 
 
 class Modality(NamedTuple):
@@ -61,6 +61,10 @@ class Modality(NamedTuple):
     encoder: Encoder | None = None
     #: The metadata column that has the words, or the pictures' paths, that its vectors were made from.
     column: str | None = None
+    #: The encoder was named for ready-made vectors, has made none, and could not be checked against them.
+    unchecked: bool = False
+    #: The round that moved it to its present model, or 0. Versions before that are of other vectors.
+    model_round: int = 0
 
     @property
     def has_pictures(self) -> bool:
@@ -116,6 +120,37 @@ class RoundRecord(NamedTuple):
         return self.first_arrival + self.rows
 
 
+class Calibration(NamedTuple):
+    """What a modality's held-out labelled items say of the class model. `kernel/blend.h` has the same fields."""
+
+    #: The default. 0 where labels do not help a search.
+    label_weight: float
+    #: A class's logit is its score, the root of that, and 1, by these three weights.
+    on_score: float
+    on_root: float
+    offset: float
+    #: If so, each class has its own chance. Otherwise a vector's chances add up to one, over this many classes.
+    several_labels: bool
+    classes: int
+
+    @classmethod
+    def usual(cls, several_labels: bool, classes: int) -> "Calibration":
+        """With too few labels to say. By the root, a class with a little support stands far above one with none."""
+        return cls(0.0, *((2.0, 5.0, -4.5) if several_labels else (0.5, 9.0, 0.0)), several_labels, classes)
+
+
+class Counts(NamedTuple):
+    """What each commit records."""
+
+    #: Given to the next row that comes without an id.
+    next_id: int = 0
+    #: The live items that have a label, and all those that have ever been deleted, relabelled or changed.
+    labelled: int = 0
+    departed: int = 0
+    #: What `departed` was when the learner last started again from the live items.
+    forgotten: int = 0
+
+
 class Commit(NamedTuple):
     """The count alone does not name a state of the store: a restored backup can reach it again by other changes."""
 
@@ -132,7 +167,7 @@ class Catalog:
     settings: Settings
     #: The fields of the `ColumnOptions` that later chunks inherit.
     column_options: dict[str, Any]
-    next_id: int
+    counts: Counts
     modalities: dict[str, Modality]
     last: RoundRecord
     id_type: str
@@ -143,6 +178,20 @@ class Catalog:
     relabelled_in: int = 0
     #: By modality, the fields of `scale.Lengths`, unless its first round had only zeros.
     lengths: dict[str, list[float]] = field(default_factory=dict)
+    #: Whether it is still the papers' case, in which the codes rank best.
+    ranks_by_codes: bool = True
+    #: By modality, once it has had enough labels.
+    calibrations: dict[str, Calibration] = field(default_factory=dict)
+    #: The last commit that changed columns or renamed a label without writing the rows again.
+    altered_at: int = 0
+    #: The keywords of the last `sync` of a file or a query.
+    source: dict[str, Any] | None = None
+    #: False once the user's own SQL has changed the items' columns.
+    views_fit: bool = True
+
+    @property
+    def rank(self) -> Rank:
+        return self.settings.rank or ("hamming" if self.ranks_by_codes else "blend")
 
     def modality(self, name: str) -> Modality:
         if name not in self.modalities:

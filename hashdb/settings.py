@@ -1,4 +1,4 @@
-"""What a store's first round fixes for good, and the defaults the CLI and the library share."""
+"""A store's settings, and the defaults the CLI and the library share."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,6 +19,12 @@ CodeRank = Literal["hamming", "soft"]
 METHODS = ("codebook", "cph", "oh-els")
 #: By method: the settings that came later than some stores, each with the value that keeps such a store as it was.
 ADDED_LATER: dict[str, dict[str, Scalar]] = {"codebook": {"normalize": False, "detail_modality": ""}}
+#: The papers' case, in which an unpinned store ranks by its codes: its first round has at least so many labelled rows,
+#: at least this share of its items have a label, and they have at most so many classes.
+PAPERS_ROWS, PAPERS_SHARE, PAPERS_CLASSES = 100, 0.5, 256
+#: A modality that this share of the items lack is searched by the codes, so that they can be found.
+MANY_LACK = 0.2
+
 DEFAULT_K = 10
 #: How many classes `classify` gives a query, and how many items `audit` and `suggest` give.
 DEFAULT_CLASSES, DEFAULT_ITEMS = 3, 100
@@ -38,6 +44,8 @@ class Settings:
     keep_features: bool = True
     #: The method's own settings, such as `alpha`, with every default filled in.
     own: Mapping[str, Scalar] = field(default_factory=dict)
+    #: The one that the user has pinned, if any. It alone can change after the first round.
+    rank: Rank | Literal[""] = ""
 
     def flat(self) -> dict[str, Scalar]:
         """Every setting by the name a user gives it."""

@@ -1,8 +1,9 @@
 """The public `Store`. It checks arguments and calls the parts, each imported only when it is used."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -12,10 +13,12 @@ import duckdb
 import pyarrow as pa
 
 from hashdb.admin import info, user_sql
-from hashdb.checks import check_where, given_only, keyed_by_modality, one_of, several, whole_number
+from hashdb.checks import check_where, given_only, keyed_by_name, one_of, several, whole_number
 from hashdb.errors import InputError, Option, StoreError
+from hashdb.interrupts import landing, warn
 from hashdb.io.hints import ColumnOptions, TextFormat
 from hashdb.report import Report
+from hashdb.search.query_vectors import own_encoders
 from hashdb.search.request import Request
 from hashdb.search.searcher import Searcher
 from hashdb.settings import (
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from hashdb.notebook import View
     from hashdb.write.add import Adder
     from hashdb.write.pipeline import Writer
+    from hashdb.write.state import StoreState
 
 Id = int | str
 #: For the `?` or `$name` in SQL.
@@ -68,7 +72,8 @@ def connect(
     fast, until another hashdb process asks for it or it has been idle for a second.
 
     `settings` are `method`, `bits`, `detail_bits`, `seed`, `keep_features` and the method's own, such as `alpha`. The
-    first round fixes them, and a later value that differs is an error. `timeout` is how many seconds a call waits for
+    first round fixes them, and a later value that differs is an error. `rank` is that of a search that names none, and
+    the next write pins it. `timeout` is how many seconds a call waits for
     another process. `threads` defaults to every core. `encoder` maps modalities to the functions or model objects that
     make their vectors, which a store cannot keep as it keeps a model's name.
     """
@@ -90,17 +95,7 @@ def connect(
         opened.check_not_emptied(read_only)
     else:
         raise InputError(f"connect takes a path or a DuckDB connection, not a {type(database).__name__}.")
-    return Store(opened, given_only(settings), _own_encoders(encoder))
-
-
-def _own_encoders(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not (encoders := keyed_by_modality("encoder", given)):
-        return {}
-    from hashdb.embeddings.own import Own
-
-    if any(isinstance(model, str | os.PathLike) for model in encoders.values()):
-        raise InputError("connect takes functions and model objects as encoders. Give a model's name to ingest.")
-    return {name: Own(model) for name, model in encoders.items()}
+    return Store(opened, given_only(settings), own_encoders(encoder))
 
 
 def _is_schema_name(name: str) -> bool:
@@ -117,14 +112,14 @@ class Store:
 
     def __init__(self, database: Database, asked: Mapping[str, object], encoders: dict[str, Any]) -> None:
         """Refuses a newer format, and other settings than the store's."""
-        self._asked, indexer = asked, Indexer(database)
+        self._asked, indexer = dict(asked), Indexer(database)
         self._open: tuple[Indexer, Searcher] | None = indexer, Searcher(database, indexer, encoders)
         current = (found := indexer.mapped()) and found.stamp == database.stamp()
         settings = found.snapshot.catalog.settings if found and current else database.stored_settings()
         if asked:
             from hashdb.hashing.methods import resolve_settings
 
-            resolve_settings(asked, settings)
+            self.searcher.rank = resolve_settings(asked, settings).rank or None if "rank" in asked else None
 
     def __enter__(self) -> Self:
         return self
@@ -192,7 +187,7 @@ class Store:
         options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
         given = sources.of(chunk, sql, with_)
         if dry_run:
-            return preview.preview(self.writer.state(), given, options)
+            return preview.dry_run(partial(preview.read, self.writer.state(), given, options))
         report = self.writer.write(partial(prepare, given, options), train)
         self.searcher.encoders.update(encoders.own)
         return report
@@ -230,7 +225,7 @@ class Store:
         return report
 
     def train(self) -> Report:
-        """Learns from the added rows that it has not yet seen, in a round of its own. Their codes stay as they are."""
+        """Learns from the added rows that wait, and forgets the items that have left. No stored code changes."""
         from hashdb.write.train import prepare
 
         return self.writer.write(prepare, "always")
@@ -242,15 +237,19 @@ class Store:
         k: int = DEFAULT_K,
         *,
         id: Id | Iterable[Id] | None = None,
+        like: Id | Iterable[Id] | None = None,
+        unlike: Id | Iterable[Id] | None = None,
         keywords: str | Sequence[str] | None = None,
         offset: int = 0,
+        group_by: str | None = None,
+        group_size: int = 1,
         last_k: int | None = None,
         where: str | None = None,
         parameters: Values = None,
         label: Any = None,
         radius: float | None = None,
         as_of: int | None = None,
-        rank: Rank = "hamming",
+        rank: Rank | None = None,
         effort: float = 1.0,
         exact: bool = False,
         label_weight: float | None = None,
@@ -260,14 +259,16 @@ class Store:
     ) -> pa.Table:
         """The k nearest items to each query: `query`, `id` and `distance`, by distance and then by arrival.
 
-        `vectors` is (d,), (n, d) or a .npy file; or, where the modality has an encoder, words, a picture, or a list of
-        either. Or give `id` for more like a stored item, or each of several. `where`, `label` (one or any of several),
-        `radius` and `as_of` apply before the top k, and `offset` passes over that many hits. `columns` adds `labels`,
-        `round` or metadata, "*" adds them all, and a modality's name adds its vectors.
+        `vectors` is (d,), (n, d) or a `Path`; or, where the modality has an encoder, words, a picture, or a list of
+        either. Or give `id` for more like a stored item, or each of several. `like` and `unlike` are ids of examples,
+        which make one query, alone or with each that is given. `where`, `label` (one or any of several), `radius` and
+        `as_of` apply before the top k, and `offset` passes over that many hits. With `group_by`, k and `offset` count
+        that column's values, each with up to `group_size` hits. `columns` adds `labels`, `round` or metadata, "*" adds
+        them all, and a modality's name adds its vectors.
 
         `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, or "blend"
         for that plus `label_weight` times how unlikely the item's class is for the query. Those two may miss a
-        neighbour: more `effort` misses fewer, and `exact` none.
+        neighbour: more `effort` misses fewer, and `exact` none. The default is the store's own, which `info` shows.
 
         `keywords` ranks the text in the metadata by BM25: alone, or fused with the ranking of a query or an id. It is
         a string, or a list with one for each query.
@@ -278,7 +279,11 @@ class Store:
             modality=modality,
             vectors=vectors,
             id=id,
+            like=like,
+            unlike=unlike,
             keywords=keywords,
+            group_by=group_by,
+            group_size=group_size,
             k=k,
             offset=offset,
             columns=columns,
@@ -334,11 +339,14 @@ class Store:
 
     def sql(self, query: str, parameters: Values = None) -> pa.Table:
         """Runs SQL on the store's database, and returns the last statement's rows."""
-        return user_sql.run(self._database, query, parameters)
+        rows, altered = user_sql.run(self._database, query, parameters, self.searcher.encoders)
+        if altered and user_sql.broke_views(self._database):
+            self.upgrade()
+        return rows
 
     def info(self) -> dict[str, Any]:
         """Counts, modalities, settings, the index's state, and the scan kernel in use."""
-        return info.info(self._database, self._indexer)
+        return info.info(self._database, self._indexer, self.searcher.rank)
 
     def rounds(self) -> pa.Table:
         """The view `hashdb_rounds`, in order."""
@@ -374,7 +382,13 @@ class Store:
         which = _filter(where, parameters)
         if (ids is None) == (which is None):
             raise InputError("Give either ids or ", Option("where"), ", and not both.")
-        return delete.delete(self._database, self._indexer, which or several(ids), missing)
+        with landing():
+            deleted = delete.delete(self._indexer, which or several(ids), missing)
+            if deleted.emptied_a_class:
+                from hashdb.write.live_rows import is_due
+
+                self._train_if(lambda state: is_due(state.require_store()))
+        return deleted.items
 
     def update(
         self,
@@ -388,17 +402,20 @@ class Store:
         id_column: str | None = None,
         label_column: str | None = None,
         multi_hot: bool = False,
+        modality: Mapping[str, str] | None = None,
         metadata: str | Sequence[str] = (),
         encoding: str = DEFAULT_ENCODING,
         decimal: DecimalMark | None = None,
         clear_blanks: bool = False,
     ) -> Report:
-        """Sets the labels and metadata that `changes` has columns for. Items whose labels change arrive again.
+        """Sets what `changes` has columns for. Items whose labels, words, pictures or vectors change arrive again.
 
         Or give `where` and `set`, which maps columns to SQL expressions. No other write comes between reading their
-        values and setting them. With `train="later"`, relabelled items join the added rows instead of making a round.
+        values and setting them. With `train="later"`, such items join the added rows instead of making a round.
         """
+        from hashdb.write.append import IngestOptions
         from hashdb.write.assignments import Assignments
+        from hashdb.write.encoders import EncoderOptions
         from hashdb.write.update import prepare
 
         one_of("train", train, TrainOrWait)
@@ -406,10 +423,125 @@ class Store:
         which = _filter(where, parameters)
         if (which is None) != (set is None) or (changes is None) == (which is None):
             raise InputError("Give either changes, or both ", Option("where"), " and ", Option("set"), ".")
-        columns = ColumnOptions.of(id_column, label_column, multi_hot, None, metadata)
+        columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         given = Assignments(which, set) if which and set is not None else changes
-        text = TextFormat(encoding, decimal, clear_blanks)
-        return self.writer.write(partial(prepare, given, columns, text, missing), train, small=True)
+        encoders, text = EncoderOptions(known=self.searcher.encoders), TextFormat(encoding, decimal, clear_blanks)
+        options = IngestOptions(train, columns=columns, encoders=encoders, format=text)
+        return self.writer.write(partial(prepare, given, options, missing), train, small=True)
+
+    def sync(
+        self,
+        source: Any = None,
+        *,
+        sql: str | None = None,
+        with_: Any = None,
+        where: str | None = None,
+        parameters: Values = None,
+        force: bool = False,
+        dry_run: bool = False,
+        id_column: str | None = None,
+        label_column: str | None = None,
+        multi_hot: bool = False,
+        modality: Mapping[str, str] | None = None,
+        metadata: str | Sequence[str] = (),
+        encoder: Mapping[str, Any] | None = None,
+        query_prefix: Mapping[str, str] | None = None,
+        document_prefix: Mapping[str, str] | None = None,
+        skip_unreadable: bool = False,
+        encoding: str = DEFAULT_ENCODING,
+        decimal: DecimalMark | None = None,
+    ) -> Report:
+        """Makes the store equal to a source, by id, in one commit. With no source, it is the last file or query again.
+
+        A source and its options are as for `ingest`. Labels and columns that it lacks stay as they are. Only items
+        that meet `where` may be deleted. A source that is empty, or lacks more than half of them, needs `force`. The
+        report has how many `rows` are new, and how many items are `updated`, `deleted` and `unchanged`.
+        """
+        from hashdb.write import preview, sync
+        from hashdb.write.append import IngestOptions
+        from hashdb.write.encoders import EncoderOptions
+
+        if source is not None and sql is not None:
+            raise InputError("Give either a source or sql, and not both.")
+        columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
+        encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
+        options = IngestOptions("always", "error", columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
+        others = with_ if isinstance(with_, list | tuple) else [] if with_ is None else [with_]
+        prepare = partial(
+            sync.prepare, sync.Sync(source, sql, others, options, _filter(where, parameters), force, dry_run)
+        )
+        if dry_run:
+            return preview.dry_run(lambda folder: prepare(self.writer.state(), folder).report)
+        with landing():
+            report = self.writer.write(prepare, "always")
+            self.searcher.encoders.update(encoders.own)
+            if (report.round or report.deleted) and not report.trained:
+                trained = self._train_if(lambda state: bool(report.new_classes) or sync.has_enough(state, 0))
+                report = replace(report, trained=trained.trained, train_seconds=trained.train_seconds)
+        return report
+
+    def rename_label(self, old: Any, new: Any, *, train: TrainOrWait = "always") -> Report:
+        """Renames a label. If items have the `new` one, the two are merged. None takes the label off every item."""
+        from hashdb.write.alter import prepare_label
+
+        one_of("train", train, TrainOrWait)
+        return self.writer.write(partial(prepare_label, old, new), train)
+
+    def alter(
+        self,
+        *,
+        rename: Mapping[str, str] | None = None,
+        drop: str | Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
+        rank: Rank | None = None,
+    ) -> Report:
+        """Renames or drops metadata columns and modalities, gives columns other SQL `types`, and pins the store's rank.
+
+        All are by the present names, and in one commit. A type that would change a value is refused.
+        """
+        from hashdb.write.alter import Alteration, prepare
+        from hashdb.write.pipeline import Writer
+
+        asked = Alteration(keyed_by_name("rename", rename), several(drop), keyed_by_name("types", types))
+        writer = Writer(self._database, self._indexer, self._asked | given_only({"rank": rank}))
+        report, encoders = writer.write(partial(prepare, asked), "never"), self.searcher.encoders
+        encoders.update({new: encoders.pop(old) for old, new in asked.rename.items() if old in encoders})
+        if rank:
+            self._asked.pop("rank", None)
+            self.searcher.rank = None
+        return report
+
+    def reembed(
+        self,
+        modality: str,
+        source: Any,
+        *,
+        column: str | None = None,
+        query_prefix: str | None = None,
+        document_prefix: str | None = None,
+        id_column: str | None = None,
+    ) -> Report:
+        """Moves a modality to another model, of any width, in one commit. No stored code changes.
+
+        `source` is a model, as `ingest` takes for an encoder, which embeds the stored words or the pictures' files.
+        `column` names another column of those. Or it is rows of id and vector, for every item that has the modality.
+        """
+        from hashdb.write import reembed
+        from hashdb.write.append import IngestOptions
+        from hashdb.write.encoders import EncoderOptions
+
+        is_model = reembed.is_model(source)
+        given = (source if is_model else None, query_prefix, document_prefix)
+        model, *prefixes = ({} if value is None else {modality: value} for value in given)
+        encoders = EncoderOptions.of(model, prefixes[0], prefixes[1], {})
+        options = IngestOptions(columns=ColumnOptions(id_column), encoders=encoders)
+        move = reembed.Move(modality, encoders.models.get(modality), None if is_model else source, options, column)
+        with landing():
+            report = self.writer.write(partial(reembed.prepare, move), "always")
+            self.searcher.encoders.pop(modality, None)
+            self.searcher.encoders.update(encoders.own)
+            reembed.forget_saved(self._database)
+        return report
 
     def compact(self) -> None:
         """Writes the file anew, which gives back the space of deleted items and erases their data. No code changes."""
@@ -422,7 +554,9 @@ class Store:
 
         It also makes the index folder, if that is missing or out of date.
         """
-        upgraded = self._database.upgrade()
+        from hashdb.admin.upkeep import upgrade
+
+        upgraded = upgrade(self._database, self._indexer)
         with self.searcher.reading():
             return upgraded
 
@@ -445,6 +579,14 @@ class Store:
         from hashdb.admin.export import export
 
         return export(self._database, Path(folder))
+
+    def _train_if(self, is_due: "Callable[[StoreState], bool]") -> Report:
+        """After a write that has landed, and that is a success whatever becomes of this."""
+        try:
+            return self.train() if is_due(self.writer.state()) else Report("")
+        except StoreError as error:
+            warn(f"The write has landed, but was not trained on: {error}")
+            return Report("")
 
     # The one search path and the one write path, for the server and Spark. They are not for programs, and may change.
 

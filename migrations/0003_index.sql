@@ -43,3 +43,36 @@ FROM (VALUES
     ('looks.directions.', 'detail_projection.'), ('pool.classes', 'pool.indices'), ('pool.starts', 'pool.indptr')
 ) renamed(was, now)
 WHERE starts_with(name, renamed.was);
+
+-- Whether an unpinned store ranks by its codes (the Python step decides); the last commit that changed columns or
+-- renamed a label without writing the rows again; and as JSON, what sync last read, and the metadata that the views show.
+ALTER TABLE ${db}.hashdb_store ADD COLUMN ranks_by_codes BOOLEAN DEFAULT true;
+ALTER TABLE ${db}.hashdb_store ADD COLUMN altered_at BIGINT DEFAULT 0;
+ALTER TABLE ${db}.hashdb_store ADD COLUMN source VARCHAR;
+ALTER TABLE ${db}.hashdb_store ADD COLUMN view_columns VARCHAR;
+
+-- The live items that have a label; those that have ever left; and how many had, when the learner last forgot them.
+ALTER TABLE ${db}.hashdb_commits ADD COLUMN labelled BIGINT DEFAULT 0;
+ALTER TABLE ${db}.hashdb_commits ADD COLUMN departed BIGINT DEFAULT 0;
+ALTER TABLE ${db}.hashdb_commits ADD COLUMN forgotten BIGINT DEFAULT 0;
+
+-- The metadata column of its words or paths; whether its encoder is only the user's word; and the round of its model.
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN source_column VARCHAR;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN unchecked BOOLEAN DEFAULT false;
+ALTER TABLE ${db}.hashdb_modalities ADD COLUMN model_round INTEGER DEFAULT 0;
+
+-- The picture's file, if it came from one, and the CRC-32 of its bytes.
+ALTER TABLE ${db}.hashdb_thumbnails ADD COLUMN path VARCHAR;
+ALTER TABLE ${db}.hashdb_thumbnails ADD COLUMN fingerprint UINTEGER;
+
+-- The class model's, from that round on. schema.py describes the fields.
+CREATE TABLE ${db}.hashdb_calibrations (
+    round INTEGER NOT NULL,
+    modality VARCHAR NOT NULL,
+    label_weight DOUBLE NOT NULL,
+    on_score DOUBLE NOT NULL,
+    on_root DOUBLE NOT NULL,
+    "offset" DOUBLE NOT NULL,
+    several_labels BOOLEAN NOT NULL,
+    classes INTEGER NOT NULL
+);

@@ -66,3 +66,34 @@ def read_only(folder):
 
 def pairs(hits):
     return list(zip(hits["id"].to_pylist(), hits["distance"].to_pylist(), strict=True))
+
+
+def blobs(rows, classes=8, seed=0, width=24, spread=1.0):
+    """Vectors, and labels that their nearest neighbours often lack, so that learning helps. Every seed has one set of
+    classes, which differ in a third of the values.
+    """
+    centres = np.random.default_rng(99).normal(size=(classes, width)) * (np.arange(width) < width // 3)
+    random = np.random.default_rng(seed)
+    numbers = random.permutation(rows) % classes
+    vectors = (centres[numbers] + spread * random.normal(size=(rows, width))).astype(np.float32)
+    return vectors, np.array([f"class {number}" for number in numbers], object)
+
+
+def by_words(texts):
+    """An encoder: a random direction for each word, summed."""
+    return [sum(np.random.default_rng([*word.encode()]).normal(size=16) for word in text.split()) for text in texts]
+
+
+def by_letters(texts):
+    """Another, of another width."""
+    return [np.bincount([ord(letter) % 20 for letter in text], minlength=20) - len(text) / 20 for text in texts]
+
+
+def sentences(rows, first=0):
+    topics = [("card", "pin", "chip"), ("flight", "hotel", "trip"), ("loan", "rate", "debt")]
+    words = [f"{topics[row % 3][row % 2]} {topics[row % 3][2]} n{row}" for row in range(first, first + rows)]
+    return {
+        "id": [*range(first, first + rows)],
+        "label": [topics[row % 3][0] for row in range(first, first + rows)],
+        "text": words,
+    }

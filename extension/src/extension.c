@@ -15,8 +15,8 @@ typedef struct {
 static const Definition DEFINITIONS[] = {
     {"hashdb_nearest (LOAD the hashdb extension, or call hashdb.register)", plan_query, "ssbi", 0},
     {"hashdb_internal_state", open_state, "ssssi", 0},
-    {"hashdb_internal_hits_BIGINT", hits_with_integer_ids, "ssDdsbI", 'i'},
-    {"hashdb_internal_hits_VARCHAR", hits_with_text_ids, "ssDdsbS", 's'},
+    {"hashdb_internal_hits_BIGINT", hits_with_integer_ids, "ssDdsbIdbss", 'i'},
+    {"hashdb_internal_hits_VARCHAR", hits_with_text_ids, "ssDdsbSdbss", 's'},
 };
 
 typedef struct {
@@ -71,9 +71,9 @@ static duckdb_logical_type spelled_type(int letter) {
 }
 
 static duckdb_logical_type hits_type(char ids) {
-    duckdb_logical_type fields[] = {spelled_type(ids), spelled_type('d')};
-    duckdb_logical_type hit = duckdb_create_struct_type(fields, (const char *[]){"id", "distance"}, 2);
-    for (size_t i = 0; i < 2; i++) duckdb_destroy_logical_type(fields + i);
+    duckdb_logical_type fields[] = {spelled_type(ids), spelled_type('d'), spelled_type('i')};
+    duckdb_logical_type hit = duckdb_create_struct_type(fields, (const char *[]){"id", "distance", "arrival"}, 3);
+    for (size_t i = 0; i < 3; i++) duckdb_destroy_logical_type(fields + i);
     return list_of(hit);
 }
 
@@ -102,7 +102,7 @@ static bool add_function(duckdb_connection connection, const Definition *definit
 /* Whether hashdb.register came first. Its functions and these could not be mixed. */
 static bool is_registered(duckdb_connection connection) {
     duckdb_prepared_statement statement;
-    const char *query = "SELECT hashdb_internal_hits_BIGINT(?, ?, ?, ?, ?, ?, ?)";
+    const char *query = "SELECT hashdb_internal_hits_BIGINT(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     bool found = duckdb_prepare(connection, query, &statement) == DuckDBSuccess;
     duckdb_destroy_prepare(&statement);
     return found;

@@ -22,7 +22,6 @@ void release(Snapshot *snapshot) {
         free_pool(&snapshot->manifest->pool);
         free(snapshot->manifest);
     }
-    free(snapshot->classes);
     free_pool(&snapshot->pool);
     free(snapshot);
 }
@@ -115,7 +114,7 @@ static void read_vectors(ArrayFile *sketches, ArrayFile *sets, size_t width, Vec
     own->fingerprints = take_unchecked(sketches, "fingerprints", 4, own->sketches.rows, 1);
     own->fingerprinted = take_unchecked(sketches, "fingerprinted", 4, own->sketches.rows, 1);
     require_sound(is_sound(sketches));
-    if (sets) require_sound(read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
+    require_sound(sets && read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
 }
 
 static void read_segment(Pool *pool, const Manifest *manifest, const Parts *parts, Segment *segment) {
@@ -190,12 +189,6 @@ static void read_saved_segment(Manifest *manifest, Outline *outline, Segment *se
     remove_rows(pool, segment, manifest->modality_count, rows, count, 0);
 }
 
-static const ClassSums *class_sums(Pool *pool, ArrayFile *file, size_t bits) {
-    ClassSums *sums = NEW(pool, ClassSums, 1);
-    require_sound(file && read_class_sums(file, sums) && sums->bits <= bits);
-    return sums;
-}
-
 static void read_manifest(Manifest *manifest, const char *folder, const char *name) {
     Pool *pool = &manifest->pool;
     ArrayFile *file = map_file(pool, formatted(pool, "%s/manifest", folder));
@@ -204,13 +197,14 @@ static void read_manifest(Manifest *manifest, const char *folder, const char *na
     require_sound(!strcmp(next_text(&outline), name));
     manifest->bits = strtoul(next_text(&outline), NULL, 10);
     require_sound(manifest->bits <= 64 * MAX_WORDS);
-    const char *sums = next_text(&outline);
-    if (*sums) manifest->sums = class_sums(pool, open_part(pool, folder, sums), manifest->bits);
-
     manifest->modality_count = next_length(&outline);
     manifest->modalities = NEW(pool, Modality, manifest->modality_count);
     for (size_t m = 0; m < manifest->modality_count; m++)
         read_modality(pool, &outline, manifest->bits, manifest->modalities + m);
+    size_t models = array_length(file, "models", sizeof(ClassModel)) ? manifest->modality_count : 0;
+    manifest->models = models ? take_array(file, "models", sizeof(ClassModel), models, 1) : NULL;
+    manifest->lengths = take_array(file, "lengths", 8, manifest->modality_count, 2);
+    require_sound(is_sound(file));
     manifest->segment_count = next_length(&outline);
     manifest->segments = NEW(pool, Segment, manifest->segment_count);
     for (size_t s = 0; s < manifest->segment_count; s++) read_saved_segment(manifest, &outline, manifest->segments + s);
@@ -239,7 +233,7 @@ void read_parts(Snapshot *snapshot, const char *folder) {
     const Parts own = {.tail = snapshot->tail};
     size_t left = array_length(own.tail, "removed", 8), first = 0;
     const int64_t *removed = take_array(own.tail, "removed", 8, left, 1);
-    snapshot->blended = take_array(own.tail, "blended", 1, manifest->modality_count, 1);
+    snapshot->ranks = text_in(pool, own.tail, "ranks");
     require_sound(is_sound(own.tail));
 
     snapshot->segments = NEW(pool, Segment, manifest->segment_count + 1);
@@ -253,7 +247,4 @@ void read_parts(Snapshot *snapshot, const char *folder) {
     }
     if (array_length(own.tail, "keys", 1))
         read_segment(pool, manifest, &own, snapshot->segments + snapshot->segment_count++);
-    if (!manifest->sums) return;
-    const ClassSums *added = class_sums(pool, part_for(pool, &own, "classes"), manifest->bits);
-    if (!(snapshot->classes = model_classes(manifest->sums, added))) fail("out of memory");
 }

@@ -12,7 +12,7 @@
 /* Of a name, in a message. */
 #define SHOWN(text) (int)((text).size < MESSAGE_SIZE ? (text).size : MESSAGE_SIZE), (text).bytes
 
-enum { STATE, MODALITY, VECTOR, K, RANK, FILTERED, AMONG };
+enum { STATE, MODALITY, VECTOR, K, RANK, FILTERED, AMONG, RADIUS, EXACT, WORDS, KEYWORDS };
 
 typedef enum { HAMMING, SOFT, COSINE, BLEND, RANKS } Rank;
 static const char *const RANK_NAMES[RANKS] = {"hamming", "soft", "cosine", "blend"};
@@ -31,8 +31,9 @@ typedef struct Target {
     CodeBlocks *codes;
     CosineSegment *sketches;
     const Vectors **vectors;
-    Blend blend; /* with no model unless it is used */
-    float *penalties;
+    const double *lengths;   /* between which a query must be */
+    const ClassModel *model; /* NULL unless labels count */
+    CosineSegment *labelled;
 } Target;
 
 /* The fastest that this CPU can run. */
@@ -107,28 +108,34 @@ static void add_sketches(Pool *pool, Target *target, const Segment *segment, con
     searched->allowed = allowed;
 }
 
-static void add_blend(Pool *pool, Target *target, const ClassModel *classes) {
-    CosineSegment *voters = NEW(pool, CosineSegment, target->count);
-    target->blend = (Blend){classes, target->modality->versions[target->modality->count - 1], voters, target->count};
-    size_t sets = 0;
-    for (size_t s = 0; s < target->count; s++) sets += target->vectors[s]->sets.count;
-    float *next = target->penalties = NEW(pool, float, sets);
+static void add_blend(Pool *pool, Target *target, const ClassModel *model) {
+    target->model = model;
+    target->labelled = NEW(pool, CosineSegment, target->count);
     for (size_t s = 0; s < target->count; s++) {
         const Vectors *own = target->vectors[s];
-        require_sound(own->sets.count);
-        voters[s] = (CosineSegment){.sketches = &own->sketches, .allowed = own->live, .sets = &own->sets};
+        size_t words = (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
+        uint32_t *both = own->live ? duplicate(pool, own->live, words, sizeof *both) : NULL;
+        for (size_t word = 0; both && word < words; word++) both[word] &= own->sets.labelled[word];
+        target->labelled[s] =
+            (CosineSegment){.sketches = &own->sketches, .allowed = both ? both : own->sets.labelled, .sets = &own->sets};
         target->sketches[s].sets = &own->sets;
-        target->sketches[s].penalties = next;
-        next += own->sets.count;
     }
+}
+
+static Text own_rank(const Snapshot *snapshot, size_t modality) {
+    const char *name = snapshot->ranks;
+    for (; modality && strchr(name, ' '); modality--) name = strchr(name, ' ') + 1;
+    return (Text){name, strcspn(name, " ")};
 }
 
 /* Fills the rest of a target that has what was given. */
 static void aim(Pool *pool, Target *target, const Snapshot *snapshot, bool text_ids) {
     size_t m = modality_named(pool, snapshot->manifest, target->modality_name);
     target->modality = snapshot->manifest->modalities + m;
-    target->rank = rank_named(target->rank_name);
-    if (target->rank >= COSINE && !snapshot->classes)
+    target->rank = rank_named(target->rank_name.bytes ? target->rank_name : own_rank(snapshot, m));
+    target->lengths = snapshot->manifest->lengths + 2 * m;
+    const ClassModel *models = snapshot->manifest->models;
+    if (target->rank >= COSINE && !models)
         fail("rank := '%s' needs kept features, and this store was made without them", RANK_NAMES[target->rank]);
     target->vector = NEW(pool, float, target->modality->width);
     target->codes = NEW(pool, CodeBlocks, snapshot->segment_count);
@@ -136,20 +143,21 @@ static void aim(Pool *pool, Target *target, const Snapshot *snapshot, bool text_
     target->vectors = NEW(pool, const Vectors *, snapshot->segment_count);
     for (size_t s = 0; s < snapshot->segment_count; s++) {
         const Segment *segment = snapshot->segments + s;
-        if (text_ids != !segment->keys.ids)
-            fail("this macro is another store's. First run USE on that store's database");
+        require_sound(text_ids == !segment->keys.ids);
         if (target->rank < COSINE)
             add_codes(pool, target, segment);
         else if (segment->vectors[m].sketches.rows)
             add_sketches(pool, target, segment, segment->vectors + m);
     }
-    if (target->rank == BLEND && snapshot->blended[m]) add_blend(pool, target, snapshot->classes);
+    if (target->rank == BLEND && models[m].label_weight > 0) add_blend(pool, target, models + m);
 }
 
 /* The arguments */
 
+static bool has(const Call *call, size_t number) { return !is_null(argument(call, number), call->row); }
+
 static duckdb_vector given(const Call *call, size_t number, const char *name) {
-    if (is_null(argument(call, number), call->row)) fail("%s is NULL", name);
+    if (!has(call, number)) fail("%s is NULL", name);
     return argument(call, number);
 }
 
@@ -169,12 +177,13 @@ static const Target *target_of_row(Call *call, bool text_ids) {
     Target *last = call->target;
     const Target wanted = {.state = text_at(argument(call, STATE), call->row),
                            .modality_name = text_at(given(call, MODALITY, "the modality"), call->row),
-                           .rank_name = text_at(given(call, RANK, "rank"), call->row),
+                           .rank_name = has(call, RANK) ? text_at(argument(call, RANK), call->row) : (Text){0},
                            .filtered = flag_at(argument(call, FILTERED), call->row),
                            .among = list_at(argument(call, AMONG), call->row)};
     if (!call->snapshot || !same_text(wanted.state, last->state))
         hold_state(call, string_at(&call->scratch, argument(call, STATE), call->row));
     else if (same_text(wanted.modality_name, last->modality_name) && same_text(wanted.rank_name, last->rank_name) &&
+             !wanted.rank_name.bytes == !last->rank_name.bytes &&
              wanted.filtered == last->filtered && same_ids(wanted.among, last->among, text_ids))
         return last;
     free_pool(&call->of_target);
@@ -184,23 +193,38 @@ static const Target *target_of_row(Call *call, bool text_ids) {
 }
 
 static void read_vector(const Call *call, const Target *target) {
-    List list = list_at(given(call, VECTOR, "the query"), call->row);
+    List list = list_at(argument(call, VECTOR), call->row);
     if (list.count != target->modality->width)
         fail("the query has %zu values, but the modality '%s' needs %zu", list.count, target->modality->name,
              target->modality->width);
     if (has_null(list)) fail("the query holds a NULL");
     const double *values = (const double *)duckdb_vector_get_data(list.items) + list.first;
+    double squares = 0;
     for (size_t i = 0; i < list.count; i++) {
         if (isnan(values[i])) fail("the query holds a NaN");
         if (isinf(target->vector[i] = (float)values[i]))
             fail("the query holds %g, not a finite float32 number", values[i]);
+        squares += values[i] * values[i];
     }
+    if (target->rank < COSINE && squares > 0 && (sqrt(squares) < target->lengths[0] || sqrt(squares) > target->lengths[1]))
+        fail("the query is on another scale than the stored vectors. Scale it as they were");
 }
 
 static size_t read_k(const Call *call) {
     double k = double_at(given(call, K, "k"), call->row);
     if (!(k >= 1 && k <= DBL_MAX && k == floor(k))) fail("k must be a whole number, 1 or more, not %g", k);
     return (size_t)fmin(k, UINT32_MAX);
+}
+
+/* As `Request.ranked`, it refuses one that can only be meant for another rank than the store's. */
+static double read_radius(const Call *call, const Target *target) {
+    double radius = has(call, RADIUS) ? double_at(argument(call, RADIUS), call->row) : INFINITY;
+    if (!(radius >= 0)) fail("radius must be a number, 0 or more, not %g", radius);
+    bool is_odd = target->rank < COSINE ? radius > 0 && radius < 1 : target->rank <= BLEND && radius > 2 && !isinf(radius);
+    if (is_odd && !target->rank_name.bytes)
+        fail("the radius %g is no distance of %s, by which this store ranks. If it is meant for another rank, name that",
+             radius, RANK_NAMES[target->rank]);
+    return radius;
 }
 
 /* The hits */
@@ -227,9 +251,11 @@ static void put_hit(const Call *call, size_t place, int64_t arrival, double dist
     else
         duckdb_vector_assign_string_element_len(ids, place, id.text.bytes ? id.text.bytes : "", id.text.size);
     ((double *)duckdb_vector_get_data(duckdb_struct_vector_get_child(hits, 1)))[place] = distance;
+    ((int64_t *)duckdb_vector_get_data(duckdb_struct_vector_get_child(hits, 2)))[place] = arrival;
 }
 
-static void search_codes(Call *call, const Target *target, size_t k) {
+static void search_codes(Call *call, const Target *target, size_t k, double radius, bool exact) {
+    if (exact) fail("exact does not apply to rank := '%s', which misses nothing", RANK_NAMES[target->rank]);
     int16_t weights[64 * MAX_WORDS];
     int64_t base;
     const CodeSearch search = {.weights = weights,
@@ -237,7 +263,7 @@ static void search_codes(Call *call, const Target *target, size_t k) {
                                .queries = 1,
                                .bits = call->snapshot->manifest->bits,
                                .k = k,
-                               .radius = INT32_MAX,
+                               .radius = (int32_t)fmin(radius, INT32_MAX),
                                .parts = 1};
     Hits *hits = &call->by_codes;
     hits->count = 0;
@@ -295,28 +321,40 @@ static void put_copies_first(const Target *target, Keys *hits) {
     qsort(hits->keys, near, sizeof *hits->keys, ascending);
 }
 
-static void search_sketches(Call *call, const Target *target, size_t k) {
-    const CosineQuery query = {
-        .vector = target->vector, .width = target->modality->width, .k = k, .radius = FLT_MAX, .effort = 1};
-    const Blend *blend = &target->blend;
-    if (blend->model && !blend_penalties(blend, &query, default_label_weight(blend->model), cosine_paths,
-                                         paths->vectorised, target->penalties))
-        fail("out of memory");
+/* For an exact search, the macro adds each item's own distance to the penalty that is given here. */
+static void search_sketches(Call *call, const Target *target, size_t k, double radius, bool exact) {
+    const CosineQuery query = {.vector = target->vector,
+                               .width = target->modality->width,
+                               .k = k,
+                               .radius = (float)fmin(radius + COPY_DISTANCE, FLT_MAX),
+                               .effort = 1,
+                               .exact = exact};
     Keys *hits = &call->by_cosine;
     free(hits->keys);
-    if (!nearest_by_cosine(target->sketches, target->count, &query, cosine_paths, hits)) fail("out of memory");
-    put_copies_first(target, hits);
+    if (!(target->model ? nearest_by_blend(target->sketches, target->labelled, target->count, target->model, &query,
+                                           cosine_paths, paths->vectorised, hits)
+                        : nearest_by_cosine(target->sketches, target->count, &query, cosine_paths, hits)))
+        fail("out of memory");
+    if (!exact) put_copies_first(target, hits);
+    while (!exact && hits->count && distance_of(hits->keys[hits->count - 1]) > radius) hits->count--;
     size_t first = add_list(call, hits->count);
     for (size_t i = 0; i < hits->count; i++)
-        put_hit(call, first + i, (uint32_t)hits->keys[i], distance_of(hits->keys[i]));
+        put_hit(call, first + i, (uint32_t)hits->keys[i], exact && !target->model ? 0 : distance_of(hits->keys[i]));
 }
 
 static void find_hits(Call *call, bool text_ids) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, choose_paths);
     const Target *target = target_of_row(call, text_ids);
+    if (has(call, KEYWORDS) || (has(call, WORDS) && !has(call, VECTOR)))
+        fail("the extension takes only vectors. For words and keywords, use hashdb.register in Python, or hashdb sql");
+    if (!has(call, VECTOR)) {
+        add_list(call, 0);
+        return;
+    }
     read_vector(call, target);
-    (target->rank >= COSINE ? search_sketches : search_codes)(call, target, read_k(call));
+    bool exact = has(call, EXACT) && flag_at(argument(call, EXACT), call->row);
+    (target->rank >= COSINE ? search_sketches : search_codes)(call, target, read_k(call), read_radius(call, target), exact);
     require_sound(files_sound(&call->snapshot->manifest->pool) && files_sound(&call->snapshot->pool));
 }
 

@@ -3,6 +3,7 @@
 #define HASHDB_SNAPSHOT_H
 
 #include "blend.h"
+#include "encode.h"
 #include "pool.h"
 #include "search.h"
 
@@ -11,7 +12,7 @@ typedef struct {
     Sketches sketches; /* of no rows if the segment lacks the modality */
     const uint32_t *fingerprints, *fingerprinted;
     const uint32_t *live; /* a bit a position. NULL if no row is removed */
-    LabelSets sets;       /* of no count while there is no class to blend by */
+    LabelSets sets;
 } Vectors;
 
 /* `codes.allowed` has the live rows. */
@@ -33,7 +34,8 @@ typedef struct {
     size_t bits, modality_count, segment_count;
     Modality *modalities;
     Segment *segments;
-    const ClassSums *sums; /* NULL unless features are kept */
+    const ClassModel *models; /* [modality]. NULL unless features are kept */
+    const double *lengths;    /* [modality][2], between which a query must be for the codes */
     Pool pool;
     atomic_size_t users;
 } Manifest;
@@ -46,8 +48,7 @@ typedef struct {
     Manifest *manifest;
     Segment *segments; /* the manifest's without the rows that have gone since, and then the tail's own */
     size_t segment_count;
-    const uint8_t *blended; /* [modality] */
-    ClassModel *classes;    /* NULL unless features are kept */
+    const char *ranks; /* each modality's own, with a space between them */
     Pool pool;
     atomic_size_t users;
 } Snapshot;

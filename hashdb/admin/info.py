@@ -14,7 +14,8 @@ from hashdb.storage.transaction import Transaction
 from hashdb.write.indexer import Indexer
 
 
-def info(database: Database, indexer: Indexer) -> dict[str, Any]:
+def info(database: Database, indexer: Indexer, rank: str | None) -> dict[str, Any]:
+    """`rank` is one that is yet to be pinned."""
     with database.reading() as (db, stored):
         live = entries.count(db)
         return {
@@ -26,11 +27,17 @@ def info(database: Database, indexer: Indexer) -> dict[str, Any]:
             "deleted": stored.last.end - live,
             "waiting": len(entries.waiting(db)) if stored.waiting else 0,
             "rounds": stored.last.round,
-            "classes": len(catalog.classes(db)),
+            "classes": len(catalog.label_counts(db)),
             "id_type": stored.id_type,
             "modalities": {name: _described(modality) for name, modality in stored.modalities.items()},
             "metadata": stored.metadata,
             **stored.settings.flat(),
+            "rank": rank or stored.rank,
+            "rank_pinned": bool(rank or stored.settings.rank),
+            "label_weight": {
+                name: own.label_weight if (own := stored.calibrations.get(name)) else 0.0 for name in stored.modalities
+            },
+            "source": stored.source and (stored.source["sql"] or stored.source["files"][0]),
             "index": index_checks.describe(indexer, db, stored),
             "kernel": kernel(),
         }

@@ -37,11 +37,13 @@ def rebuild(database: Database, new: Database, asked: Mapping[str, object]) -> R
 
     def prepare(state: StoreState, folder: Path) -> Change:
         refuse_if_taken()  # by a writer that this one waited for
-        context = replace(state.context, remembered=ColumnOptions(**stored.column_options), next_id=stored.next_id)
+        context = replace(
+            state.context, remembered=ColumnOptions(**stored.column_options), next_id=stored.counts.next_id
+        )
         source = Source(database.name, batches(), live)
         change = append.prepare(source, append.IngestOptions(), replace(state, context=context), folder)
         # The ids of deleted items are not given out again.
-        change.stats.largest_id = max(change.stats.largest_id, stored.next_id - 1)
+        change.stats.largest_id = max(change.stats.largest_id, stored.counts.next_id - 1)
         return change
 
     refuse_if_taken()

@@ -1,6 +1,7 @@
-"""`compact` and `backup`."""
+"""`upgrade`, `compact` and `backup`."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,21 @@ from hashdb.storage import migrate, verify
 from hashdb.storage.backends import File
 from hashdb.storage.copies import copy_database, move_into_place
 from hashdb.storage.database import Access, Database
+from hashdb.write import label_weight
 from hashdb.write.indexer import Indexer
+
+
+def upgrade(database: Database, indexer: Indexer) -> bool:
+    """It also mends the views, if the user's own SQL has changed the items' columns."""
+    with landing():
+        upgraded = database.upgrade()
+        with indexer.write_lock():
+            if (stored := database.to_write()) and not stored.views_fit:
+                with indexer.publishing(stored), database.commit(stored):
+                    pass
+            if upgraded:
+                label_weight.follow(indexer, None)
+    return upgraded
 
 
 def compact(database: Database, indexer: Indexer) -> None:
@@ -30,6 +45,7 @@ def compact(database: Database, indexer: Indexer) -> None:
                 commit.reload()
             if isinstance(database, File):
                 database.rewrite()
+                shutil.rmtree(f"{database.path}.reembed", ignore_errors=True)  # an unfinished one's vectors
 
 
 def backup(database: Database, target: Path) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from hashdb.errors import InputError, failed_query
+from hashdb.errors import InputError, StoreError, failed_query
 from hashdb.search import in_sql
 from hashdb.storage.backends import Borrowed
 from hashdb.storage.database import Database
@@ -19,8 +19,10 @@ READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 _WRITING = re.compile(rb'"?(insert|update|delete|merge|truncate|nextval|setval)\b', re.I)
 
 
-def run(database: Database, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None) -> pa.Table:
-    """Only a statement that may write takes the write lock, so queries share the file."""
+def run(
+    database: Database, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None, encoders: dict[str, Any]
+) -> tuple[pa.Table, bool]:
+    """The rows, and whether it altered a table. Only what may write takes the write lock, so queries share the file."""
     if database.collection or not database.exists():
         with database.reading():  # or the names of a missing collection would be found in `main`
             pass
@@ -43,13 +45,19 @@ def run(database: Database, query: str, parameters: Sequence[Any] | Mapping[str,
     with (
         database.write_lock() if write else nullcontext(),
         opened as connection,
-        in_sql.registered(connection, for_good=isinstance(database, Borrowed)),
+        in_sql.registered(connection, encoders, for_good=isinstance(database, Borrowed)),
     ):
         try:
             relation = connection.sql(query, params=parameters)
-            return pa.table({}) if relation is None else relation.to_arrow_table()
+            return pa.table({}) if relation is None else relation.to_arrow_table(), duckdb.StatementType.ALTER in kinds
         except (duckdb.Error, OSError) as error:
             raise failed_query(error) from error
+
+
+def broke_views(database: Database) -> bool:
+    with suppress(StoreError), database.reading() as (_, stored):
+        return not stored.views_fit
+    return False
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from hashdb.hashing.rows import Chunk, Labels, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
 from hashdb.io.hints import ColumnOptions, Context, Hints
 from hashdb.io.roles import Schema
-from hashdb.io.source import rebatched
+from hashdb.io.source import Source, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import log_notes
 from hashdb.schema import Modality
@@ -133,10 +133,12 @@ class Reader:
 
         change = self._prepared("items", given, self.options, context, review)
         if change.features:
-            added = {name: Modality(width, change.encoders.get(name)) for name, width in change.stats.widths.items()}
+            added = {
+                name: change.modalities.get(name) or Modality(width) for name, width in change.stats.widths.items()
+            }
             self.context = replace(
                 context,
-                remembered=change.column_options,
+                remembered=change.column_options or context.remembered,
                 modalities={**added, **context.modalities},
                 id_type=change.features.schema.field("id").type,
                 next_id=max(context.next_id, change.stats.largest_id + 1),
@@ -165,8 +167,8 @@ class Reader:
     def _prepared(
         self, kind: str, given: Any, options: IngestOptions, context: Context, review: Callable[[str, Schema], None]
     ) -> Change:
-        def keep_every_row(name: str, schema: Schema, spool: Spool) -> conflicts.Resolution:
-            review(name, schema)
+        def keep_every_row(source: Source, schema: Schema, spool: Spool) -> conflicts.Resolution:
+            review(source.name, schema)
             return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 
         (self.folder / kind).mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from hashdb.checks import given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
-from hashdb.evaluation import results
+from hashdb.evaluation import freshness, results
 from hashdb.evaluation.exact_blend import Blends
 from hashdb.evaluation.rankers import Baseline, Replay, cosine, quantised
 from hashdb.evaluation.results import AS_GIVEN, BLEND, COSINE, FROZEN, Entry
@@ -27,6 +27,7 @@ from hashdb.hashing.methods import learner_for, resolve_settings
 from hashdb.io.hints import ColumnOptions, Context, TextFormat
 from hashdb.limits import MAX_LAST_K
 from hashdb.settings import DEFAULT_ENCODING, METHODS, DecimalMark, Rank, Settings
+from hashdb.store import Store
 from hashdb.write.append import IngestOptions
 from hashdb.write.encoders import EncoderOptions
 
@@ -69,7 +70,13 @@ def evaluate(
     methods' own, and each goes to the methods that have it. The schema's metadata has a `verdict` in words.
 
     `rank="cosine"` adds a row for that search, and `rank="blend"` also rows for the blend at several weights.
+
+    Given an open `Store` in place of `files`, it scores that one's codes beside those of a fresh store of its rows.
     """
+    if isinstance(files, Store):
+        if queries is not None or holdout is not None or plot is not None or given_only(settings) or bits:
+            raise InputError("A store is scored with its own settings and items, so give no others.")
+        return freshness.compared(files)
     chunks, asked = _chunks(files), [] if queries is None else _chunks(queries)
     _check_sources(chunks, asked, holdout)
     one_of("rank", rank, Rank)
@@ -155,6 +162,7 @@ def settings_for(methods: Sequence[str], bits: Sequence[object], asked: Mapping[
         raise InputError("Give at least one method.")
     has = {method: set(resolve_settings({"method": method}).flat()) for method in methods}
     for method in has:
+        has[method] -= {"rank"}
         has[method] -= {"keep_features"} if learner_for(method).has_detail_bits else {"keep_features", "detail_bits"}
     if unknown := asked.keys() - set().union(*has.values()):
         raise InputError(f"There is no setting {min(unknown)!r} to evaluate in {' or '.join(has)}.")
@@ -185,8 +193,8 @@ def rankings(
         yield entry, partial(ranker.distances, scorer.modality), ranker.seconds
     if rank in ("cosine", "blend"):
         yield AS_GIVEN, scorer.by_cosine, 0.0
-    for entry, ranker in rankers.items() if rank == "blend" and scorer.queries else ():
-        if isinstance(ranker, Replay) and ranker.train == "always":
-            blends = Blends(ranker, rounds, scorer.modality)
+    blends = Blends(rounds, scorer.modality) if rank == "blend" and scorer.queries else None
+    for entry, ranker in rankers.items():
+        if blends and isinstance(ranker, Replay) and ranker.train == "always":
             for weight in blends.weights():
                 yield Entry(entry.method + BLEND, entry.bits, weight), partial(blends.distances, weight), ranker.seconds

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,14 @@ from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.hashing.saved_state import restore
+from hashdb.scale import FEWEST_ROWS, NARROWEST, lengths_of
 from hashdb.settings import Settings
 
 MAX_HIDDEN = 4096  # the sums grow as its square
+#: Fewer rows say too little of the others to choose their centre, or the directions that tell them apart.
+TOO_FEW = 32
+#: Vectors have one length if its standard deviation is under this share of it.
+ALIKE = 0.02
 
 
 class Learner(ABC):
@@ -27,6 +33,8 @@ class Learner(ABC):
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
     one_modality: ClassVar[bool] = False
+    #: Whether it reads `Chunk.kept` and `Chunk.emptied`.
+    forgets: ClassVar[bool] = False
     #: How the names start of the few small arrays of the state that `ready_to_add` reads.
     added_rows_read: ClassVar[tuple[str, ...]] = ()
 
@@ -52,6 +60,18 @@ class Learner(ABC):
         the sums alone, and unless a class is new it reads no rows: they may already have their codes. The caller puts
         the result in `functions` before it calls `encode`.
         """
+
+    @abstractmethod
+    def refit(self, chunk: Chunk, name: str) -> HashFunction:
+        """A function from the modality's new kind of vector onto the rows' `codes`. The chunk has all its items."""
+
+    def rename(self, old: str, new: str | None) -> None:
+        """Has the state know a modality by another name, or forget it."""
+        self.functions.pop(old, None)
+        for kept in vars(self.state).values():
+            for key in [key for key in kept if key.rstrip("\t") == old] if isinstance(kept, dict) else ():
+                value = kept.pop(key)
+                kept |= {new + key.removeprefix(old): value} if new else {}
 
     def ready_to_add(self, classes: int) -> None:  # noqa: B027 - by default the functions alone give the codes
         """In place of `partial_fit`, makes `encode` work for rows that are trained on later. The state is not saved."""
@@ -85,12 +105,14 @@ def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.rando
     """Centre on this chunk's mean, scale to length one, and append `hidden` random ReLU units.
 
     Features that are never negative are counts or energies, whose few large values would drown the rest, so they
-    take a square root first.
+    take a square root first. If the vectors all have one length, it says nothing, and so any other is taken alike.
     """
 
     def summarise(rows: Rows) -> Arrays:
         vectors = rows.vectors[modality]
+        lengths = lengths_of(vectors)
         return {
+            "lengths": np.array([lengths.sum(), lengths @ lengths]),
             "rows": np.array(rows.present[modality].sum()),
             "negative": np.array((vectors < 0).sum()),
             "values": vectors.sum(0, dtype=np.float64),
@@ -99,12 +121,22 @@ def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.rando
 
     sums = chunk.total(summarise)
     root = not sums["negative"]
-    center = sums["roots" if root else "values"] / sums["rows"]
+    center, (length, square) = sums["roots" if root else "values"] / sums["rows"], sums["lengths"] / sums["rows"]
+    alike = sums["rows"] >= FEWEST_ROWS and len(center) >= NARROWEST and 0 < square <= (1 + ALIKE**2) * length**2
+    trusted = trusted_center(center / (np.sqrt(length) if root else length) if alike else center, int(sums["rows"]))
+    feature_map = FeatureMap(trusted, root, unit=True, normalize=bool(alike))
     if not hidden:
-        return FeatureMap(center, root, unit=True)
+        return feature_map
     # This scale gives the units together about the variance of the vector they extend.
     weights = random.standard_normal((hidden, len(center))) * np.sqrt(2 / hidden)
-    return FeatureMap(center, root, unit=True, hidden=Layer(weights, np.zeros(hidden)))
+    return replace(feature_map, hidden=Layer(weights, np.zeros(hidden)))
+
+
+def trusted_center(mean: Floats, rows: int) -> Floats:
+    """A few rows' mean lies beside them, far from the rest. Only the level that its values share is like theirs."""
+    return (
+        mean if rows >= TOO_FEW or len(mean) < NARROWEST else mean.mean() + (mean - mean.mean()) * (rows - 1) / TOO_FEW
+    )
 
 
 def random_function(feature_map: FeatureMap, bits: int, random: np.random.Generator, last_k: int = 1) -> HashFunction:

@@ -17,6 +17,7 @@ from hashdb.errors import InputError, Option
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing.base import MAX_HIDDEN, Learner, check_ranges, first_feature_map, random_function
 from hashdb.hashing.linear import ridge_factor
+from hashdb.hashing.oh_els import hash_projection, stored_sums
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
 
@@ -205,6 +206,11 @@ class ConceptPreserving(Learner):
         function = HashFunction(feature_map, projection, options.last_k)
         self._top_up(references, chunk, modality, function)
         return {modality: function}
+
+    def refit(self, chunk: Chunk, name: str) -> HashFunction:
+        """The paper has no such step, so it is OH-ELS's. The references stay, since the codes do."""
+        feature_map = first_feature_map(chunk, name, self.options.hidden, self.random(0))
+        return HashFunction(feature_map, hash_projection(stored_sums(chunk, name, feature_map)), self.options.last_k)
 
     def _only_modality(self, chunk: Chunk) -> str:
         names = list(dict.fromkeys([*self.functions, *chunk.widths]))

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral, Real
+from typing import cast, get_args
 
-from hashdb.errors import InputError
+from hashdb.checks import one_of
+from hashdb.errors import InputError, Option
 from hashdb.hashing.base import Learner
 from hashdb.hashing.codebook import Codebook
 from hashdb.hashing.cph import ConceptPreserving
 from hashdb.hashing.oh_els import ExpandingLabelSpace
 from hashdb.limits import MAX_BITS, MIN_BITS
-from hashdb.settings import METHODS, Scalar, Settings
+from hashdb.settings import METHODS, CodeRank, Rank, Scalar, Settings
 
 LEARNERS: dict[str, type[Learner]] = {"codebook": Codebook, "cph": ConceptPreserving, "oh-els": ExpandingLabelSpace}
 
@@ -33,15 +35,21 @@ def resolve_settings(asked: Mapping[str, object], saved: Settings | None = None)
         if name not in current:
             raise InputError(f"The method {method} has no setting {name!r}. It has {', '.join(current)}.")
         chosen[name] = _like(current[name], name, asked[name])
-        if saved and chosen[name] != current[name]:
+        if saved and chosen[name] != current[name] and name != "rank":
             raise InputError(
                 f"This store has {name}={current[name]}, not {chosen[name]}. "
                 "Leave the setting out, or use rebuild to make a new store with it."
             )
-    if saved:
-        return saved
-
     values = current | chosen
+    if rank := cast(Rank, values["rank"]):
+        one_of("rank", rank, Rank)
+        if not (values["keep_features"] or rank in get_args(CodeRank)):
+            raise InputError(
+                Option("rank", rank), " needs kept features, and this store has ", Option("keep_features", False), "."
+            )
+    if saved:
+        return replace(saved, rank=rank)
+
     bits, seed = int(values["bits"]), int(values["seed"])
     detail_bits = int(chosen.get("detail_bits", bits // 2 if learner.has_detail_bits else 0))
     if not MIN_BITS <= bits <= MAX_BITS:
@@ -53,7 +61,7 @@ def resolve_settings(asked: Mapping[str, object], saved: Settings | None = None)
     if seed < 0:
         raise InputError(f"seed must be 0 or more, not {seed}.")
     options = learner.Options(**{name: values[name] for name in own})
-    return Settings(method, bits, detail_bits, seed, bool(values["keep_features"]), asdict(options))
+    return Settings(method, bits, detail_bits, seed, bool(values["keep_features"]), asdict(options), rank)
 
 
 def _like(default: Scalar, name: str, value: object) -> Scalar:

@@ -62,6 +62,10 @@ def batch_sums(x: Floats, codes: Floats) -> Arrays:
     return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": single.T @ single, "xb": x.T @ codes}
 
 
+def stored_sums(chunk: Chunk, name: str, feature_map: FeatureMap) -> Arrays:
+    return chunk.total(lambda rows: batch_sums(feature_map(rows.vectors[name]), signs(np.asarray(rows.codes))))
+
+
 def hash_projection(sums: Arrays) -> Layer:
     """Eq. 18, about the means."""
     mean = sums["x"] / sums["rows"]
@@ -138,6 +142,12 @@ class ExpandingLabelSpace(Learner):
             elif name not in version:
                 version[name] = self._without_labels(chunk, name, feature_maps[name], self.functions | version)
         return version
+
+    def refit(self, chunk: Chunk, name: str) -> HashFunction:
+        """The paper's second step, on every item."""
+        self.rename(name, None)
+        feature_map = first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
+        return HashFunction(feature_map, self._fit_projection(name, stored_sums(chunk, name, feature_map)))
 
     def encode(self, rows: Rows) -> Bits:
         if self.coder is None:

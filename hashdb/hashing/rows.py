@@ -1,6 +1,6 @@
 """A round's rows as a learner sees them: arrays, a batch at a time, wherever they are kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -21,6 +21,8 @@ class Rows:
     labels: "sparse.csr_array[np.float64]"  # (n, classes), 0/1
     vectors: dict[str, NDArray[np.float32]]  # modality -> (n, width), zeros where a row lacks it
     present: dict[str, NDArray[np.bool_]]  # modality -> (n,)
+    #: (n, bits), of rows that are stored, for a function that is to be learned onto their codes.
+    codes: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -36,6 +38,7 @@ class Rows:
             self.labels[which],
             {name: vectors[which] for name, vectors in self.vectors.items()},
             {name: present[which] for name, present in self.present.items()},
+            None if self.codes is None else self.codes[which],
         )
 
     def lowest(self, size: int, wanted: NDArray[np.bool_]) -> "Rows":
@@ -75,6 +78,12 @@ class Chunk:
     class_rows: NDArray[np.int64]  # (classes,) rows in this chunk, for every class the store knows
     known: int  # classes numbered below this were in the store before this round
     reduce: Reduce
+    #: Its rows have their codes already, which its functions must fit.
+    stored: bool = False
+    #: If it is time to forget the items that have left: the labelled ones that stay, the oldest first.
+    kept: "Sequence[Chunk] | None" = None
+    #: Classes that have lost all their items.
+    emptied: Sequence[int] = ()
 
     def total(self, summarise: Callable[[Rows], Arrays]) -> Arrays:
         """The sum over batches of arrays that have the same names and shapes for each."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.hash_function import HashFunction, Version
+from hashdb.hashing.base import Learner
 from hashdb.hashing.drift import DriftMonitor
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Arrays, Chunk, Rows
@@ -23,6 +24,8 @@ class Outcome:
     notes: list[str]
     #: Gives the round's rows their codes. It can be pickled.
     encode: Callable[[Rows], Bits]
+    #: It started again from `Chunk.kept`.
+    forgot: bool = False
 
 
 def run_round(
@@ -40,4 +43,27 @@ def run_round(
     for name, old in state.items():
         if name in new_state and np.array_equal(old, new_state[name]):
             new_state[name] = old  # storage tells an unchanged array by its identity
-    return Outcome(version, new_state, monitor.score, [*monitor.warnings(), *learner.notes], learner.encode)
+    notes = [*monitor.warnings(), *learner.notes]
+    return Outcome(version, new_state, monitor.score, notes, learner.encode, wanted and chunk.kept is not None)
+
+
+def refit(settings: Settings, state: Arrays, chunk: Chunk, name: str) -> Outcome:
+    """For a modality that has moved to another model. No row gets a code."""
+    learner = learner_for(settings.method)(settings, state, {})
+    version = {name: learner.refit(chunk, name)}
+    return Outcome(version, _with_drift(learner, state), None, [], learner.encode)
+
+
+def renamed(settings: Settings, state: Arrays, names: Mapping[str, str | None]) -> Arrays:
+    """The state, with each of these modalities in turn under its new name, or without it."""
+    learner = learner_for(settings.method)(settings, state, {})
+    for old, new in names.items():
+        learner.rename(old, new)
+    return _with_drift(learner, state)
+
+
+def _with_drift(learner: Learner, state: Arrays) -> Arrays:
+    """Only what is of the codes, and of no modality."""
+    return flatten(learner.state) | {
+        name: array for name, array in state.items() if name.startswith("drift.references")
+    }

@@ -46,16 +46,16 @@ def nearest_by_cosine(
     metric: int,
     /,
 ) -> bytes: ...
-def model_classes(base: object, tail: object, /) -> object: ...
-def blend_penalties(
+def nearest_by_blend(
     path: int,
-    model: object,
-    version: tuple[object, object],
-    voters: tuple[tuple[Any, ...], ...],
+    segments: tuple[tuple[Any, ...], ...],
+    labelled: tuple[tuple[Any, ...], ...],
+    constants: NDArray[np.float64],
     vector: NDArray[np.float32],
+    k: int,
+    radius: float,
     effort: float,
     exact: bool,
-    label_weight: float,
     /,
 ) -> bytes: ...
 def assign(values: _Words, centres: _Words, bands: _Words, cells: NDArray[np.uint16], /) -> None: ...

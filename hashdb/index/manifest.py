@@ -7,22 +7,24 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import in_local_zone
 from hashdb.index.array_file import ArrayFile, as_array
 from hashdb.index.codes import CodeBlocks
 from hashdb.index.columns import Columns
-from hashdb.index.cosine.class_codes import ClassSums
-from hashdb.index.cosine.row_labels import LabelSets, RowLabels
+from hashdb.index.cosine.class_model import TUNING
+from hashdb.index.cosine.row_labels import LabelSets
 from hashdb.index.cosine.sketches import Sketches
 from hashdb.index.folder import MANIFEST, TAIL, Folder, new_name
 from hashdb.index.layers import Features, Functions, Layers
 from hashdb.index.segment import Keys, Removed, Segment, Terms
-from hashdb.schema import Catalog, Commit, Encoder, Modality, RoundRecord
+from hashdb.scale import NARROWEST, Lengths
+from hashdb.schema import Calibration, Catalog, Commit, Counts, Encoder, Modality, RoundRecord
 from hashdb.settings import Settings
 
-_KINDS = {kind.KIND: kind for kind in (Keys, CodeBlocks, Columns, RowLabels, Terms, Removed, Sketches, LabelSets)}
+_KINDS = {kind.KIND: kind for kind in (Keys, CodeBlocks, Columns, Terms, Removed, Sketches, LabelSets)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,10 @@ class Manifest:
     #: Of the columns that a search can return.
     schema: pa.Schema
     segments: list[Segment]
-    #: By modality: the versions that a search sums over by default, and how many classes the newest knows.
+    #: By modality, the versions that a search sums over by default.
     functions: Mapping[str, Functions]
-    known_classes: Mapping[str, int]
-    #: The labels, by class number, and what the segments' live rows say of each. Only where features are kept.
+    #: The labels, by class number.
     classes: list[str]
-    sums: ClassSums | None
     #: Whether every segment has its `terms`.
     keywords: bool
     #: By which a tail names it.
@@ -46,21 +46,34 @@ class Manifest:
     def parts(self) -> Iterator[ArrayFile]:
         yield from (layers for functions in self.functions.values() for pair in functions.pairs for layers in pair)
         yield from (part for segment in self.segments for part in roles(segment, self.catalog).values())
-        yield from [self.sums] if self.sums else ()
 
     def file_names(self) -> set[str]:
         return {MANIFEST, TAIL, *(part.name for part in self.parts())}
 
     def write(self, folder: Folder) -> None:
-        fields = {name: getattr(self, name) for name in ("known_classes", "classes", "keywords")}
+        fields = {name: getattr(self, name) for name in ("classes", "keywords")}
         text = json.dumps(fields | {"catalog": asdict(self.catalog)}, default=datetime.isoformat)
         outline = "".join(f"{entry}\0" for entry in self._outline())
-        arrays = {"json": text, "schema": self.schema.serialize(), "outline": outline}
-        folder.write_manifest({name: as_array(content) for name, content in arrays.items()})
+        contents = {"json": text, "schema": self.schema.serialize(), "outline": outline}
+        arrays = {name: as_array(content) for name, content in contents.items()}
+        models = [(*self.calibration(name), *TUNING) for name in self.functions if self.catalog.settings.keep_features]
+        lengths = [self._lengths(name) for name in self.functions]
+        folder.write_manifest(
+            [*arrays.items(), ("models", np.array(models, np.float64)), ("lengths", np.array(lengths))]
+        )
+
+    def _lengths(self, modality: str) -> tuple[float, float]:
+        """Between which a query must be, for the codes."""
+        usual, width = self.catalog.lengths.get(modality), self.catalog.modalities[modality].width
+        matters = width >= NARROWEST and not self.functions[modality].normalize
+        return Lengths(*usual).bounds if usual and matters else (0.0, np.inf)
+
+    def calibration(self, modality: str) -> Calibration:
+        return self.catalog.calibrations.get(modality) or Calibration.usual(False, len(self.classes))
 
     def _outline(self) -> Iterator[object]:
         """The parts, for a reader without JSON too. Each list comes after its length."""
-        yield from (self.name, self.catalog.settings.bits, self.sums.name if self.sums else "", len(self.functions))
+        yield from (self.name, self.catalog.settings.bits, len(self.functions))
         for modality, functions in self.functions.items():
             yield from (modality, len(functions.pairs), *(layers.name for pair in functions.pairs for layers in pair))
         yield len(self.segments)
@@ -85,15 +98,14 @@ class Manifest:
             since, rows, names = int(text()), int(text()), dict(listed(lambda: (text(), text())))
             return from_roles(since, rows, names, folder.open, stored)
 
-        name, _, sums, functions = text(), text(), text(), dict(listed(lambda: (text(), Functions(listed(pair)))))
+        name, _, functions = text(), text(), dict(listed(lambda: (text(), Functions(listed(pair)))))
         schema = in_local_zone(pa.ipc.read_schema(pa.py_buffer(file["schema"])), stored.metadata)
-        opened = folder.open(ClassSums, sums) if sums else None
-        return cls(stored, schema, listed(segment), functions, sums=opened, name=name, **fields)
+        return cls(stored, schema, listed(segment), functions, name=name, **fields)
 
 
 def roles(segment: Segment, stored: Catalog) -> dict[str, ArrayFile]:
     """Each part by its kind, which for a modality's is followed by a space and the modality's number."""
-    whole = segment.keys, segment.codes, segment.columns, segment.labels, segment.terms, segment.removed
+    whole = segment.keys, segment.codes, segment.columns, segment.terms, segment.removed
     found: dict[str, ArrayFile] = {part.KIND: part for part in whole if part is not None}
     for number, name in enumerate(stored.modalities):
         found |= {f"{own[name].KIND} {number}": own[name] for own in (segment.sketches, segment.sets) if name in own}
@@ -114,7 +126,9 @@ def from_roles(
     return Segment(since, rows, **parts)
 
 
-def _catalog(commit: Any, settings: Any, modalities: Any, last: Any, **plain: Any) -> Catalog:
+def _catalog(
+    commit: Any, settings: Any, modalities: Any, last: Any, counts: Any, calibrations: Any, **plain: Any
+) -> Catalog:
     return Catalog(
         commit=Commit(*commit),
         settings=Settings(**settings),
@@ -122,5 +136,7 @@ def _catalog(commit: Any, settings: Any, modalities: Any, last: Any, **plain: An
             name: Modality(width, made and Encoder(*made), *rest) for name, (width, made, *rest) in modalities.items()
         },
         last=RoundRecord(last[0], datetime.fromisoformat(last[1]), *last[2:]),
+        counts=Counts(*counts),
+        calibrations={name: Calibration(*fields) for name, fields in calibrations.items()},
         **plain,
     )

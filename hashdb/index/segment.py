@@ -16,7 +16,7 @@ from hashdb.index.array_file import ArrayFile, Arrays
 from hashdb.index.codes import CodeBlocks, Searched
 from hashdb.index.columns import Columns
 from hashdb.index.cosine.nearest import CosineSegment
-from hashdb.index.cosine.row_labels import LabelSets, RowLabels
+from hashdb.index.cosine.row_labels import LabelSets
 from hashdb.index.cosine.sketches import Sketches
 from hashdb.index.folder import Parts
 
@@ -75,9 +75,7 @@ class Segment:
     keys: Keys
     codes: CodeBlocks
     columns: Columns
-    #: These three are only where features are kept. A modality that no row has is left out, and so are its sets for
-    #: as long as there is nothing to guess a class by.
-    labels: RowLabels | None = None
+    #: These two are only where features are kept. A modality that no row has is left out.
     sketches: Mapping[str, Sketches] = field(default_factory=dict)
     sets: Mapping[str, LabelSets] = field(default_factory=dict)
     terms: Terms | None = None
@@ -115,6 +113,12 @@ class Segment:
             allowed = None if self.is_whole else self._allowed(*own.layout(self.keys)).view(np.uint32)[:-1]
             found = self._by_cosine[modality] = CosineSegment(own, allowed)
         return found
+
+    def having(self, modality: str) -> int:
+        """How many live rows have a vector of this modality."""
+        if (own := self.sketches.get(modality)) is None or len(own) == self.rows:
+            return 0 if own is None else self.live
+        return len(own) - len(own.find(self.keys["arrivals"][self.removed_rows].astype(np.int64))[0])
 
     def is_allowed(self) -> NDArray[np.bool_]:
         """By row."""

@@ -23,6 +23,8 @@ from hashdb.limits import MAX_NAME_BYTES
 from hashdb.schema import ABSENT, INT64, as_integer
 
 VECTOR, CONTENT, THUMBNAIL = "hashdb_vector:", "hashdb_content:", "hashdb_thumbnail:"
+#: Beside a thumbnail: the `path` of its picture's file, if it came from one, and a `fingerprint` of the bytes.
+ORIGINAL = "hashdb_original:"
 #: The rows of a batch that a learner sees.
 BATCH_ROWS = 8192
 

@@ -10,38 +10,38 @@ from numpy.typing import NDArray
 from hashdb.errors import InputError
 from hashdb.schema import PICTURE_SUFFIXES, Words
 
-#: A path that ends so names a file of queries. A string is words, unless it ends in .npy.
+#: A path that ends so names a file of queries.
 _NUMBERS = ".npy .npz .json .jsonl .ndjson .csv .tsv .txt .vec .xlsx .parquet .pq .arrow .arrows .ipc .feather"
 _NUMBERS += " .emb .emd .fvecs .bvecs .h5 .hdf5 .mat .gz .bz2 .xz .zst .zip"
 SUFFIXES = tuple(_NUMBERS.split())
 
 
 def _names_file(given: Any) -> bool:
-    """Strings in a list are always words, or paths of pictures."""
-    return isinstance(given, str | os.PathLike) and (
-        os.fspath(given).lower().endswith(".npy" if isinstance(given, str) else SUFFIXES)
-    )
+    return isinstance(given, os.PathLike) and os.fspath(given).lower().endswith(SUFFIXES)
 
 
-def as_path(given: str) -> str | Path:
-    """For a modality that takes no words, where a string can only name a file."""
-    return Path(given) if given.lower().endswith(SUFFIXES) else given
-
-
-def picture_or_words(given: Any) -> Any:
-    """For a modality of pictures, where a string is a path if it names a file or ends as a picture's name does."""
+def as_paths(given: Any, takes_pictures: bool) -> Any:
+    """For a modality that takes no words, where a string can only name a file. Any other is left, to be refused."""
+    if isinstance(given, list | tuple):
+        return [as_paths(one, takes_pictures) for one in given] if takes_pictures else given
     if not isinstance(given, str) or isinstance(given, Words):
         return given
     # Not by pathlib, since words may be no valid path.
-    is_path = given.lower().endswith(PICTURE_SUFFIXES) or os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113
-    return Path(given) if is_path else given
+    is_picture = given.lower().endswith(PICTURE_SUFFIXES) or os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113
+    return Path(given) if given.lower().endswith(SUFFIXES) or (takes_pictures and is_picture) else given
+
+
+def has_content(given: Any) -> bool:
+    """Whether it is words, pictures or a path, and not numbers."""
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    return isinstance(first, str | bytes | os.PathLike) or hasattr(first, "getexif")
 
 
 def contents(given: Any) -> list[Any]:
-    """The words or pictures in a query. Empty for a query of numbers."""
-    several = given if isinstance(given, list | tuple) else [given]
-    is_content = several and (isinstance(several[0], str | bytes | os.PathLike) or hasattr(several[0], "getexif"))
-    return list(several) if is_content and not _names_file(given) else []
+    """The words or pictures in a query. Empty for numbers, or a file of them."""
+    if not has_content(given) or _names_file(given):
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _load(path: Path, modality: str, width: int) -> NDArray[Any]:

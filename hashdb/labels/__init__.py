@@ -3,6 +3,7 @@
 All four read the index's sketches and the labels as they are now, so they work under every method, without training.
 """
 
+import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -11,13 +12,15 @@ import pyarrow as pa
 
 from hashdb.checks import whole_number
 from hashdb.errors import InputError, Option
-from hashdb.labels.classify import Classifier
-from hashdb.labels.live_items import Items
+from hashdb.labels.classify import Reference, classify
+from hashdb.labels.modality_items import Items
 from hashdb.labels.review import MOST_PAIRS, audit, duplicates, suggest
 from hashdb.search.query_vectors import query_vectors
 from hashdb.search.searcher import Searcher
 from hashdb.search.view import View
 
+#: What is usual for a query is found again after each round, and this many times as the labelled items double.
+REFITS = 8
 _WITHOUT_FEATURES = (
     " Ingest the data into a store that keeps them. Here, a search with ",
     Option("columns", "labels"),
@@ -30,17 +33,21 @@ class Questions:
 
     def __init__(self, searcher: Searcher) -> None:
         self._searcher = searcher
-        self._classifiers: dict[str, Classifier] = {}
+        #: By modality: those of the last view asked about, and the last reference with what it was made for.
+        self._items: dict[str, Items] = {}
+        self._references: dict[str, tuple[object, Reference]] = {}
 
     def classify(self, modality: str, vectors: Any, k: int) -> pa.Table:
         k = whole_number("k", k, 1)
         queries = query_vectors(vectors, _name("classify", modality), self._searcher.catalog(), self._searcher.encoders)
 
         def answer(items: Items) -> pa.Table:
-            earlier = self._classifiers.get(modality)
-            classifier = earlier if earlier and earlier.items.index is items.index else Classifier(items, earlier)
-            self._classifiers[modality] = classifier
-            return classifier.classify(queries, k)
+            items.require_two_classes("classify")
+            stored = items.view.catalog
+            key = stored.last[:2], items.calibration, int(REFITS * math.log2(max(stored.counts.labelled, 1)))
+            if (known := self._references.get(modality)) is None or known[0] != key:
+                known = self._references[modality] = key, Reference.of(items)
+            return classify(items, known[1], queries, k)
 
         return self._ask("classify", modality, answer)
 
@@ -59,12 +66,12 @@ class Questions:
 
     def _ask(self, call: str, modality: str, answer: Callable[[Items], pa.Table]) -> pa.Table:
         def ask(view: View) -> pa.Table:
-            stored, last = view.catalog, view.catalog.last
-            stored.modality(_name(call, modality))
-            stored.require_features(call, *_WITHOUT_FEATURES)
-            rounds = last.round, last.ingested_at, last.new_classes
+            view.catalog.modality(_name(call, modality))
+            view.catalog.require_features(call, *_WITHOUT_FEATURES)
+            if (items := self._items.get(modality)) is None or items.view is not view:
+                items = self._items[modality] = Items(view, modality)
             with self._searcher.database.limit_blas():
-                return answer(Items(view.index, modality, view.snapshot.manifest.classes, rounds))
+                return answer(items)
 
         return self._searcher.ask(ask)
 

@@ -1,35 +1,34 @@
 """Which items a person should look at: `duplicates`, `audit` and `suggest`."""
 
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, Option
+from hashdb.index.cosine.class_model import Points, Regression, chances
 from hashdb.index.cosine.near_pairs import near_pairs
 from hashdb.index.cosine.nearest import COPY_DISTANCE
 from hashdb.index.cosine.partitions import Assigner, settled
-from hashdb.labels.class_scores import Floats32
-from hashdb.labels.clusters import survey
-from hashdb.labels.live_items import Items
+from hashdb.labels.modality_items import Items
 
 #: Of `duplicates`. A larger answer is refused, which bounds memory.
 MOST_PAIRS = 10_000_000
-#: Items that `audit` judges at a time, which bounds memory.
-BATCH_ROWS = 2**14
 #: `suggest` picks from this many times as many of the least sure items. More gives more variety, and surer items.
 SHORTLIST = 6
-#: With nothing yet to be unsure between, they come from a draw of this many times as many.
-DRAW = 30
+#: Those come from a draw of this many times as many, and at least so many. More find less sure ones, and take longer.
+DRAW, LEAST_DRAW = 50, 1000
 #: Past this many candidates, grouping them would take long and much memory, and so many are varied as they are.
 MOST_GROUPED = 10_000
 
 
 def duplicates(items: Items, radius: float, most: int) -> pa.Table:
     """Every pair of items whose vectors are within a cosine distance, whatever their labels."""
-    arrivals = items.arrivals
+    arrivals = items.model.arrivals()
     found, count = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, np.float32))], 0
-    for pairs in near_pairs(len(arrivals), lambda rows: items.vectors(arrivals[rows]), radius + COPY_DISTANCE):
+    for pairs in near_pairs(len(arrivals), lambda rows: items.model.vectors(arrivals[rows]), radius + COPY_DISTANCE):
         found.append(pairs)
         if (count := count + len(pairs[0])) > most:
             raise InputError(
@@ -46,58 +45,57 @@ def duplicates(items: Items, radius: float, most: int) -> pa.Table:
 
 def audit(items: Items, k: int) -> pa.Table:
     """The labels that the other items most disagree with."""
-    labelled = items.having_labels()
-    labelled.require_two_classes("audit")
-    held_out, _, calibration = survey(labelled, np.empty(0, np.int64), items)
-    found = []
-    for start in range(0, len(labelled.arrivals), BATCH_ROWS):
-        places = np.arange(start, min(start + BATCH_ROWS, len(labelled.arrivals)))
-        scores, labels = held_out.take(places), labelled.labels(labelled.arrivals[places])
-        chances, lacks = calibration.probabilities(scores, len(labelled.classes_in_use)), ~scores.among(labels)
-        # From here on there is an entry for each label of each item.
-        rows, given = labels.nonzero()
-        # A label that is not among the kept scores has the last column's chance.
-        column = np.pad(scores.classes[rows] == given[:, None], ((0, 0), (0, 1)), constant_values=True).argmax(axis=1)
-        rival = lacks.argmax(axis=1)[rows]
-        own, other = chances[rows, column], chances[rows, rival]
-        # With several labels an item, one can be wrong though no other is missing.
-        odds = own / (1 - np.minimum(own, 0.5) if calibration.several_labels else other)
-        doubted = lacks[rows, rival] & (odds < 1)
-        columns = places[rows], given, scores.classes[rows, rival], other, odds
-        found.append([part[doubted] for part in columns])
-    places, given, suggested, chances, odds = map(np.concatenate, zip(*found, strict=True))
-    worst = np.argsort(odds, kind="stable")[:k]
+    items.require_two_classes("audit")
+    arrivals, calibration, doubts = items.model.arrivals(labelled=True), items.calibration, []
+    starts, classes = items.model.labels(arrivals)
+    for row, regression in enumerate(items.model.of_items(arrivals)):
+        given = classes[starts[row] : starts[row + 1]].tolist()
+        every = chances(regression.scores, calibration)
+        own = dict(zip(regression.classes.tolist(), every.tolist(), strict=False))
+        others = (
+            pair for pair in zip(*items.likeliest(regression, len(given) + 1), strict=True) if pair[0] not in given
+        )
+        for rival, chance in islice(others, 1):
+            for label in given:
+                # With several labels an item, one can be wrong though no other is missing.
+                own_chance = own.get(label, every[-1])
+                if (odds := own_chance / (1 - min(own_chance, 0.5) if calibration.several_labels else chance)) < 1:
+                    doubts.append((odds, row, label, rival, chance))
+    _, rows, labels, rivals, surety = np.array(sorted(doubts)[:k]).reshape(-1, 5).T
     return pa.table(
         {
-            "id": items.ids(labelled.arrivals[places[worst]]),
-            "label": items.names(given[worst]),
-            "suggested": items.names(suggested[worst]),
-            "probability": to_arrow(chances[worst]),
+            "id": items.ids(arrivals[rows.astype(int)]),
+            "label": items.names(labels.astype(int)),
+            "suggested": items.names(rivals.astype(int)),
+            "probability": to_arrow(surety),
         }
     )
 
 
 def suggest(items: Items, k: int) -> pa.Table:
     """The unlabelled items that the labelled ones are least sure of, spread over the data."""
-    labelled, arrivals = items.having_labels(), items.having_labels(False).arrivals
+    model, arrivals = items.model, items.model.arrivals(labelled=False)
     k = min(k, len(arrivals))
-    if len(labelled.classes_in_use) < 2 or not k:
-        drawn = np.random.default_rng(0).permutation(arrivals)[: _shortlist(k, DRAW)]
-        picks = drawn[_typical(items.vectors(drawn), k)] if len(drawn) > k else drawn
+    drawn = np.random.default_rng(len(arrivals)).permutation(arrivals)[: max(_shortlist(k, DRAW), LEAST_DRAW)]
+    if len(items.classes_in_use) < 2 or not k:
+        picks = drawn[_typical(model.vectors(drawn), k)] if len(drawn) > k else drawn
         return _table(items.ids(picks), pa.nulls(k, pa.string()), pa.nulls(k, pa.float64()))
 
-    _, scores, calibration = survey(labelled, arrivals, items)
-    if calibration.several_labels:
-        # Each class is a question of its own, which is open at a score of a half. A strange item scores none.
-        best = scores.values[:, 0]
-        margins = np.minimum(np.abs(scores.values - 0.5).min(axis=1), np.abs(best)) + np.abs(best) / 2
-    else:
-        margins = scores.values[:, 0] - scores.values[:, 1]
+    several = items.calibration.several_labels
+    guesses = [(_margin(own, several), *items.likeliest(own, 1)) for own in model.regressions(model.as_queries(drawn))]
+    margins, classes, surety = (np.ravel(column) for column in zip(*guesses, strict=True))
     picks = np.argsort(margins, kind="stable")[: _shortlist(k, SHORTLIST)]
     if len(picks) > k:
-        picks = picks[_first_of_each(_groups(items.vectors(arrivals[picks]), k)[0], k)]
-    chances = calibration.probabilities(scores.take(picks), len(labelled.classes_in_use))
-    return _table(items.ids(arrivals[picks]), items.names(scores.classes[picks, 0]), to_arrow(chances[:, 0]))
+        picks = picks[_first_of_each(_groups(model.vectors(drawn[picks]), k)[0], k)]
+    return _table(items.ids(drawn[picks]), items.names(classes[picks]), to_arrow(surety[picks]))
+
+
+def _margin(regression: Regression, several_labels: bool) -> float:
+    second, best = np.sort(np.append(regression.scores, 0))[-2:]
+    if not several_labels:
+        return float(best - second)
+    # Each class is a question of its own, which is open at a score of a half. A strange item scores none.
+    return float(min(np.abs(regression.scores - 0.5).min(), best) + best / 2)
 
 
 def _table(ids: pa.Array, suggested: pa.Array, probability: pa.Array) -> pa.Table:
@@ -108,7 +106,7 @@ def _shortlist(k: int, times: int) -> int:
     return max(k, min(k * times, MOST_GROUPED))
 
 
-def _groups(vectors: Floats32, count: int) -> tuple[NDArray[np.intp], Floats32]:
+def _groups(vectors: Points, count: int) -> tuple[NDArray[np.intp], Points]:
     """Each vector's group, of at most `count`, and its distance from that group's centre."""
     vectors = vectors - vectors.mean(axis=0)
     centres = settled(vectors, _far_apart(vectors, count))
@@ -116,7 +114,7 @@ def _groups(vectors: Floats32, count: int) -> tuple[NDArray[np.intp], Floats32]:
     return groups, np.linalg.norm(vectors - centres[groups], axis=1)
 
 
-def _far_apart(vectors: Floats32, count: int) -> Floats32:
+def _far_apart(vectors: Points, count: int) -> Points:
     """Starting centres by k-means++, which never takes two copies of one vector."""
     random, squares, chosen = np.random.default_rng(0), np.vecdot(vectors, vectors), [0]
     gaps = np.full(len(vectors), np.inf)
@@ -128,7 +126,7 @@ def _far_apart(vectors: Floats32, count: int) -> Floats32:
     return vectors[chosen]
 
 
-def _typical(vectors: Floats32, k: int) -> NDArray[np.intp]:
+def _typical(vectors: Points, k: int) -> NDArray[np.intp]:
     """The vector nearest to the middle of each of k groups."""
     groups, distances = _groups(vectors, k)
     order = np.argsort(distances, kind="stable")

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import unpack
 from hashdb.index import rerank
 from hashdb.index.scan import Hits
-from hashdb.index.weights import Weights, summed
-from hashdb.search import fetch
+from hashdb.index.weights import Weights
+from hashdb.search import examples, fetch
 from hashdb.search.plans import TOLERANCE, Plan, Query
-from hashdb.search.query_vectors import warn_of_scale
+from hashdb.search.query_vectors import check_scale
 from hashdb.storage import features
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
@@ -20,14 +19,15 @@ Distances = NDArray[np.float64]
 
 
 def hits(plan: Plan, query: Query, k: int, db: Transaction | None, threads: int) -> Hits:
-    (modality, vectors, _, itself, code), request, stored = query, plan.request, plan.view.catalog
-    if code is not None:
-        weights = summed(unpack(code, stored.settings.bits)[None])
+    (modality, vectors, _, itself, votes), request = query, plan.request
+    if votes is not None and (vectors is None or itself is not None):
+        weights = votes
     else:
         assert plan.functions and vectors is not None
         if request.rerank or not plan.functions.normalize:
-            warn_of_scale(stored, str(modality), vectors)
+            check_scale(plan.view.catalog, str(modality), vectors)
         weights = plan.functions.weigh(vectors, request.rank == "soft")
+        weights = weights if votes is None else examples.with_queries(votes, weights, request)
     if request.rerank and vectors is not None:
         return _Reranking(plan, str(modality), itself, k, db, threads).hits(weights, vectors)
     found = plan.filtered.nearest(weights, k + (itself is not None), request.code_radius, threads)

@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
 from hashdb.index import rerank
+from hashdb.index.cosine.blend import nearest_by_blend
 from hashdb.index.cosine.nearest import COPY_DISTANCE, CosineQuery, nearest
 from hashdb.index.scan import Hits
 from hashdb.search import fetch
 from hashdb.search.plans import Plan, Query
-from hashdb.search.query_vectors import warn_of_scale
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
 
 #: Starting a thread takes about as long as this many quick queries.
 QUERIES_A_THREAD = 4
+#: Scaling a vector in float32 turns it by at most this distance. `storage/sql/nearest.sql` has it too.
+ROUNDING = 1e-14
 
 
 class Found(NamedTuple):
@@ -30,11 +32,9 @@ class Found(NamedTuple):
 
 
 def hits(plan: Plan, query: Query, k: int, db: Transaction | None, threads: int) -> Hits:
-    (modality, vectors, blend, itself, _), exact = query, plan.name == "exact"
+    (modality, vectors, _, itself, _), exact = query, plan.name == "exact"
     assert modality is not None and vectors is not None
-    if blend and itself is None and not blend.functions.normalize:
-        warn_of_scale(plan.view.catalog, modality, vectors)
-    search = partial(_found, plan, query, k + (itself is not None))
+    search = partial(found_for, plan, query, k + (itself is not None))
     if (threads := min(threads, len(vectors) // (1 if exact else QUERIES_A_THREAD))) > 1:
         with ThreadPoolExecutor(threads) as pool:
             # Several slices a thread, since queries differ in cost.
@@ -53,20 +53,18 @@ def hits(plan: Plan, query: Query, k: int, db: Transaction | None, threads: int)
     return Hits.numbered(best).within(plan.request.radius)
 
 
-def _found(plan: Plan, query: Query, k: int, vector: NDArray[np.float32]) -> Found:
+def found_for(plan: Plan, query: Query, k: int, vector: NDArray[np.float32]) -> Found:
     request, modality = plan.request, str(query.modality)
     radius = math.inf if request.radius is None else request.radius + COPY_DISTANCE
     asked, segments = CosineQuery(vector, k, radius, request.effort, request.exact), plan.filtered.sketches(modality)
-    if query.blend:
-        segments = query.blend.penalised(segments, asked, request.label_weight)
-    arrivals, sketched = nearest(segments, asked)
+    if model := query.model:
+        weight = model.calibration.label_weight if request.label_weight is None else request.label_weight
+        arrivals, sketched = nearest_by_blend(model, segments, asked, weight)
+    else:
+        arrivals, sketched = nearest(segments, asked)
     if request.exact:
-        penalties = np.zeros(len(arrivals))
-        for part in segments:
-            if part.sets is not None and part.penalties is not None:
-                rows, positions = part.find(arrivals)
-                penalties[rows] = part.penalties[part.sets["row_sets"][positions]]
-        return Found(arrivals, penalties)
+        return Found(arrivals, sketched.astype(np.float64) if model else np.zeros(len(arrivals)))
+
     distances = sketched.astype(np.float64)
     if len(arrivals) and distances[0] < COPY_DISTANCE:
         copies = np.isin(arrivals, plan.filtered.copies(modality, rerank.fingerprints(vector[None])[0]))
@@ -79,4 +77,5 @@ def _distances(query: Floats, vectors: Floats) -> Floats:
     units = np.vstack([query, vectors], dtype=np.float64)
     lengths = np.linalg.norm(units, axis=1)
     units /= np.where(lengths > 0, lengths, 1)[:, None]
-    return np.where(lengths[0] * lengths[1:] > 0, np.minimum(np.square(units[1:] - units[0]).sum(axis=1) / 2, 2), 1)
+    distances = np.minimum(np.square(units[1:] - units[0]).sum(axis=1) / 2, 2)
+    return np.where(lengths[0] * lengths[1:] > 0, distances * (distances > ROUNDING), 1)

@@ -71,7 +71,7 @@ def _vectors(db: Transaction, modality: str, width: int, arrivals: Arrivals) -> 
 
 
 def own_vectors(
-    db: Transaction, stored: Catalog, request: Request, arrivals: list[int]
+    db: Transaction, stored: Catalog, request: Request, ids: list[Any], arrivals: Sequence[int]
 ) -> list[tuple[str, NDArray[np.float32]]]:
     """For a search by id: each item's vector of the modality asked for, or else of the first it has."""
     found: dict[int, tuple[str, NDArray[np.float32]]] = {}
@@ -79,7 +79,7 @@ def own_vectors(
         if len(wanted := np.setdiff1d(arrivals, [*found])):
             having, vectors = features.vectors(db, name, stored.modalities[name].width, wanted)
             found |= {arrival: (name, vector[None]) for arrival, vector in zip(having.tolist(), vectors, strict=True)}
-    for own, arrival in zip(request.id, arrivals, strict=True):
+    for own, arrival in zip(ids, arrivals, strict=True):
         if arrival not in found:
             purpose = "re-rank" if request.rerank else "search"
             raise InputError(f"The item {own!r} has no vector of the modality {request.modality!r} to {purpose} by.")

@@ -7,7 +7,7 @@ commit token.
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import groupby, pairwise
 from typing import Any
@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 from hashdb.arrays import to_arrow, to_numpy, whole
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.forks import freed_in_child
+from hashdb.schema import Words
+from hashdb.search.query_vectors import own_encoders
 from hashdb.search.statements import Commit, Commits
 from hashdb.storage.transaction import Connection, literal, quoted
 
@@ -31,8 +33,15 @@ _registered: WeakKeyDictionary[Connection, Commits] = WeakKeyDictionary()
 _lock = freed_in_child(threading.RLock())
 
 
-def register(connection: duckdb.DuckDBPyConnection) -> None:
-    """Makes `hashdb_nearest` work on this connection and its cursors, for every store that they can see."""
+def register(connection: duckdb.DuckDBPyConnection, *, encoder: Mapping[str, Any] | None = None) -> None:
+    """Makes `hashdb_nearest` work on this connection and its cursors, for every store that they can see.
+
+    `encoder` is as for `connect`, for queries in words.
+    """
+    _register(connection, own_encoders(encoder))
+
+
+def _register(connection: duckdb.DuckDBPyConnection, encoders: dict[str, Any]) -> None:
     if not isinstance(connection, duckdb.DuckDBPyConnection):
         raise InputError(f"register takes a DuckDB connection, not a {type(connection).__name__}.")
     try:
@@ -41,15 +50,15 @@ def register(connection: duckdb.DuckDBPyConnection) -> None:
             # They are there already if the instance has been registered, or has loaded the extension.
             with suppress(duckdb.CatalogException):
                 _create_functions(cursor)
-            _registered.setdefault(connection, Commits(cursor))
+            _registered.setdefault(connection, Commits(cursor)).encoders.update(encoders)
     except duckdb.Error as error:
         raise StoreError(f"Cannot use the connection: {summary(error)}") from error
 
 
 @contextmanager
-def registered(connection: Connection, for_good: bool) -> Iterator[None]:
+def registered(connection: Connection, encoders: dict[str, Any], for_good: bool) -> Iterator[None]:
     """Unless it is `for_good`, no cursor is left behind to keep the file open."""
-    register(connection)
+    _register(connection, encoders)
     try:
         yield
     finally:
@@ -62,7 +71,8 @@ def _create_functions(cursor: Any) -> None:
     cursor.create_function(PLAN, _plan, ["VARCHAR", "VARCHAR", "BOOLEAN", "BIGINT"], "VARCHAR")
     for id_type in ("BIGINT", "VARCHAR"):
         takes = ["VARCHAR", "VARCHAR", "DOUBLE[]", "DOUBLE", "VARCHAR", "BOOLEAN", f"{id_type}[]"]
-        gives = f"STRUCT(id {id_type}, distance DOUBLE)[]"
+        takes += ["DOUBLE", "BOOLEAN", "VARCHAR", "VARCHAR"]
+        gives = f"STRUCT(id {id_type}, distance DOUBLE, arrival BIGINT)[]"
         name = f"hashdb_internal_hits_{id_type}"
         cursor.create_function(name, _hits, takes, gives, type="arrow", null_handling="special")
 
@@ -73,21 +83,35 @@ def _plan(database: str, schema: str, external_access: bool, format: int) -> str
     return f"SELECT {store} || ' ' || arg_max(token, change) AS hashdb_state FROM {commits}"
 
 
-def _hits(states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filtered: Any, among: Any) -> pa.ListArray:
-    """Each argument is a column. Neighbouring rows that differ only in their vectors are searched as one batch."""
-    vectors, among, start, counts, found = whole(vectors), whole(among), 0, [], []
-    options = zip(*(column.to_pylist() for column in (states, modalities, ks, ranks, filtered)), strict=True)
-    for (state, modality, k, rank, is_filtered), rows in groupby(options):
+def _hits(
+    states: Any, modalities: Any, vectors: Any, ks: Any, ranks: Any, filtered: Any, among: Any,
+    radii: Any, exact: Any, words: Any, keywords: Any,
+) -> pa.ListArray:  # fmt: skip
+    """Each argument is a column. Neighbouring rows that differ only in their queries are searched as one batch."""
+    vectors, among, words, start, counts, found = whole(vectors), whole(among), words.to_pylist(), 0, [], []
+    kinds = [
+        "vectors" if valid else None if own is None else "words"
+        for valid, own in zip(vectors.is_valid().to_pylist(), words, strict=True)
+    ]
+    options = (column.to_pylist() for column in (states, modalities, ks, ranks, filtered, radii, exact, keywords))
+    for (kind, state, modality, k, rank, is_filtered, radius, is_exact, terms), rows in groupby(
+        zip(kinds, *options, strict=True)
+    ):
         commit, end = _commit(state), start + sum(1 for _ in rows)
-        if pa.types.is_integer(commit.id_type) != pa.types.is_integer(among.type.value_type):
-            raise InputError("This hashdb_nearest is another store's. First run USE on that store's database.")
         changes = [row for row in range(start + 1, end) if among[row] != among[row - 1]] if is_filtered else []
         for first, last in pairwise([start, *changes, end]):
             allowed = among[first : first + 1].flatten().cast(commit.id_type) if is_filtered else None
-            hits = commit.search(modality, _matrix(vectors[first:last]), _whole(k), rank, allowed)
-            counts.append(np.bincount(to_numpy(hits["query"], np.int64), minlength=last - first))
-            columns = [whole(hits["id"]), whole(hits["distance"]).cast(pa.float64())]
-            found.append(pa.StructArray.from_arrays(columns, ["id", "distance"]))
+            queries = (
+                _matrix(vectors[first:last])
+                if kind == "vectors"
+                else [*map(Words, words[first:last])]
+                if kind
+                else None
+            )
+            asked = {"k": _whole(k), "rank": rank, "radius": radius, "exact": bool(is_exact)}
+            places, hits = commit.search(modality, queries, terms and [terms] * (last - first), allowed, asked)
+            counts.append(np.bincount(places, minlength=last - first))
+            found.append(hits)
         start = end
     offsets = np.cumsum(np.concatenate([[0], *counts])).astype(np.int32)
     # A copy in Arrow's own memory. Freeing Python's takes the GIL, which DuckDB 1.4 may hold while it waits for that.
@@ -115,8 +139,8 @@ def _whole(k: float | None) -> float | None:
 
 def _matrix(vectors: pa.ListArray) -> NDArray[np.float64]:
     values = vectors.flatten()
-    if vectors.null_count or values.null_count:
-        raise InputError("The query is NULL, or holds a NULL.")
+    if values.null_count:
+        raise InputError("The query holds a NULL.")
     if len(widths := vectors.value_lengths().unique()) > 1:
         raise InputError(
             f"The queries must all have their modality's width, but have {widths[0]} and {widths[1]} values."

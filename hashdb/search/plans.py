@@ -1,19 +1,20 @@
 """How a search will be answered. That is settled before it starts, and so is whether it needs the store's file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import Codes
 from hashdb.errors import InputError, Message, Option
 from hashdb.index import rerank
-from hashdb.index.cosine.blend import Blend
+from hashdb.index.cosine.class_model import ClassModel
 from hashdb.index.folder import Memory
 from hashdb.index.index import Index
 from hashdb.index.layers import Functions
-from hashdb.search import fetch
+from hashdb.index.weights import Weights
+from hashdb.search import examples, fetch
 from hashdb.search.query_vectors import query_vectors
 from hashdb.search.request import Request
 from hashdb.search.view import REMEMBERED, View
@@ -52,7 +53,7 @@ class Versions:
     def read(self, view: View, modality: str, last_k: int | None, as_of: int | None, db: Transaction) -> Functions:
         if found := self.held(view, modality, last_k, as_of):
             return found
-        if not (records := changes.versions(db, modality, last_k, as_of)):
+        if not (records := changes.versions(db, view.catalog, modality, last_k, as_of)):
             raise InputError(f"The modality {modality!r} had not yet appeared in round {as_of}.")
         usual, earlier = view.snapshot.manifest.functions[modality], [*self._read.items()]
         found = snapshots.functions(db, records, modality, [usual, *(own for _, (_, own) in earlier)], Memory())
@@ -66,10 +67,12 @@ class Query(NamedTuple):
 
     modality: str | None
     vectors: NDArray[np.float32] | None
-    blend: Blend | None = None
-    #: The item's arrival and its code.
+    #: For a blend whose labels count.
+    model: ClassModel | None = None
+    #: The item's arrival.
     itself: int | None = None
-    code: Codes | None = None
+    #: For a search by the codes: those of the item or of the examples, as each bit's votes.
+    votes: Weights | None = None
 
 
 @dataclass
@@ -97,7 +100,7 @@ class Plan:
 
     def explained(self, hits: int) -> dict[str, Any]:
         fused, stored = self.request.keywords is not None, self.view.snapshot.manifest.segments
-        read = [*READS[self.name], *["classes"] * any(query.blend for query in self.queries), *["terms"] * fused]
+        read = [*READS[self.name], *["classes"] * any(query.model for query in self.queries), *["terms"] * fused]
         return {
             "plan": f"{self.name}+keywords" if fused and self.name != "keywords" else self.name,
             "needs_file": bool(self.from_file),
@@ -115,6 +118,7 @@ def choose(view: View, request: Request, versions: Versions) -> Plan:
     stored, modality, as_of = view.catalog, request.modality, request.as_of
     if modality is not None:
         stored.modality(modality)
+    request = request.ranked(stored, view.ranks)
     if (as_of or 0) > stored.last.round:
         raise InputError(f"There is no round {as_of}. The last is {stored.last.round}.")
     if request.reads_vectors and not stored.settings.keep_features:
@@ -135,13 +139,11 @@ def choose(view: View, request: Request, versions: Versions) -> Plan:
         if plan.name in ("codes", "rerank"):
             plan.functions = versions.held(view, str(modality), request.last_k, as_of)
             needs += ["hash functions"] * (plan.functions is None)
-        elif _blends(request) and as_of and (modality, as_of) not in plan.view.blends:
-            needs.append("hash functions")
+    if _blends(request) and as_of and as_of not in plan.view.models:
+        needs.append("class model")
     if _reads_true_vectors(plan) or fetch.has_vectors(view.index, plan.columns):
         needs.append("vectors")
-    if not needs:
-        _complete_queries(plan, versions, None)
-    return plan
+    return plan if needs else completed(plan, versions)
 
 
 def load(plan: Plan, versions: Versions, db: Transaction) -> Transaction:
@@ -156,7 +158,7 @@ def load(plan: Plan, versions: Versions, db: Transaction) -> Transaction:
     if request.vectors is not None and plan.name in ("codes", "rerank"):
         plan.functions = versions.read(plan.view, str(request.modality), request.last_k, request.as_of, db)
     if plan.from_file:
-        _complete_queries(plan, versions, db)
+        completed(plan, versions, db)
     return db
 
 
@@ -179,7 +181,9 @@ def _blends(request: Request) -> bool:
 
 def _reads_true_vectors(plan: Plan) -> bool:
     """Seen from the centre of `rerank`, a vector that lies very near it has no direction that a sketch could keep."""
-    if plan.name == "exact" or (plan.request.id is not None and plan.request.reads_vectors):
+    if plan.name == "exact" or (
+        (plan.request.id is not None or plan.request.like or plan.request.unlike) and _by_vectors(plan)
+    ):
         return True
     if plan.name != "rerank":
         return False
@@ -190,17 +194,38 @@ def _reads_true_vectors(plan: Plan) -> bool:
     return vectors is not None and bool(rerank.is_at(vectors, every[0]["centre"]).any())
 
 
-def _complete_queries(plan: Plan, versions: Versions, db: Transaction | None) -> None:
+def _by_vectors(plan: Plan) -> bool:
+    """Whether stored items, as queries or examples, count by their vectors and not by their codes."""
+    request = plan.request
+    return request.reads_vectors or (
+        request.rank == "soft" and request.id is None and plan.view.catalog.settings.keep_features
+    )
+
+
+def completed(plan: Plan, versions: Versions, db: Transaction | None = None) -> Plan:
+    """With its queries as they are searched. `db` is needed for stored items' vectors, and for an earlier round."""
     request, view = plan.request, plan.view
-    if request.id is not None:
-        items = fetch.find(view.catalog, view.index, request.id)
-        plan.queries = [Query(request.modality, None, None, arrival, view.index.code(row)) for row, arrival in items]
-        if db and request.reads_vectors:
-            own = fetch.own_vectors(db, view.catalog, request, [arrival for _, arrival in items])
-            pairs = zip(plan.queries, own, strict=True)
-            plan.queries = [query._replace(modality=name, vectors=vector) for query, (name, vector) in pairs]
+    if ids := request.id if request.id is not None else [*request.like, *request.unlike]:
+        rows, arrivals = zip(*fetch.find(view.catalog, view.index, ids), strict=True)
+        codes, bits = np.vstack([*map(view.index.code, rows)]), view.catalog.settings.bits
+        own = fetch.own_vectors(db, view.catalog, request, ids, arrivals) if db and _by_vectors(plan) else None
+        if request.id is not None:
+            given: Sequence[tuple[str | None, Any]] = own or [(request.modality, None)] * len(ids)
+            plan.queries = [
+                Query(name, vector, None, arrivals[row], examples.votes(codes[[row]], 1, bits))
+                for row, (name, vector) in enumerate(given)
+            ]
+        else:
+            asked = plan.queries[0].vectors if plan.queries else None
+            if own:
+                plan.queries = [Query(own[0][0], examples.combined(asked, own, request))]
+            else:
+                plan.queries = [Query(request.modality, asked, votes=examples.votes(codes, len(request.like), bits))]
+            plan.index = examples.without(plan.filtered, ids, view.catalog)
+            if own and plan.name in ("codes", "rerank") and db:
+                plan.functions = versions.read(view, own[0][0], request.last_k, request.as_of, db)
     for place, query in enumerate(plan.queries if _blends(request) else ()):
-        name = str(query.modality)
-        usual = view.snapshot.manifest.functions[name]
-        functions = versions.read(view, name, 1, request.as_of, db) if db and request.as_of else usual
-        plan.queries[place] = query._replace(blend=view.blend(name, request.as_of, functions, db))
+        model = view.class_models(request.as_of, db)[str(query.modality)]
+        if model.calibration.label_weight if request.label_weight is None else request.label_weight:
+            plan.queries[place] = query._replace(model=model)
+    return plan

@@ -1,5 +1,6 @@
 """A query, whether numbers, words or pictures, as vectors."""
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -7,58 +8,73 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.errors import InputError, Message, Option
+from hashdb.checks import keyed_by_modality
+from hashdb.errors import InputError, Option
 from hashdb.io import query_input
 from hashdb.report import log_notes
-from hashdb.scale import Lengths, query_warning
+from hashdb.scale import NARROWEST, Lengths, lengths_of
 from hashdb.schema import RECIPE, Catalog, Encoder, Modality
 
 if TYPE_CHECKING:
     from hashdb.embeddings.model import Model
     from hashdb.embeddings.own import Own
 
-#: The models that a note has been logged of, so that it is not repeated at each query.
-_noted_flaws: "WeakSet[Model]" = WeakSet()
-_noted_ranks: "WeakSet[Model]" = WeakSet()
+#: The models whose flaw has been noted, so that it is not repeated at each query.
+_noted: "WeakSet[Model]" = WeakSet()
 
 
-def query_vectors(
-    given: Any, name: str, stored: Catalog, own: "Mapping[str, Own]", by_codes: bool = False
-) -> NDArray[np.float32]:
+def query_vectors(given: Any, name: str, stored: Catalog, own: "Mapping[str, Own]") -> NDArray[np.float32]:
     """`own` has the user's functions and model objects, by modality."""
-    modality = stored.modality(name)
-    if modality.encoder is None and name not in own and isinstance(given, str):
-        given = query_input.as_path(given)
-    if contents := query_input.contents(given):
-        given = _encoded(contents, name, modality, own.get(name), by_codes)
-    return query_input.matrix(given, name, modality.width)
+    return encoded(given, name, stored, own)[0]
 
 
-def _encoded(contents: list[Any], name: str, modality: Modality, own: "Own | None", by_codes: bool) -> Any:
+def encoded(given: Any, name: str, stored: Catalog, own: "Mapping[str, Own]") -> tuple[NDArray[np.float32], bool]:
+    """And whether they are of words, in a modality of pictures."""
+    modality, for_pictures = stored.modality(name), False
+    if query_input.has_content(given):
+        encoder = modality.encoder or (_stand_in(name, own[name]) if name in own else None)
+        if not (encoder and encoder.takes("text")):
+            given = query_input.as_paths(given, bool(encoder))
+        if contents := query_input.contents(given):
+            given = _embedded(contents, name, modality._replace(encoder=encoder), own.get(name))
+            for_pictures = bool(encoder and encoder.content == "pictures" and isinstance(contents[0], str))
+    return query_input.matrix(given, name, modality.width), for_pictures
+
+
+def _stand_in(name: str, own: "Own") -> Encoder:
     from hashdb import embeddings
 
-    if not (encoder := modality.encoder or (own and Encoder(embeddings.content_for(name, own), own.name, "", RECIPE))):
+    return embeddings.load(Encoder(embeddings.content_for(name, own), own.name, "", RECIPE), own).encoder
+
+
+def _embedded(contents: list[Any], name: str, modality: Modality, own: "Own | None") -> Any:
+    from hashdb import embeddings
+
+    if not modality.encoder:
         raise InputError(
             f"The modality {name!r} has no encoder, so its query must be numbers or a .npy file, "
             f"not {contents[0]!r:.80}. To give it the model that made its vectors, ingest with ",
             Option("encoder", {name: "MODEL"}),
             ".",
         )
-    model = embeddings.load(encoder, own)
-    if encoder.content == "pictures":
-        contents = [*map(query_input.picture_or_words, contents)]
-    vectors = model.encode_queries(contents)
-    if model.flaw and model not in _noted_flaws:
-        _noted_flaws.add(model)
-        log_notes([embeddings.flaw_note(name, model.flaw, encoder.recipe)])
-    if by_codes and encoder.content == "pictures" and isinstance(contents[0], str) and model not in _noted_ranks:
-        _noted_ranks.add(model)
-        cure = Option("rank", "cosine")
-        log_notes([Message("The codes were learned from pictures, and suit words less well. Search with ", cure, ".")])
+    vectors = (model := embeddings.load(modality.encoder, own)).encode_queries(contents)
+    if model.flaw and model not in _noted:
+        _noted.add(model)
+        log_notes([embeddings.flaw_note(name, model.flaw, modality.encoder.recipe)])
     return vectors
 
 
-def warn_of_scale(stored: Catalog, modality: str, queries: NDArray[np.float32]) -> None:
+def check_scale(stored: Catalog, modality: str, queries: NDArray[np.float32]) -> None:
     """For a search to which a query's scale matters."""
-    if (usual := stored.lengths.get(modality)) and (warning := query_warning(modality, queries, Lengths(*usual))):
-        log_notes([warning])
+    if (usual := stored.lengths.get(modality)) and queries.shape[1] >= NARROWEST:
+        Lengths(*usual).refuse_others(modality, lengths_of(queries), "The query")
+
+
+def own_encoders(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not (encoders := keyed_by_modality("encoder", given)):
+        return {}
+    from hashdb.embeddings.own import Own
+
+    if any(isinstance(model, str | os.PathLike) for model in encoders.values()):
+        raise InputError("connect takes functions and model objects as encoders. Give a model's name to ingest.")
+    return {name: Own(model) for name, model in encoders.items()}

@@ -5,19 +5,22 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from hashdb.checks import check_where, one_of, several, whole_number
 from hashdb.errors import InputError, Option
-from hashdb.limits import MAX_LAST_K
+from hashdb.limits import MAX_EXAMPLES, MAX_LAST_K
 from hashdb.schema import Catalog, normalize_label
-from hashdb.settings import DEFAULT_K, Rank
+from hashdb.settings import DEFAULT_K, CodeRank, Rank
 from hashdb.storage.filters import Condition, Filter, Parameters, all_of
 
 #: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
 MAX_LABEL_WEIGHT = 100
+#: No cosine distance is greater.
+FARTHEST = 2
+_BY_VECTORS = tuple(rank for rank in get_args(Rank) if rank not in get_args(CodeRank))
 
 
 @dataclass(kw_only=True)
@@ -27,10 +30,13 @@ class Request:
     modality: str | None = None
     vectors: Any = None
     id: Any = None
+    like: Any = None
+    unlike: Any = None
     keywords: Any = None
     k: int = DEFAULT_K
-    #: It is added to `k`, and that many hits of each query are dropped at the end.
     offset: int = 0
+    group_by: str | None = None
+    group_size: int = 1
     columns: Any = ()
 
     where: str | None = None
@@ -41,45 +47,84 @@ class Request:
     radius: float | None = None
     as_of: int | None = None
 
-    rank: Rank = "hamming"
+    #: Until `ranked` has settled it, None stands for the store's.
+    rank: Rank | None = None
     last_k: int | None = None
     rerank: int | None = None
     effort: float = 1.0
     exact: bool = False
     label_weight: float | None = None
+    #: The query was words, for a modality of pictures.
+    words_for_pictures: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.modality, str | None):
             raise InputError('The first argument is the name of a modality, as in search("image", vectors).')
-        unclear = (self.vectors is None) == (self.id is None) or (self.id is None and self.modality is None)
-        if unclear and not self.by_keywords_alone:
-            raise InputError("Search by a modality and a query, or by an id: give exactly one of the two, or keywords.")
-        self.offset = whole_number("offset", self.offset, 0)
-        self.k = whole_number("k", self.k, 1) + self.offset
-        self.id = None if self.id is None else several(self.id)
+        self._check_query()
+        self.k, self.offset = whole_number("k", self.k, 1), whole_number("offset", self.offset, 0)
         for name, most in (("last_k", MAX_LAST_K), ("as_of", None), ("rerank", None)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), 1, most))
-        one_of("rank", self.rank, Rank)
         if self.radius is not None and not (isinstance(self.radius, Real) and self.radius >= 0):
             raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
+        if self.group_by is not None or self.group_size != 1:
+            self.group_size = whole_number("group_size", self.group_size, 1)
+            if not isinstance(self.group_by, str):
+                raise InputError(Option("group_by"), f" must name the column to group by, not {self.group_by!r}.")
         check_where(self.where, self.parameters)
-        self._check_rank_options()
+        self._check_tuning()
+        if self.rank is not None:
+            one_of("rank", self.rank, Rank)
+            self._check_rank("")
         if self.keywords is not None:
             self._check_keywords()
-        if self.id is not None and (self.last_k is not None or self.rank == "soft"):
-            raise InputError(
-                "A search by id uses the item's stored code, so ",
-                Option("last_k"),
-                " and ",
-                Option("rank", "soft"),
-                " do not apply.",
-            )
         if self.label is not None:
             self.label = tuple(sorted({normalize_label(label) or "" for label in several(self.label)})) or ("",)
         self.columns = [] if self.columns is None else several(self.columns)
 
-    def _check_rank_options(self) -> None:
+    def ranked(self, stored: Catalog, ranks: Mapping[str, Rank]) -> "Request":
+        """With the rank that it names, or else the one that it gets. `ranks` has the store's, for each modality."""
+        if self.rank is not None:
+            return self
+        settled = self.changed(rank=ranks[self.modality or next(iter(ranks))])
+        if self.last_k is not None or self.rerank is not None:
+            settled.rank = "hamming"
+        elif self.words_for_pictures and stored.settings.keep_features:
+            settled.rank = "cosine"
+        settled._check_rank(", which this search has unless it names another")
+        if self.radius is not None and not math.isinf(self.radius):
+            is_codes, is_cosine = (
+                settled.rank in get_args(CodeRank) and not self.rerank,
+                settled.rank in ("cosine", "blend"),
+            )
+            if (is_cosine and self.radius > FARTHEST) or (is_codes and 0 < self.radius < 1):
+                cure = Option("rank", "hamming" if is_cosine else "cosine")
+                problem = f"The radius {self.radius:g} is no distance of {settled.rank}, by which this store ranks."
+                raise InputError(f"{problem} If it is meant for another rank, name that, as in ", cure, ".")
+        return settled
+
+    def changed(self, **fields: Any) -> "Request":
+        """A copy, which is not checked again."""
+        (copy := object.__new__(Request)).__dict__ = vars(self) | fields
+        return copy
+
+    def _check_query(self) -> None:
+        self.id = None if self.id is None else several(self.id)
+        self.like, self.unlike = ([] if given is None else several(given) for given in (self.like, self.unlike))
+        has_query = self.vectors is not None or bool(self.like)
+        if self.unlike and not has_query:
+            raise InputError(
+                Option("unlike"), " steers away from examples, and so needs a query or ", Option("like"), "."
+            )
+        if len(self.like) + len(self.unlike) > MAX_EXAMPLES:
+            raise InputError(f"A search takes up to {MAX_EXAMPLES} examples.")
+        unclear = has_query == (self.id is not None) or (self.vectors is not None and self.modality is None)
+        if unclear and not self.by_keywords_alone:
+            raise InputError(
+                "Search by a modality and a query or examples, or by an id: give exactly one of the two, or keywords."
+            )
+
+    def _check_tuning(self) -> None:
         effort, weight = self.effort, self.label_weight
         if not (_is_number(effort) and 0 < effort <= sys.float_info.max):
             raise InputError(Option("effort"), f" must be a finite number above 0, not {effort!r}.")
@@ -88,18 +133,33 @@ class Request:
         if weight is not None and not (_is_number(weight) and 0 <= weight <= MAX_LABEL_WEIGHT):
             raise InputError(Option("label_weight"), f" must be a number from 0 to {MAX_LABEL_WEIGHT}, not {weight!r}.")
         self.effort, self.label_weight = float(effort), None if weight is None else float(weight)
+
+    def _check_rank(self, why: str) -> None:
         for name, given, ranks in (
-            ("last_k", self.last_k is not None, ("hamming", "soft")),
-            ("rerank", self.rerank is not None, ("hamming", "soft")),
-            ("effort", effort != 1, ("cosine", "blend")),
-            ("exact", self.exact, ("cosine", "blend")),
-            ("label_weight", weight is not None, ("blend",)),
+            ("last_k", self.last_k is not None, get_args(CodeRank)),
+            ("rerank", self.rerank is not None, get_args(CodeRank)),
+            ("effort", self.effort != 1, _BY_VECTORS),
+            ("exact", self.exact, _BY_VECTORS),
+            ("label_weight", self.label_weight is not None, ("blend",)),
         ):
             if given and self.rank not in ranks:
                 others = [part for rank in ranks for part in (" or ", Option("rank", rank))][1:]
                 raise InputError(
-                    Option(name), " does not apply to ", Option("rank", self.rank), ". It goes with ", *others, "."
+                    Option(name),
+                    " does not apply to ",
+                    Option("rank", self.rank),
+                    f"{why}. It goes with ",
+                    *others,
+                    ".",
                 )
+        if self.id is not None and (self.last_k is not None or (self.rank == "soft" and not why)):
+            raise InputError(
+                "A search by id uses the item's stored code, so ",
+                Option("last_k"),
+                " and ",
+                Option("rank", "soft"),
+                " do not apply.",
+            )
 
     def _check_keywords(self) -> None:
         given, self.keywords = self.keywords, several(self.keywords)
@@ -113,11 +173,11 @@ class Request:
 
     @property
     def by_keywords_alone(self) -> bool:
-        return self.keywords is not None and self.vectors is None and self.id is None
+        return self.keywords is not None and self.vectors is None and self.id is None and not self.like
 
     @property
     def by_cosine(self) -> bool:
-        return self.rank in ("cosine", "blend") and not self.by_keywords_alone
+        return self.rank in _BY_VECTORS and not self.by_keywords_alone
 
     @property
     def reads_vectors(self) -> bool:

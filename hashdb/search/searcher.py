@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from hashdb.errors import BusyError, Damaged, StoreError
+from hashdb.errors import BusyError, Damaged, InputError, StoreError
 from hashdb.index.folder import Stamp
 from hashdb.io import query_input
 from hashdb.schema import Catalog
 from hashdb.search import fetch, hits, plans
 from hashdb.search.plans import Plan, Versions
-from hashdb.search.query_vectors import query_vectors
+from hashdb.search.query_vectors import encoded
 from hashdb.search.request import Request
 from hashdb.search.view import View
-from hashdb.settings import Missing
+from hashdb.settings import Missing, Rank
 from hashdb.storage.database import Database
 from hashdb.storage.locks import retry
 from hashdb.storage.transaction import Transaction
@@ -34,8 +34,11 @@ MENDINGS = 2
 
 
 class Searcher:
-    def __init__(self, database: Database, indexer: Indexer, encoders: "dict[str, Own]") -> None:
-        """`encoders` has the user's functions and model objects, by modality."""
+    def __init__(
+        self, database: Database, indexer: Indexer, encoders: "dict[str, Own]", rank: Rank | None = None
+    ) -> None:
+        """`encoders` has the user's functions and model objects, by modality. `rank` is yet to be pinned."""
+        self.rank = rank
         self.database, self.encoders, self._indexer, self.versions = database, encoders, indexer, Versions()
         self._watched = database.stamp() is not None
         self._view: tuple[Stamp | None, View] | None = None
@@ -51,13 +54,13 @@ class Searcher:
         return plan.explained(len(found))
 
     def search_if_instant(self, request: Request) -> pa.Table | None:
-        """The answer, if it takes nothing but a scan of the snapshot in hand."""
+        """The answer, if it takes nothing but a scan of the codes in hand. One of the sketches may read them all."""
         if (latest := self._indexer.latest) and latest.stamp and latest.stamp == self.database.stamp():
             view = self._view_of(latest)
             if (wanted := request.filter(view.catalog)) is None or wanted in view.remembered:
                 with suppress(Damaged):
                     plan = plans.choose(view, request, self.versions)
-                    return None if plan.from_file else hits.run(plan, None, self.database.cores)
+                    return None if plan.from_file or plan.name != "codes" else hits.run(plan, None, self.database.cores)
         return None
 
     def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:
@@ -114,11 +117,20 @@ class Searcher:
             yield retry(attempt, database.name, database.timeout if wait else 0)
 
     def _encoded_search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
-        if request.modality is not None and query_input.contents(request.vectors):
-            # Before the file is held, since a model may take long to load.
-            stored, by_codes = self.catalog(wait), not request.by_cosine
-            request.vectors = query_vectors(request.vectors, request.modality, stored, self.encoders, by_codes)
-        return self.mending(lambda: self._search(request, wait))
+        if request.modality is None or not query_input.has_content(request.vectors):
+            return self.mending(lambda: self._search(request, wait))
+        # Before the file is held, since a model may take long to load.
+        stored = self.catalog(wait)
+        vectors, words = encoded(request.vectors, request.modality, stored, self.encoders)
+        asked = request.changed(vectors=vectors, words_for_pictures=words)
+        try:
+            plan, found = self.mending(lambda: self._search(asked, wait))
+            if plan.view.catalog.modalities == stored.modalities:
+                return plan, found
+        except InputError:
+            if self.catalog(wait).modalities == stored.modalities:
+                raise
+        return self._encoded_search(request, wait)  # the modality has just moved to another model
 
     def _search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
         view, plan, cores = self._without_waiting(), None, self.database.cores
@@ -166,5 +178,5 @@ class Searcher:
         self._used.snapshot = weakref.ref(snapshot)
         if (held := self._view) and held[1].snapshot is snapshot and stamp in (None, held[0]):
             return held[1]
-        self._view = stamp, (view := View(snapshot, watched=self._watched))
+        self._view = stamp, (view := View(snapshot, self._watched, self.rank))
         return view

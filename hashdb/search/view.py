@@ -1,17 +1,17 @@
-"""A snapshot, with what searches have worked out from it: filters' masks, blends, and its earlier rounds."""
+"""A snapshot, with what searches have worked out from it: filters' masks, class models, and its earlier rounds."""
 
 import os
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import duckdb
 
-from hashdb.index.cosine.blend import Blend
-from hashdb.index.cosine.nearest import CosineSegment
+from hashdb.index.cosine.class_model import ClassModel
 from hashdb.index.index import Index
-from hashdb.index.layers import Functions
-from hashdb.index.snapshot import Snapshot
-from hashdb.storage import expressions, filters, history
+from hashdb.index.snapshot import Snapshot, ranks_of
+from hashdb.settings import Rank
+from hashdb.storage import catalog, expressions, filters, history
 from hashdb.storage.expressions import Definitions, Depends, Expression
 from hashdb.storage.filters import Filter
 from hashdb.storage.transaction import Connection, Transaction
@@ -25,15 +25,24 @@ class View:
     """It lasts for as long as the database's macros are known not to change."""
 
     def __init__(
-        self, snapshot: Snapshot, watched: bool, index: Index | None = None, source: str | None = None
+        self,
+        snapshot: Snapshot,
+        watched: bool,
+        rank: Rank | None,
+        index: Index | None = None,
+        source: str | None = None,
     ) -> None:
         """A file is `watched` for changes. An application's connection is not, and has settings of its own."""
         self.snapshot, self.catalog, self.index = snapshot, snapshot.catalog, index or snapshot.index
-        self._watched, self._source = watched, source
+        self._watched, self._rank, self._source = watched, rank, source
+        #: By modality, that of a search that names none.
+        self.ranks = ranks_of(self.catalog, snapshot.index.segments, rank) if rank else snapshot.ranks
         self._definitions: Definitions | None = None
         self.remembered: dict[Filter, Index] = {}
-        #: By modality and round.
-        self.blends: dict[tuple[str, int | None], Blend | None] = {}
+        #: By round, and then by modality.
+        self.models: dict[int | None, dict[str, ClassModel]] = {}
+        #: By column, a number for each row's value.
+        self.groups: dict[str, Any] = {}
         #: The last round asked for that has its own view.
         self.earlier: dict[int, View] = {}
         #: Once there has been a search by keywords.
@@ -44,19 +53,20 @@ class View:
         if (then := self.earlier.get(number)) is None:
             former = with_history(db, self.snapshot, number)
             index = Index([*self.index.segments, *filter(None, [former])], self.index.schema)
-            then = View(self.snapshot, self._watched, index, history.with_current(db, self.catalog, number))
+            then = View(self.snapshot, self._watched, self._rank, index, history.with_current(db, self.catalog, number))
             self.earlier = {number: then}
         return then
 
-    def blend(self, modality: str, as_of: int | None, functions: Functions, db: Transaction | None) -> Blend | None:
-        """None until a round has trained on a label that is still in use. With `as_of`, the first call needs `db`."""
-        if (modality, as_of) not in self.blends:
-            then = self.filtered(Filter(None, None, as_of), db) if as_of and db else self.index
-            having = [part for part in then.segments if modality in part.sketches]
-            voters = [CosineSegment(*part.by_cosine(modality)[:2], part.sets.get(modality)) for part in having]
-            blended = self.snapshot.is_blended(modality)
-            self.blends[modality, as_of] = Blend(functions, self.snapshot.sums, voters) if blended else None
-        return self.blends[modality, as_of]
+    def class_models(self, as_of: int | None = None, db: Transaction | None = None) -> dict[str, ClassModel]:
+        """With `as_of`, the first call needs `db`."""
+        if as_of not in self.models:
+            index, manifest = self.index, self.snapshot.manifest
+            if as_of and db:
+                index, then = self.filtered(Filter(None, None, as_of), db), catalog.calibrations(db, as_of)
+                manifest = replace(manifest, catalog=replace(self.catalog, calibrations=then))
+            names = self.catalog.modalities
+            self.models[as_of] = {name: ClassModel(index.with_sets(name), manifest.calibration(name)) for name in names}
+        return self.models[as_of]
 
     def filtered_without_file(self, wanted: Filter) -> Index | None:
         """None unless the filter is remembered, or is known to read only columns that the index has."""

@@ -43,6 +43,10 @@ class Info(Answer):
     items: int
     rounds: int
     classes: int
+    rank: str
+    """That of a search that names none."""
+    label_weight: dict[str, float]
+    """The blend's default, by modality."""
     id_type: str
     modalities: dict[str, Modality]
     metadata: dict[str, str]
@@ -161,6 +165,7 @@ class Ingested(Answer):
     rows: int
     skipped: int
     replaced: int
+    unchanged: int
     new_classes: list[str]
     trained: bool
     score: float | None
@@ -180,6 +185,22 @@ class Updated(Answer):
     updated: int
     skipped: int
     new_classes: list[str]
+    notes: list[str]
+
+
+class Synced(Answer):
+    rows: int
+    """That are new."""
+    updated: int
+    deleted: int
+    unchanged: int
+    examples: dict[str, list[str]]
+    """The first few ids that are `added`, `updated` and `deleted`."""
+    notes: list[str]
+
+
+class Altered(Answer):
+    rank: str | None
     notes: list[str]
 
 

@@ -14,7 +14,6 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
-from hashdb.index.cosine.class_codes import TUNING
 from hashdb.labels import Questions
 from hashdb.report import Report
 from hashdb.server import answers, bodies, problems, reads, writes
@@ -72,6 +71,7 @@ def _read_routes(store: Store, writable: bool) -> APIRouter:
     def info() -> answers.Info:
         """Counts, modalities, metadata columns and settings."""
         found = store.info()
+        del found["source"]  # a path or a query, and the server's own business
         return answers.Info.model_validate(found | {"store": Path(found["store"]).name, "writable": writable})
 
     @router.get("/rounds")
@@ -128,8 +128,7 @@ def _page_routes(store: Store) -> APIRouter:
 
     @router.get("/defaults")
     def defaults() -> answers.Defaults:
-        labels_an_item = store.sql("SELECT avg(len(labels)) FROM hashdb_entries WHERE len(labels) > 0")[0][0].as_py()
-        weight = TUNING.several_labels_weight if (labels_an_item or 0) >= TUNING.several_labels else TUNING.label_weight
+        weight = next(iter(store.info()["label_weight"].values()))
         has_text = any(kind in ("VARCHAR", "VARCHAR[]") for kind in store.info()["metadata"].values())
         return answers.Defaults(label_weight=weight, keywords=has_text and find_spec("tantivy") is not None)
 
@@ -155,13 +154,33 @@ def _write_routes(store: Store, writable: bool) -> APIRouter:
 
     @router.post("/update")
     def update(asked: bodies.Update) -> answers.Updated:
-        """Sets labels and metadata by id. Needs `--writable`."""
+        """Sets labels, metadata, words, pictures or vectors. Needs `--writable`."""
         return answers.Updated(**_fields(writes.update(store, asked)))
 
     @router.post("/delete")
     def delete(asked: bodies.Delete) -> answers.Deleted:
         """If any id is unknown, none is deleted, unless `missing` is `skip`. Needs `--writable`."""
-        return answers.Deleted(deleted=store.delete(asked.ids, missing=asked.missing))
+        return answers.Deleted(deleted=store.delete(asked.ids, where=writes.where(store, asked), missing=asked.missing))
+
+    @router.post("/sync")
+    def sync(asked: bodies.Sync) -> answers.Synced:
+        """Makes the store, or the part of it in scope, equal to these items. Needs `--writable`."""
+        return answers.Synced(**_fields(writes.sync(store, asked)))
+
+    @router.post("/rename-label")
+    def rename_label(asked: bodies.RenameLabel) -> answers.Updated:
+        """Renames a label, merges it into another, or takes it off every item. Needs `--writable`."""
+        return answers.Updated(**_fields(store.rename_label(asked.old, asked.new)))
+
+    @router.post("/alter")
+    def alter(asked: bodies.Alter) -> answers.Altered:
+        """Renames, drops or retypes columns and modalities, or pins the store's rank. Needs `--writable`."""
+        return answers.Altered(**_fields(store.alter(**dict(asked))))
+
+    @router.post("/reembed")
+    def reembed(asked: bodies.Reembed) -> answers.Ingested:
+        """Moves a modality to these vectors, which every item that has it must have. Needs `--writable`."""
+        return answers.Ingested(**_fields(writes.reembed(store, asked)))
 
     @router.post("/train")
     def train() -> answers.Ingested:
@@ -181,7 +200,11 @@ def _rows(found: pa.Table) -> list[Any]:
 
 
 def _fields(report: Report) -> dict[str, Any]:
-    return vars(report) | {"ids": [*map(str, report.ids)], "notes": [*map(problems.in_json_terms, report.notes)]}
+    ids = {
+        "ids": [*map(str, report.ids)],
+        "examples": {what: [*map(str, own)] for what, own in report.examples.items()},
+    }
+    return vars(report) | ids | {"notes": [*map(problems.in_json_terms, report.notes)]}
 
 
 async def _refuse_writes() -> None:

@@ -3,9 +3,9 @@
 import base64
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from hashdb.limits import MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
+from hashdb.limits import MAX_EXAMPLES, MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
 from hashdb.schema import Words
 from hashdb.search.request import MAX_LABEL_WEIGHT
 from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Missing, OnConflict, Rank, Train
@@ -78,16 +78,23 @@ class Filter(Body):
         return self
 
 
-class Selection(Body):
+class Scope(Body):
     labels: Labels = []
     """Only items with any of these labels."""
-    filters: Annotated[list[Filter], _up_to(MAX_FILTERS)] = []
-    """Only items that pass them all."""
-    as_of: int | None = Field(None, ge=1)
+    filters: Annotated[list[Filter], _up_to(MAX_FILTERS)] = Field([], validation_alias=AliasChoices("filters", "where"))
+    """Only items that pass them all. The field may also be called `where`."""
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.filters or self.labels)
 
     @property
     def conditions(self) -> list[Condition]:
         return [Condition(given.column, given.operator, given.value) for given in self.filters]
+
+
+class Selection(Scope):
+    as_of: int | None = Field(None, ge=1)
 
 
 class Queries(Body):
@@ -111,14 +118,21 @@ class Search(Selection, Queries):
     modality: Text | None = None
     id: Id | Annotated[list[Id], _up_to(MAX_QUERIES, 1)] | None = None
     """More like this stored item, or like each of these. It is itself left out."""
+    like: Annotated[list[Id], _up_to(MAX_EXAMPLES)] = []
+    """Examples of what to find, alone or with a query. They are left out of the hits, as are those it is `unlike`."""
+    unlike: Annotated[list[Id], _up_to(MAX_EXAMPLES)] = []
     keywords: Text | Annotated[list[Text], _up_to(MAX_QUERIES, 1)] | None = None
     """Ranks the text in the metadata by BM25. A list has one string for each query."""
     k: int = Field(DEFAULT_K, ge=1, le=MAX_K)
     offset: int = Field(0, ge=0)
     """How many of each query's hits to pass over."""
+    group_by: Text | None = None
+    """A column. Then `k` and `offset` count its values, each with up to `group_size` hits."""
+    group_size: int = Field(1, ge=1, le=MAX_K)
     radius: float | None = Field(None, ge=0)
     last_k: int | None = Field(None, ge=1, le=MAX_LAST_K)
-    rank: Rank = "hamming"
+    rank: Rank | None = None
+    """The default is the store's own."""
     effort: float = Field(1.0, gt=0, le=MAX_EFFORT)
     """With `cosine` or `blend`: more misses fewer neighbours."""
     exact: bool = False
@@ -139,12 +153,14 @@ class Search(Selection, Queries):
 
     @model_validator(mode="after")
     def _one_bounded_query(self) -> Self:
-        if (len(self.batches) + (self.id is not None) or self.keywords is not None) != 1:
-            raise ValueError("give exactly one of vectors, texts, pictures and id, or keywords alone")
+        if (len(self.batches) + (self.id is not None) or bool(self.like or self.keywords is not None)) != 1:
+            raise ValueError("give exactly one of vectors, texts, pictures and id, or like or keywords alone")
         if self.batches and self.modality is None:
             raise ValueError("name the modality to search")
-        if self.queries * (self.k + self.offset) > MAX_HITS:
-            raise ValueError(f"k, with any offset, times the number of queries is limited to {MAX_HITS:,}")
+        if self.queries * (self.k + self.offset) * self.group_size > MAX_HITS:
+            raise ValueError(
+                f"k, with any offset and group_size, times the number of queries is limited to {MAX_HITS:,}"
+            )
         return self
 
 
@@ -208,29 +224,77 @@ class Ingest(Add):
     train: Train = "always"
 
 
-class Change(Body):
+class Change(Item):
     """What is left out stays as it is. An empty list of labels, or a null in the metadata, clears that."""
 
     id: Id
-    labels: Labels = []
-    metadata: dict[Text, Value] = Field({}, max_length=MAX_COLUMNS)
 
     @property
-    def changed(self) -> tuple[bool, set[str]]:
-        return "labels" in self.model_fields_set, set(self.metadata)
+    def changed(self) -> tuple[bool, set[str], set[str]]:
+        return "labels" in self.model_fields_set, set(self.metadata), set(self.texts)
 
 
-class Update(Body):
-    items: Annotated[list[Change], _up_to(MAX_BATCH, 1)]
+class Update(Scope):
+    """Give `items`, or else `set` with `filters` or `labels`."""
+
+    items: Annotated[list[Change], _up_to(MAX_BATCH, 1)] | None = None
+    set: dict[Text, Value] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
+    """Values, and never expressions, for `labels` or metadata columns."""
     missing: Missing = "error"
 
     @model_validator(mode="after")
     def _all_change_the_same(self) -> Self:
-        if others := [row for row, item in enumerate(self.items) if item.changed != self.items[0].changed]:
+        if (self.items is not None) == self.is_given or self.is_given != (self.set is not None):
+            raise ValueError("give either items, or set with filters or labels")
+        if self.items and (
+            others := [row for row, item in enumerate(self.items) if item.changed != self.items[0].changed]
+        ):
             raise ValueError(f"items.{others[0]} sets other fields than items.0. Send them apart")
         return self
 
 
-class Delete(Body):
-    ids: Ids
+class Delete(Scope):
+    """Give `ids`, or else `filters` or `labels`."""
+
+    ids: Ids | None = None
     missing: Missing = "error"
+
+    @model_validator(mode="after")
+    def _one_choice(self) -> Self:
+        if (self.ids is not None) == self.is_given:
+            raise ValueError("give either ids, or filters or labels")
+        return self
+
+
+class Sync(Scope):
+    """Only items that pass the `filters` and `labels` may be deleted. What no item has a key for stays as it is."""
+
+    items: Annotated[list[Item], _up_to(MAX_BATCH)]
+    force: bool = False
+    """Go on even if there are no items, or they lack over half of those in scope."""
+    dry_run: bool = False
+
+
+class RenameLabel(Body):
+    old: Text | Integer
+    new: Text | Integer | None
+    """Null takes the label off every item."""
+
+
+class Alter(Body):
+    rename: dict[Text, Text] = Field({}, max_length=MAX_COLUMNS)
+    drop: Columns = []
+    types: dict[Text, Text] = Field({}, max_length=MAX_COLUMNS)
+    rank: Rank | None = None
+
+
+class NewVector(Body):
+    id: Id
+    vector: Vector
+
+
+class Reembed(Body):
+    """A request cannot name a model, which the server would have to fetch and run."""
+
+    modality: Text
+    items: Annotated[list[NewVector], _up_to(MAX_BATCH, 1)]

@@ -8,10 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from hashdb.errors import BusyError, Error, InputError, Option, spelled
-from hashdb.server.bodies import Ingest, Search, Update
+from hashdb.server.bodies import Alter, Ingest, Search, Sync, Update
 
 SHOWN_CHARACTERS = 1000
-_WRITING = Ingest.model_fields | Update.model_fields
+_WRITING = Ingest.model_fields | Update.model_fields | Sync.model_fields | Alter.model_fields
 
 
 def in_json_terms(text: str) -> str:

@@ -56,10 +56,11 @@ class Searches:
 
 
 def _is_small(asked: Search) -> bool:
-    """Not by cosine, whose time depends on the data: it may read every sketch."""
     few = asked.queries == 1 and asked.k + asked.offset <= INSTANT_HITS
-    plain = asked.keywords is None and not (asked.texts or asked.pictures or asked.rerank)
-    return few and plain and asked.rank in get_args(CodeRank)
+    plain = asked.keywords is None and not (
+        asked.texts or asked.pictures or asked.rerank or asked.group_by or asked.like or asked.unlike
+    )
+    return few and plain and asked.rank in (None, *get_args(CodeRank))
 
 
 def _options(asked: Search) -> dict[str, Any]:

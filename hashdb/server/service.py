@@ -12,6 +12,7 @@ from fastapi import FastAPI
 
 from hashdb.errors import BusyError, Error, InputError
 from hashdb.store import Store
+from hashdb.write import live_rows
 
 LOOK_SECONDS = 1.0
 #: Each training adds a version of about a megabyte. So the pause after one on few rows doubles, from the first of these
@@ -60,7 +61,8 @@ def _train_when_due(store: Store, stop: threading.Event) -> None:
     pause, since = PAUSE_SECONDS[0], time.monotonic()
     while not stop.wait(LOOK_SECONDS):
         try:
-            waiting, waited = store.searcher.catalog(wait=False).waiting, time.monotonic() - since
+            stored, waited = store.searcher.catalog(wait=False), time.monotonic() - since
+            waiting = stored.waiting or live_rows.is_due(stored) * (stored.counts.departed - stored.counts.forgotten)
             if waiting and waited >= (pause if waiting < MANY_ROWS else PAUSE_SECONDS[0]):
                 store.train()
                 pause = PAUSE_SECONDS[0] if waiting >= MANY_ROWS else min(2 * pause, PAUSE_SECONDS[1])

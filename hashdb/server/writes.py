@@ -9,9 +9,11 @@ import pyarrow as pa
 from hashdb.errors import InputError, summary
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
-from hashdb.schema import Catalog, Content, as_stored
-from hashdb.server.bodies import MAX_COLUMNS, Add, Change, Ingest, Item, Update
+from hashdb.schema import Catalog, Content, as_stored, normalize_label
+from hashdb.server.bodies import MAX_COLUMNS, Add, Ingest, Item, NewVector, Reembed, Scope, Sync, Update
 from hashdb.server.reads import require_content
+from hashdb.storage.filters import Filter, all_of
+from hashdb.storage.transaction import literal
 from hashdb.store import Store
 
 Column = tuple[pa.Field, pa.Array]
@@ -25,26 +27,48 @@ MOMENTS = {
 
 
 def ingest(store: Store, asked: Ingest) -> Report:
-    table, modality = _new_items(store.searcher.catalog(), asked.items)
+    table, modality = _items(store.searcher.catalog(), asked.items)
     return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=modality)
 
 
 def add(store: Store, asked: Add) -> Report:
-    table, modality = _new_items(store.searcher.catalog(), asked.items)
+    table, modality = _items(store.searcher.catalog(), asked.items)
     return store.add(table, on_conflict=asked.on_conflict, modality=modality)
 
 
 def update(store: Store, asked: Update) -> Report:
-    """Relabelled items wait for the server's next training."""
-    stored, items = store.searcher.catalog(), asked.items
-    labels = [_labels(items)] if "labels" in items[0].model_fields_set else []
-    table = _table([*_ids(items, stored.id_type), *labels, *_metadata(items, stored.metadata)])
-    return store.update(table, missing=asked.missing, train="later")
+    """Changed items wait for the server's next training."""
+    if asked.items is None:
+        values = {
+            name: literal(value) if isinstance(value, str) else value for name, value in (asked.set or {}).items()
+        }
+        for name in values.keys() - {"labels"}:
+            _check_name(name)
+        return store.update(where=where(store, asked), set=values, train="later")
+    table, modality = _items(store.searcher.catalog(), asked.items, "labels" in asked.items[0].model_fields_set)
+    return store.update(table, missing=asked.missing, modality=modality, train="later")
 
 
-def _new_items(stored: Catalog, items: Sequence[Item]) -> tuple[pa.Table, dict[str, str]]:
+def sync(store: Store, asked: Sync) -> Report:
+    labelled = any("labels" in item.model_fields_set for item in asked.items)
+    table, modality = _items(store.searcher.catalog(), asked.items, labelled) if asked.items else (pa.table({}), {})
+    return store.sync(table, modality=modality, where=where(store, asked), force=asked.force, dry_run=asked.dry_run)
+
+
+def reembed(store: Store, asked: Reembed) -> Report:
+    vectors = pa.array([item.vector for item in asked.items], pa.list_(pa.float64()))
+    own = _column("vector", vectors, role="modality", modality=asked.modality, encoder=None)
+    return store.reembed(asked.modality, _table([*_ids(asked.items, store.searcher.catalog().id_type), own]))
+
+
+def where(store: Store, asked: Scope) -> str | None:
+    labels = tuple(normalize_label(label) or "" for label in asked.labels) or None
+    return Filter(all_of(asked.conditions, store.searcher.catalog()) or None, labels).sql() or None
+
+
+def _items(stored: Catalog, items: Sequence[Item], labelled: bool = True) -> tuple[pa.Table, dict[str, str]]:
     """And the column of each modality that is given as words or pictures."""
-    columns = [*_ids(items, stored.id_type), _labels(items), *_metadata(items, stored.metadata)]
+    columns = [*_ids(items, stored.id_type), *[_labels(items)] * labelled, *_metadata(items, stored.metadata)]
     for name, cells in _by_key(item.vectors for item in items).items():
         stored.modality(name)
         vectors = pa.array(cells, pa.list_(pa.float64()))
@@ -56,7 +80,7 @@ def _new_items(stored: Catalog, items: Sequence[Item]) -> tuple[pa.Table, dict[s
         require_content(name, stored.modality(name), content)
         if any(name in item.vectors for item in items):
             raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
-        chosen[name] = usual.get(name, name)
+        chosen[name] = stored.modalities[name].column or usual.get(name, name)
         columns.append(_column(chosen[name], values))
     return _table(columns), chosen
 
@@ -79,12 +103,12 @@ def _by_key(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: [row.get(key) for row in rows] for key in keys}
 
 
-def _labels(items: Sequence[Item | Change]) -> Column:
+def _labels(items: Sequence[Item]) -> Column:
     labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
     return _column("labels", labels, role="labels")
 
 
-def _ids(items: Sequence[Item | Change], id_type: str) -> Iterator[Column]:
+def _ids(items: Sequence[Item | NewVector], id_type: str) -> Iterator[Column]:
     if all(item.id is None for item in items):
         return
     ids = [None if item.id is None else as_stored(item.id, id_type) for item in items]
@@ -96,12 +120,10 @@ def _ids(items: Sequence[Item | Change], id_type: str) -> Iterator[Column]:
     yield _column("id", pa.array(ids), role="id")
 
 
-def _metadata(items: Sequence[Item | Change], stored: Mapping[str, str]) -> Iterator[Column]:
+def _metadata(items: Sequence[Item], stored: Mapping[str, str]) -> Iterator[Column]:
     types = {normalize_name(name): kind for name, kind in stored.items()}
     for name, cells in _by_key(item.metadata for item in items).items():
-        # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
-        if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
-            raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
+        _check_name(name)
         try:
             values = pa.array(cells)
             if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(normalize_name(name), ""))):
@@ -109,6 +131,12 @@ def _metadata(items: Sequence[Item | Change], stored: Mapping[str, str]) -> Iter
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"The metadata {name!r} cannot be read as one type: {summary(error)}") from error
         yield _column(name, values, role="metadata")
+
+
+def _check_name(name: str) -> None:
+    # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
+    if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
+        raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
 
 
 def _contents(items: Sequence[Item]) -> Iterator[tuple[str, Content, pa.Array]]:

@@ -23,7 +23,7 @@ from hashdb.index.folder import Memory
 from hashdb.index.weights import Weights
 from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import rebatched
-from hashdb.search.query_vectors import query_vectors, warn_of_scale
+from hashdb.search.query_vectors import check_scale, query_vectors
 from hashdb.search.request import Request
 from hashdb.settings import DEFAULT_K, CodeRank
 from hashdb.spark import dataframes, jobs
@@ -128,10 +128,12 @@ def _weights(store: Store, request: Request) -> Weights:
     """It reads the hash functions alone, since the store's own items may be too many for its driver to index."""
     with store.searcher.database.reading() as (db, stored):
         stored.modality(name := str(request.modality))
-        functions = snapshots.functions(db, changes.versions(db, name, request.last_k, None), name, (), Memory())
+        functions = snapshots.functions(
+            db, changes.versions(db, stored, name, request.last_k, None), name, (), Memory()
+        )
     vectors = query_vectors(request.vectors, name, stored, store.searcher.encoders)
     if not functions.normalize:
-        warn_of_scale(stored, name, vectors)
+        check_scale(stored, name, vectors)
     return functions.weigh(vectors, request.rank == "soft")
 
 

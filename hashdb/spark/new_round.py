@@ -77,7 +77,7 @@ def _prepare(frame: DataFrame, columns: ColumnOptions, rule: OnConflict, state: 
         stats = executor.count()
     if state.settings.keep_features:
         _check_room(stats, folder)
-    return Change(report, schema.remembered, executor, stats, replaced=replaced)
+    return Change(replace(report, replaced=len(replaced)), schema.remembered, executor, stats, replaced=replaced)
 
 
 def _check_room(stats: ChunkStats, folder: Path) -> None:

@@ -152,7 +152,7 @@ class Borrowed(Database):
             with self._user:
                 cursor = self._own.connection.cursor()
             with cursor:
-                yield replace(self._own, connection=with_defaults(cursor))
+                yield replace(self._own, connection=with_defaults(cursor, shared=True))
 
     @contextmanager
     def for_user(self, write: bool = False) -> Iterator[Connection]:

@@ -20,14 +20,13 @@ class VersionRecord(NamedTuple):
     round: int
     key: str
     feature_map_key: str
-    #: How many classes had arrived by its round.
-    classes: int
 
 
 def follows(db: Transaction, now: Catalog, earlier: Catalog) -> bool:
-    """Whether `earlier` is in this store's own history, with no column of another type."""
+    """Whether `earlier` is in this store's own history, and its vectors are still the store's."""
     found = db.run(f"SELECT token::VARCHAR FROM {db}.hashdb_commits WHERE change = {earlier.commit.change}")
-    return found == [(earlier.commit.token,)] and earlier.metadata.items() <= now.metadata.items()
+    before, after = ({(name, own.model_round) for name, own in at.modalities.items()} for at in (earlier, now))
+    return found == [(earlier.commit.token,)] and before <= after
 
 
 def deleted(db: Transaction, since: int) -> Arrivals:
@@ -68,14 +67,17 @@ def same_items(db: Transaction, stored: Catalog, batches: pa.RecordBatchReader) 
         return db.run(f"{digest} hashdb_incoming") == db.run(f"{digest} {db}.hashdb_entries")
 
 
-def versions(db: Transaction, modality: str, last_k: int | None, as_of: int | None) -> list[VersionRecord]:
-    """Those that a query sums over, oldest first."""
-    chosen = f"""FROM {db}.hashdb_versions WHERE modality = {literal(modality)} AND round <= {as_of or "round"}
+def versions(
+    db: Transaction, stored: Catalog, modality: str, last_k: int | None, as_of: int | None
+) -> list[VersionRecord]:
+    """Those that a query sums over, oldest first. Before the modality's present model, it is that model's first."""
+    since = stored.modalities[modality].model_round
+    chosen = f"""FROM {db}.hashdb_versions WHERE modality = {literal(modality)}
+        AND round BETWEEN {since} AND {max(as_of or stored.last.round, since)}
         QUALIFY row_number() OVER (ORDER BY round DESC)
             <= {last_k or "first_value(last_k) OVER (ORDER BY round DESC)"}"""
     found = db.run(f"""
-        SELECT v.round, own.version_checksum[:16] || v.modality, first.version_checksum[:16] || v.modality,
-            (SELECT count(*) FROM {db}.hashdb_classes c WHERE c.round <= v.round)
+        SELECT v.round, own.version_checksum[:16] || v.modality, first.version_checksum[:16] || v.modality
         FROM ({chosen}) v JOIN {db}.hashdb_round_log own ON own.round = v.round
         JOIN {db}.hashdb_round_log first ON first.round = v.map_round ORDER BY v.round ASC""")
     return [VersionRecord(*row) for row in found]

@@ -112,11 +112,12 @@ class SharedFile:
                 refuse_if_inherited(self.path, self.path)
             with ExitStack() as closing:  # which rolls back
                 with self._changed:
-                    cursor = instance.idle.pop() if instance.idle else with_defaults(instance.connection.cursor())
+                    cursor = instance.idle.pop() if instance.idle else None
+                    cursor = cursor or with_defaults(instance.connection.cursor(), instance.shared)
                 closing.callback(cursor.close)
                 yield cursor, instance.catalog
                 instance.written |= write
-                if may_share:
+                if may_share and not instance.shared:  # the application may change its settings meanwhile
                     instance.idle.append(cursor)
                     closing.pop_all()
         finally:

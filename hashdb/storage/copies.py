@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +40,48 @@ def copy_database(db: Transaction, target: Path, source: Path | None) -> None:
     db.run(f"ATTACH {literal(str(target))} AS {copy} (READ_WRITE, STORAGE_VERSION {literal(version)})")
     try:
         db.run(f"USE {quoted(db.catalog)}")
-        db.run(f"COPY FROM DATABASE {quoted(db.catalog)} TO {copy}")
+        _copy_tables(db, copy)
         db.run(f"CHECKPOINT {copy}")
     finally:
-        with suppress(Exception):  # whatever stopped the copy says more
-            db.run(f"DETACH {copy}")
+        for statement in ("ROLLBACK", f"DETACH {copy}"):
+            with suppress(Exception):  # whatever stopped the copy says more
+                db.run(statement)
     if source:
         status = source.stat()
         with suppress(PermissionError):
             os.chown(target, status.st_uid, status.st_gid)
         target.chmod(stat.S_IMODE(status.st_mode))
+
+
+def _copy_tables(db: Transaction, copy: str) -> None:
+    """DuckDB checks a foreign key against the rows already there, and so cannot copy a table with one to itself."""
+    source = quoted(db.catalog)
+    keys = db.run(
+        "SELECT schema_name, table_name, referenced_table, constraint_column_names, referenced_column_names "
+        "FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY' AND database_name = ?",
+        db.catalog,
+    )
+    if not any(table.lower() == parent.lower() for _, table, parent, *_ in keys):
+        db.run(f"COPY FROM DATABASE {source} TO {copy}")
+        return
+    db.run("BEGIN TRANSACTION")
+    db.run(f"COPY FROM DATABASE {source} TO {copy} (SCHEMA)")
+    tables = db.run("SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = ?", db.catalog)
+    own = {(schema, table.lower()): [key[2:] for key in keys if key[:2] == (schema, table)] for schema, table in tables}
+    parents = {at: {(at[0], parent.lower()) for parent, *_ in its} - {at} for at, its in own.items()}
+    for schema, table in TopologicalSorter(parents).static_order():
+        name, ready = f"{quoted(schema)}.{quoted(table)}", []
+        for _, columns, wanted in (key for key in own[schema, table] if key[0].lower() == table):
+            lacking = " OR ".join(f"s.{quoted(column)} IS NULL" for column in columns)
+            copied = f"(SELECT row({', '.join(map(quoted, wanted))}) FROM {copy}.{name})"
+            ready.append(f"({lacking} OR row({', '.join(f's.{quoted(one)}' for one in columns)}) IN {copied})")
+            ready.append(f"row({', '.join(f's.{quoted(one)}' for one in wanted)}) NOT IN {copied}")
+        insert = f"INSERT INTO {copy}.{name} SELECT * FROM {source}.{name} s WHERE {' AND '.join(ready) or 'true'}"
+        while db.one(insert) and ready:  # a generation at a time
+            pass
+        if db.one(f"SELECT (SELECT count(*) FROM {source}.{name}) - (SELECT count(*) FROM {copy}.{name})"):
+            raise StoreError(f"The rows of {name} refer to each other in a circle, which DuckDB cannot copy.")
+    db.run("COMMIT")
 
 
 def move_into_place(draft: Path, target: Path) -> None:

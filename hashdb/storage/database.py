@@ -15,9 +15,9 @@ import duckdb
 from hashdb import forks
 from hashdb.errors import Message, NoStoreError, Option, StoreError, summary
 from hashdb.interrupts import committing, interrupted, interruptible, landing
-from hashdb.schema import Catalog
+from hashdb.schema import Catalog, Counts
 from hashdb.settings import DEFAULT_TIMEOUT, Settings
-from hashdb.storage import catalog, migrate
+from hashdb.storage import catalog, interface, migrate
 from hashdb.storage.connection import Closed, Stamp, file_at
 from hashdb.storage.copies import PrivateCopy
 from hashdb.storage.transaction import Connection, Transaction, catalog_of, with_defaults
@@ -30,11 +30,14 @@ class PendingCommit:
     change: int
     #: For the writer to keep true, but for its `commit`. Afterwards, it is the catalog as committed.
     catalog: Catalog | None
-    next_id: int
+    counts: Counts
 
     def reload(self) -> None:
         """For a change that is easier read back than kept track of."""
         self.catalog = None
+
+    def count(self, **added: int) -> None:
+        self.counts = self.counts._replace(**{name: getattr(self.counts, name) + more for name, more in added.items()})
 
 
 @dataclass(frozen=True)
@@ -252,12 +255,14 @@ class Database(ABC):
             number = read.format if read and self._is_as_left(read) else self.format(db)
             migrate.upgrade(db, number)
             self.check_unchanged(db, read)
-            current = read if number == len(migrate.scripts()) else None
-            this = PendingCommit(db, read.commit.change + 1 if read else 1, current, read.next_id if read else 0)
+            if read and not read.views_fit:
+                interface.install(db)
+            current = read if read and read.views_fit and number == len(migrate.scripts()) else None
+            this = PendingCommit(db, read.commit.change + 1 if read else 1, current, read.counts if read else Counts())
             yield this
-            commit = catalog.add_commit(db, this.change, this.next_id)
+            commit = catalog.add_commit(db, this.change, this.counts)
             new = this.catalog or catalog.load(db, len(migrate.scripts()))
-            new = replace(new, format=len(migrate.scripts()), commit=commit, next_id=this.next_id)
+            new = replace(new, format=len(migrate.scripts()), commit=commit, counts=this.counts)
         this.catalog = new
         self._copy.drop()
         self._note(new)
@@ -278,8 +283,8 @@ class Database(ABC):
             if migrate.is_old(number):
                 with self._write() as db:
                     migrate.upgrade(db, self.format(db))
-                    commit, next_id = catalog.last_commit(db)
-                    catalog.add_commit(db, commit.change + 1, next_id)
+                    commit, counts = catalog.last_commit(db)
+                    catalog.add_commit(db, commit.change + 1, counts)
         return migrate.is_old(number)
 
     @contextmanager

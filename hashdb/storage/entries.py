@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_numpy
 from hashdb.bits import Codes
-from hashdb.schema import as_stored
+from hashdb.schema import Catalog, as_stored
 from hashdb.storage.transaction import Transaction, code_list, listed, quoted, word_columns
 
 Arrivals = NDArray[np.int64]
@@ -77,6 +77,13 @@ def stop_waiting(db: Transaction, keep_features: bool) -> None:
     db.run(f"UPDATE {db}.hashdb_round_log SET waiting = false WHERE waiting")
 
 
+def labelled(db: Transaction) -> Arrivals:
+    """The live items that have a label, and are not waiting to be trained on."""
+    waiting = f"(SELECT round FROM {db}.hashdb_round_log WHERE waiting)"
+    query = f"SELECT arrival FROM {db}.hashdb_entries WHERE len(labels) > 0 AND round NOT IN {waiting} ORDER BY arrival"
+    return to_numpy(db.table(query)[0], np.int64)
+
+
 def repeated(db: Transaction, ids: pa.RecordBatchReader, last_wins: bool) -> Arrivals:
     """`ids` has the columns `row` and `id`. Gives the rows that lose to another with the same id, sorted."""
     query = f"""SELECT row FROM hashdb_incoming
@@ -108,24 +115,38 @@ def arrivals_of(db: Transaction, id_type: str, given: Sequence[Any]) -> Arrivals
     return arrivals
 
 
-def keep_history(db: Transaction, arrivals: Arrivals, first_new: int, number: int) -> None:
-    """Before items are deleted to arrive again in round `number`, in this order, with other labels."""
-    with db.incoming(pa.table({"arrival": arrivals, "latest": first_new + np.arange(len(arrivals))})):
-        db.run(
-            f"UPDATE {db}.hashdb_relabelled r SET latest = n.latest FROM hashdb_incoming n WHERE r.latest = n.arrival"
-        )
-        db.run(f"""INSERT INTO {db}.hashdb_relabelled (arrival, labels, until, latest)
+def keep_history(db: Transaction, arrivals: Arrivals, latest: Arrivals, number: int) -> bool:
+    """Before items are deleted, to arrive again in round `number` as `latest`. Says whether any is older than it."""
+    with _pairs(db, arrivals, latest) as (moves, bounds):
+        db.run(f"UPDATE {db}.hashdb_relabelled r SET latest = n.latest FROM {moves} WHERE r.latest = n.arrival")
+        kept = db.one(f"""INSERT INTO {db}.hashdb_relabelled (arrival, labels, until, latest)
             SELECT e.arrival, e.labels, {number}, n.latest
-            FROM {db}.hashdb_entries e JOIN hashdb_incoming n ON e.arrival = n.arrival WHERE e.round < {number}""")
+            FROM {db}.hashdb_entries e JOIN {moves} ON e.arrival = n.arrival
+            WHERE e.round < {number} AND e.arrival {bounds}""")
+    return bool(kept)
 
 
-def delete(db: Transaction, bits: int, arrivals: Arrivals, change: int) -> None:
-    if not len(arrivals):
-        return
+@contextmanager
+def _pairs(db: Transaction, arrivals: Arrivals, latest: Arrivals) -> Iterator[tuple[str, str]]:
+    bounds = f"BETWEEN {arrivals.min()} AND {arrivals.max()}"
+    if len(arrivals) == 1:
+        yield f"(SELECT {arrivals[0]} AS arrival, {latest[0]} AS latest) n", bounds
+    else:
+        with db.incoming(pa.table({"arrival": arrivals, "latest": latest})):
+            yield "hashdb_incoming n", bounds
+
+
+def delete(db: Transaction, stored: Catalog, arrivals: Arrivals, change: int) -> int:
+    """Gives how many of them had a label."""
+    pictures = any(modality.has_pictures for modality in stored.modalities.values())
     with _chosen(db, arrivals) as chosen:
         db.run(
-            f"INSERT INTO {db}.hashdb_deleted (arrival, round, code, change) "
-            f"SELECT arrival, round, {code_list(bits)}, {change} FROM {db}.hashdb_entries WHERE {chosen}"
+            f"INSERT INTO {db}.hashdb_deleted (arrival, round, code, change) SELECT arrival, round, "
+            f"{code_list(stored.settings.bits)}, {change} FROM {db}.hashdb_entries WHERE {chosen}"
         )
-        for name in ("hashdb_entries", "hashdb_vectors", "hashdb_thumbnails"):
+        labelled = db.one(f"DELETE FROM {db}.hashdb_entries WHERE {chosen} AND len(labels) > 0")
+        for name in (
+            ["hashdb_entries"] * (labelled < len(arrivals)) + ["hashdb_vectors"] + ["hashdb_thumbnails"] * pictures
+        ):
             db.run(f"DELETE FROM {db}.{name} WHERE {chosen}")
+    return int(labelled)

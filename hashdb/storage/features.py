@@ -37,6 +37,12 @@ def having(db: Transaction, modality: str, arrivals: Arrivals) -> Arrivals:
     return arrivals[np.isin(arrivals, found)]
 
 
+def some(db: Transaction, modality: str, most: int | None = None) -> Arrivals:
+    """The items that have a kept vector of this modality, sorted; or `most` of them, drawn alike each time."""
+    rows = f"SELECT arrival FROM {db}.hashdb_vectors WHERE modality = {literal(modality)}"
+    return np.sort(to_numpy(db.table(rows + f" ORDER BY hash(arrival) LIMIT {most}" * bool(most))[0], np.int64))
+
+
 def batches(
     db: Transaction, modality: str, width: int, arrivals: Arrivals
 ) -> Iterator[tuple[Arrivals, NDArray[np.float32]]]:
@@ -59,11 +65,21 @@ def _read(db: Transaction, columns: str, modality: str, arrivals: Arrivals, most
             yield from _read(db, columns, modality, half, most)
 
 
-def thumbnails(db: Transaction, modality: str, arrivals: Arrivals) -> pa.Array:
-    """A JPEG, or a null, for each arrival in the order given."""
-    rows = _of_modality(db, f"{db}.hashdb_thumbnails", "jpeg", modality, np.unique(arrivals))
-    found = dict(zip(rows["arrival"].to_pylist(), rows["jpeg"].to_pylist(), strict=True))
-    return pa.array([found.get(arrival) for arrival in arrivals.tolist()], pa.binary())
+def pictures(db: Transaction, modality: str, arrivals: Arrivals, columns: str = "jpeg, path, fingerprint") -> pa.Table:
+    """`arrival` and these columns, or nulls, for each arrival in the order given."""
+    rows = _of_modality(db, f"{db}.hashdb_thumbnails", columns, modality, np.unique(arrivals))
+    found = to_numpy(rows["arrival"], np.int64)
+    return rows.take(pa.array(found.searchsorted(arrivals), mask=~np.isin(arrivals, found)))
+
+
+def fingerprints(db: Transaction, modality: str, of_pictures: bool, ids: Sequence[int | str] | None) -> pa.Table:
+    """`id` and `fingerprint` of the items that have this modality, or of those among `ids`. It is -1 if unknown."""
+    items = f"(FROM {db}.hashdb_entries{'' if ids is None else f' WHERE id IN ({listed(ids)})'})"
+    own = f"(SELECT arrival, fingerprint FROM {db}.hashdb_%s WHERE modality = {literal(modality).replace('%', '%%')})"
+    source = f"{items} e JOIN {own % 'vectors'} v USING (arrival)"
+    if of_pictures:
+        source += f" LEFT JOIN {own % 'thumbnails'} p USING (arrival)"
+    return db.table(f"SELECT e.id, coalesce({'p' if of_pictures else 'v'}.fingerprint::BIGINT, -1) FROM {source}")
 
 
 def first_thumbnails(db: Transaction, stored: Catalog, ids: Sequence[Any]) -> list[bytes | None]:
@@ -72,14 +88,9 @@ def first_thumbnails(db: Transaction, stored: Catalog, ids: Sequence[Any]) -> li
     found: list[bytes | None] = [None] * len(arrivals)
     for name, modality in stored.modalities.items():
         if modality.has_pictures:
-            found = [a or b for a, b in zip(found, thumbnails(db, name, arrivals).to_pylist(), strict=True)]
+            found = [a or b for a, b in zip(found, pictures(db, name, arrivals)["jpeg"].to_pylist(), strict=True)]
     return found
 
 
 def rerank_center(db: Transaction, modality: str) -> NDArray[np.float64]:
-    """The mean of the modality's first round. If that had one row, the row would have no direction, so it is zero."""
-    [(mean, rows)] = db.run(
-        f"SELECT m.mean, r.rows FROM {db}.hashdb_modalities m JOIN {db}.hashdb_round_log r USING (round) "
-        f"WHERE m.modality = {literal(modality)}"
-    )
-    return np.array(mean) if rows > 1 else np.zeros(len(mean))
+    return np.array(db.one(f"SELECT mean FROM {db}.hashdb_modalities WHERE modality = {literal(modality)}"))

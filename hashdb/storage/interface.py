@@ -4,6 +4,8 @@ from importlib.resources import files
 from string import Template
 
 from hashdb.limits import MAX_LAST_K
+from hashdb.scale import FAR, FARTHEST, NARROWEST, SPREAD_POWER
+from hashdb.storage import catalog
 from hashdb.storage.transaction import Transaction, code_list, literal, quoted, word_columns
 from hashdb.storage.versions import PIECE
 
@@ -13,9 +15,20 @@ PLANE_COUNTS = (1, 3, 4, MAX_LAST_K.bit_length())
 PIECES = f"""unnest(range((len(s.x) - 1) // {PIECE} + 1))::INTEGER AS piece, unnest(list_transform(
     range(1, len(s.x) + 1, {PIECE}), lambda p: list_transform(range(p, p + {PIECE}), lambda i: coalesce(s.x[i], 0))
 )) AS x"""
+#: True, or else an error. DuckDB looks up a macro's tables in the current database, whichever the macro is from. A
+#: copy of the file has the same uuid, so the statement is also searched for a macro of another attached database.
+OWN = Template(r"""CASE WHEN (SELECT any_value(s.uuid) FROM ${inside}hashdb_store s) = '${uuid}' AND NOT EXISTS (
+    FROM duckdb_databases() d WHERE d.database_name <> current_database() AND regexp_matches(
+        replace(current_query(), '"', ''),
+        '(?i)(^|[^\w.])' || regexp_escape(d.database_name)
+            || '\s*\.\s*(\w+\s*\.\s*)?hashdb_(search|distances|similar|encode|nearest)\b'
+    )
+) THEN true ELSE error('hashdb: this macro is of another database than the current one. First run USE on its database')
+END""")
 
 
-def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> None:
+def install(db: Transaction) -> None:
+    bits, (id_type, metadata) = catalog.settings(db).bits, catalog.entry_types(db)
     words = word_columns(bits)
     planes = []
     for number, word in enumerate(words):
@@ -29,14 +42,18 @@ def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> No
     # A macro finds bare names on its caller's path, so they take their schema. Their catalog is left out, since it
     # follows the file's name. DuckDB cannot tell a schema from a catalog of the same name, and then `USE` must do.
     ambiguous = db.one("SELECT count(*) FROM duckdb_databases() WHERE lower(database_name) = lower(?)", db.schema)
+    uuid = db.one(f"SELECT uuid FROM {db}.hashdb_store")
     values = {
         "db": db,
         "in": "" if ambiguous else f"{quoted(db.schema)}.",
         "schema": literal(db.schema),
+        "own": OWN.substitute(inside="" if ambiguous else f"{quoted(db.schema)}.", uuid=uuid),
         "metadata": "".join(f", {quoted(name)}" for name in metadata),
         "code": code_list(bits),
         "id_type": id_type,
         "max_last_k": MAX_LAST_K,
+        "narrowest": NARROWEST,
+        "slack": f"least(greatest(pow(m.longest / m.shortest, {SPREAD_POWER}), {FAR}), {FARTHEST})",
         "pieces": PIECES,
         "words": ", ".join(f"e.{word}" for word in words),
         "planes": ", ".join(planes),
@@ -44,6 +61,7 @@ def install(db: Transaction, bits: int, id_type: str, metadata: list[str]) -> No
         "heaviest_wrong": _differing(words, "heaviest"),
         "plain_distance": " + ".join(f"bit_count(xor(e.{word}, q.{word}))::INTEGER" for word in words),
     }
+    catalog.set_store(db, view_columns=metadata)
     with db.in_use():
         for name in ("views.sql", "macros.sql", "nearest.sql"):
             db.run(Template(files("hashdb.storage").joinpath("sql", name).read_text()).substitute(values))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hashdb.errors import InputError
 from hashdb.schema import ABSENT
+from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction, literal, quoted
 
 #: Gives a fresh reader over the named columns, or all, of the rows that are about to be written.
@@ -17,6 +18,7 @@ Columns = Callable[[list[str] | None], pa.RecordBatchReader]
 
 _NUMBER = re.compile(r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE)\b|\bDECIMAL\(\d+, ?\d+\)")
 _INTEGER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\(\d+, ?0\)")
+_DECIMAL = re.compile(r"\bDECIMAL\(\d+, ?(\d+)\)")
 _MOMENT = re.compile(r"\b(DATE|TIMESTAMP(_S|_MS|_NS)?)\b(?! WITH)")
 #: SQL: the text `v` is a code such as 02134, +4930123 or SW1A 1AA, rather than a number with a flaw or a unit.
 _IS_CODE = r"""regexp_full_match(v, '\+?[0-9A-Z]+([- ][0-9A-Z]+)*') AND regexp_matches(v, '\d')
@@ -100,7 +102,10 @@ class _Values:
             return f"count(*) FILTER (TRY_CAST(TRY_CAST(v AS {other}) AS {own}) IS DISTINCT FROM v)"
 
         if _family(held) == _family(given):
-            for wider in dict.fromkeys([held, given, _NUMBER.sub("BIGINT", held), _NUMBER.sub("DOUBLE", held)]):
+            # That today's values fit the given type is not enough: a column must not lose its room for later ones.
+            plain = [_NUMBER.sub("BIGINT", held)] * bool(_INTEGER.search(held)) + [_NUMBER.sub("DOUBLE", held)]
+            exact = [_DECIMAL.sub(rf"DECIMAL(38,{scale[1]})", held)] if (scale := _DECIMAL.search(given)) else []
+            for wider in dict.fromkeys([held, *exact, *plain, given]):
                 if not self._new(changed_by(given, wider)) and (
                     wider == held or not self._stored(changed_by(held, wider))
                 ):
@@ -169,3 +174,42 @@ def update(db: Transaction, columns: Columns, names: list[str], change: int) -> 
     changes = f"hashdb_change = {change}, " + ", ".join(f"{quoted(name)} = {value(name)}" for name in names)
     with db.incoming(rows):
         db.run(f"UPDATE {db}.hashdb_entries e SET {changes} FROM hashdb_incoming new WHERE e.id = new.id")
+
+
+def differences(
+    db: Transaction, stored: Mapping[str, str], rows: pa.RecordBatchReader, groups: list[list[str]], arrivals: Arrivals
+) -> pa.Table:
+    """`hashdb_row`, and for each group of columns whether any differs from its item's, for the rows where one does.
+
+    The rows name their items by `arrival`, which is one of `arrivals`. Labels are compared as sets.
+    """
+
+    def differs(name: str) -> str:
+        new, old = f"new.{quoted(name)}", f"e.{quoted(name)}"
+        if name == "labels":
+            test = f"{new} <> {old} AND list_sort({new}) <> list_sort({old})"
+        elif name not in rows.schema.names or name not in stored:
+            test = f"{old if name in stored else new} IS NOT NULL"
+        elif (given := sql_type(rows.schema.field(name).type, db)) == stored[name]:
+            test = f"{new} IS DISTINCT FROM {old}"
+        else:  # the cast must lose nothing, though text may spell one number in several ways
+            cast = f"TRY_CAST({new} AS {stored[name]})"
+            lost = (
+                f"({cast} IS NULL) <> ({new} IS NULL)"
+                if given == "VARCHAR"
+                else f"TRY_CAST({cast} AS {given}) IS DISTINCT FROM {new}"
+            )
+            test = f"{cast} IS DISTINCT FROM {old} OR {lost}"
+        return (
+            f"(({test})"
+            + f" AND NOT list_contains(new.{ABSENT}, {literal(name)})" * (ABSENT in rows.schema.names)
+            + ")"
+        )
+
+    tests = [" OR ".join(map(differs, group)) or "false" for group in groups]
+    items = f"(FROM {db}.hashdb_entries WHERE arrival BETWEEN {arrivals.min()} AND {arrivals.max()})"
+    with db.incoming(rows):
+        return db.table(
+            f"SELECT new.hashdb_row, {', '.join(tests)} FROM hashdb_incoming new "
+            f"JOIN {items} e ON e.arrival = new.arrival WHERE {' OR '.join(tests)}"
+        )

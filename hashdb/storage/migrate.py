@@ -70,4 +70,4 @@ def _apply(db: Transaction, format: int, settings: Settings, id_type: str) -> No
         if script.with_suffix(".py").exists():
             import_module(f"{PACKAGE}.{script.stem}").upgrade(db, settings, id_type)
         db.insert("hashdb_migrations", format=number, name=script.stem)
-    interface.install(db, settings.bits, id_type, list(catalog.entry_types(db)[1]))
+    interface.install(db)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -34,7 +35,8 @@ NEEDED = {
 PREFERRED = {"preserve_insertion_order": ("true",), "enable_progress_bar": ("false",)}
 
 _ALL = NEEDED | PREFERRED
-_CURRENT = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _ALL)
+#: These decide what a time without a zone means. They are kept at this process's own, whatever an application sets.
+_LOCAL = ("TimeZone", "Calendar")
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,26 @@ class Transaction:
                 self.run(f"SET search_path = {literal(before)}")
 
 
-def with_defaults(connection: Connection) -> Connection:
-    """For this connection alone, which must be hashdb's own."""
-    [current] = connection.execute(_CURRENT).fetchall()
-    for (name, wanted), value in zip(_ALL.items(), current, strict=True):
+def _current(connection: Connection, names: Iterable[str]) -> tuple[Any, ...]:
+    [values] = connection.execute("SELECT " + ", ".join(f"current_setting('{name}')" for name in names)).fetchall()
+    return values
+
+
+@cache
+def _local() -> dict[str, tuple[str, ...]]:
+    with duckdb.connect() as scratch:
+        return {name: (value,) for name, value in zip(_LOCAL, _current(scratch, _LOCAL), strict=True)}
+
+
+def with_defaults(connection: Connection, shared: bool = False) -> Connection:
+    """For this connection alone, which must be hashdb's own. Its instance may be `shared` with an application."""
+    every = _ALL | _local() if shared else _ALL
+    for (name, wanted), value in zip(every.items(), _current(connection, every), strict=True):
         if str(value).lower() not in map(str.lower, wanted):
             try:
                 connection.execute(f"SET SESSION {name} = '{wanted[0]}'")
             except duckdb.InvalidInputException as error:
-                if name in NEEDED:
+                if name not in PREFERRED:
                     raise StoreError(
                         f"hashdb cannot work under DuckDB's setting {name} = {value}, and the configuration is locked. "
                         "Set it with SET SESSION instead, or leave it unlocked."

@@ -49,10 +49,12 @@ def problems(db: Transaction, catalog: Catalog) -> Iterator[str]:
         versions.load_state(db)
     except (ValueError, EOFError):
         yield "the learner's state cannot be loaded"
+    if not catalog.views_fit:
+        yield "its views no longer fit its columns, which were changed by SQL (any write, or upgrade, mends that)"
     for record in round_records(db):
         if stored_codes_checksum(db, catalog.settings.bits, record) != record.codes_checksum:
             yield f"round {record.round}: its codes do not match their checksum"
-        if _stored_version_checksum(db, record) != record.version_checksum:
+        if stored_version_checksum(db, record) != record.version_checksum:
             yield f"round {record.round}: its version does not match its checksum"
     checks = Template(files("hashdb.storage").joinpath("sql", "consistency.sql").read_text())
     for number, problem in db.run(checks.substitute(db=db, kept=catalog.settings.keep_features)):
@@ -89,7 +91,7 @@ def stored_codes_checksum(db: Transaction, bits: int, record: RoundRecord) -> st
     return checksum
 
 
-def _stored_version_checksum(db: Transaction, record: RoundRecord) -> str | None:
+def stored_version_checksum(db: Transaction, record: RoundRecord) -> str | None:
     try:
         return versions.checksum(versions.Functions().refreshed(db).version(db, record.round))
     except (ValueError, IndexError, TypeError):  # weights out of their place, or a missing layer or feature map

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from hashdb.io.source import Source, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, TrainOrWait
-from hashdb.write import column_types, conflicts, sources
+from hashdb.write import column_types, conflicts, differences, items, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
 from hashdb.write.encoders import EncoderOptions
@@ -36,13 +37,16 @@ class IngestOptions:
 def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
     notes: list[str] = []
 
-    def resolve(source: str, schema: Schema, spool: Spool) -> conflicts.Resolution:
-        notes[:] = column_types.check(state, given, source, spool)
-        return conflicts.resolve(state, options.on_conflict, source, schema, spool)
+    def resolve(source: Source, schema: Schema, spool: Spool) -> conflicts.Resolution:
+        notes[:] = column_types.check(state, given, source.name, spool)
+        resolution = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
+        if len(resolution.replaced) and options.train != "later" and state.settings.keep_features:
+            return differences.without_identical(state, source, spool, resolution)
+        return resolution
 
     def attempt(one_pass: OnePass | None) -> Change:
         opened = sources.opened(given, Hints(options.columns, state.context, options.format), state.database)
-        change = prepare_source(opened, options, state.context, folder, resolve, one_pass)
+        change = prepare_source(opened, options, state.context, folder, resolve, one_pass, state)
         change.report.notes.extend(notes)
         return change
 
@@ -57,8 +61,9 @@ def prepare_source(
     options: IngestOptions,
     context: Context,
     folder: Path,
-    resolve: Callable[[str, Schema, Spool], conflicts.Resolution],
+    resolve: Callable[[Source, Schema, Spool], conflicts.Resolution],
     one_pass: OnePass | None = None,
+    state: StoreState | None = None,
 ) -> Change:
     """The whole chunk is checked, and `resolve` has said which rows to drop, before any time goes into embedding."""
     stats, stored = ChunkStats(), context.modalities
@@ -75,22 +80,23 @@ def prepare_source(
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
-    embedder.attach(stats.widths)
-    read, (dropped, replaced) = spool.rows, resolve(source.name, schema, spool)
+    embedder.attach(stats.widths, partial(items.sample, state, spool))
+    read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if len(dropped) or schema.contents:
         stats = ChunkStats()
         kept = embedder.apply(conflicts.without(spool.batches(), dropped), read - len(dropped))
         spool = Spool(folder / "kept", (stats.count(batch, stored) for batch in rebatched(kept, BATCH_ROWS)))
         if embedder.skipped:  # an item must not be deleted in favour of a picture that was then left out
-            replaced = resolve(source.name, schema, spool).replaced
-    report = replace(report, skipped=read - spool.rows, notes=report.notes + embedder.notes())
-    if not spool.rows:
-        attached = {name: new for name, new in embedder.encoders.items() if name in stored and not stored[name].encoder}
-        return replace(all_skipped(report), column_options=context.remembered, encoders=attached)
-    executor = one_pass or LocalExecutor(spool, folder)
-    return Change(
-        report, schema.remembered, executor, stats, spool, embedder.encoders, replaced, inherited=schema.settings
+            replaced = resolve(source, schema, spool).replaced
+    notes = report.notes + embedder.notes()
+    report = replace(
+        report, skipped=read - spool.rows - unchanged, replaced=len(replaced), unchanged=unchanged, notes=notes
     )
+    if not spool.rows:
+        attached = {name: new for name, new in embedder.modalities().items() if name in stored and new != stored[name]}
+        return replace(Change(report) if unchanged else all_skipped(report), modalities=attached)
+    executor, modalities = one_pass or LocalExecutor(spool, folder), embedder.modalities()
+    return Change(report, schema.remembered, executor, stats, spool, modalities, replaced, inherited=schema.settings)
 
 
 def no_rows(source: str) -> Change:

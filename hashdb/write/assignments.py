@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from hashdb.errors import InputError, Option
@@ -13,6 +14,7 @@ from hashdb.io import frames, relations
 from hashdb.io.source import READ_ROWS, ROLE, Source, normalize_name
 from hashdb.storage import filters
 from hashdb.storage.filters import Filter
+from hashdb.storage.transaction import quoted
 from hashdb.write.state import StoreState
 
 NAME = "set"
@@ -50,5 +52,20 @@ class Assignments:
             return "id" if name == "id" else "labels" if is_labels else "metadata"
 
         with state.reading() as db, filters.selected(db, stored, self.which, {"id": "id", **computed}) as rows:
-            batches = filter(len, relations.for_arrow(NAME, rows).arrow(READ_ROWS))
+            batches = filter(len, relations.for_arrow(NAME, _widened(rows, stored.metadata)).arrow(READ_ROWS))
             yield Source(NAME, map(with_roles, batches), notes=notes)
+
+
+def _widened(rows: duckdb.DuckDBPyRelation, held: Mapping[str, str]) -> duckdb.DuckDBPyRelation:
+    """SQL gives 2.5 the narrowest type that holds it. A value from Python would be a DOUBLE, or a BIGINT."""
+    wider, exact = (
+        {"decimal": "DOUBLE", "integer": "BIGINT"},
+        {normalize_name(name) for name, kind in held.items() if "DECIMAL" in kind},
+    )
+    columns = (
+        f"{quoted(name)}::{relations.replaced(kind, {} if normalize_name(name) in exact else wider)} AS {quoted(name)}"
+        if relations.leaves(kind) & wider.keys()
+        else quoted(name)
+        for name, kind in zip(rows.columns, rows.types, strict=True)
+    )
+    return rows.project(", ".join(columns))

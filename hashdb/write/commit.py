@@ -11,13 +11,15 @@ import pyarrow as pa
 from hashdb.arrays import to_arrow, to_matrix
 from hashdb.hashing.training import Outcome
 from hashdb.index.rerank import fingerprints
-from hashdb.io.batches import THUMBNAIL, VECTOR, metadata_names, prefixed
+from hashdb.io.batches import ORIGINAL, THUMBNAIL, VECTOR, metadata_names, prefixed
 from hashdb.io.spool import Spool
-from hashdb.schema import Modality, RoundRecord
+from hashdb.schema import Catalog, Modality, RoundRecord
+from hashdb.settings import PAPERS_ROWS
 from hashdb.storage import catalog, entries, interface, metadata, migrate, verify, versions
 from hashdb.storage.database import PendingCommit
 from hashdb.storage.transaction import Transaction, word_columns
 from hashdb.write.change import Change
+from hashdb.write.delete import remove
 from hashdb.write.fit import Fitted
 from hashdb.write.indexer import Indexer
 from hashdb.write.state import StoreState
@@ -27,41 +29,52 @@ from hashdb.write.tail import TAIL_ROWS, TailRows
 ADDED = "add"
 
 
-def commit(indexer: Indexer, state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> None:
+def commit(indexer: Indexer, state: StoreState, change: Change, fitted: Fitted | None, coded: Spool | None) -> Catalog:
     """`coded` has the rows that arrive, with their codes."""
     with indexer.publishing(state.stored) as tail, state.database.commit(state.stored) as this:
-        db, number = this.db, this.change
-        if coded and state.stored is None:
+        db, number, stored = this.db, this.change, state.stored
+        if coded and stored is None:
             migrate.create(db, state.settings, "VARCHAR" if coded.schema.field("id").type == pa.string() else "BIGINT")
+        if state.is_pinning:
+            catalog.set_store(db, settings=asdict(state.settings))
+        if change.edit:
+            change.edit(this)
         _evolve_schema(this, state, change.report.source, [*filter(None, (change.updates, coded))])
-        if fitted and change.relabelled:
-            entries.keep_history(db, change.replaced, fitted.first_arrival, fitted.round)
-        entries.delete(db, state.settings.bits, change.replaced, number)
-        tail.delete(change.replaced)
+        if fitted and change.returning is not None and len(again := np.flatnonzero(change.returning != entries.ABSENT)):
+            kept = entries.keep_history(db, change.returning[again], fitted.first_arrival + again, fitted.round)
+            if kept and this.catalog:
+                this.catalog = replace(this.catalog, relabelled_in=fitted.round)
+        if stored and len(change.replaced):
+            remove(this, tail, stored, change.replaced)
         if fitted:
             if coded:
                 _add_items(db, state, change, fitted, coded, number, tail)
+                this.count(labelled=change.stats.labelled)
             _log_round(this, state, change, fitted, coded)
         if change.updates:
             tail.changed()
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
-        for name, encoder in change.encoders.items():
-            if name in state.context.modalities and state.context.modalities[name].encoder != encoder:
-                catalog.set_encoder(db, name, encoder)
-                this.reload()
-        this.next_id = max(state.context.next_id, change.stats.largest_id + 1)
-        options = asdict(change.column_options)
-        if not (state.stored and options == state.stored.column_options):
-            catalog.remember(db, options)
+
+        known = state.context.modalities
+        edited = {name: new for name, new in change.modalities.items() if name in known and known[name] != new}
+        for name, modality in edited.items():
+            catalog.set_modality(db, name, **catalog.modality_columns(modality))
+        options = change.column_options and asdict(change.column_options)
+        if remembers := options and not (stored and options == stored.column_options):
+            catalog.set_store(db, layout=options)
+        if edited or remembers or change.edit or state.is_pinning:
             this.reload()
+        this.counts = this.counts._replace(next_id=max(state.context.next_id, change.stats.largest_id + 1))
+    assert this.catalog
+    return this.catalog
 
 
 def _evolve_schema(this: PendingCommit, state: StoreState, source: str, spools: list[Spool]) -> None:
     types = state.stored.metadata if state.stored else {}
     for rows in spools:
         if metadata.evolve_schema(this.db, types, rows.reader, metadata_names(rows.schema), source):
-            id_type, types = catalog.entry_types(this.db)
-            interface.install(this.db, state.settings.bits, id_type, list(types))
+            types = catalog.entry_types(this.db)[1]
+            interface.install(this.db)
             this.reload()
 
 
@@ -82,13 +95,22 @@ def _add_items(
             yield batch.append_column("hashdb_change", pa.repeat(number, len(batch)))
 
     def by_modality(spool: Spool, prefix: str, title: str) -> Iterator[pa.RecordBatch]:
-        """The values that are not null, beside their arrival and modality."""
-        columns = prefixed(spool.schema, prefix)
-        for arrivals, batch in numbered(spool, list(columns.values())):
+        """The values that are not null, beside their arrival and modality, and for a picture its original."""
+        columns, originals = (
+            prefixed(spool.schema, prefix),
+            prefixed(spool.schema, ORIGINAL) if prefix == THUMBNAIL else {},
+        )
+        for arrivals, batch in numbered(spool, [*columns.values(), *originals.values()]):
             for name, column in columns.items():
-                if len(present := arrivals[batch[column].is_valid().to_numpy(zero_copy_only=False)]):
-                    whose = {"arrival": present, "modality": pa.repeat(name, len(present))}
-                    yield pa.record_batch(whose | {title: batch[column].drop_null()})
+                if len(present := arrivals[(valid := batch[column].is_valid()).to_numpy(zero_copy_only=False)]):
+                    own = {
+                        "arrival": present,
+                        "modality": pa.repeat(name, len(present)),
+                        title: batch[column].drop_null(),
+                    }
+                    if name in originals:
+                        own["path"], own["fingerprint"] = batch[originals[name]].filter(valid).flatten()
+                    yield pa.record_batch(own)
 
     def vectors() -> Iterator[pa.RecordBatch]:
         for batch in by_modality(change.features or coded, VECTOR, "vector"):
@@ -126,8 +148,10 @@ def _log_round(this: PendingCommit, state: StoreState, change: Change, fitted: F
     )
     if fitted.new_classes:
         catalog.add_classes(db, fitted.round, fitted.new_classes)
+    for old, new in change.lesson.heirs.items():
+        catalog.swap_classes(db, old, new)
     if outcome:
-        _save_learning(db, state, change, fitted, outcome)
+        _save_learning(this, state, change, fitted, outcome)
     else:
         earlier = last if last and last.round == record.round else record._replace(rows=0, new_classes=0)
         checksum = verify.added_checksum(
@@ -135,7 +159,7 @@ def _log_round(this: PendingCommit, state: StoreState, change: Change, fitted: F
         )
         rows, new_classes = earlier.rows + record.rows, earlier.new_classes + record.new_classes
         record = earlier._replace(rows=rows, new_classes=new_classes, codes_checksum=checksum)
-    if this.catalog and this.catalog.last.round == record.round and not change.relabelled:
+    if this.catalog and this.catalog.last.round == record.round:
         this.catalog = replace(this.catalog, last=record, waiting=this.catalog.waiting + fitted.rows)
     else:
         this.reload()
@@ -147,12 +171,30 @@ def _log_round(this: PendingCommit, state: StoreState, change: Change, fitted: F
         catalog.add_round(db, record)
 
 
-def _save_learning(db: Transaction, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
-    for name, total in change.stats.sums.items():
-        modality = Modality(change.stats.widths[name], change.encoders.get(name))
-        mean = (total / change.stats.vectors[name]).tolist()
-        catalog.add_modality(db, name, fitted.round, modality, mean, change.stats.scales[name].usual)
+def _save_learning(this: PendingCommit, state: StoreState, change: Change, fitted: Fitted, outcome: Outcome) -> None:
+    db, stats, stored = this.db, change.stats, state.stored
+    for name, total in stats.sums.items():
+        if name != change.lesson.new_model:
+            modality = change.modalities.get(name) or Modality(stats.widths[name])
+            db.insert(
+                "hashdb_modalities", modality=name, round=fitted.round, mean=[], **catalog.modality_columns(modality)
+            )
+        # Seen from itself, a lone vector would have no direction.
+        mean, (shortest, longest) = (
+            total / stats.vectors[name] * (stats.vectors[name] > 1),
+            stats.scales[name].usual or (None, None),
+        )
+        catalog.set_modality(db, name, mean=mean.tolist(), shortest=shortest, longest=longest)
     fitted.before.functions.save(db, fitted.round, outcome.version, fitted.before.newest)
     versions.save_state(db, fitted.before.arrays, outcome.state)
-    if change.already_stored:
+    if change.lesson.stored and not change.lesson.new_model:
         entries.stop_waiting(db, state.settings.keep_features)
+    if outcome.forgot:
+        this.counts = this.counts._replace(forgotten=this.counts.departed)
+    so_far = stored.ranks_by_codes if stored else stats.labelled >= PAPERS_ROWS
+    if (
+        outcome.version
+        and (so_far or not stored)
+        and not catalog.suits_codes(db, state.settings, this.counts.labelled, so_far)
+    ):
+        catalog.set_store(db, ranks_by_codes=False)

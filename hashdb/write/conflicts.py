@@ -32,6 +32,7 @@ class Clash(NamedTuple):
 class Resolution(NamedTuple):
     dropped_rows: Arrivals  # of the chunk, sorted
     replaced: Arrivals  # stored items to delete
+    unchanged: int = 0  # of the dropped rows, those that are just as their items
 
 
 def find(state: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
@@ -57,7 +58,7 @@ def _among_few(state: StoreState, ids: list[int | str], last_wins: bool) -> Clas
     winners = {own: row for row, own in sorted(enumerate(ids), reverse=not last_wins)}
     repeats = np.array([row for row, own in enumerate(ids) if winners[own] != row], np.int64)
     # No integer from the next automatic id on has ever been stored.
-    if not state.stored or all(isinstance(own, int) and own >= state.stored.next_id for own in ids):
+    if not state.stored or all(isinstance(own, int) and own >= state.stored.counts.next_id for own in ids):
         return Clash(repeats, NONE, NONE)
     with state.reading() as db:
         arrivals = entries.arrivals_of(db, state.stored.id_type, ids)

@@ -1,7 +1,7 @@
 """Replaces a chunk's pictures and words with vectors."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,19 @@ from hashdb import embeddings
 from hashdb.arrays import to_lists
 from hashdb.embeddings.model import Model, Picture
 from hashdb.errors import InputError, Option
-from hashdb.io.batches import CONTENT, THUMBNAIL, VECTOR, prefixed
+from hashdb.io.batches import CONTENT, ORIGINAL, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.column_values import VECTORS
 from hashdb.io.roles import Schema
 from hashdb.io.source import Source, progress, rebatched
 from hashdb.limits import MAX_WIDTH
 from hashdb.schema import Modality
 from hashdb.write.encoders import EncoderOptions, resolve
+from hashdb.write.originals import Sample, fingerprint, origin_column, picture_file
 
 ENCODE_ROWS = 64
 #: A user's function is given pictures at their full size, which for a photograph is tens of megabytes.
 FULL_SIZE_ROWS = 8
+ORIGINALS = pa.struct({"path": pa.string(), "fingerprint": pa.uint32()})
 
 
 class Embedder:
@@ -40,10 +42,12 @@ class Embedder:
         self.encoders = resolve(source.name, schema, stored, asked)
         self.skipped: list[str] = []
         self._models: dict[str, Model] = {}
+        #: For each encoder that is attached: the column that it makes the vectors from, and whether it went unchecked.
+        self._columns: dict[str, tuple[str | None, bool]] = {}
         self._widths = {name: modality.width for name, modality in stored.items()}
         self._cut, self._misread, self._notes = Counter[str](), Counter[str](), list[str]()
 
-    def attach(self, widths: Mapping[str, int]) -> None:
+    def attach(self, widths: Mapping[str, int], samples: Callable[[str], Sample] | None = None) -> None:
         """Checks each encoder that is named for vectors that it did not make. `widths` are the chunk's."""
         self._widths |= widths
         for name in self.encoders.keys() & self._widths.keys():
@@ -51,6 +55,22 @@ class Embedder:
             if (is_new or name in self._own) and self._model(name).width() is None and is_new:
                 title = self.encoders[name].name
                 self._notes.append(f"{title} fails on hashdb's sample, so its width is checked only when it is used.")
+            if is_new:
+                column = samples and origin_column(name, self._model(name), samples(name), self._source.folder)
+                self._columns[name] = column or None, column is None
+
+    def modalities(self) -> dict[str, Modality]:
+        """Those that have an encoder, as they are after the chunk."""
+        found, titles = {}, {column: title for title, column in self._schema.metadata.items()}
+        for name in self.encoders.keys() & self._widths.keys():
+            old = self._stored.get(name) or Modality(self._widths[name])
+            column, unchecked = self._columns.get(name, (old.column, old.unchecked))
+            if name in self._schema.contents and name in self._models:
+                column, unchecked = column or titles.get(self._schema.contents[name][0]), False
+            elif name in self._schema.encoders and name not in self._stored:  # an export's
+                column = name if name in self._schema.metadata else None
+            found[name] = old._replace(encoder=self.encoders[name], column=column, unchecked=unchecked)
+        return found
 
     def apply(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterable[pa.RecordBatch]:
         return self._encoded(batches, rows) if self._schema.contents else batches
@@ -95,6 +115,15 @@ class Embedder:
                 if model.encoder.content == "pictures":
                     opened = [self._picture(name, batch["id"][row].as_py(), cell) for row, cell in enumerate(inputs)]
                     keep &= [cell is None or picture is not None for cell, picture in zip(inputs, opened, strict=True)]
+                    files = [
+                        picture and picture_file(cell, self._source.folder)
+                        for cell, picture in zip(inputs, opened, strict=True)
+                    ]
+                    originals = [
+                        file and (str(file.absolute()) if isinstance(file, Path) else None, fingerprint(file))
+                        for file in files
+                    ]
+                    batch = batch.append_column(ORIGINAL + name, pa.array(originals, ORIGINALS))
                     inputs = [picture and picture.prepared for picture in opened]
                     thumbnails = pa.array([picture and picture.thumbnail for picture in opened], pa.binary())
                     batch = batch.append_column(THUMBNAIL + name, thumbnails)
@@ -113,10 +142,8 @@ class Embedder:
     def _picture(self, name: str, item: object, cell: Any) -> Picture | None:
         if cell is None:
             return None
-        if isinstance(cell, dict):
-            cell = cell.get("bytes") or cell.get("path") or b""
         try:
-            picture = self._model(name).open(cell if isinstance(cell, bytes) else self._source.folder / Path(cell))
+            picture = self._model(name).open(picture_file(cell, self._source.folder))
         except InputError as error:
             problem = f"{self._source.name}, column {self._schema.contents[name][0]!r}, id {item!r}: {error}"
             if not self._skip_unreadable:

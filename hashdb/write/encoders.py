@@ -1,4 +1,4 @@
-"""Which encoder each modality has after a chunk. It keeps the first that it is given."""
+"""Which encoder each modality has after a chunk. It keeps its first, unless that is only the user's word."""
 
 import os
 from collections.abc import Mapping
@@ -62,7 +62,11 @@ def resolve(source: str, schema: Schema, stored: Mapping[str, Modality], asked: 
         content = schema.contents[name][1] if name in schema.contents else None
         encoders[name] = new = _wanted(name, content, old or exported, asked)
         may_differ = name in asked.models or name in asked.known  # which attaches it to vectors that had none
-        if (old or exported or (name in stored and not may_differ)) and new != (old or exported):
+        if old and stored[name].unchecked and name in asked.models:
+            encoders[name] = (
+                new if new == old and not isinstance(asked.models[name], Own) else _wanted(name, content, None, asked)
+            )
+        elif (old or exported or (name in stored and not may_differ)) and new != (old or exported):
             raise _mixed(source, name, old or exported, new)
     return encoders
 
@@ -98,7 +102,9 @@ def _mixed(source: str, name: str, old: Encoder | None, new: Encoder) -> InputEr
     problem = f"{source}: the modality {name!r} holds {_made_by(old)}, so it cannot take {_made_by(new)}. "
     attach = Message("If a model made them, name it with ", Option("encoder", {name: "MODEL"}), ". ")
     other = Option("modality", {"NAME": "COLUMN"})
-    return InputError(problem, "" if old else attach, "Use another store, or another name with ", other, ".")
+    return InputError(
+        problem, "" if old else attach, "Move it to that model with reembed, or use another name with ", other, "."
+    )
 
 
 def _made_by(encoder: Encoder | None) -> str:

@@ -4,7 +4,7 @@ import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,15 @@ from hashdb.hash_function import Version
 from hashdb.hashing.base import Learner
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Chunk, Reduce, Rows
-from hashdb.hashing.training import Outcome, run_round
-from hashdb.io.batches import THUMBNAIL, metadata_names, prefixed
+from hashdb.hashing.training import Outcome, refit, run_round
+from hashdb.io.batches import ORIGINAL, THUMBNAIL, metadata_names, prefixed
 from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
 from hashdb.report import Report
-from hashdb.scale import Lengths
+from hashdb.scale import NARROWEST, Lengths
 from hashdb.settings import Train
+from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import word_columns
+from hashdb.write import live_rows
 from hashdb.write.state import Learned, StoreState
 from hashdb.write.stats import ChunkStats, RowMaker
 
@@ -38,10 +40,26 @@ class Coder:
     def __call__(self, batch: pa.RecordBatch, rows: Rows | None = None) -> pa.RecordBatch:
         codes = pack(self.encode(self.rows(batch) if rows is None else rows)).view(np.int64)
         kept = ["id", "labels", *metadata_names(batch.schema), *prefixed(batch.schema, THUMBNAIL).values()]
+        kept += prefixed(batch.schema, ORIGINAL).values()
         coded = batch.select(kept)
         for word, values in zip(word_columns(self.bits), codes.T, strict=True):
             coded = coded.append_column(word, to_arrow(values))
         return coded
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a round has to do with the items that are stored."""
+
+    #: Its rows are stored already, and it only learns from them: they waited, or their modality has a new model.
+    stored: bool = False
+    new_model: str | None = None
+    #: By old label, the new one that all its items move to. That takes over its class, and so what was learned of it.
+    heirs: Mapping[str, str] = field(default_factory=dict)
+
+    def numbered(self, classes: list[str]) -> list[str]:
+        swaps = {**self.heirs, **{new: old for old, new in self.heirs.items()}}
+        return [swaps.get(label, label) for label in classes] if swaps else classes
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,8 @@ class Fitted:
     def described(self, report: Report) -> Report:
         doubts = doubts_about_labels(self.classes, self.new_classes) if self.new_classes else ()
         notes = [*report.notes, *doubts, *self.warnings]
-        report = replace(report, round=self.round, rows=self.rows, new_classes=self.new_classes, notes=notes)
+        rows = report.rows if report.examples else self.rows  # a sync counts only the new ones
+        report = replace(report, round=self.round, rows=rows, new_classes=self.new_classes, notes=notes)
         if not (outcome := self.outcome):
             return report
         notes = report.notes + outcome.notes
@@ -75,19 +94,27 @@ class Fitted:
 
 
 def fit(
-    state: StoreState, source: str, stats: ChunkStats, passes: Callable[[RowMaker], Reduce], train: Train
+    state: StoreState,
+    source: str,
+    stats: ChunkStats,
+    passes: Callable[[RowMaker], Reduce],
+    train: Train,
+    lesson: Lesson,
+    leaving: Arrivals,
 ) -> Fitted:
+    """`leaving` are the stored items that the round deletes."""
     (number, first_arrival), before = next_round(state, source, stats), state.all_learned
-    classes = stats.classes_after(before.classes)
-    rows, start = RowMaker.of(classes, stats.widths), time.perf_counter()
-    class_rows = np.array([stats.labels[label] for label in classes], np.int64)
-    chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows))
-    outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
-    coder = Coder(rows, outcome.encode, state.settings.bits)
-    seconds, warnings = (
-        time.perf_counter() - start,
-        _doubts_about_vectors(state, stats, before.newest | outcome.version),
-    )
+    numbered = lesson.numbered(classes := stats.classes_after(before.classes))
+    rows, start = RowMaker.of(numbered, stats.widths, state.settings.bits * bool(lesson.new_model)), time.perf_counter()
+    class_rows = np.array([stats.labels[label] for label in numbered], np.int64)
+    chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows), lesson.stored)
+    if lesson.new_model:
+        outcome = refit(state.settings, before.arrays, chunk, lesson.new_model)
+    else:
+        chunk = chunk if train == "never" else live_rows.with_forgetting(chunk, state, numbered, leaving)
+        outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
+    seconds, coder = time.perf_counter() - start, Coder(rows, outcome.encode, state.settings.bits)
+    warnings = _check_vectors(state, source, stats, before.newest | outcome.version, lesson)
     return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, seconds, warnings)
 
 
@@ -99,12 +126,14 @@ class AddedRows:
 
     def learned(self, state: StoreState) -> Learned:
         last, method = state.require_store().last, learner_for(state.settings.method)
-        if self._key != (key := (state.database.surprises, last.round, last.new_classes)):
+        if self._key != (
+            key := (state.database.surprises, last.round, last.new_classes, state.require_store().altered_at)
+        ):
             self._learned, self._key = state.learned(method.added_rows_read), key
             self._learners: dict[tuple[int, frozenset[str]], Learner] = {}
         return self._learned
 
-    def fit(self, state: StoreState, source: str, stats: ChunkStats) -> Fitted | None:
+    def fit(self, state: StoreState, source: str, stats: ChunkStats, lesson: Lesson) -> Fitted | None:
         """None if a modality has no function yet."""
         if not (state.stored and stats.widths.keys() <= state.stored.modalities.keys()):
             return None
@@ -116,8 +145,11 @@ class AddedRows:
                 state.settings, before.arrays, functions
             )
             learner.ready_to_add(len(classes))
-        coder = Coder(RowMaker.of(classes, stats.widths), learner.encode, state.settings.bits)
-        number, warnings = number - state.stored.last.waiting, _doubts_about_vectors(state, stats, before.newest)
+        coder = Coder(RowMaker.of(lesson.numbered(classes), stats.widths), learner.encode, state.settings.bits)
+        number, warnings = (
+            number - state.stored.last.waiting,
+            _check_vectors(state, source, stats, before.newest, lesson),
+        )
         return Fitted(number, first_arrival, stats.rows, before, classes, coder, warnings=warnings)
 
 
@@ -134,16 +166,22 @@ def next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, 
 
 def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.RecordBatch) -> Coder:
     """How any round that does not train codes rows of known classes and modalities. Only `batch`'s columns are read."""
-    return fit(state, "", ChunkStats(widths=dict(widths)), lambda rows: rows(batch[:0]).reduce, "never").coder
+    stats, none = ChunkStats(widths=dict(widths)), np.empty(0, np.int64)
+    return fit(state, "", stats, lambda rows: rows(batch[:0]).reduce, "never", Lesson(), none).coder
 
 
-def _doubts_about_vectors(state: StoreState, stats: ChunkStats, functions: Version) -> list[str]:
-    warnings, lengths = [], state.stored.lengths if state.stored else {}
+def _check_vectors(state: StoreState, source: str, stats: ChunkStats, functions: Version, lesson: Lesson) -> list[str]:
+    """Refuses those on another scale than a function can take, and gives warnings."""
+    if lesson.stored and not lesson.new_model:
+        return []
     for name, scale in stats.scales.items():
-        warnings.append(scale.constant_warning(name))
-        if not functions[name].feature_map.normalize:
-            warnings.append(scale.length_warning(name, Lengths(*lengths[name]) if name in lengths else None))
-    return [warning for warning in warnings if warning]
+        if functions[name].feature_map.normalize or stats.widths[name] < NARROWEST:
+            continue
+        if name not in state.context.modalities or lesson.new_model:
+            scale.refuse_outliers(name, source)
+        elif usual := state.require_store().lengths.get(name):
+            Lengths(*usual).refuse_others(name, scale.typical(), source)
+    return [warning for name, scale in stats.scales.items() if (warning := scale.constant_warning(name))]
 
 
 def doubts_about_labels(classes: list[str], new_classes: list[str]) -> Iterator[str]:

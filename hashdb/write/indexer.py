@@ -244,7 +244,8 @@ class Indexer:
 
 def _is_of(snapshot: Snapshot, stored: Catalog, keywords: bool) -> bool:
     own = snapshot.catalog
-    return (own.commit, own.format) == (stored.commit, stored.format) and snapshot.manifest.keywords >= keywords
+    same = (own.commit, own.format, own.metadata) == (stored.commit, stored.format, stored.metadata)
+    return same and snapshot.manifest.keywords >= keywords
 
 
 def _restamp(folder: Folder | None, owner: weakref.ref[Indexer], before: Stamp, after: Stamp) -> None:

@@ -1,16 +1,20 @@
 """Stored items, read back in the form of checked batches."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
-from hashdb.arrays import to_lists, whole
-from hashdb.io.batches import THUMBNAIL, VECTOR
+from hashdb.arrays import to_lists, to_matrix, whole
+from hashdb.io.batches import ORIGINAL, THUMBNAIL, VECTOR, metadata_names
+from hashdb.io.spool import Spool
 from hashdb.schema import Catalog, Modality
 from hashdb.storage import entries, features
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
+from hashdb.write.originals import SAMPLE_ROWS, Sample
+from hashdb.write.state import StoreState
 
 
 def read(db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str]) -> pa.RecordBatch:
@@ -19,7 +23,9 @@ def read(db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str]) 
     batch = to_learn_from(db, kept, arrivals, *stored.metadata, *also)
     for name, modality in stored.modalities.items():
         if modality.has_pictures:
-            batch = batch.append_column(THUMBNAIL + name, features.thumbnails(db, name, arrivals))
+            jpeg, *original = map(whole, features.pictures(db, name, arrivals).columns[1:])
+            batch = batch.append_column(THUMBNAIL + name, jpeg)
+            batch = batch.append_column(ORIGINAL + name, pa.StructArray.from_arrays(original, ["path", "fingerprint"]))
     return batch
 
 
@@ -33,3 +39,18 @@ def to_learn_from(
         found, vectors = features.vectors(db, name, modality.width, arrivals)
         columns[VECTOR + name] = to_lists(vectors, np.isin(arrivals, found, assume_unique=True))
     return pa.record_batch(columns)
+
+
+def sample(state: StoreState | None, spool: Spool, modality: str) -> Sample:
+    """Some rows that have a vector of this modality: the chunk's, or else the store's."""
+    rows = []
+    if (column := VECTOR + modality) in spool.schema.names:
+        rows = [*islice(spool.batches([column, *metadata_names(spool.schema)]), 1)]
+    elif state and state.stored and state.settings.keep_features and modality in state.stored.modalities:
+        with state.reading() as db:
+            arrivals = features.some(db, modality, SAMPLE_ROWS)
+            rows = [to_learn_from(db, {modality: state.stored.modalities[modality]}, arrivals, *state.stored.metadata)]
+    if not (rows and len(having := rows[0].filter(rows[0][column].is_valid()))):
+        return Sample(np.empty((0, 0), np.float32), pa.table({}))
+    some = having.take(np.unique(np.linspace(0, len(having) - 1, SAMPLE_ROWS).astype(int)))
+    return Sample(to_matrix(some[column], len(some[column][0])), pa.table(some.select(metadata_names(some.schema))))

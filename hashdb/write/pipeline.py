@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hashdb.errors import Message, Option
 from hashdb.interrupts import landing
 from hashdb.report import Report, log_notes
-from hashdb.settings import TrainOrWait
+from hashdb.schema import Catalog
+from hashdb.settings import PAPERS_CLASSES, TrainOrWait
 from hashdb.storage.database import Database
+from hashdb.write import label_weight
 from hashdb.write.change import Change
 from hashdb.write.commit import commit
 from hashdb.write.fit import AddedRows, fit
@@ -21,10 +24,10 @@ Prepare = Callable[[StoreState, Path], Change]
 class Writer:
     def __init__(self, database: Database, indexer: Indexer, asked: Mapping[str, object]) -> None:
         """`asked` has the settings given to `connect`."""
-        self.database, self._indexer, self._asked, self.added = database, indexer, asked, AddedRows()
+        self.database, self._indexer, self.asked, self.added = database, indexer, asked, AddedRows()
 
     def state(self) -> StoreState:
-        return load(self.database, self._asked)
+        return load(self.database, self.asked)
 
     def write(self, prepare: Prepare, train: TrainOrWait, small: bool = False) -> Report:
         """A `small` write is likely one of many, and goes through the held file if there is one."""
@@ -36,21 +39,29 @@ class Writer:
             state = self.state()
             change = prepare(state, folder)
             state = state.inheriting(change.inherited)
-            report = replace(change.report, replaced=len(change.replaced))
+            report, fitted, coded, train = change.report, None, None, change.train or train
             if change.executor:
-                fitted = self.added.fit(state, report.source, change.stats) if train == "later" else None
+                given = state, report.source, change.stats
+                fitted = self.added.fit(*given, change.lesson) if train == "later" else None
                 # Rows of a new modality, as in a new store, have no function to be coded by until one is trained.
                 now = "always" if train == "later" else train
-                fitted = fitted or fit(state, report.source, change.stats, change.executor.reduce, now)
+                fitted = fitted or fit(*given, change.executor.reduce, now, change.lesson, change.replaced)
                 report = fitted.described(report)
-                commit(
-                    self._indexer,
-                    state,
-                    change,
-                    fitted,
-                    None if change.already_stored else change.executor.encode(fitted.coder),
-                )
-            elif change.updates or change.encoders:
-                commit(self._indexer, state, change, None, None)
+                coded = None if change.lesson.stored else change.executor.encode(fitted.coder)
+            if fitted or change.updates or change.modalities or change.edit or len(change.replaced) or state.is_pinning:
+                report = _with_rank(report, state.stored, commit(self._indexer, state, change, fitted, coded))
+                label_weight.follow(self._indexer, state.stored)
         log_notes(report.notes)
         return replace(report, notes=[*report.notes, *landed.notes])
+
+
+def _with_rank(report: Report, before: Catalog | None, now: Catalog) -> Report:
+    if not before or before.rank == now.rank or now.settings.rank:
+        return replace(report, rank=now.rank)
+    note = Message(
+        f"Searches now rank by {now.rank}, since the codes suit only a store in which at least half the items have a "
+        f"label, of at most {PAPERS_CLASSES} classes. To keep the codes, alter it with ",
+        Option("rank", before.rank),
+        ".",
+    )
+    return replace(report, rank=now.rank, notes=[*report.notes, note])

@@ -1,5 +1,6 @@
 """A dry run of `ingest`: the chunk is read and checked to its end, and nothing is embedded, learned or written."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,14 +25,15 @@ from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
 
-def preview(state: StoreState, given: Any, options: IngestOptions) -> Report:
+def dry_run(report_on: Callable[[Path], Report]) -> Report:
+    """It takes no lock, so its folder for work in progress is a temporary one."""
     with TemporaryDirectory(prefix="hashdb-") as folder:
-        report = _read(state, given, options, Path(folder))
+        report = report_on(Path(folder))
     log_notes(report.notes)
     return report
 
 
-def _read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -> Report:
+def read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -> Report:
     context, stats, first = state.context, ChunkStats(), list[pa.RecordBatch]()
 
     def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -49,7 +51,7 @@ def _read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -
     embedder.attach(stats.widths)
     next_round(state, source.name, stats)
     notes = report.notes + column_types.check(state, given, source.name, spool, thorough=True)
-    dropped, replaced = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
+    dropped, replaced, _ = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
     kept, known = ChunkStats(), []
     for batch in conflicts.without(spool.batches(["id", "labels"]), dropped):
         kept.count(batch, {})

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from hashdb.arrays import to_numpy
 from hashdb.index import columns, segment
-from hashdb.index.cosine.row_labels import Labels, RowLabels
+from hashdb.index.columns import Columns
+from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import Batch, build_sketches
 from hashdb.index.cosine.sketches import Sketches
 from hashdb.index.folder import Parts
@@ -38,17 +39,17 @@ class SegmentMaker:
             arrivals = np.sort(arrivals)
         made = self._of(changes.rows(db, self.stored, source, columns.BATCH_ROWS, unsorted), since, len(arrivals))
         sketches = {}
-        for name, modality in self.stored.modalities.items() if made.labels else ():
+        for name, modality in self.stored.modalities.items() if self.stored.settings.keep_features else ():
             if len(having := features.having(db, name, arrivals)):
                 centre, batches = features.rerank_center(db, name), _Stored(db, name, modality.width, having)
                 sketches[name] = self.parts.save(Sketches, build_sketches(having.astype(np.uint32), centre, batches))
-        return replace(made, sketches=sketches)
+        return self._with_sketches(made, sketches)
 
     def of_tail(self, tail: TailRows, since: int) -> Segment | None:
         if tail.segment is None and tail.table:
             made = self._of(tail.table.to_batches(), since, len(tail.table))
             arrays = {name: build_sketches(batch[0], tail.centres[name], [batch]) for name, batch in tail.batches()}
-            tail.segment = replace(made, sketches={name: Sketches.in_memory(own) for name, own in arrays.items()})
+            tail.segment = self._with_sketches(made, {name: Sketches.in_memory(own) for name, own in arrays.items()})
         return tail.segment
 
     def _of(self, batches: Iterable[pa.RecordBatch], since: int, count: int) -> Segment:
@@ -65,10 +66,28 @@ class SegmentMaker:
             )
             for rows in batches
         )
-        made = segment.of_items(self.parts, since, count, self.schema, items, settings.bits, class_bits)
-        if settings.keep_features:
-            made.labels = self.parts.save(RowLabels, RowLabels.laid_out(self._labels(made)))
-        return made
+        return segment.of_items(self.parts, since, count, self.schema, items, settings.bits, class_bits)
+
+    def with_new_columns(self, db: Transaction, old: Segment) -> Segment:
+        """For a change of the columns that leaves the codes and the sketches as they are. Removed rows get nulls."""
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            live, arrivals = old.is_allowed(), old.keys["arrivals"].astype(np.int64)
+            for start in range(0, len(old), columns.BATCH_ROWS):
+                wanted = live[start : start + columns.BATCH_ROWS]
+                rows = entries.columns_at(db, self.schema.names, arrivals[start : start + len(wanted)][wanted])
+                yield from rows.take(pa.array(np.cumsum(wanted) - 1, mask=~wanted)).combine_chunks().to_batches()
+
+        return replace(old, columns=self.parts.save(Columns, columns.laid_out(self.schema, batches())), terms=None)
+
+    def _with_sketches(self, made: Segment, sketches: dict[str, Sketches]) -> Segment:
+        if not sketches:
+            return made
+        labels, sets = self._labels(made), {}
+        for name, own in sketches.items():
+            rows = made.keys["arrivals"].searchsorted(own["row_arrivals"])
+            sets[name] = self.parts.save(LabelSets, build_label_sets(own, labels.take(rows)))
+        return replace(made, sketches=sketches, sets=sets)
 
     def _labels(self, made: Segment) -> Labels:
         """A label that is not among the classes, as only an edit of the tables can make one, is left out."""

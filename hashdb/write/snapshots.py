@@ -1,22 +1,18 @@
 """The one function that builds the index, and the two ways in which it does: a new tail, or a fold into segments."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from hashdb.bits import Codes
 from hashdb.index import layers, snapshot
 from hashdb.index.array_file import as_array
-from hashdb.index.cosine.class_codes import ClassCodes, ClassSums, class_bits
-from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.folder import MANIFEST, Memory, Parts, new_name
 from hashdb.index.index import merge_from
 from hashdb.index.layers import Features, Functions, Layers
 from hashdb.index.manifest import Manifest
-from hashdb.index.segment import NO_ROWS, Removed, Rows, Segment
+from hashdb.index.segment import NO_ROWS, Removed, Segment
 from hashdb.index.snapshot import Snapshot
 from hashdb.schema import Catalog
 from hashdb.storage import catalog, changes, entries, history, versions
@@ -43,9 +39,7 @@ def build(db: Transaction, stored: Catalog, old: Earlier, parts: Parts, keywords
             return made
     base = _fold(db, stored, base, parts, keywords)
     rows.folded()
-    nothing = _sums(stored, base.classes, ())
-    tail = snapshot.laid_out(base, stored, None, NO_ROWS, base.sums and nothing, _Guides(base, nothing).blended)
-    return Snapshot.of(base, tail, None)
+    return Snapshot.of(base, snapshot.laid_out(base, stored, None, NO_ROWS), None)
 
 
 def with_tail(stored: Catalog, old: Snapshot | Manifest, rows: TailRows) -> Snapshot | None:
@@ -57,18 +51,9 @@ def with_tail(stored: Catalog, old: Snapshot | Manifest, rows: TailRows) -> Snap
     gone = np.array([*(rows.deleted or ()), *rows.arrivals.tolist()], np.int64)
     gone = gone[gone < base.catalog.last.end]
     removed = [segment.live_rows_of(gone) if len(gone) else NO_ROWS for segment in base.segments]
-    sums, blended = None, []
-    if base.sums:
-        leaving = [(segment, some, -1) for segment, some in zip(base.segments, removed, strict=True) if len(some)]
-        sums = _sums(stored, base.classes, leaving + ([(own, np.arange(own.rows), 1)] if own else []))
-        guides = _Guides(base, sums)
-        if not all(map(guides.hold_for, base.segments)):
-            return None
-        own = rows.segment = own and guides.guessed(own, Memory())
-        blended = guides.blended
     starts = np.cumsum([0, *map(len, base.segments)])
     numbered = np.concatenate([NO_ROWS, *map(np.add, removed, starts)])
-    return Snapshot.of(base, snapshot.laid_out(base, stored, own, numbered, sums, blended), held)
+    return Snapshot.of(base, snapshot.laid_out(base, stored, own, numbered), held)
 
 
 def with_history(db: Transaction, now: Snapshot, as_of: int) -> Segment | None:
@@ -78,7 +63,7 @@ def with_history(db: Transaction, now: Snapshot, as_of: int) -> Segment | None:
     former = maker.of_source(replace(db, as_of=as_of), source, now.catalog.commit.change, changes.arrivals(db, source))
     if former and base.keywords:
         [former] = _with_terms([former], base.schema, Memory(), True)
-    return _Guides(base, now.sums[1]).guessed(former, Memory()) if former and base.sums else former
+    return former
 
 
 def functions(
@@ -111,30 +96,23 @@ def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts,
     first = saved + merge_from(segments[saved:], len(arriving))
     if merged := old[first:]:
         arriving = changes.arrivals(db, changes.written(db, since := merged[0].since))
-    classes = catalog.classes(db) if stored.settings.keep_features else []
-    schema = changes.schema(db, stored)
-    new = SegmentMaker(stored, schema, classes, parts).of_source(db, changes.written(db, since), since, arriving)
-
-    sums = None
-    if stored.settings.keep_features:
-        moving = [(part, part.removed_in_tail, -1) for part in segments[:first]]
-        moving += [(part, np.flatnonzero(part.is_allowed()), -1) for part in merged]
-        total = _sums(stored, classes, moving + ([(new, np.arange(new.rows), 1)] if new else [])).codes
-        total = total.plus(base.sums.codes) if base and base.sums else total
-        sums = parts.save(ClassSums, ClassSums.laid_out(np.arange(len(classes)), total, len(classes)))
-    segments = [_with_removals_saved(part, parts) for part in segments[:first]] + ([new] if new else [])
-    segments = _with_terms(segments, schema, parts, keywords)
+    maker = SegmentMaker(stored, changes.schema(db, stored), catalog.classes(db), parts)
+    segments = [_with_removals_saved(part, parts) for part in segments[:first]]
+    if base and not (
+        base.catalog.altered_at == stored.altered_at and base.catalog.metadata.items() <= stored.metadata.items()
+    ):
+        segments = [maker.with_new_columns(db, part) for part in segments]
+    segments += filter(None, [maker.of_source(db, changes.written(db, since), since, arriving)])
 
     if base and base.catalog.last.round == stored.last.round:
-        usual, known = base.functions, base.known_classes
+        usual = base.functions
     else:
-        records = {name: changes.versions(db, name, None, None) for name in stored.modalities}
         held = base.functions.values() if base else ()
+        records = {name: changes.versions(db, stored, name, None, None) for name in stored.modalities}
         usual = {name: functions(db, own, name, held, parts) for name, own in records.items()}
-        known = {name: own[-1].classes for name, own in records.items()}
-    made = Manifest(stored, schema, segments, usual, known, classes, sums, keywords)
-    guides = _Guides(made, _sums(stored, classes, ()))
-    return replace(made, segments=[guides.guessed(part, parts) for part in segments]) if sums else made
+    return Manifest(
+        stored, maker.schema, _with_terms(segments, maker.schema, parts, keywords), usual, maker.classes, keywords
+    )
 
 
 def _with_removals_saved(segment: Segment, parts: Parts) -> Segment:
@@ -149,56 +127,3 @@ def _with_terms(segments: list[Segment], schema: pa.Schema, parts: Parts, wanted
     from hashdb.index.keywords.postings import build_terms
 
     return [part if part.terms else replace(part, terms=build_terms(part, schema, parts)) for part in segments]
-
-
-def _sums(stored: Catalog, classes: list[str], moving: Iterable[tuple[Segment, Rows, int]]) -> ClassSums:
-    """Of some rows of each segment, with a sign."""
-
-    def read() -> Iterator[tuple[Codes, Labels, int]]:
-        for segment, rows, sign in moving:
-            if segment.labels and len(rows):
-                yield segment.codes.of_rows(rows), segment.labels.table.take(rows), sign
-
-    return ClassSums.of_changes(read(), len(classes), class_bits(stored.settings.bits, stored.settings.detail_bits))
-
-
-class _Guides:
-    """What the classes of unlabelled rows are guessed by, for the blend.
-
-    It is the majority code of each class that a modality's newest function knows, among the live rows. That follows
-    from the commit alone, so an index that is made again has the same guesses.
-    """
-
-    def __init__(self, base: Manifest, tail: ClassSums) -> None:
-        self._base, self._tail = base, tail
-        counts = base.sums.counts + tail.counts if base.sums else NO_ROWS
-        #: The modalities that have anything to guess by.
-        self.blended = [name for name, known in base.known_classes.items() if counts[:known].any()]
-
-    @cached_property
-    def _guides(self) -> dict[str, ClassCodes]:
-        assert self._base.sums
-        every = self._base.sums.codes.plus(self._tail.codes)
-        return {name: every.first(known) for name, known in self._base.known_classes.items()}
-
-    def _keys(self, segment: Segment) -> dict[str, str]:
-        """By modality, the guide that its sets should name."""
-        if segment.labels and segment.labels.complete:
-            return dict.fromkeys(segment.sketches, "")
-        return {name: self._guides[name].key for name in segment.sketches if name in self.blended}
-
-    def hold_for(self, segment: Segment) -> bool:
-        return self._keys(segment) == {name: sets.text("guide") for name, sets in segment.sets.items()}
-
-    def guessed(self, segment: Segment, parts: Parts) -> Segment:
-        if segment.labels is None or self.hold_for(segment):
-            return segment
-        sets = {}
-        for name, key in self._keys(segment).items():
-            sketches = segment.sketches[name]
-            rows = segment.keys["arrivals"].searchsorted(sketches["row_arrivals"])
-            labels = segment.labels.table.take(rows)
-            if key:
-                labels = self._guides[name].completed(segment.codes.of_rows(rows), labels)
-            sets[name] = parts.save(LabelSets, build_label_sets(sketches, labels, key))
-        return replace(segment, sets=sets)

@@ -14,6 +14,7 @@ from hashdb.io import frames, relations
 from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Source
 from hashdb.storage.database import Database
+from hashdb.storage.transaction import quoted
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,35 @@ def opened(given: Any, hints: Hints, database: Database | None = None) -> Iterat
             parts = [(given.main, hints), *((other, replace(hints, beside=True)) for other in given.others)]
             yield side_by_side([stack.enter_context(opened(part, own, database)) for part, own in parts])
     elif isinstance(given, Query):
-        name = " ".join(given.sql.split())
-        with database.for_user() if database and database.exists() else duckdb.connect() as db:
-            try:
-                kinds = [statement.type for statement in db.extract_statements(given.sql)]
-                if kinds != [duckdb.StatementType.SELECT]:
-                    raise InputError(Option("sql"), " takes one SELECT statement.")
-                reader = relations.for_arrow(name, db.sql(given.sql)).arrow(READ_ROWS)
-            except duckdb.Error as error:
-                raise failed_query(error) from error
-            yield frames.open_frame(reader, name)
+        with (
+            database.for_user() if database and database.exists() else duckdb.connect() as db,
+            _selected(db, given.sql) as source,
+        ):
+            yield source
     else:
         yield frames.open_frame(given, keep_numbers=lambda: hints.stored_integers)
+
+
+@contextmanager
+def _selected(db: duckdb.DuckDBPyConnection, sql: str) -> Iterator[Source]:
+    """Databases that the query attaches first are detached afterwards."""
+
+    def attached() -> set[str]:
+        return {name for (name,) in db.execute("SELECT database_name FROM duckdb_databases()").fetchall()}
+
+    with ExitStack() as stack:
+        try:
+            kinds = [statement.type for statement in db.extract_statements(sql)]
+            if kinds != [duckdb.StatementType.ATTACH] * (len(kinds) - 1) + [duckdb.StatementType.SELECT]:
+                raise InputError(Option("sql"), " takes one SELECT statement, after any ATTACH.")
+            *first, last = db.extract_statements(sql)
+            for statement in first:
+                before = attached()
+                db.execute(statement)
+                for new in attached() - before:
+                    stack.callback(db.execute, f"DETACH {quoted(new)}")
+            name = " ".join(last.query.split())  # without the ATTACH, which may hold a password
+            reader = relations.for_arrow(name, db.sql(last.query)).arrow(READ_ROWS)
+        except duckdb.Error as error:
+            raise failed_query(error) from error
+        yield frames.open_frame(reader, name)

@@ -37,6 +37,11 @@ class StoreState:
     #: The settings given to `connect`.
     asked: Mapping[str, object] = field(default_factory=dict)
 
+    @property
+    def is_pinning(self) -> bool:
+        """Whether another rank has been asked for than the store has pinned."""
+        return bool(self.stored and self.settings != self.stored.settings)
+
     def require_store(self) -> Catalog:
         if self.stored is None:
             raise self.database.missing()
@@ -74,7 +79,7 @@ def context_of(stored: Catalog, settings: Settings) -> Context:
         ColumnOptions(**stored.column_options),
         stored.modalities,
         pa.string() if stored.id_type == "VARCHAR" else pa.int64(),
-        stored.next_id,
+        stored.counts.next_id,
         learner_for(settings.method).one_modality,
         stored.metadata,
     )

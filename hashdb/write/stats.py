@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashdb.arrays import to_matrix
+from hashdb.bits import unpack
 from hashdb.errors import InputError
 from hashdb.hashing.rows import Rows
 from hashdb.io import column_values
 from hashdb.io.batches import VECTOR, prefixed
 from hashdb.limits import MAX_CLASSES
 from hashdb.scale import Scale
+from hashdb.storage.entries import codes_of
+from hashdb.storage.transaction import word_columns
 
 
 @dataclass
@@ -24,6 +27,7 @@ class ChunkStats:
     """The stats of batches add up in any order."""
 
     rows: int = 0
+    labelled: int = 0
     labels: Counter[str] = field(default_factory=Counter)
     vectors: Counter[str] = field(default_factory=Counter)  # modality -> rows that have it
     widths: dict[str, int] = field(default_factory=dict)
@@ -33,7 +37,7 @@ class ChunkStats:
 
     def count(self, batch: pa.RecordBatch, stored: Mapping[str, object]) -> pa.RecordBatch:
         """Adds a checked batch, and hands it back. `stored` has the store's modalities."""
-        part = ChunkStats(len(batch))
+        part = ChunkStats(len(batch), int(np.count_nonzero(np.diff(batch["labels"].offsets.to_numpy()))))
         counted = pc.value_counts(batch["labels"].flatten())
         part.labels.update(dict(zip(*(column.to_pylist() for column in counted.flatten()), strict=True)))
         if pa.types.is_integer(batch["id"].type) and len(batch):
@@ -51,7 +55,7 @@ class ChunkStats:
         for name, width in other.widths.items():
             if self.widths.setdefault(name, width) != width:
                 raise InputError(f"The modality {name!r} has vectors of both {self.widths[name]} and {width} values.")
-        self.rows += other.rows
+        self.rows, self.labelled = self.rows + other.rows, self.labelled + other.labelled
         self.labels.update(other.labels)
         self.vectors.update(other.vectors)
         self.sums |= {name: self.sums.get(name, 0) + total for name, total in other.sums.items()}
@@ -81,14 +85,16 @@ class RowMaker:
 
     classes: pa.Array  # every label, by class number
     widths: dict[str, int]
+    #: Of the stored codes, if the batches have those.
+    bits: int = 0
 
     @classmethod
-    def of(cls, classes: list[str], widths: Mapping[str, int]) -> "RowMaker":
-        return cls(pa.array(classes, pa.string()), dict(sorted(widths.items())))
+    def of(cls, classes: list[str], widths: Mapping[str, int], bits: int = 0) -> "RowMaker":
+        return cls(pa.array(classes, pa.string()), dict(sorted(widths.items())), bits)
 
     @property
     def columns(self) -> list[str]:
-        return ["id", "labels", *(VECTOR + name for name in self.widths)]
+        return ["id", "labels", *(VECTOR + name for name in self.widths), *word_columns(self.bits)]
 
     def __call__(self, batch: pa.RecordBatch) -> Rows:
         offsets = batch["labels"].offsets.to_numpy()
@@ -104,4 +110,5 @@ class RowMaker:
             if column.null_count:
                 given, vectors[name] = vectors[name], np.zeros((len(batch), width), np.float32)
                 vectors[name][present[name]] = given
-        return Rows(column_values.id_keys(batch["id"]), labels, vectors, present)
+        codes = unpack(codes_of(batch, self.bits), self.bits) if self.bits else None
+        return Rows(column_values.id_keys(batch["id"]), labels, vectors, present, codes)

@@ -1,4 +1,4 @@
-"""Preparing to learn from the added rows that wait. They are already stored, and keep their codes."""
+"""Preparing to learn from the added rows that wait, which keep their codes, and to forget the items that have left."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +10,9 @@ from hashdb.io.batches import BATCH_ROWS
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.storage import entries
-from hashdb.write import items
+from hashdb.write import items, live_rows
 from hashdb.write.change import Change, LocalExecutor
+from hashdb.write.fit import Lesson
 from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
@@ -19,14 +20,15 @@ SOURCE = "added rows"
 
 
 def prepare(state: StoreState, folder: Path) -> Change:
-    stats, modalities = ChunkStats(), state.require_store().modalities
+    stats, stored = ChunkStats(), state.require_store()
 
     def batches() -> Iterator[pa.RecordBatch]:
         with state.reading() as db:
-            arrivals = entries.waiting(db) if state.require_store().waiting else np.empty(0, np.int64)
-            for start in range(0, len(arrivals), BATCH_ROWS):
-                yield stats.count(items.to_learn_from(db, modalities, arrivals[start : start + BATCH_ROWS]), modalities)
+            arrivals = entries.waiting(db) if stored.waiting else np.empty(0, np.int64)
+            for start in range(0, len(arrivals) or 1, BATCH_ROWS):
+                rows = items.to_learn_from(db, stored.modalities, arrivals[start : start + BATCH_ROWS])
+                yield stats.count(rows, stored.modalities)
 
     spool = Spool(folder / "waiting", batches())
-    executor = LocalExecutor(spool, folder) if spool.rows else None
-    return Change(Report(SOURCE), state.context.remembered, executor, stats, already_stored=True)
+    executor = LocalExecutor(spool, folder) if spool.rows or live_rows.has_to_forget(state) else None
+    return Change(Report(SOURCE if spool.rows else "forgetting"), None, executor, stats, lesson=Lesson(stored=True))

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from hashdb.index.cosine.class_codes import TUNING, ClassCodes, ClassSums
 
 from hashdb.bits import pack
 from hashdb.index.cosine import blend
-from hashdb.index.cosine.class_codes import TUNING, ClassCodes, ClassSums
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches

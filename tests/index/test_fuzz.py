@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from hashdb.index.cosine.class_codes import ClassCodes, ClassSums
 
 from hashdb.errors import Damaged
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
@@ -16,7 +17,6 @@ from hashdb.index.array_file import PAGE, ArrayFile
 from hashdb.index.codes import CodeBlocks
 from hashdb.index.cosine import partitions
 from hashdb.index.cosine.blend import Blend
-from hashdb.index.cosine.class_codes import ClassCodes, ClassSums
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches

@@ -1,7 +1,8 @@
 """The default learner: class bits from a codeword for each class, then detail bits from ITQ (`docs/codebook.md`)."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from hashdb.hashing.codebook.detail_bits import (
     bit_shares,
     imitated_projection,
     own_projection,
+    projected,
+    stored_bits,
     tally_pairs,
 )
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
@@ -36,7 +39,7 @@ SAMPLE_ROWS, SAMPLE_VALUES = 8192, 2**24
 #: A feature map fitted on fewer rows is refitted once a round brings this many times as many. Refitting more readily
 #: gives later items better codes, and leaves more stored ones under an old map.
 FEW_ROWS, OUTGROWN = 256, 3
-#: A store is multi-label from this many labels a labelled row. It then neither forgets nor balances its classes.
+#: A store is multi-label from this many labels a labelled row. Its classes then neither fade nor are balanced.
 SEVERAL_LABELS = 1.25
 MOST_RIVALS = 1024  # the largest classes that an item is kept within reach of: each costs time for every row
 #: Fewer cannot tell a class's items apart, so no primary modality gets fewer, and no item is moved toward its query.
@@ -65,6 +68,7 @@ class RowCounts:
     fitted: int  # the rows that the modality's feature map was fitted on
     arrived: int
     primary: bool  # whether some of the detail bits describe this modality
+    place: int = 0  # among the primaries, once one of them has had another name
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Codebook(Learner):
     options: CodebookOptions
     state: CodebookState
     default_bits = 128
-    has_detail_bits = True
+    has_detail_bits = forgets = True
     added_rows_read = ("codewords", "several_labels", "landmarks.", "rows.")
 
     @classmethod
@@ -114,6 +118,7 @@ class Codebook(Learner):
             else:
                 self._count(name, chunk.size)
         feature_maps = {name: function.feature_map for name, function in self.functions.items()} | fitted
+        refreshed = self._forget(chunk, feature_maps, codewords) if train else []
         version = {name: self._fit_function(chunk, name, feature_maps, codewords) for name in fitted}
         if (new := len(chunk.class_rows) - chunk.known) and codewords.words.size and len(version) < len(names):
             self.notes.append(
@@ -123,12 +128,31 @@ class Codebook(Learner):
         functions = self.functions | version
         rivals = self._rivals(chunk, codewords) if len(version) == len(names) else codewords.words[:0]
         self._coder = self._row_coder({name: functions[name] for name in names}, codewords, rivals)
-        return version
+        nothing = replace(chunk, widths={}, class_rows=0 * chunk.class_rows)
+        others = (name for name in refreshed if name not in version)
+        return version | {name: self._fit_function(nothing, name, feature_maps, codewords) for name in others}
+
+    def refit(self, chunk: Chunk, name: str) -> HashFunction:
+        """The class bits are learned from the labels, as ever. The rest imitate the bits that are stored."""
+        self.rename(name, None)
+        codewords = self._added_codewords(len(chunk.class_rows))
+        self.state.codewords = codewords.words.astype(np.int8)
+        feature_map = self._fit_feature_map(chunk, name, False, codewords)
+        for place, bits in enumerate(bit_shares(self._primaries(), self.settings).values()):
+            sums = tally_pairs(chunk, name, Features(feature_map), name, partial(stored_bits, bits))
+            self.state.pairs[_pair(name, place)] = PairSums(**sums)
+        return self._fit_function(chunk, name, {name: feature_map}, codewords)
+
+    def rename(self, old: str, new: str | None) -> None:
+        """A primary keeps its share of the stored bits, even once it is gone: the other modalities imitate those."""
+        for place, name in enumerate(self._primaries()):
+            self.state.rows[name].place = place
+        if new is None and (own := self.state.rows[old]).primary:
+            self.state.rows[f"\n{own.place}"] = own
+        super().rename(old, new)
 
     def ready_to_add(self, classes: int) -> None:
-        state, codewords = self.state, self._codewords(classes)
-        if state.several_labels and state.landmarks:
-            codewords = replace(codewords, set_codes=state.landmarks.coder(codewords))
+        codewords = self._added_codewords(classes)
         self._coder = self._row_coder(self.functions, codewords, codewords.words[:0])
 
     def encode(self, rows: Rows) -> Bits:
@@ -138,9 +162,17 @@ class Codebook(Learner):
         """A pickled `encode` travels without the sums."""
         return {"_coder": self._coder}
 
+    @cached_property
+    def _prototypes(self) -> dict[str, Floats]:
+        """Those that go with the pooled sums. Between rounds they are kept in the newest function."""
+        return {name: function.scores.weights for name, function in self.functions.items() if function.scores}
+
     def _primaries(self) -> list[str]:
         """The modalities that the detail bits describe. There are none before the first round."""
-        return sorted((name for name, rows in self.state.rows.items() if rows.primary), key=_pictures_first)
+        rows = self.state.rows
+        return sorted(
+            (name for name in rows if rows[name].primary), key=lambda name: (rows[name].place, _pictures_first(name))
+        )
 
     def _choose_primaries(self, chunk: Chunk) -> list[str]:
         if not (asked := self.options.detail_modality):
@@ -164,6 +196,30 @@ class Codebook(Learner):
             preferred = hadamard_words(bits, self.random(HADAMARD))
             codewords = codewords.extended(number + 1, preferred, self.random(WORDS, 0, number))
         return codewords
+
+    def _added_codewords(self, classes: int) -> Codewords:
+        state, codewords = self.state, self._codewords(classes)
+        if state.several_labels and state.landmarks:
+            return replace(codewords, set_codes=state.landmarks.coder(codewords))
+        return codewords
+
+    def _forget(self, chunk: Chunk, maps: dict[str, FeatureMap], codewords: Codewords) -> list[str]:
+        """Takes what has left the store out of the sums, and gives the modalities whose functions must follow."""
+        state, names = self.state, [name for name, own in maps.items() if own.hidden]
+        if chunk.kept is not None:
+            for sums in (state.classes, state.pooled, state.raw):
+                sums.clear()
+            for name, part in product(names, chunk.kept):
+                self._add_sums(part, name, Features(maps[name]), codewords)
+        elif emptied := list(chunk.emptied):
+            for name, kept in state.classes.items():
+                state.classes[name] = (
+                    kept.unpacked(len(chunk.class_rows)).without(emptied, codewords.several_labels).packed()
+                )
+            for name, pooled in state.pooled.items():
+                left = ~np.isin(np.arange(len(pooled.rows)), emptied)
+                state.pooled[name] = replace(pooled, rows=pooled.rows * left, lengths=pooled.lengths * left)
+        return names if chunk.kept is not None or chunk.emptied else []
 
     def _fit_codewords(self, chunk: Chunk, train: bool) -> Codewords:
         state, bits, arriving = self.state, len(self.class_bits(self.settings)), int(chunk.class_rows.sum())
@@ -221,10 +277,8 @@ class Codebook(Learner):
         if feature_map.hidden is None:
             return function
         ridge, random = self.options.ridge, self.random(THRESHOLDS, chunk.round)
-        if len(chunk.class_rows) > MANY_CLASSES:
-            many = self._add_pooled_sums(chunk, name, features, words)
-            return many.with_class_bits(function, words, ridge, random) if many else function
-        sums = self._add_class_sums(chunk, name, features, words)
+        if isinstance(sums := self._add_sums(chunk, name, features, words), ManyClasses):
+            return sums.with_class_bits(function, words, ridge, random)
         return with_class_bits(function, sums, words, ridge, random) if sums else function
 
     def _fit_feature_map(self, chunk: Chunk, name: str, primary: bool, codewords: Codewords) -> FeatureMap:
@@ -232,9 +286,11 @@ class Codebook(Learner):
         feature_map = self.functions[name].feature_map if name in self.functions else None
         earlier = self.state.rows[name].arrived if feature_map else 0
         sample = cache(lambda: chunk.sample(_sample_size(chunk), lambda rows: rows.present[name]).vectors[name])
-        if feature_map is None or (_outgrown(earlier, chunk.size) and _outgrown(earlier, len(sample()))):
+        outgrown = _outgrown(earlier, chunk.size) and _outgrown(earlier, len(sample()))
+        if feature_map is None or (outgrown and not chunk.stored):
             feature_map = self._start(name, primary, sample(), earlier)
         else:
+            feature_map = replace(feature_map, hidden=None) if outgrown else feature_map  # stored bits need the rest
             self._count(name, chunk.size)
         if feature_map.hidden is None and codewords.words.size:
             hidden = hidden_units(feature_map(sample()).astype(np.float32), self.random(UNITS))
@@ -247,7 +303,9 @@ class Codebook(Learner):
         state, feature_map = self.state, centred_on(sample, self.options.normalize)
         centred, before = feature_map(sample).astype(np.float32), state.detail_projection.get(name)
         state.detail_projection[name] = own_projection(centred, self.settings, self.random(DETAIL), before)
-        state.rows[name] = RowCounts(len(sample), earlier + len(sample), primary)
+        state.rows[name] = RowCounts(
+            len(sample), earlier + len(sample), primary, state.rows[name].place if earlier else 0
+        )
         for place, target in enumerate(self._primaries()):
             for stale in self.functions if name == target else [name]:
                 state.pairs.pop(_pair(stale, place), None)
@@ -275,8 +333,8 @@ class Codebook(Learner):
         for place, (primary, bits) in enumerate(bit_shares(self._primaries(), self.settings).items()):
             pair = _pair(name, place)
             if needed and name != primary and primary in chunk.widths:
-                target = state.detail_projection[primary][bits]
-                tallied = tally_pairs(chunk, name, own, primary, Features(maps[primary]), target)
+                targets = partial(projected, primary, Features(maps[primary]), state.detail_projection[primary][bits])
+                tallied = tally_pairs(chunk, name, own, primary, targets)
                 state.pairs[pair] = accumulated(PairSums, state.pairs.get(pair), tallied)
             imitates = needed and pair in state.pairs and state.pairs[pair].rows >= FEWEST_PAIRS
             parts.append(
@@ -284,23 +342,28 @@ class Codebook(Learner):
             )
         return np.vstack(parts)
 
+    def _add_sums(
+        self, chunk: Chunk, name: str, features: Features, words: Codewords
+    ) -> ClassSums | ManyClasses | None:
+        """The modality's sums with this chunk in them. None while it has no labelled row."""
+        if name in chunk.widths:
+            self._add_raw_sums(chunk, name)
+        add = self._add_pooled_sums if len(chunk.class_rows) > MANY_CLASSES else self._add_class_sums
+        return add(chunk, name, features, words)
+
     def _add_pooled_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ManyClasses | None:
-        """As `_add_class_sums`."""
-        self._add_raw_sums(chunk, name)
         if kept := self.state.classes.pop(name, None):
             many = ManyClasses.pooled(kept.unpacked(len(kept.totals)), features, codewords)
-        elif name in self.state.pooled and (scores := self.functions[name].scores):
-            many = ManyClasses(self.state.pooled[name], scores.weights)
+        elif name in self.state.pooled and (prototypes := self._prototypes.get(name)) is not None:
+            many = ManyClasses(self.state.pooled[name], prototypes)
         else:
             many = ManyClasses.empty(features, codewords.words.shape[1])
         if not (many := many.plus(chunk, name, features, codewords)).sums.rows.any():
             return None
-        self.state.pooled[name] = many.sums
+        self.state.pooled[name], self._prototypes[name] = many.sums, many.prototypes
         return many
 
     def _add_class_sums(self, chunk: Chunk, name: str, features: Features, codewords: Codewords) -> ClassSums | None:
-        """The modality's sums with this round in them. None until it has had a labelled row."""
-        self._add_raw_sums(chunk, name)
         kept = self.state.classes.get(name)
         sums = kept.unpacked(len(chunk.class_rows)) if kept else None
         if chunk.class_rows.any():

@@ -1,5 +1,6 @@
 """The running sums of one modality's regression onto classes, kept so that each class's weight can change."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -126,6 +127,15 @@ class ClassSums:
             old = replace(old, code_cross=old.codes_by_features())
         sums = {name: vars(old)[name] + array for name, array in tallied.items()}
         return ClassSums(**sums, unchecked=np.where(due[:, None], 0, recent))
+
+    def without(self, classes: Sequence[int], several_labels: bool) -> "ClassSums":
+        """Those classes lose all their weight. Rows that have other labels too stay in the others' sums."""
+        factors = np.ones(len(self.totals))
+        factors[list(classes)] = 0
+        left = replace(self, totals=factors[:, None] * self.totals) if several_labels else self._reweighted(factors)
+        return replace(
+            left, code_totals=factors[:, None] * self.code_totals, unchecked=factors[:, None] * self.unchecked
+        )
 
     def balanced(self) -> "ClassSums":
         """With each class weighing as the root of its rows, so that a large one does not drown the rest."""

@@ -1,14 +1,17 @@
 """Detail bits tell a class's items apart: ITQ on each primary modality, which the others learn to imitate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
+from hashdb.hashing.base import TOO_FEW
 from hashdb.hashing.codebook.class_sums import MOST_ROWS, drawn
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.linear import itq, ridge_solve, square, triangle
+from hashdb.hashing.likelihood import signs
+from hashdb.hashing.linear import itq, nearest_orthonormal, ridge_solve, square, triangle
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
 
@@ -39,6 +42,9 @@ def own_projection(centred: Floats, settings: Settings, random: np.random.Genera
     Starting from the directions used `before` keeps the bits stored under them partly right.
     """
     class_bits = settings.bits - settings.detail_bits
+    if len(centred) < TOO_FEW:  # random directions, at right angles where the width allows, need no data
+        shape = settings.bits, centred.shape[1]
+        return np.asarray(nearest_orthonormal(random.standard_normal(shape)) * np.sqrt(max(shape)), np.float32)
     starts = (None, None) if before is None else (before[:class_bits], before[class_bits:])
     parts = (
         itq(centred, class_bits, random, start=starts[0]),
@@ -49,18 +55,25 @@ def own_projection(centred: Floats, settings: Settings, random: np.random.Genera
 
 
 def tally_pairs(
-    chunk: Chunk, modality: str, features: Features, primary: str, primary_features: Features, target: Floats
+    chunk: Chunk, modality: str, features: Features, other: str, targets: Callable[[Rows], Floats]
 ) -> Arrays:
-    """Sums for a regression from `modality` onto the primary's `target` projection, over the rows that have both."""
+    """Sums for a regression from `modality` onto some targets, over the rows that have the `other` modality too."""
     rate = min(1, MOST_ROWS / chunk.size)
 
     def summarise(rows: Rows) -> Arrays:
-        both = rows.present[modality] & rows.present[primary] & drawn(rows.keys, rate)
-        inputs = features.folded(features.centred(rows.vectors[modality][both]).astype(np.float32))
-        targets = primary_features.centred(rows.vectors[primary][both]) @ target.T
-        return {"gram": triangle(inputs.T @ inputs), "cross": inputs.T @ targets, "rows": np.array(len(inputs))}
+        both = rows.take(rows.present[modality] & rows.present[other] & drawn(rows.keys, rate))
+        inputs = features.folded(features.centred(both.vectors[modality]).astype(np.float32))
+        return {"gram": triangle(inputs.T @ inputs), "cross": inputs.T @ targets(both), "rows": np.array(len(inputs))}
 
     return chunk.total(summarise)
+
+
+def projected(primary: str, features: Features, directions: Floats, rows: Rows) -> Floats:
+    return np.asarray(features.centred(rows.vectors[primary]) @ directions.T)
+
+
+def stored_bits(bits: slice, rows: Rows) -> Floats:
+    return signs(np.asarray(rows.codes)[:, bits])
 
 
 def imitated_projection(pairs: PairSums, features: Features) -> Floats:

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from hashdb.hash_function import FeatureMap, Floats, Layer
+from hashdb.hashing.base import trusted_center
 from hashdb.hashing.linear import Spectrum, spectrum
+from hashdb.scale import NARROWEST
 
 HIDDEN = 1024  # more units tell classes apart better, and the sums grow as their square
 #: A wider vector is folded to this width for the regressions, which bounds their sums.
@@ -20,15 +22,13 @@ WHITEN, LEAN = -0.25, 0.4
 ONSET = 0.75  # standard deviations at which a cluster's unit starts: higher is more local, and fires for fewer rows
 #: A unit's output has a variance near 1/4 before this gain, so together they carry a little more than the vector's.
 GAIN = 2.5 / np.sqrt(HIDDEN)
-#: A narrower vector is never normalised: its length is too large a part of what it says.
-NARROWEST_NORMALIZED = 8
 
 
 def centred_on(sample: Floats, normalize: bool) -> FeatureMap:
     """A feature map with no hidden units yet."""
     width = sample.shape[1]
-    about_zero = FeatureMap(np.zeros(width), unit=True, normalize=normalize and width >= NARROWEST_NORMALIZED)
-    return replace(about_zero, center=about_zero.shifted(sample).mean(axis=0))
+    about_zero = FeatureMap(np.zeros(width), unit=True, normalize=normalize and width >= NARROWEST)
+    return replace(about_zero, center=trusted_center(about_zero.shifted(sample).mean(axis=0), len(sample)))
 
 
 def hidden_units(centred: Floats, random: np.random.Generator) -> Layer:

@@ -7,13 +7,14 @@
 #include <stdlib.h>
 
 #include "../kernel/blend.h"
+#include "../kernel/encode.h"
 #include "../kernel/search.h"
 
 extern Path paths[MAX_PATHS];
 extern CosinePath cosine_paths[MAX_COSINE_PATHS];
 extern size_t path_count, cosine_path_count;
 
-typedef enum { UNREAD, KEYS, CODES, FEATURE_MAP, FUNCTION, SKETCHES, LABEL_SETS, CLASS_SUMS } Kind;
+typedef enum { UNREAD, KEYS, CODES, FEATURE_MAP, FUNCTION, SKETCHES, LABEL_SETS } Kind;
 
 /* The struct of an opened file of this kind, which its first use reads. NULL, with an exception set, if it cannot. */
 const void *part_of(PyObject *capsule, Kind kind);
@@ -53,8 +54,7 @@ PyObject *py_find(PyObject *module, PyObject *args);
 PyObject *py_rotate(PyObject *module, PyObject *args);
 PyObject *py_route(PyObject *module, PyObject *args);
 PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args);
-PyObject *py_model_classes(PyObject *module, PyObject *args);
-PyObject *py_blend_penalties(PyObject *module, PyObject *args);
+PyObject *py_nearest_by_blend(PyObject *module, PyObject *args);
 PyObject *py_assign(PyObject *module, PyObject *args);
 PyObject *py_split(PyObject *module, PyObject *args);
 

@@ -88,55 +88,35 @@ PyObject *py_nearest_by_cosine(PyObject *module, PyObject *args) {
     return finish(result, &vector, NULL);
 }
 
-static void free_model(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, "class model")); }
-
-PyObject *py_model_classes(PyObject *module, PyObject *args) {
+PyObject *py_nearest_by_blend(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *first, *second;
-    if (!PyArg_ParseTuple(args, "OO", &first, &second)) return NULL;
-    const ClassSums *base = part_of(first, CLASS_SUMS), *tail = base ? part_of(second, CLASS_SUMS) : NULL;
-    if (!tail) return NULL;
-    ClassModel *model = model_classes(base, tail);
-    PyObject *result = model ? PyCapsule_New(model, "class model", free_model) : PyErr_NoMemory();
-    if (!result) free(model);
-    return result;
-}
-
-/* A weight below 0 stands for the default. */
-PyObject *py_blend_penalties(PyObject *module, PyObject *args) {
-    (void)module;
-    PyObject *model, *features, *function, *given, *result = NULL;
+    PyObject *given, *given_labelled, *constants, *result = NULL;
     Py_buffer vector;
-    Py_ssize_t path;
-    float effort;
-    double weight;
+    Py_ssize_t path, k;
+    float radius, effort;
     int exact;
-    if (!PyArg_ParseTuple(args, "nO(OO)O!y*fpd", &path, &model, &features, &function, &PyTuple_Type, &given, &vector,
-                          &effort, &exact, &weight))
+    if (!PyArg_ParseTuple(args, "nO!O!Oy*nffp", &path, &PyTuple_Type, &given, &PyTuple_Type, &given_labelled, &constants,
+                          &vector, &k, &radius, &effort, &exact))
         return NULL;
-    const CosineQuery query = {.vector = vector.buf, .width = (size_t)vector.len / 4, .effort = effort, .exact = exact};
-    CosineSegment *voters = room_for(given, sizeof *voters);
-    Blend blend = {.voters = voters, .count = (size_t)PyTuple_Size(given)};
-    bool ok = voters && (size_t)path < path_count && effort >= 0 &&
-              (blend.model = PyCapsule_GetPointer(model, "class model")) &&
-              (blend.version.features = part_of(features, FEATURE_MAP)) &&
-              (blend.version.function = part_of(function, FUNCTION)) &&
-              versions_fit(&blend.version, 1, query.width, blend.version.function->projection.outputs) &&
-              blend.model->bits <= blend.version.function->projection.outputs;
-    size_t sets = 0;
-    for (size_t s = 0; ok && s < blend.count; s++)
-        if ((ok = read_segment(PyTuple_GetItem(given, (Py_ssize_t)s), query.width, voters + s) && voters[s].sets))
-            sets += voters[s].sets->count;
+    const CosineQuery query = {vector.buf, (size_t)vector.len / 4, (size_t)k, radius, effort, .exact = exact};
+    size_t count = (size_t)PyTuple_Size(given);
+    const ClassModel *model = items_of(constants, sizeof *model / 8, 8);
+    CosineSegment *segments = room_for(given, 2 * sizeof *segments), *labelled = segments ? segments + count : NULL;
+    bool ok = model && segments && PyTuple_Size(given_labelled) == (Py_ssize_t)count && (size_t)path < path_count &&
+              k >= 0 && effort >= 0;
+    for (size_t s = 0; ok && s < count; s++)
+        ok = read_segment(PyTuple_GetItem(given, (Py_ssize_t)s), query.width, segments + s) && segments[s].sets &&
+             read_segment(PyTuple_GetItem(given_labelled, (Py_ssize_t)s), query.width, labelled + s) &&
+             labelled[s].sets == segments[s].sets && labelled[s].sketches == segments[s].sketches;
     if (ok) {
-        if (weight < 0) weight = default_label_weight(blend.model);
-        float *penalties = malloc(4 * sets + 1);
+        Keys hits;
         Py_BEGIN_ALLOW_THREADS
-        ok = penalties &&
-             blend_penalties(&blend, &query, weight, path_named(paths[path].name), paths[path].vectorised, penalties);
+        ok = nearest_by_blend(segments, labelled, count, model, &query, path_named(paths[path].name),
+                              paths[path].vectorised, &hits);
         Py_END_ALLOW_THREADS
-        result = !ok ? PyErr_NoMemory() : all_sound(voters, blend.count) ? as_bytes(penalties, 4 * sets) : NULL;
-        free(penalties);
+        result = !ok ? PyErr_NoMemory() : all_sound(segments, count) ? as_bytes(hits.keys, 8 * hits.count) : NULL;
+        free(hits.keys);
     }
-    free(voters);
+    free(segments);
     return finish(result, &vector, NULL);
 }

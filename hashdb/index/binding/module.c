@@ -20,7 +20,6 @@ typedef struct {
         Function function;
         Sketches sketches;
         LabelSets sets;
-        ClassSums sums;
     } as;
     ArrayFile file;
     Py_buffer memory;
@@ -62,8 +61,7 @@ static bool read_part(Part *part, Kind kind) {
     case FEATURE_MAP: return read_feature_map(&part->file, &part->as.features);
     case FUNCTION: return read_function(&part->file, &part->as.function);
     case SKETCHES: return read_sketches(&part->file, &part->as.sketches);
-    case LABEL_SETS: return read_label_sets(&part->file, &part->as.sets);
-    default: return read_class_sums(&part->file, &part->as.sums);
+    default: return read_label_sets(&part->file, &part->as.sets);
     }
 }
 
@@ -136,8 +134,7 @@ static PyMethodDef methods[] = {
     {"rotate", py_rotate, METH_VARARGS, NULL},
     {"route", py_route, METH_VARARGS, NULL},
     {"nearest_by_cosine", py_nearest_by_cosine, METH_VARARGS, NULL},
-    {"model_classes", py_model_classes, METH_VARARGS, NULL},
-    {"blend_penalties", py_blend_penalties, METH_VARARGS, NULL},
+    {"nearest_by_blend", py_nearest_by_blend, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

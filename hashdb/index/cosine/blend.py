@@ -1,117 +1,101 @@
-"""The blend's penalty: `label_weight * -log p`, where p is the chance that the query has one of an item's classes."""
+"""The blend: cosine distance plus `label_weight * -ln p`, where p is the chance that the query shares an item's class.
 
-import math
+p is taken as a share of the most that any item could have, so an item of the likeliest class has no penalty. An item
+without a label has its own chance of each class, by the query's regression.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
 from hashdb.index import native
-from hashdb.index.cosine.class_codes import TUNING, ClassCodes, ClassSums
+from hashdb.index.cosine.class_model import TUNING, Arrivals, ClassModel, Regression, chances
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels
-from hashdb.index.layers import Functions
+from hashdb.limits import MAX_ITEMS
+from hashdb.schema import Calibration
+
+#: A sketch's distance is within this of the true one.
+_SKETCH_ERROR = 0.001
+_LARGEST = float(np.finfo(np.float32).max)
+_TUNING = np.array(TUNING, np.float64)
 
 
-@dataclass
-class Blend:
-    """For one modality, in one snapshot, as of one round."""
+def nearest_by_blend(
+    model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, label_weight: float
+) -> tuple[Arrivals, NDArray[np.float32]]:
+    """As `nearest`. `segments` are the model's own, as a filter sees them.
 
-    #: Only the newest counts.
-    functions: Functions
-    #: Of the segments, and of the tail.
-    sums: tuple[ClassSums, ClassSums]
-    #: With their sets. They allow every item of that round, so that no other filter changes a distance.
-    voters: list[CosineSegment]
+    An exact search gives every item that may be a hit, in any order, each with only its penalty.
+    """
+    query = query._replace(k=min(query.k, MAX_ITEMS))
+    if (path := native.path()) is None:
+        return _in_numpy(model, segments, query, label_weight)
+    pairs = zip(segments, model.labelled, strict=True)
+    searched = tuple(part._replace(sets=own.sets).compiled for part, own in pairs)
+    constants = np.concatenate([[label_weight, *model.calibration[1:]], _TUNING])
+    labelled, vector = tuple(part.compiled for part in model.labelled), np.ascontiguousarray(query.vector, np.float32)
+    asked = query.k, min(query.radius, _LARGEST), min(query.effort, _LARGEST), query.exact
+    found = native.core.nearest_by_blend(path, searched, labelled, constants, vector, *asked)
+    keys = np.frombuffer(found, "u8")
+    return (keys & 0xFFFFFFFF).astype(np.int64), (keys >> 32).astype(np.uint32).view(np.float32)
 
-    def __post_init__(self) -> None:
-        self._model = native.PATHS and native.core.model_classes(*(sums.compiled for sums in self.sums))
-        self._bounds = [
-            *pairwise(accumulate((0 if voter.sets is None else len(voter.sets) for voter in self.voters), initial=0))
-        ]
 
-    def penalised(
-        self, segments: Sequence[CosineSegment], query: CosineQuery, weight: float | None
-    ) -> list[CosineSegment]:
-        """`segments` are the voters' own, as a filter sees them."""
-        each = self._in_numpy(query, weight) if (path := native.path()) is None else self._in_core(path, query, weight)
-        return [
-            CosineSegment(part.sketches, part.allowed, voter.sets, own)
-            for part, voter, own in zip(segments, self.voters, each, strict=True)
-        ]
+class Penalties:
+    """One query's, at a weight of 1."""
 
-    def _in_core(self, path: int, query: CosineQuery, weight: float | None) -> list[NDArray[np.float32]]:
-        version, vector = self.functions.compiled[-1], np.ascontiguousarray(query.vector, np.float32)
-        voters, weight = tuple(voter.compiled for voter in self.voters), -1 if weight is None else weight
-        found = native.core.blend_penalties(
-            path, self._model, version, voters, vector, query.effort, query.exact, weight
+    def __init__(self, regression: Regression, calibration: Calibration) -> None:
+        self._regression, self._calibration = regression, calibration
+        distances = regression.distances
+        self._same = min(TUNING.same_distance, distances.sum() / max(len(distances), 1) / TUNING.same_ratio)
+        self._chances = chances(regression.scores, calibration, regression.targets[distances <= self._same].any(axis=0))
+        self._best = (
+            self._shared(np.ones(len(regression.classes))) if calibration.several_labels else self._chances.max()
         )
-        every = np.frombuffer(found, np.float32)
-        return [every[start:end] for start, end in self._bounds]
 
-    def _in_numpy(self, query: CosineQuery, weight: float | None) -> list[NDArray[np.float32]]:
-        """The twin of `kernel/blend.c`."""
-        classes = self.sums[0].codes.plus(self.sums[1].codes)
-        outputs, scored = self.functions.plain[-1].class_outputs(query.vector[None])
-        logits, several = class_logits(outputs[0], scored, classes), classes.several_labels
-        misses = log_misses(logits, votes(self.voters, query, len(logits), several), several)
-        weight = default_label_weight(classes) if weight is None else weight
-        return [penalties(voter.sets.table, misses, weight) for voter in self.voters if voter.sets]
+    def of_labels(self, labels: Labels) -> Floats:
+        """A row without any gets the least that its own chances can give it, which is none."""
+        classes = self._regression.classes
+        own = np.full(max(labels.classes.max(initial=0), classes.max(initial=0)) + 1, self._chances[-1])
+        own[classes] = self._chances[:-1]
+        misses = np.log1p(-np.minimum(own, 1 - TUNING.least_chance))
+        return np.where(labels.sizes > 0, self._of_chances(-np.expm1(labels.summed(misses))), 0)
 
+    def of_scores(self, scores: Floats, distances: Floats) -> Floats:
+        """For items without a label, at these cosine distances. A copy of the query is of its class."""
+        shared = self._shared(chances(scores, self._calibration)[..., :-1])
+        return np.where(distances <= self._same, 0, self._of_chances(shared))
 
-def default_label_weight(classes: ClassCodes) -> float:
-    return TUNING.several_labels_weight if classes.several_labels else TUNING.label_weight
+    def _shared(self, others: Floats) -> Floats:
+        both = others * self._chances[:-1]
+        return np.asarray(1 - np.prod(1 - both, axis=-1) if self._calibration.several_labels else both.sum(axis=-1))
 
-
-def class_logits(outputs: Floats, scored: bool, classes: ClassCodes) -> Floats:
-    """From `HashFunction.class_outputs`: by the class scores if there are any, and otherwise by the mean codes."""
-    if not scored:
-        return classes.logits(outputs)
-    scores = outputs[: len(classes.counts)]
-    logits = np.full(len(classes.counts), TUNING.untrained)
-    logits[: len(scores)] = scores
-    # The function knows nothing against a class that came after it, so that class's rows must not be buried.
-    return np.where(logits > TUNING.untrained, logits, classes.prior_odds if classes.several_labels else logits.max())
+    def _of_chances(self, shared: Floats) -> Floats:
+        penalties = np.log(max(self._best, TUNING.least_chance) / np.maximum(shared, TUNING.least_chance))
+        return np.where(penalties > 1e-6, penalties, 0)  # less is rounding
 
 
-def votes(segments: Sequence[CosineSegment], query: CosineQuery, classes: int, several_labels: bool) -> Floats:
-    """`segments` should allow every live row, so that no filter changes an item's distance."""
-    plain = [CosineSegment(segment.sketches, segment.allowed) for segment in segments]
-    radius, effort = voting_radius(several_labels), TUNING.voting_effort * query.effort
-    voters, distances = nearest(plain, CosineQuery(query.vector, TUNING.voters, radius, effort, query.exact))
-    tally = np.zeros(classes)
-    for segment in segments:
-        ranks, positions = segment.find(voters[: TUNING.voters])
-        if (sets := segment.sets) is not None and len(ranks):
-            tally += tallied(sets.table.take(sets["row_sets"][positions]), ranks, distances[ranks], classes)
-    return tally
-
-
-def voting_radius(several_labels: bool) -> float:
-    """With several labels a row, only the query's own copies vote."""
-    return TUNING.same_distance if several_labels else math.inf
-
-
-def tallied(voters: Labels, ranks: NDArray[np.intp], distances: Floats, classes: int) -> Floats:
-    tally, each = np.zeros(classes), np.where(distances <= TUNING.same_distance, TUNING.same_votes, 1 / (1 + ranks))
-    np.add.at(tally, voters.classes, np.repeat(each, np.diff(voters.starts)))
-    return tally
-
-
-def log_misses(logits: Floats, votes: Floats, several_labels: bool) -> Floats:
-    """For each class, log(1 - p) for the chance p that the query has it."""
-    if several_labels:
-        return -np.logaddexp(0, logits + np.log1p(votes))
-    # The hash function and the neighbours make different mistakes, so their product beats either.
-    chances = np.exp(logits - logits.max()) * (TUNING.prior_votes + votes)
-    misses: Floats = np.log1p(-np.minimum(chances / chances.sum(), 1 - TUNING.least_chance))
-    return misses
-
-
-def penalties(sets: Labels, misses: Floats, label_weight: float) -> NDArray[np.float32]:
-    """For each row of `sets`, from `log_misses`."""
-    chances = np.maximum(-np.expm1(sets.summed(misses)), TUNING.least_chance)
-    return (label_weight * np.abs(np.log(chances))).astype(np.float32)
+def _in_numpy(
+    model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, weight: float
+) -> tuple[Arrivals, NDArray[np.float32]]:
+    """The twin of `kernel/blend.c`, which gives every allowed item its penalty."""
+    [regression] = model.regressions(query.vector[None], exact=query.exact)
+    arrivals, distances = nearest(
+        segments, query._replace(k=MAX_ITEMS, radius=query.radius + _SKETCH_ERROR, exact=False)
+    )
+    penalties = np.zeros(len(arrivals), np.float32)
+    if query.vector.any() and len(regression.distances):
+        own, labels = Penalties(regression, model.calibration), model.labels(arrivals)
+        penalties[:] = weight * own.of_labels(labels)
+        for bare in np.array_split(np.flatnonzero(labels.sizes == 0), len(arrivals) // 4096 + 1):
+            penalties[bare] = weight * own.of_scores(
+                regression.scores_of(model.vectors(arrivals[bare])), distances[bare]
+            )
+    order = np.lexsort((arrivals, distances := distances + penalties))
+    if query.exact:
+        near = distances <= distances[order[: query.k]].max(initial=0) + 2 * _SKETCH_ERROR
+        return arrivals[near], penalties[near]
+    order = order[distances[order] <= query.radius][: query.k]
+    return arrivals[order], distances[order]

@@ -1,11 +1,9 @@
-"""The classes of one segment's rows, and the same as the blend reads them.
+"""The classes of one segment's rows. Rows with the same classes, or with none, share a *set*, and so a penalty.
 
-There, a row without a label has its likeliest class, and rows with the same classes share a *set*, and a penalty.
-
-    set_starts, set_classes               uint32: each set's classes
-    row_sets                              uint32 [position]
-    partition_set_starts, partition_sets  uint32: the sets that each partition's rows have
-    guide                                 uint8: names what the classes were guessed by. Empty if none was guessed
+set_starts, set_classes               uint32: each set's classes
+row_sets                              uint32 [position]
+partition_set_starts, partition_sets  uint32: the sets that each partition's rows have
+labelled                              uint32: a bit for each position that has a class, and a vector that is not zero
 """
 
 from typing import Any, NamedTuple
@@ -13,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.hash_function import Floats
-from hashdb.index.array_file import ArrayFile, as_array
+from hashdb.index.array_file import ArrayFile
+from hashdb.index.cosine.sketches import BLOCK, Sketches
 
 
 class Labels(NamedTuple):
@@ -28,48 +26,34 @@ class Labels(NamedTuple):
         starts = np.concatenate([[0], np.cumsum(sizes)])
         return Labels(starts, self.classes[np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)])
 
-    def summed(self, values: Floats) -> Floats:
-        """(..., classes) -> (..., rows): the sum of each row's classes' values. Every row must have a class."""
-        return np.add.reduceat(values[..., self.classes], self.starts[:-1], axis=-1)
-
-
-class RowLabels(ArrayFile):
-    KIND = "labels"
-
-    @staticmethod
-    def laid_out(labels: Labels) -> dict[str, NDArray[Any]]:
-        arrays = {"starts": labels.starts.astype(np.uint32), "classes": labels.classes.astype(np.uint32)}
-        return arrays | {"complete": np.array([np.diff(labels.starts).all()])}
+    def summed(self, values: NDArray[Any]) -> NDArray[Any]:
+        """(classes,) -> (rows,): the sum of each row's classes' values."""
+        sums = np.concatenate([np.zeros(1, values.dtype), np.cumsum(values[self.classes])])
+        return np.asarray(sums[self.starts[1:]] - sums[self.starts[:-1]])
 
     @property
-    def table(self) -> Labels:
-        return Labels(self["starts"], self["classes"])
-
-    @property
-    def complete(self) -> bool:
-        """Whether every row has a label."""
-        return bool(self["complete"][0])
+    def sizes(self) -> NDArray[np.intp]:
+        return np.diff(self.starts).astype(np.intp)
 
 
-def build_label_sets(sketches: ArrayFile, labels: Labels, guide: str = "") -> dict[str, NDArray[Any]]:
-    """`labels` has the rows in order of arrival, each with at least one class: see `ClassCodes.completed`."""
+def build_label_sets(sketches: Sketches, labels: Labels) -> dict[str, NDArray[Any]]:
+    """`labels` has the sketches' rows in order of arrival."""
     positions, starts = sketches["positions"], sketches["starts"]
-    if len(labels.starts) != len(positions) + 1 or not np.diff(labels.starts).all():
-        raise ValueError("every row needs a class")
-    # A sum of 64-bit hashes names a set, whatever the order of its classes.
-    names = np.add.reduceat(_hashed(labels.classes), labels.starts[:-1])
+    # A wrapping sum of 64-bit hashes names a set, whatever the order of its classes.
+    names = labels.summed(_hashed(np.arange(labels.classes.max(initial=0) + 1)))
     _, examples, sets = np.unique(names, return_index=True, return_inverse=True)
     table, row_sets = labels.take(examples), np.empty(len(positions), np.uint32)
     row_sets[positions] = sets
     firsts = np.arange(len(starts)) * len(examples)
     pairs = np.unique(np.repeat(firsts[:-1], np.diff(starts)) + row_sets)
+    labelled = np.pad((table.sizes > 0)[row_sets] & (sketches["lengths"] > 0), (0, -len(row_sets) % BLOCK))
     return {
         "set_starts": table.starts.astype(np.uint32),
         "set_classes": table.classes.astype(np.uint32),
         "row_sets": row_sets,
         "partition_set_starts": pairs.searchsorted(firsts).astype(np.uint32),
         "partition_sets": (pairs % len(examples)).astype(np.uint32),
-        "guide": as_array(guide),
+        "labelled": np.packbits(labelled, bitorder="little").view(np.uint32),
     }
 
 

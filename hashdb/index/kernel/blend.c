@@ -3,186 +3,342 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define MAX_CLASSES 1000000 /* far past the limit, but small enough that no size overflows */
+#define MOST_NEIGHBOURS 256
+/* Far past the limit. A damaged class number beyond it is taken for no class. */
+#define MOST_CLASSES 65536
+/* Twice the most that a sketch's distance is off. */
+#define SKETCH_MARGIN 0.002f
+#define LANES 8
 
-bool read_class_sums(ArrayFile *file, ClassSums *sums) {
-    const int64_t *sizes = take_array(file, "class_sizes", 8, 3, 1);
-    if (!sizes) return false;
-    size_t classes = (size_t)sizes[1], bits = (size_t)sizes[2], listed = array_length(file, "class_present", 8);
-    *sums = (ClassSums){.classes = classes,
-                        .bits = bits,
-                        .listed = listed,
-                        .rows = sizes[0],
-                        .present = take_array(file, "class_present", 8, listed, 1),
-                        .counts = take_array(file, "class_counts", 8, listed, 1),
-                        .ones = take_array(file, "class_ones", 8, listed, bits),
-                        .tuning = take_array(file, "tuning", sizeof(Tuning), 1, 1)};
-    return is_sound(file) && classes <= MAX_CLASSES && bits <= 512 && sums->tuning->voters >= 1 &&
-           sums->tuning->voters <= 1000;
-}
+typedef float Lanes __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef void Dots(const float *one, const float *rows, size_t count, size_t padded, float *dots);
 
-static void add_sums(const ClassSums *sums, ClassModel *model, double *counts, double *ones) {
-    for (size_t i = 0; sums->bits == model->bits && i < sums->listed; i++) {
-        size_t number = (size_t)sums->present[i];
-        if (number >= model->classes) continue;
-        counts[number] += (double)sums->counts[i];
-        for (size_t bit = 0; bit < sums->bits; bit++)
-            ones[number * sums->bits + bit] += (double)sums->ones[i * sums->bits + bit];
+/* Of one vector with each of the rows, whose number is padded to a multiple of 4. */
+static inline __attribute__((always_inline)) void dots_of(const float *one, const float *rows, size_t count,
+                                                          size_t padded, float *dots) {
+    for (size_t row = 0; row < count; row += 4) {
+        Lanes sums[4] = {{0}};
+        for (size_t at = 0; at < padded; at += LANES)
+            for (size_t i = 0; i < 4; i++)
+                sums[i] += *(const Lanes *)(one + at) * *(const Lanes *)(rows + (row + i) * padded + at);
+        for (size_t i = 0; i < 4; i++) {
+            dots[row + i] = 0;
+            for (size_t lane = 0; lane < LANES; lane++) dots[row + i] += sums[i][lane];
+        }
     }
 }
 
-/* `means` is the class's mean code, and `common` the part of it that every class has. */
-static void model_class(ClassModel *model, size_t number, double count, double rows, const double *means,
-                        const double *common) {
-    double squares = 0, along_common = 0;
-    for (size_t bit = 0; bit < model->bits; bit++) squares += (means[bit] - common[bit]) * (means[bit] - common[bit]);
-    double scale = model->tuning.sharpness / fmax(sqrt(squares), 1e-9);
-    for (size_t bit = 0; bit < model->bits; bit++) {
-        double direction = scale * (means[bit] - common[bit]);
-        model->directions[number * model->bits + bit] = (float)direction;
-        along_common += direction * common[bit];
+static void dots_portable(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
+    dots_of(one, rows, count, padded, dots);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2,fma")))
+#endif
+static void dots_vectorised(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
+    dots_of(one, rows, count, padded, dots);
+}
+
+/* One query's regression. Vectors are kept as offsets from the query, or float32 would lose the small distances. */
+typedef struct {
+    const ClassModel *model;
+    Dots *dots;
+    size_t padded, count, classes, known; /* `known` is one more than the highest class of any neighbour */
+    float *points;                        /* [segment][padded]: the query, as each sees it */
+    float *offsets, *own;                 /* [count][padded] of the neighbours, and [padded] of the item in hand */
+    float squares[MOST_NEIGHBOURS], kernel[MOST_NEIGHBOURS], reach, same;
+    uint32_t *columns; /* [known]: each class's place among `classes`, plus 1; or 0 */
+    float *weights;    /* [classes][count] */
+    double *chances;   /* [classes + 1] of the query, and then as many of the item in hand */
+    double best;
+} Regression;
+
+typedef struct {
+    size_t segment, position, set;
+} Place;
+
+/* An item that was written again is in two segments, and allowed in one. */
+static bool find(const CosineSegment *segments, size_t count, uint32_t arrival, Place *place) {
+    for (size_t s = count; s--;) {
+        size_t position = position_of(segments[s].sketches, arrival);
+        const uint32_t *allowed = segments[s].allowed;
+        if (position == SIZE_MAX || (allowed && !(allowed[position / SKETCH_BLOCK] >> position % SKETCH_BLOCK & 1)))
+            continue;
+        *place = (Place){s, position, segments[s].sets->of_rows[position]};
+        return place->set < segments[s].sets->count;
     }
-    model->prior_odds[number] = log((count + 0.5) / (rows - count + 0.5));
-    double offset = model->prior_odds[number] - model->tuning.caution - along_common / sqrt((double)model->bits);
-    model->offsets[number] = count <= 0 ? -INFINITY : model->several_labels ? offset : 0;
+    return false;
 }
 
-ClassModel *model_classes(const ClassSums *base, const ClassSums *tail) {
-    size_t classes = base->classes, bits = base->bits;
-    ClassModel *model = calloc(1, sizeof *model + 16 * classes + 4 * classes * bits);
-    double *counts = calloc(classes + bits + classes * bits + 1, 8), labels = 0;
-    if (!model || !counts) return free(model), free(counts), NULL;
-    double *common = counts + classes, *means = common + bits, *own = (double *)(model + 1);
-    double rows = (double)base->rows + (double)tail->rows;
-    *model = (ClassModel){*base->tuning, classes, bits, false, own, own + classes, (float *)(own + 2 * classes)};
-    add_sums(base, model, counts, means);
-    add_sums(tail, model, counts, means);
-    for (size_t number = 0; number < classes; number++) labels += counts[number];
-    model->several_labels = labels >= model->tuning.several_labels * rows;
-    for (size_t number = 0; number < classes; number++) {
-        double *mean = means + number * bits, count = counts[number], scale = 1 / fmax(count, 1);
-        double share = model->several_labels * count / fmax(labels, 1);
-        for (size_t bit = 0; bit < bits; bit++) common[bit] += share * (mean[bit] = (2 * mean[bit] - count) * scale);
-    }
-    for (size_t number = 0; number < classes; number++)
-        model_class(model, number, counts[number], rows, means + number * bits, common);
-    free(counts);
-    return model;
-}
-
-double default_label_weight(const ClassModel *model) {
-    return model->several_labels ? model->tuning.several_labels_weight : model->tuning.label_weight;
-}
-
-/* How many classes a row has, and where they start. A row whose bounds are damaged has none. */
-static size_t classes_of(const Labels *labels, size_t row, const uint32_t **classes) {
-    size_t start = labels->starts[row], end = labels->starts[row + 1];
-    bool sound = start <= end && end <= labels->listed;
-    *classes = labels->classes + (sound ? start : 0);
+/* How many classes a set has, and where they start. One whose bounds are damaged has none. */
+static size_t classes_of(const LabelSets *sets, size_t set, const uint32_t **classes) {
+    size_t start = sets->table.starts[set], end = sets->table.starts[set + 1];
+    bool sound = start <= end && end <= sets->table.listed;
+    *classes = sets->table.classes + (sound ? start : 0);
     return sound ? end - start : 0;
 }
 
-static double largest(const double *values, size_t count) {
-    double most = -INFINITY;
-    for (size_t i = 0; i < count; i++) most = values[i] > most ? values[i] : most;
+/* The item's place among the regression's classes, or `classes` for one that no neighbour has. */
+static size_t column_of(const Regression *this, uint32_t class) {
+    return class < this->known && this->columns[class] ? this->columns[class] - 1 : this->classes;
+}
+
+/* Writes the item's offset from the query, and gives its squared length. */
+static float offset_of(const Regression *this, const CosineSegment *segments, Place place, float *offset) {
+    const float *point = this->points + place.segment * this->padded;
+    float sums[LANES] = {0}, square = 0;
+    decode_row(segments[place.segment].sketches, place.position, offset);
+    for (size_t at = 0; at < this->padded; at += LANES)
+        for (size_t i = 0; i < LANES; i++) offset[at + i] -= point[at + i], sums[i] += offset[at + i] * offset[at + i];
+    for (size_t i = 0; i < LANES; i++) square += sums[i];
+    return square;
+}
+
+/* With the first `count` neighbours. */
+static void fill_kernel(Regression *this, const float *offset, float square, size_t count, float *kernel) {
+    this->dots(offset, this->offsets, count, this->padded, kernel);
+    for (size_t i = 0; i < count; i++) kernel[i] = expf(fminf(2 * kernel[i] - square - this->squares[i], 0) / this->reach);
+}
+
+static float dot(const float *a, const float *b, size_t count) {
+    Lanes sums = {0};
+    float total = 0;
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES) sums += *(const Lanes *)(a + at) * *(const Lanes *)(b + at);
+    for (; at < count; at++) total += a[at] * b[at];
+    for (size_t lane = 0; lane < LANES; lane++) total += sums[lane];
+    return total;
+}
+
+/* From each class's 0 and 1 to its weights, by a Cholesky factor. `lower` has room for count rows of count + 3. */
+static void solve(Regression *this, float *lower) {
+    size_t count = this->count, stride = count + 3;
+    for (size_t i = 0; i < count; i++) {
+        float *row = lower + i * stride;
+        fill_kernel(this, this->offsets + i * this->padded, this->squares[i], i, row);
+        for (size_t j = 0; j < i; j++) row[j] = (row[j] - dot(row, lower + j * stride, j)) / lower[j * stride + j];
+        row[i] = sqrtf(fmaxf(1 + (float)this->model->ridge - dot(row, row, i), 1e-6f));
+    }
+    for (float *x = this->weights; x < this->weights + this->classes * count; x += count) {
+        for (size_t i = 0; i < count; i++) x[i] = (x[i] - dot(lower + i * stride, x, i)) / lower[i * stride + i];
+        for (size_t i = count; i--;) {
+            float solved = x[i] /= lower[i * stride + i];
+            for (size_t j = 0; j < i; j++) x[j] -= solved * lower[i * stride + j];
+        }
+    }
+}
+
+/* From `this->kernel`. Gives the largest. */
+static double fill_logits(const Regression *this, double *logits) {
+    const ClassModel *model = this->model;
+    double most = logits[this->classes] = model->offset;
+    for (size_t c = 0; c < this->classes; c++) {
+        double score = fmin(fmax(dot(this->kernel, this->weights + c * this->count, this->count), 0), 1);
+        most = fmax(most, logits[c] = model->on_score * score + model->on_root * sqrt(score) + model->offset);
+    }
     return most;
 }
 
-static void logits_by_scores(const ClassModel *model, const double *scores, size_t count, double *logits) {
-    double untrained = model->tuning.untrained;
-    for (size_t number = 0; number < model->classes; number++)
-        logits[number] = number < count ? scores[number] : untrained;
-    /* The function knows nothing against a class that came after it, so that class's rows must not be buried. */
-    double most = largest(logits, model->classes);
-    for (size_t number = 0; number < model->classes; number++)
-        if (logits[number] <= untrained) logits[number] = model->several_labels ? model->prior_odds[number] : most;
-}
-
-static void logits_by_codes(const ClassModel *model, const double *margins, double *logits) {
-    double squares = 0;
-    for (size_t bit = 0; bit < model->bits; bit++) squares += margins[bit] * margins[bit];
-    double length = squares > 0 ? sqrt(squares) : 1;
-    for (size_t number = 0; number < model->classes; number++) {
-        const float *direction = model->directions + number * model->bits;
-        double sums[4] = {0}; /* so that an addition need not wait for the one before */
-        size_t bit = 0;
-        for (; bit + 4 <= model->bits; bit += 4)
-            for (size_t lane = 0; lane < 4; lane++) sums[lane] += direction[bit + lane] * margins[bit + lane];
-        for (; bit < model->bits; bit++) sums[0] += direction[bit] * margins[bit];
-        logits[number] = (sums[0] + sums[1] + sums[2] + sums[3]) / length + model->offsets[number];
-    }
-}
-
-static void count_vote(const CosineSegment *segment, uint32_t arrival, double vote, double *votes, size_t classes) {
-    size_t position = position_of(segment->sketches, arrival);
-    if (position == SIZE_MAX || segment->sets->of_rows[position] >= segment->sets->count) return;
-    if (segment->allowed && !(segment->allowed[position / SKETCH_BLOCK] >> position % SKETCH_BLOCK & 1)) return;
-    const uint32_t *own;
-    for (size_t left = classes_of(&segment->sets->table, segment->sets->of_rows[position], &own); left--; own++)
-        if (*own < classes) votes[*own] += vote;
-}
-
-static bool count_votes(const Blend *blend, const CosineQuery *query, const CosinePath *path, double *votes) {
-    CosineSegment *plain = calloc(blend->count + 1, sizeof *plain);
-    if (!plain) return false;
-    for (size_t s = 0; s < blend->count; s++)
-        plain[s] = (CosineSegment){.sketches = blend->voters[s].sketches, .allowed = blend->voters[s].allowed};
-    const Tuning *tuning = &blend->model->tuning;
-    float effort = (float)(tuning->voting_effort * query->effort), same = (float)tuning->same_distance;
-    float radius = blend->model->several_labels ? same : INFINITY;
-    const CosineQuery voting = {query->vector, query->width, (size_t)tuning->voters, radius, effort, query->exact, 0};
-    Keys hits;
-    bool found = nearest_by_cosine(plain, blend->count, &voting, path, &hits);
-    for (size_t rank = 0; rank < hits.count && rank < voting.k; rank++) {
-        double vote = distance_of(hits.keys[rank]) <= same ? tuning->same_votes : 1.0 / (rank + 1);
-        for (size_t s = 0; s < blend->count; s++)
-            count_vote(blend->voters + s, (uint32_t)hits.keys[rank], vote, votes, blend->model->classes);
-    }
-    free(hits.keys);
-    free(plain);
-    return found;
-}
-
-/* Turns each class's logit into log(1 - p), for the chance p that the query has it. */
-static void log_misses(const ClassModel *model, double *values, const double *votes) {
-    size_t classes = model->classes;
-    if (model->several_labels) {
-        for (size_t i = 0; i < classes; i++) {
-            double logit = values[i] + log1p(votes[i]);
-            values[i] = -fmax(logit, 0) - log1p(exp(-fabs(logit)));
-        }
+static void to_chances(const Regression *this, double *values, double most) {
+    size_t classes = this->classes;
+    if (this->model->several_labels) {
+        for (size_t c = 0; c <= classes; c++) values[c] = 1 / (1 + exp(-values[c]));
         return;
     }
-    double most = largest(values, classes), total = 0, prior = model->tuning.prior_votes;
-    for (size_t i = 0; i < classes; i++) total += values[i] = exp(values[i] - most) * (prior + votes[i]);
-    for (size_t i = 0; i < classes; i++) values[i] = log1p(-fmin(values[i] / total, 1 - model->tuning.least_chance));
+    double total = fmax(this->model->classes - (double)classes, 0) * (values[classes] = exp(values[classes] - most));
+    for (size_t c = 0; c < classes; c++) total += values[c] = exp(values[c] - most);
+    for (size_t c = 0; c <= classes; c++) values[c] /= total;
 }
 
-static double penalty(const ClassModel *model, const LabelSets *sets, size_t set, const double *misses) {
+/* The chance that the query shares a class with an item of these chances, or with one of every class if NULL. */
+static double shared(const Regression *this, const double *others) {
+    double sum = 0, none = 1;
+    for (size_t c = 0; c < this->classes; c++) {
+        double both = this->chances[c] * (others ? others[c] : 1);
+        sum += both, none *= 1 - both;
+    }
+    return this->model->several_labels ? 1 - none : sum;
+}
+
+static float penalty_of(const Regression *this, double chance) {
+    double least = this->model->least_chance, penalty = log(fmax(this->best, least) / fmax(chance, least));
+    return penalty > 1e-6 ? (float)(this->model->label_weight * penalty) : 0;
+}
+
+static void fill_chances(Regression *this, const CosineSegment *labelled, const Place *places) {
     const uint32_t *own;
-    double sum = 0;
-    for (size_t left = classes_of(&sets->table, set, &own); left--; own++)
-        sum += *own < model->classes ? misses[*own] : 0;
-    return fabs(log(fmax(-expm1(sum), model->tuning.least_chance)));
+    for (size_t i = 0; i < this->count; i++) this->kernel[i] = expf(-this->squares[i] / this->reach);
+    double most = fill_logits(this, this->chances), sure = most + this->model->same_logit;
+    for (size_t i = 0; i < this->count; i++)
+        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
+            if (this->squares[i] / 2 <= this->same) this->chances[column_of(this, *own)] = most = sure;
+    to_chances(this, this->chances, most);
+    for (size_t c = 0; c <= this->classes; c++) this->best = fmax(this->best, this->chances[c]);
+    if (this->model->several_labels) this->best = shared(this, NULL);
 }
 
-bool blend_penalties(const Blend *blend, const CosineQuery *query, double label_weight, const CosinePath *path,
-                     bool vectorised, float *penalties) {
-    const ClassModel *model = blend->model;
-    size_t classes = model->classes, count = class_layer(blend->version.function)->outputs;
-    double *misses = calloc(2 * classes + count, sizeof *misses);
-    if (!misses) return false;
-    double *votes = misses + classes, *outputs = misses + 2 * classes;
-    bool done =
-        class_outputs(&blend->version, query->vector, vectorised, outputs) && count_votes(blend, query, path, votes);
-    if (blend->version.function->scores.outputs)
-        logits_by_scores(model, outputs, count, misses);
-    else
-        logits_by_codes(model, outputs, misses);
-    log_misses(model, misses, votes);
-    for (const CosineSegment *voter = blend->voters; voter < blend->voters + blend->count; voter++)
-        for (size_t set = 0; set < voter->sets->count; set++)
-            *penalties++ = (float)(label_weight * penalty(model, voter->sets, set, misses));
-    free(misses);
+/* False if memory ran out. */
+static bool fit(Regression *this, const CosineSegment *labelled, size_t segments, const Keys *near) {
+    Place places[MOST_NEIGHBOURS];
+    const uint32_t *own;
+    size_t count = 0;
+    float total = 0;
+    for (size_t i = 0; i < near->count && count < (size_t)this->model->neighbours; i++) {
+        if (!find(labelled, segments, (uint32_t)near->keys[i], places + count)) continue;
+        total += this->squares[count] = offset_of(this, labelled, places[count], this->offsets + count * this->padded);
+        for (size_t left = classes_of(labelled[places[count].segment].sets, places[count].set, &own); left--; own++)
+            if (*own < MOST_CLASSES && *own >= this->known) this->known = *own + 1;
+        count++;
+    }
+    if (!(this->count = count)) return true;
+    this->reach = fmaxf((float)this->model->reach * total / (float)count, (float)this->model->least_reach);
+    this->same = (float)fmin(this->model->same_distance, total / 2 / (float)count / this->model->same_ratio);
+
+    if (!(this->columns = calloc(this->known + 1, sizeof *this->columns))) return false;
+    for (size_t i = 0; i < count; i++)
+        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
+            if (*own < this->known && !this->columns[*own]) this->columns[*own] = (uint32_t)++this->classes;
+    this->weights = calloc((this->classes + 1 + count + 3) * count, sizeof *this->weights);
+    this->chances = calloc(2 * this->classes + 2, sizeof *this->chances);
+    if (!this->weights || !this->chances) return false;
+    for (size_t i = 0; i < count; i++)
+        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
+            this->weights[column_of(this, *own) * count + i] = 1;
+    solve(this, this->weights + (this->classes + 1) * count);
+    fill_chances(this, labelled, places);
+    return true;
+}
+
+/* A set without any class gets the least that its rows' own chances can give them, which is none. */
+static float penalty_of_set(const Regression *this, const LabelSets *sets, size_t set, bool *guesses) {
+    const uint32_t *own;
+    size_t count = classes_of(sets, set, &own);
+    double any = 0;
+    for (size_t i = 0; this->count && i < count; i++) any += (1 - any) * this->chances[column_of(this, own[i])];
+    *guesses |= this->count && !count;
+    return this->count && count ? penalty_of(this, any) : 0;
+}
+
+/* Of an item, by its set or else by its own chances. */
+static float penalty_of_item(Regression *this, const CosineSegment *segments, size_t count, uint64_t key, bool *bare) {
+    const uint32_t *own;
+    Place place;
+    *bare = false;
+    if (!this->count || !find(segments, count, (uint32_t)key, &place)) return 0;
+    if (classes_of(segments[place.segment].sets, place.set, &own)) return segments[place.segment].penalties[place.set];
+    *bare = true;
+    if (distance_of(key) <= this->same) return 0;
+    double *chances = this->chances + this->classes + 1;
+    fill_kernel(this, this->own, offset_of(this, segments, place, this->own), this->count, this->kernel);
+    to_chances(this, chances, fill_logits(this, chances));
+    return penalty_of(this, shared(this, chances));
+}
+
+static uint64_t with_distance(uint64_t key, float distance) {
+    uint32_t bits;
+    memcpy(&bits, &distance, 4);
+    return (uint64_t)bits << 32 | (uint32_t)key;
+}
+
+static int ascending(const void *a, const void *b) {
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* Items without a label are found as if they had no penalty, so more than k are found, and then given their own. */
+static bool search_with_guesses(Regression *this, const CosineSegment *segments, size_t count, CosineQuery query,
+                                const CosinePath *path, Keys *hits) {
+    size_t k = query.k;
+    query.k = (size_t)fmin(fmax((double)k * 2, this->model->guesses * fmax(query.effort, 1)), UINT32_MAX);
+    for (int round = 0; round < 2; round++, query.k *= (size_t)this->model->more_guesses) {
+        free(hits->keys);
+        if (!nearest_by_cosine(segments, count, &query, path, hits)) return false;
+        if (!hits->count) break;
+        bool bare, is_all = hits->count < query.k;
+        float reached = distance_of(hits->keys[hits->count - 1]);
+        for (uint64_t *key = hits->keys; key < hits->keys + hits->count; key++) {
+            float penalty = penalty_of_item(this, segments, count, *key, &bare);
+            if (bare) *key = with_distance(*key, distance_of(*key) + penalty);
+        }
+        qsort(hits->keys, hits->count, sizeof *hits->keys, ascending);
+        hits->count = hits->count < k ? hits->count : k;
+        while (hits->count && distance_of(hits->keys[hits->count - 1]) > query.radius) hits->count--;
+        if (is_all || (hits->count == k && distance_of(hits->keys[k - 1]) <= reached)) break;
+    }
+    return true;
+}
+
+static bool search(Regression *this, const CosineSegment *segments, size_t count, const CosineQuery *query,
+                   const CosinePath *path, bool guesses, Keys *hits) {
+    CosineQuery asked = *query;
+    asked.exact = false;
+    if (!(guesses ? search_with_guesses(this, segments, count, asked, path, hits)
+                  : nearest_by_cosine(segments, count, &asked, path, hits)))
+        return false;
+    if (!query->exact) return true;
+
+    /* Those k items bound the true hits. */
+    if (hits->count == query->k) asked.radius = distance_of(hits->keys[hits->count - 1]) * 1.001f + SKETCH_MARGIN;
+    asked.k = UINT32_MAX, asked.exact = true;
+    free(hits->keys);
+    if (!nearest_by_cosine(segments, count, &asked, path, hits)) return false;
+    bool bare;
+    size_t kept = 0;
+    for (size_t i = 0; i < hits->count; i++) {
+        float penalty = penalty_of_item(this, segments, count, hits->keys[i], &bare);
+        if (!bare || distance_of(hits->keys[i]) + penalty <= asked.radius)
+            hits->keys[kept++] = with_distance(hits->keys[i], penalty);
+    }
+    hits->count = kept;
+    return true;
+}
+
+/* Writes the query as each segment sees it. False for a zero query. */
+static bool place_query(Regression *this, const CosineSegment *segments, size_t count, const CosineQuery *query) {
+    double length = 0;
+    for (size_t i = 0; i < query->width; i++) length += (double)query->vector[i] * query->vector[i];
+    length = sqrt(length);
+    for (size_t s = 0; length > 0 && s < count; s++) {
+        float *point = this->points + s * this->padded;
+        for (size_t i = 0; i < query->width; i++) point[i] = (float)(query->vector[i] / length - segments[s].sketches->mean[i]);
+        rotate(point, this->own, this->padded);
+    }
+    return length > 0;
+}
+
+bool nearest_by_blend(const CosineSegment *segments, const CosineSegment *labelled, size_t count,
+                      const ClassModel *model, const CosineQuery *query, const CosinePath *path, bool vectorised,
+                      Keys *hits) {
+    *hits = (Keys){0};
+    if (!count || !query->k) return true;
+    if (!(model->neighbours >= 1 && model->neighbours <= MOST_NEIGHBOURS - 4 && model->more_guesses >= 1 &&
+          model->more_guesses <= 100))
+        return false;
+    size_t padded = segments->sketches->padded, sets = 0, most = (size_t)model->neighbours;
+    for (size_t s = 0; s < count; s++) sets += segments[s].sets->count;
+    float *floats = calloc((count + 1 + most + 3) * padded + sets, sizeof *floats);
+    CosineSegment *searched = calloc(count, sizeof *searched);
+    Regression this = {.model = model, .dots = vectorised ? dots_vectorised : dots_portable, .padded = padded};
+    Keys near = {0};
+    bool done = floats && searched, guesses = false;
+    if (done) {
+        this.points = floats, this.own = floats + count * padded, this.offsets = this.own + padded;
+        for (size_t s = 0; s < count; s++)
+            searched[s] = (CosineSegment){.sketches = labelled[s].sketches, .allowed = labelled[s].allowed};
+        const CosineQuery asked = {query->vector, query->width, most, INFINITY, .effort = 1, .exact = query->exact};
+        done = !place_query(&this, segments, count, query) ||
+               (nearest_by_cosine(searched, count, &asked, path, &near) && fit(&this, labelled, count, &near));
+    }
+    if (done) {
+        float *penalties = this.offsets + (most + 3) * padded;
+        for (size_t s = 0; s < count; s++) {
+            searched[s] = segments[s];
+            searched[s].penalties = penalties;
+            for (size_t set = 0; set < segments[s].sets->count; set++)
+                *penalties++ = penalty_of_set(&this, segments[s].sets, set, &guesses);
+        }
+        done = search(&this, searched, count, query, path, guesses, hits);
+    }
+    free(near.keys), free(searched), free(floats), free(this.columns), free(this.weights), free(this.chances);
     return done;
 }

@@ -41,6 +41,7 @@ typedef struct {
     Labels table;                           /* a row for each set */
     const uint32_t *of_rows;                /* [position] */
     const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
+    const uint32_t *labelled;               /* a bit a position */
 } LabelSets;
 
 /* Both check every length and offset. Other contents may be anything: the hits are then wrong, but nothing else. */
@@ -52,6 +53,9 @@ bool sets_fit(const LabelSets *sets, const Sketches *sketches);
 
 /* The position of the row with this arrival, or SIZE_MAX. */
 size_t position_of(const Sketches *sketches, int64_t arrival);
+
+/* Writes the row's unit vector less the segment's mean, rotated: `padded` values. */
+void decode_row(const Sketches *sketches, size_t position, float *point);
 
 /* The fixed rotation of rotation.py, in place. Both arrays have `padded` values. */
 void rotate(float *values, float *scratch, size_t padded);

@@ -53,6 +53,7 @@ bool read_label_sets(ArrayFile *file, LabelSets *sets) {
     sets->of_rows = take_array(file, "row_sets", 4, rows, 1);
     sets->starts = take_array(file, "partition_set_starts", 4, starts, 1);
     sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
+    sets->labelled = take_array(file, "labelled", 4, (rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK, 1);
     return is_sound(file) && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, listed);
 }
 

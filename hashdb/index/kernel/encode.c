@@ -126,8 +126,8 @@ static void map_features(const FeatureMap *map, const float *vector, Work *work)
 }
 
 /* Scores that read fewer inputs than the projection are HashFunction.has_prototypes. */
-static void apply_class_layer(const Function *function, Work *work, double *outputs) {
-    const Layer *layer = class_layer(function);
+static void apply_scores(const Function *function, Work *work, double *outputs) {
+    const Layer *layer = &function->scores;
     work->apply(layer, &work->features, outputs);
     if (layer->inputs == function->projection.inputs) return;
     double best = -INFINITY;
@@ -138,7 +138,7 @@ static void apply_class_layer(const Function *function, Work *work, double *outp
 /* Turns the margins into HashFunction.confidence. */
 static void add_evidence(const Function *function, Work *work) {
     double *x = work->dense;
-    apply_class_layer(function, work, x);
+    apply_scores(function, work, x);
     for (size_t i = 0; i < function->scores.outputs; i++) x[i] = fmax(x[i], 0) + log1p(exp(-fabs(x[i])));
     work->evidence.count = 0;
     append(&work->evidence, x, function->scores.outputs, 0);
@@ -186,25 +186,6 @@ bool weigh(const Version *versions, size_t count, const float *vectors, size_t q
                      numbers + 4 * room};
         for (size_t q = 0; q < queries; q++)
             bases[q] = weigh_one(versions, count, vectors + q * width, soft, &work, weights + q * bits);
-    }
-    free(numbers);
-    free(places);
-    return allocated;
-}
-
-const Layer *class_layer(const Function *function) {
-    return function->scores.outputs ? &function->scores : &function->projection;
-}
-
-bool class_outputs(const Version *version, const float *vector, bool vectorised, double *outputs) {
-    size_t room = version->function->projection.inputs;
-    double *numbers = malloc(2 * room * sizeof *numbers);
-    size_t *places = malloc(room * sizeof *places);
-    bool allocated = numbers && places;
-    if (allocated) {
-        Work work = {vectorised ? apply_vectorised : apply_portable, {0, places, numbers}, .dense = numbers + room};
-        map_features(version->features, vector, &work);
-        apply_class_layer(version->function, &work, outputs);
     }
     free(numbers);
     free(places);

@@ -42,10 +42,4 @@ bool versions_fit(const Version *versions, size_t count, size_t width, size_t bi
 bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, bool vectorised,
            int16_t *weights, int64_t *bases);
 
-/* The layer that says most about a vector's class: the scores, or else the projection. */
-const Layer *class_layer(const Function *function);
-
-/* That layer's outputs, for a version that fits. False if memory ran out. */
-bool class_outputs(const Version *version, const float *vector, bool vectorised, double *outputs);
-
 #endif

@@ -16,7 +16,8 @@ CREATE OR REPLACE MACRO ${db}.hashdb_internal_bits(modality, vector, last_k, eve
 WITH hashdb_given AS MATERIALIZED (
     SELECT modality::VARCHAR AS name, vector::DOUBLE[] AS x, last_k::BIGINT AS versions
 ), hashdb_checked AS MATERIALIZED (
-    SELECT g.versions, g.x, CASE
+    SELECT g.versions, g.x, m.model_round, m.shortest, m.longest, ${slack} AS slack, CASE
+        WHEN NOT (${own}) THEN NULL
         WHEN m.width IS NULL
             THEN error('hashdb: this store has no modality ' || coalesce(g.name, 'NULL'))
         WHEN len(g.x) IS DISTINCT FROM m.width
@@ -29,14 +30,18 @@ WITH hashdb_given AS MATERIALIZED (
     FROM hashdb_given g LEFT JOIN ${in}hashdb_modalities m ON m.modality = g.name COLLATE C
 ), hashdb_chosen AS MATERIALIZED (
     SELECT c.name, v.round, v.map_round
-    FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name COLLATE C
+    FROM hashdb_checked c JOIN ${in}hashdb_versions v ON v.modality = c.name COLLATE C AND v.round >= c.model_round
     QUALIFY every OR row_number() OVER (ORDER BY v.round DESC)
         <= coalesce(c.versions, first_value(v.last_k) OVER (ORDER BY v.round DESC))
 ), hashdb_measured AS MATERIALIZED (
-    SELECT c.name, c.x, sqrt(list_dot_product(c.x, c.x)) AS length
-    FROM (SELECT c.name, c.x::FLOAT[]::DOUBLE[] AS x FROM hashdb_checked c) c
+    SELECT c.*, sqrt(list_dot_product(c.x, c.x)) AS length
+    FROM (SELECT c.* REPLACE (c.x::FLOAT[]::DOUBLE[] AS x) FROM hashdb_checked c) c
 ), hashdb_centred AS MATERIALIZED (
-    SELECT c.name, l.round, l.unit, list_transform(
+    SELECT c.name, l.round, CASE
+        WHEN NOT l.normalize AND len(c.x) >= ${narrowest} AND c.length > 0
+            AND c.length NOT BETWEEN c.shortest / c.slack AND c.longest * c.slack
+        THEN error('hashdb: the query is on another scale than the stored vectors. Scale it as they were')
+        ELSE l.unit END AS unit, list_transform(
         list_zip(
             list_transform(c.x, lambda value: CASE WHEN l.normalize AND c.length > 0 THEN value / c.length ELSE value END),
             l.center::DOUBLE[]
@@ -117,7 +122,8 @@ CREATE OR REPLACE MACRO ${db}.hashdb_similar(id, k := 10) AS TABLE
 WITH hashdb_given AS MATERIALIZED (
     SELECT id::VARCHAR AS wanted
 ), hashdb_query AS MATERIALIZED (
-    SELECT CASE WHEN e.arrival IS NULL THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
+    SELECT CASE WHEN NOT (${own}) THEN NULL WHEN e.arrival IS NULL
+           THEN error('hashdb: no item has the id ' || coalesce(g.wanted, 'NULL'))
            ELSE e.arrival END AS arrival, ${words}
     FROM hashdb_given g LEFT JOIN ${in}hashdb_entries e
         ON e.id = TRY_CAST(g.wanted AS ${id_type}) AND e.id::VARCHAR = g.wanted COLLATE C

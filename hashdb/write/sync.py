@@ -1,0 +1,160 @@
+"""Preparing a `sync`, after which the store has exactly a source's rows, and the memory of that source."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hashdb.errors import InputError, Option
+from hashdb.io.hints import ColumnOptions, Hints, TextFormat
+from hashdb.io.source import Source
+from hashdb.limits import MAX_NAME_BYTES
+from hashdb.report import Report
+from hashdb.storage import catalog, entries, filters
+from hashdb.storage.entries import Arrivals
+from hashdb.storage.filters import Filter, Parameters
+from hashdb.write import append, conflicts, live_rows, preview, sources
+from hashdb.write.append import IngestOptions
+from hashdb.write.change import Change
+from hashdb.write.differences import Flags
+from hashdb.write.item_changes import Changes
+from hashdb.write.state import StoreState
+
+EXAMPLES = 5
+#: A sync trains once this share of the items are new or changed, or so many; but not for fewer than the last.
+TRAINED_SHARE, MANY_ROWS, FEWEST_ROWS = 0.05, 1000, 32
+_MEANT = ("If that is meant, pass ", Option("force", True), ".")
+
+
+@dataclass(frozen=True)
+class Sync:
+    chunk: Any
+    sql: str | None
+    others: Sequence[Any]
+    options: IngestOptions
+    #: Only these items may be deleted.
+    scope: Filter | None
+    force: bool = False
+    dry_run: bool = False
+
+    def remembered(self) -> dict[str, Any] | None:
+        """As JSON gives it back. None for rows in memory, or for parameters that JSON would change."""
+        files = [self.chunk] * (self.sql is None) + [*self.others]
+        if not all(isinstance(file, str | os.PathLike) for file in files):
+            return None
+        scope, options = self.scope or Filter(None), self.options
+        record = {
+            "files": [str(Path(file).expanduser().absolute()) for file in files],
+            "sql": self.sql,
+            "where": scope.where,
+            "parameters": scope.parameters and scope.parameters.values,
+            "columns": asdict(options.columns),
+            "format": asdict(options.format),
+            "skip_unreadable": options.skip_unreadable,
+        }
+        return record if json.loads(json.dumps(record, default=repr)) == record else None
+
+    def recalled(self, state: StoreState) -> "Sync":
+        if (record := state.require_store().source) is None:
+            raise InputError("This store has not been synced with a file or a query yet. Name one.")
+        files, where = record["files"], record["where"]
+        columns, text = ColumnOptions(**record["columns"]), TextFormat(**record["format"])
+        options = replace(self.options, columns=columns, format=text, skip_unreadable=record["skip_unreadable"])
+        scope = self.scope or (None if where is None else Filter(where, parameters=Parameters.of(record["parameters"])))
+        chunk, others = (None, files) if record["sql"] else (files[0], files[1:])
+        return replace(self, chunk=chunk, sql=record["sql"], others=others, options=options, scope=scope)
+
+
+def prepare(sync: Sync, state: StoreState, folder: Path) -> Change:
+    if sync.chunk is None and sync.sql is None:
+        sync, record = sync.recalled(state), None
+    else:
+        record = sync.remembered()
+    given = sources.of(sync.chunk, sync.sql, sync.others)
+    change = _changes(sync, given, state, folder) if state.stored else _first(sync, given, state, folder)
+    if record is None or sync.dry_run or (state.stored and record == state.stored.source):
+        return change
+    return replace(change, edit=lambda this: catalog.set_store(this.db, source=record))
+
+
+def has_enough(state: StoreState, arriving: int) -> bool:
+    """Whether it is time to train, counting the rows that wait and the labelled items that have left."""
+    stored = state.require_store()
+    left = (stored.counts.departed - stored.counts.forgotten) * live_rows.is_due(stored)
+    return max(arriving + stored.waiting, left) >= min(max(TRAINED_SHARE * stored.last.end, FEWEST_ROWS), MANY_ROWS)
+
+
+def _first(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
+    if not state.settings.keep_features:
+        raise InputError(
+            "sync needs kept features, to tell what has changed, and so not ", Option("keep_features", False), "."
+        )
+    options = replace(sync.options, train="always")
+    change = (
+        Change(preview.read(state, given, options, folder))
+        if sync.dry_run
+        else append.prepare(given, options, state, folder)
+    )
+    if not change.report.roles:
+        raise InputError(f"{change.report.source} has no rows, so there is nothing to make a store of.")
+    if "id" not in change.report.roles.values():
+        raise InputError(
+            f"{change.report.source} has no ids, by which sync matches its rows. Name them with ",
+            Option("id_column"),
+            ".",
+        )
+    return change
+
+
+def _changes(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
+    stored, options = state.require_store(), sync.options
+    stored.require_features("sync")
+    with sources.opened(given, Hints(options.columns, state.context, options.format), state.database) as source:
+        rows = Changes.read(source, options, state, folder, is_whole=True)
+    gone, examples = _missing(sync, state, source, rows.compared.arrivals if rows else conflicts.NONE)
+    change = Change(Report(source.name, deleted=len(gone), examples={"added": [], "updated": [], "deleted": examples}))
+    if rows:
+        new, edited = rows.new, rows.changed | rows.compared.metadata
+        ids = pa.chunked_array([batch[0] for batch in rows.spool.batches(["id"])])
+        if ids.type == pa.string() and (pc.max(pc.binary_length(ids.filter(new))).as_py() or 0) > MAX_NAME_BYTES:
+            raise InputError(f"{source.name}: an id has more than {MAX_NAME_BYTES:,} bytes, which is the limit.")
+        report = replace(
+            change.report,
+            rows=int(new.sum()),
+            updated=int((edited & ~new).sum()),
+            unchanged=int((~edited & ~new).sum()),
+            examples=change.report.examples | {"added": _some(ids, new), "updated": _some(ids, edited & ~new)},
+        )
+        if not sync.dry_run:
+            change = rows.change(given, rows.changed | new, rows.compared.metadata | new)
+        change = replace(change, report=replace(report, roles=rows.schema.roles(), notes=change.report.notes))
+    # Rows that wait can only be trained on in a round of their own, which then takes these too.
+    trains = not stored.waiting and has_enough(state, change.stats.rows)
+    return replace(change, replaced=np.union1d(change.replaced, gone), train="always" if trains else "later")
+
+
+def _missing(sync: Sync, state: StoreState, source: Source, matched: Arrivals) -> tuple[Arrivals, list[Any]]:
+    """The items in scope that the source lacks, and the first few ids of them."""
+    if not (len(matched) or sync.force):
+        raise InputError(f"{source.name} has no rows, so a sync would delete every item in scope. ", *_MEANT)
+    with state.reading() as db:
+        missing = filters.passing(db, state.require_store(), sync.scope or Filter(None))
+        in_scope = int(missing.sum())
+        missing[matched[matched != entries.ABSENT]] = False
+        gone = np.flatnonzero(missing)
+        if 2 * len(gone) > in_scope and not (sync.force or sync.dry_run):
+            problem = (
+                f"{source.name} lacks {len(gone):,} of the {in_scope:,} items in scope, which a sync would delete. "
+            )
+            raise InputError(problem, *_MEANT)
+        return gone, entries.columns_at(db, ["id"], gone[:EXAMPLES])[0].to_pylist()
+
+
+def _some(ids: pa.ChunkedArray, flags: Flags) -> list[Any]:
+    return list(ids.take(np.flatnonzero(flags)[:EXAMPLES]).to_pylist())

@@ -1,0 +1,236 @@
+"""`sync` makes a store equal to its source, and `alter` changes its columns."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pytest
+from samples import CENTRES, bare, by_words, chunk, contents, matrix, pairs, saved, sentences
+
+import hashdb
+
+
+def counts(report):
+    return report.rows, report.updated, report.deleted, report.unchanged
+
+
+def seen(store):
+    items = store.sql("SELECT * EXCLUDE (round) FROM hashdb_items ORDER BY id").to_pylist()
+    labels = store.sql("FROM hashdb_labels ORDER BY ALL").to_pylist()
+    near = [
+        sorted(pairs(store.search(name, query, 999, rank="cosine", exact=True)))
+        for name, query in (("image", CENTRES[0]), ("text", "w1"))
+    ]
+    return items, labels, near
+
+
+def test_after_random_edits_a_synced_store_is_as_a_fresh_one():
+    random, options = np.random.default_rng(0), {"modality": {"text": "text"}, "encoder": {"text": by_words}}
+
+    def cell(name):
+        made = {
+            "labels": [f"c{number}" for number in random.choice(4, random.integers(3), replace=False)],
+            "text": f"w{random.integers(5)} w{random.integers(50)}",
+            "price": float(random.integers(5)),
+            "image": random.normal(size=12).tolist(),
+        }
+        return None if name in ("text", "price") and random.random() < 0.15 else made[name]
+
+    names = ["labels", "text", "price", "image"]
+    table, store = {f"id {row}": {name: cell(name) for name in names} for row in range(60)}, hashdb.connect(":memory:")
+    for step in range(12):
+        before = {own: dict(row) for own, row in table.items()} if step else {}
+        for own in random.choice([*table], 3, replace=False):
+            del table[own]
+        for own, name in zip(random.choice([*table], 4 + 30 * (step == 6)), random.choice(names, 34), strict=False):
+            table[own][name] = cell(name)
+        table |= {f"id {random.integers(100)}": {name: cell(name) for name in names} for _ in range(4)}
+        rows = pa.Table.from_pylist([{"id": str(own), **table[own]} for own in random.permutation([*table])])
+        report = store.sync(rows, **options)
+
+        def plain(row):
+            return row | {"labels": sorted(row["labels"])}
+
+        both = table.keys() & before.keys()
+        changed = sum(plain(table[own]) != plain(before[own]) for own in both)
+        assert counts(report) == (len(table) - len(both), changed, len(before) - len(both), len(both) - changed)
+        if step % 4 == 3:
+            (fresh := hashdb.connect(":memory:")).ingest(rows, **options)
+            assert seen(store) == seen(fresh)
+    store.verify()
+
+
+def test_an_unchanged_source_writes_nothing_and_loads_no_model(store, path, tmp_path):
+    file = saved(pa.table(sentences(50) | {"price": np.arange(50) / 2}), tmp_path / "rows.parquet")
+    store.sync(file, encoder={"text": by_words})
+    before, without_model = path.read_bytes(), hashdb.connect(path)
+    for report in without_model.sync(), without_model.sync(file), without_model.ingest(file, on_conflict="replace"):
+        assert (counts(report), report.round) == ((0, 0, 0, 50), None)
+    assert path.read_bytes() == before
+
+
+def test_metadata_alone_keeps_the_code_and_what_the_source_lacks_stays(store, path):
+    store.sync(chunk(label=None))
+    store.update({"id": [1, 2], "label": ["ant", "bee"], "note": ["mine", None]})
+    before, vectors = contents(path), matrix(chunk())
+    assert counts(store.sync(chunk(label=None, year=[1999, *chunk()["year"].to_pylist()[1:]]))) == (0, 1, 0, 39)
+    assert (contents(path) | {"items": 0}, store.get(0)["year"].to_pylist()) == (before | {"items": 0}, [1999])
+    vectors[1] += 1
+    store.sync(chunk(label=None, year=None, image=list(vectors)))
+    assert store.get(1, columns=["labels", "note", "year", "image"]).to_pylist() == [
+        {"id": 1, "labels": ["ant"], "note": "mine", "year": chunk()["year"][1].as_py(), "image": vectors[1].tolist()}
+    ]
+
+
+def test_replace_leaves_only_identical_rows_alone(store):
+    store.ingest(chunk())
+    store.update({"id": [3], "note": ["not in the file"]})
+    years, labels, vectors = chunk()["year"].to_pylist(), chunk()["label"].to_pylist(), matrix(chunk())
+    years[0], labels[1], vectors[2, 5] = 1, "fox", 9
+    report = store.ingest(chunk(year=years, label=labels, image=list(vectors)), on_conflict="replace")
+    assert (report.rows, report.replaced, report.unchanged, report.skipped) == (4, 4, 36, 0)
+    assert len(store.search("image", CENTRES[0], 99, as_of=1)) == 36
+
+
+def test_a_source_that_looks_like_a_mistake_is_refused_unless_it_is_meant(store, path):
+    with pytest.raises(hashdb.InputError, match="has no ids"):
+        store.sync(chunk(id=None))
+    store.sync(chunk())
+    for source, message in [
+        (chunk()[:0], "has no rows.*force=True"),
+        (chunk()[:19], "lacks 21 of the 40.*force=True"),
+        (chunk(id=None), "no column 'id'"),
+        (chunk(id=[0] * 40), "is repeated"),
+        (chunk(0, 41, image=None), "item 40 would have no vector"),
+        (None, "not been synced with a file or a query"),
+    ]:
+        with pytest.raises(hashdb.InputError, match=message):
+            store.sync(source)
+    report = store.sync(chunk()[:19], dry_run=True)
+    assert (report.deleted, report.examples["deleted"], store.info()["items"]) == (21, [19, 20, 21, 22, 23], 40)
+    assert (store.sync(chunk()[:19], force=True).deleted, store.sync(chunk()[:0], force=True).deleted) == (21, 19)
+
+
+def test_a_query_is_remembered_with_its_scope_and_only_sync_runs_it(store, path, tmp_path, cli):
+    file = saved(chunk(shop=[1, 2] * 20), tmp_path / "products.parquet")
+    store.sync(file)
+    with duckdb.connect(tmp_path / "other.duckdb") as other:
+        other.execute(f"CREATE TABLE products AS FROM '{file}' WHERE id > 3")
+    query = f"ATTACH '{tmp_path}/other.duckdb' AS other (READ_ONLY); FROM other.products WHERE shop = 2"
+    assert counts(store.sync(sql=query, where="shop = ?", parameters=[2])) == (0, 0, 2, 18)
+    with duckdb.connect(tmp_path / "other.duckdb") as other:
+        other.execute("DELETE FROM products WHERE id < 8; UPDATE products SET year = 1 WHERE id = 9")
+    assert hashdb.connect(path).info()["items"] == 38
+    assert "1 updated (9), 2 deleted (5, 7)" in cli("sync", "--dry-run").stdout
+    assert "0 added, 1 updated, 2 deleted, 15 unchanged" in cli("sync").stdout
+
+
+def test_it_trains_once_enough_has_changed(store):
+    every = chunk(0, 400)
+    store.sync(every[:200])
+    assert [store.sync(every[:rows]).trained for rows in (205, 215, 240, 300)] == [False, False, True, True]
+    assert store.info()["waiting"] == 0
+
+
+def test_watch_syncs_when_the_file_changes_and_outlives_a_bad_one(path, tmp_path):
+    file = saved(chunk(), tmp_path / "rows.parquet")
+    script = "from hashdb.cli import run, watch; watch.LOOK_SECONDS = 0.02; run()"
+    command = [sys.executable, "-c", script, "sync", file, "--watch", "--db", path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
+        assert "40 added" in child.stdout.readline() and "Watching" in child.stdout.readline()
+        file.write_bytes(b"half written")
+        assert "Error" in child.stdout.readline()
+        saved(chunk()[:30], file)
+        assert "10 deleted" in child.stdout.readline()
+        time.sleep(0.1)
+        child.send_signal(signal.SIGINT)
+    assert (child.returncode, bare(path, "SELECT count(*) FROM hashdb_items")) == (0, [(30,)])
+
+
+@pytest.mark.parametrize(
+    ("step", "items"), [("metadata.update", 40), ("catalog.add_commit", 40), ("changes.first_rows", 45)]
+)
+def test_a_kill_leaves_the_old_state_or_the_new(store, path, tmp_path, step, items):
+    store.sync(chunk())
+    file = saved(pa.concat_tables([chunk(year=[1] * 40)[5:], chunk(100, 10, year=[1] * 10)]), tmp_path / "rows.parquet")
+    script = f"""import hashdb, os, sys; from hashdb.storage import catalog, changes, metadata
+{step} = changes.arrivals = lambda *_: os.kill(os.getpid(), 9)
+hashdb.connect(sys.argv[1]).sync(sys.argv[2])"""
+    assert subprocess.run([sys.executable, "-c", script, path, file]).returncode == -9
+    assert (
+        len(store.search("image", CENTRES[0], 99, where="year = 1" if items == 45 else "year > 1"))
+        == store.info()["items"]
+        == items
+    )
+    store.verify()
+
+
+def test_alter_renames_drops_and_retypes_columns_and_everything_follows(store, path, cli):
+    store.ingest(
+        chunk(cost=range(40), note=[f"secretword{row}" for row in range(40)], code=["1.50"] * 40, title=["shoe"] * 40)
+    )
+    store.delete(3)
+    store.add(chunk(40, 1, cost=[7]))
+    assert len(store.search(keywords="secretword5")) == 1
+    store.alter(rename={"Cost": "price", "title": "name"}, drop=["note"], types={"cost": "double", "code": "DOUBLE"})
+    assert store.info()["metadata"] == {"year": "BIGINT", "price": "DOUBLE", "code": "DOUBLE", "name": "VARCHAR"}
+    hits = store.search("image", CENTRES[0], 99, where="price = 7", columns=["price", "code"]).sort_by("id")
+    assert hits.select(["id", "price", "code"]).to_pylist() == [
+        {"id": 7, "price": 7, "code": 1.5},
+        {"id": 40, "price": 7, "code": None},
+    ]
+    assert (len(store.search(keywords="secretword5")), len(store.search(keywords="shoe", k=99))) == (0, 39)
+    cli("alter", "--drop", "year")
+    assert bare(path, "FROM hashdb_items WHERE id = 7") == [(7, 1, 7.0, 1.5, "shoe")]
+    store.compact()
+    assert not any(b"secretword" in file.read_bytes() for file in path.parent.rglob("*") if file.is_file())
+    store.verify()
+
+
+def test_alter_refuses_what_would_lose_a_value_or_a_name():
+    store = hashdb.connect(":memory:")
+    store.ingest(chunk(price=[1.0] * 39 + [2.5], code=["7"] * 39 + ["007"]))
+    for asked, message in [
+        ({"types": {"price": "BIGINT"}}, "would change '2.5', of the item 39"),
+        ({"types": {"code": "DOUBLE"}}, "would change '007', of the item 39"),
+        ({"types": {"year": "INT); DROP TABLE hashdb_entries; --"}}, "not one of DuckDB's types"),
+        ({"rename": {"price": "YEAR"}}, "is taken"),
+        ({"rename": {"price": "distance"}}, "the store uses itself"),
+        ({"rename": {"price": "cost"}, "drop": "price"}, "both renamed and dropped"),
+        ({"drop": ["year", "colour"]}, "no metadata column 'colour'"),
+        ({"drop": "image"}, "at least one modality"),
+    ]:
+        with pytest.raises(hashdb.InputError, match=message):
+            store.alter(**asked)
+    assert [*store.info()["metadata"]] == ["year", "price", "code"]
+
+
+@pytest.mark.parametrize("method", ["codebook", "oh-els"])
+def test_a_renamed_modality_goes_on_as_it_would_have_and_a_dropped_one_is_gone(method):
+    def rows(first, names=("image", "text")):
+        columns = dict(zip(names, (list(matrix(chunk(first, 100))), sentences(100, first)["text"]), strict=True))
+        return chunk(first, 100, **{"image": None} | columns)
+
+    stores = [hashdb.connect(":memory:", method=method) for _ in range(2)]
+    for store in stores:
+        store.ingest(rows(0), modality={"text": "text"}, encoder={"text": by_words})
+    stores[1].alter(rename={"image": "photo", "text": "body"})
+    stores[0].ingest(rows(100))
+    stores[1].ingest(rows(100, ("photo", "body")))
+    assert stores[0].sql("FROM hashdb_codes") == stores[1].sql("FROM hashdb_codes")
+    assert (before := pairs(stores[1].search("body", "card chip"))) == pairs(stores[0].search("text", "card chip"))
+    stores[1].alter(drop="photo")
+    assert ([*stores[1].info()["modalities"]], pairs(stores[1].search("body", "card chip"))) == (["body"], before)
+    stores[1].ingest({"id": [500], "label": ["ant"], "body": ["card chip"]})
+    assert pairs(stores[1].search("body", "card chip", 1, rank="cosine")) == [(500, 0)]
+    stores[1].verify()
+
+
+def test_the_analysts_example_runs_as_written():
+    printed = subprocess.check_output([sys.executable, Path(__file__).parents[2] / "examples/products.py"], text=True)
+    assert "1 added, 2 updated, 1 deleted" in printed and "trail running shoes" in printed.splitlines()[-1]
