@@ -77,20 +77,22 @@ def _block(table: pa.Table) -> Arrays:
     strings, rows = texts(table)
     distinct, found, sizes = _analysed(strings)
     has_position = np.array([not term.startswith(JOINED) for term in distinct], np.bool_)
-    occurrences = has_position.astype(np.int64)[found].cumsum()
+    occurrences = has_position.astype(np.int64)[found]
     # A position is left free between two strings, so that no phrase runs from one into the next.
-    occurrences += np.repeat((rows << ROW_SHIFT) + np.arange(len(rows)), sizes)
+    occurrences[(sizes.cumsum() - sizes)[sizes > 0]] += (np.diff(rows[sizes > 0], prepend=0) << ROW_SHIFT) + 1
+    occurrences.cumsum(out=occurrences)
     uncounted = occurrences[(~has_position | [term == RUN_END for term in distinct])[found]] >> ROW_SHIFT
     lengths = np.bincount(rows, sizes, len(table)) - np.bincount(uncounted, minlength=len(table))
     keys, places = np.unique(keys_of(distinct), return_inverse=True)
-    order = (places << 32)[found] + np.arange(len(found))
+    order = (places << 32)[found]
+    order += np.arange(len(found), dtype=np.uint32)
     order.sort()  # several times as fast as a stable `argsort`
     starts = order.searchsorted(np.arange(len(keys) + 1) << 32)
     order &= 0xFFFFFFFF
     return {"keys": keys, "starts": starts, "occurrences": occurrences[order], "lengths": lengths.astype(np.uint32)}
 
 
-def _analysed(strings: pa.Array) -> tuple[list[str], Rows, Rows]:
+def _analysed(strings: pa.Array) -> tuple[list[str], NDArray[np.int32], Rows]:
     """The distinct terms, the strings' terms as places among those, and how many each string has.
 
     Most of what lies between spaces comes again and again, and is analysed once.
@@ -99,9 +101,9 @@ def _analysed(strings: pa.Array) -> tuple[list[str], Rows, Rows]:
     pieces = split.flatten().dictionary_encode()
     lines = terms(folded("\n".join([*pieces.dictionary.to_pylist(), ""])))
     numbers = {term: number for number, term in enumerate(dict.fromkeys(["\n", *lines]))}
-    numbered = np.fromiter(map(numbers.__getitem__, lines), np.int64, len(lines))
+    numbered = np.fromiter(map(numbers.__getitem__, lines), np.int32, len(lines))
     ends = np.flatnonzero(numbered == 0)
     offsets = to_arrow(np.concatenate([[0], ends - np.arange(len(ends))]))
     by_piece = pa.LargeListArray.from_arrays(offsets, to_arrow(numbered[numbered > 0])).take(pieces.indices)
     starts = to_numpy(by_piece.offsets, np.int64)[to_numpy(split.offsets, np.int32)]
-    return [*numbers], to_numpy(by_piece.values, np.int64), np.diff(starts)
+    return [*numbers], to_numpy(by_piece.values, np.int32), np.diff(starts)
