@@ -80,8 +80,10 @@ class Chunk:
     reduce: Reduce
     #: Its rows have their codes already, which its functions must fit.
     stored: bool = False
-    #: If it is time to forget the items that have left: the labelled ones that stay, the oldest first.
-    kept: "Sequence[Chunk] | None" = None
+    #: Some of its rows are old items with new labels. So if a class looks different in it, that is no sign of drift.
+    relabelled: bool = False
+    #: If it is time to forget the items that have left: the labelled ones that stay.
+    kept: "Chunk | None" = None
     #: Classes that have lost all their items.
     emptied: Sequence[int] = ()
 

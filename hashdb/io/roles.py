@@ -112,7 +112,7 @@ def infer_schema(name: str, first: pa.RecordBatch, untyped: bool, asked: ColumnO
                 schema.contents[modality] = (free.take(modality)[0], content)
 
     # Words and paths are worth seeing in a result, so they are kept beside the vectors made from them.
-    shown = [column for column, _ in schema.contents.values() if pa.types.is_string(first[column].type)]
+    shown = [column for column, _ in schema.contents.values() if first[column].type in (pa.string(), pa.null())]
     kept = {*forced, *free.rest(), *shown, *schema.metadata.values()}
     metadata = _named_metadata(name, [column for column in first.schema.names if column in kept], schema.notes)
     # DuckDB ignores the case of ASCII letters alone, so a stored column is called by its own spelling.
@@ -138,11 +138,13 @@ def _is_vector(first: pa.RecordBatch, columns: list[str]) -> bool:
 
 def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context: Context, schema: Schema) -> None:
     for modality, columns in named.items():
-        if len(columns) == 1 and (content := content_of(first[columns[0]])):
-            # Words may end in ".png", and a path need not. Where the store knows which its strings are, it decides.
-            stored = context.modalities[modality].encoder if modality in context.modalities else None
-            is_string = pa.types.is_string(first[columns[0]].type)
-            schema.contents[modality] = (columns[0], stored.content if stored and is_string else content)
+        own, kind = context.modalities.get(modality), first[columns[0]].type
+        # Words may end in ".png", and a path need not. Where the store knows which its strings are, it decides.
+        if len(columns) == 1 and own and own.encoder and own.column and kind == pa.null():
+            schema.contents[modality] = (columns[0], own.encoder.content)
+        elif len(columns) == 1 and (content := content_of(first[columns[0]])):
+            known = own.encoder if own and pa.types.is_string(kind) else None
+            schema.contents[modality] = (columns[0], known.content if known else content)
         else:
             schema.vectors[modality] = columns
 

@@ -77,10 +77,12 @@ def stop_waiting(db: Transaction, keep_features: bool) -> None:
     db.run(f"UPDATE {db}.hashdb_round_log SET waiting = false WHERE waiting")
 
 
-def labelled(db: Transaction) -> Arrivals:
-    """The live items that have a label, and are not waiting to be trained on."""
-    waiting = f"(SELECT round FROM {db}.hashdb_round_log WHERE waiting)"
-    query = f"SELECT arrival FROM {db}.hashdb_entries WHERE len(labels) > 0 AND round NOT IN {waiting} ORDER BY arrival"
+def labelled(db: Transaction, waiting: bool) -> Arrivals:
+    """The live items that have a label, with or without those that wait to be trained on."""
+    left_out = f"(SELECT round FROM {db}.hashdb_round_log WHERE waiting AND {not waiting})"
+    query = (
+        f"SELECT arrival FROM {db}.hashdb_entries WHERE len(labels) > 0 AND round NOT IN {left_out} ORDER BY arrival"
+    )
     return to_numpy(db.table(query)[0], np.int64)
 
 

@@ -80,7 +80,7 @@ def prepare_source(
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
-    embedder.attach(stats.widths, partial(items.sample, state, spool))
+    embedder.attach(stats.widths, partial(items.samples, state, spool))
     read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if len(dropped) or schema.contents:
         stats = ChunkStats()

@@ -47,7 +47,7 @@ class Embedder:
         self._widths = {name: modality.width for name, modality in stored.items()}
         self._cut, self._misread, self._notes = Counter[str](), Counter[str](), list[str]()
 
-    def attach(self, widths: Mapping[str, int], samples: Callable[[str], Sample] | None = None) -> None:
+    def attach(self, widths: Mapping[str, int], samples: Callable[[str], Iterable[Sample]] = lambda _: ()) -> None:
         """Checks each encoder that is named for vectors that it did not make. `widths` are the chunk's."""
         self._widths |= widths
         for name in self.encoders.keys() & self._widths.keys():
@@ -56,7 +56,8 @@ class Embedder:
                 title = self.encoders[name].name
                 self._notes.append(f"{title} fails on hashdb's sample, so its width is checked only when it is used.")
             if is_new:
-                column = samples and origin_column(name, self._model(name), samples(name), self._source.folder)
+                found = (origin_column(name, self._model(name), rows, self._source.folder) for rows in samples(name))
+                column = next((column for column in found if column is not None), None)
                 self._columns[name] = column or None, column is None
 
     def modalities(self) -> dict[str, Modality]:

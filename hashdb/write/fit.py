@@ -54,6 +54,8 @@ class Lesson:
     #: Its rows are stored already, and it only learns from them: they waited, or their modality has a new model.
     stored: bool = False
     new_model: str | None = None
+    #: Some of its rows are old items with new labels.
+    relabelled: bool = False
     #: By old label, the new one that all its items move to. That takes over its class, and so what was learned of it.
     heirs: Mapping[str, str] = field(default_factory=dict)
 
@@ -107,7 +109,9 @@ def fit(
     numbered = lesson.numbered(classes := stats.classes_after(before.classes))
     rows, start = RowMaker.of(numbered, stats.widths, state.settings.bits * bool(lesson.new_model)), time.perf_counter()
     class_rows = np.array([stats.labels[label] for label in numbered], np.int64)
-    chunk = Chunk(number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows), lesson.stored)
+    chunk = Chunk(
+        number, stats.rows, rows.widths, class_rows, len(before.classes), passes(rows), lesson.stored, lesson.relabelled
+    )
     if lesson.new_model:
         outcome = refit(state.settings, before.arrays, chunk, lesson.new_model)
     else:

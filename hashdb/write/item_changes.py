@@ -154,7 +154,7 @@ class Changes:
             modalities=embedder.modalities(),
             replaced=np.sort(returning[returning != entries.ABSENT]),
             returning=returning,
-            lesson=Lesson(heirs=heirs),
+            lesson=Lesson(relabelled=bool(self.compared.labels.any()), heirs=heirs),
         )
 
     def _arriving(self, wanted: Flags) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,6 @@
 """Stored items, read back in the form of checked batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -41,16 +41,20 @@ def to_learn_from(
     return pa.record_batch(columns)
 
 
-def sample(state: StoreState | None, spool: Spool, modality: str) -> Sample:
-    """Some rows that have a vector of this modality: the chunk's, or else the store's."""
-    rows = []
-    if (column := VECTOR + modality) in spool.schema.names:
-        rows = [*islice(spool.batches([column, *metadata_names(spool.schema)]), 1)]
-    elif state and state.stored and state.settings.keep_features and modality in state.stored.modalities:
+def samples(state: StoreState | None, spool: Spool, modality: str) -> Iterator[Sample]:
+    """Some rows that have a vector of this modality: the store's, and then the chunk's."""
+    if state and state.stored and state.settings.keep_features and modality in state.stored.modalities:
         with state.reading() as db:
             arrivals = features.some(db, modality, SAMPLE_ROWS)
-            rows = [to_learn_from(db, {modality: state.stored.modalities[modality]}, arrivals, *state.stored.metadata)]
-    if not (rows and len(having := rows[0].filter(rows[0][column].is_valid()))):
-        return Sample(np.empty((0, 0), np.float32), pa.table({}))
-    some = having.take(np.unique(np.linspace(0, len(having) - 1, SAMPLE_ROWS).astype(int)))
-    return Sample(to_matrix(some[column], len(some[column][0])), pa.table(some.select(metadata_names(some.schema))))
+            rows = to_learn_from(db, {modality: state.stored.modalities[modality]}, arrivals, *state.stored.metadata)
+        yield from _spaced(rows, VECTOR + modality)
+    if (column := VECTOR + modality) in spool.schema.names:
+        for rows in islice(spool.batches([column, *metadata_names(spool.schema)]), 1):
+            yield from _spaced(rows, column)
+
+
+def _spaced(rows: pa.RecordBatch, column: str) -> Iterator[Sample]:
+    if len(having := rows.filter(rows[column].is_valid())):
+        some = having.take(np.unique(np.linspace(0, len(having) - 1, SAMPLE_ROWS).astype(int)))
+        vectors = to_matrix(some[column], len(some[column][0]))
+        yield Sample(vectors, pa.table(some.select(metadata_names(some.schema))))

@@ -26,8 +26,6 @@ T = TypeVar("T")
 #: A round learns again from the items that stay if they are at most this many, or at most so many times those that
 #: have left and that arrive. So its cost follows its own size, and less than one item in that many lingers.
 FEW_ITEMS, TIMES_AS_MANY = 4096, 32
-#: They are learned from in up to this many parts of at least so many, so that a class that has drifted still fades.
-PARTS, PART_ROWS = 4, 2000
 
 
 def is_due(stored: Catalog, leaving: int = 0, arriving: int = 0) -> bool:
@@ -52,12 +50,11 @@ def with_forgetting(chunk: Chunk, state: StoreState, classes: list[str], leaving
             left = Counter(catalog.label_counts(db)) - _label_counts(db, leaving)
             emptied = [number for number, label in enumerate(classes) if not (left[label] or chunk.class_rows[number])]
             return replace(chunk, emptied=emptied)
-        labelled = entries.labelled(db)
+        labelled = entries.labelled(db, waiting=not chunk.stored)
         staying = np.setdiff1d(labelled, leaving, assume_unique=True)
         if len(staying) == len(labelled) and stored.counts.departed == stored.counts.forgotten:
             return chunk
-        parts = np.array_split(staying, min(max(len(staying) // PART_ROWS, 1), PARTS))
-        return replace(chunk, kept=[_chunk(db, state, chunk, classes, part) for part in parts if len(part)])
+        return replace(chunk, kept=_chunk(db, state, chunk, classes, staying))
 
 
 def _forgets(stored: Catalog) -> bool:

@@ -31,4 +31,5 @@ def prepare(state: StoreState, folder: Path) -> Change:
 
     spool = Spool(folder / "waiting", batches())
     executor = LocalExecutor(spool, folder) if spool.rows or live_rows.has_to_forget(state) else None
-    return Change(Report(SOURCE if spool.rows else "forgetting"), None, executor, stats, lesson=Lesson(stored=True))
+    lesson = Lesson(stored=True, relabelled=stored.relabelled_in == stored.last.round)
+    return Change(Report(SOURCE if spool.rows else "forgetting"), None, executor, stats, lesson=lesson)

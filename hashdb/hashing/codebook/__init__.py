@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -209,8 +208,8 @@ class Codebook(Learner):
         if chunk.kept is not None:
             for sums in (state.classes, state.pooled, state.raw):
                 sums.clear()
-            for name, part in product(names, chunk.kept):
-                self._add_sums(part, name, Features(maps[name]), codewords)
+            for name in names if chunk.kept.size else ():
+                self._add_sums(chunk.kept, name, Features(maps[name]), codewords)
         elif emptied := list(chunk.emptied):
             for name, kept in state.classes.items():
                 state.classes[name] = (
@@ -369,7 +368,7 @@ class Codebook(Learner):
         if chunk.class_rows.any():
             tallied = tally_round(chunk, name, features, codewords)
             # With several labels a row, a class's mean also moves when its company does, which is no reason to forget.
-            forget = self.options.forget and not codewords.several_labels
+            forget = self.options.forget and not (codewords.several_labels or chunk.relabelled)
             sums = ClassSums.first(tallied) if sums is None else sums.plus(tallied, forget)
         if sums is None or not sums.rows.any():
             return None
