@@ -118,13 +118,13 @@ class Scann(Peer):
 
 class RabitqIvf(Peer):
     NAME = "rabitqlib IVF"
-    SETTINGS = tuple(product((8, 16, 32, 64, 100, 150, 220, 330, 500, 750, 1100), (0, 1)))  # nprobe, high_accuracy
+    SETTINGS = tuple(product((8, 16, 32, 64, 100, 150, 220, 330, 500, 750, 1100)))  # nprobe
 
     def build(self) -> None:
         from rabitqlib import IvfIndex
 
-        index = IvfIndex(self.shop.width, int(3 * math.sqrt(self.shop.items)), nbits=8, metric="cosine", seed=0)
-        index.add(self.units(), num_threads=1, fast_quantization=True)
+        index = IvfIndex(self.shop.width, int(3 * math.sqrt(self.shop.items)), nbits=32, metric="cosine", seed=0)
+        index.add(self.units(), num_threads=1)
         index.save(self.path)
 
     @cached_property
@@ -134,7 +134,7 @@ class RabitqIvf(Peer):
         return IvfIndex.load(self.path)
 
     def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
-        return self.index.search(queries, 10, setting[0], high_accuracy=bool(setting[1]), num_threads=threads)[0]
+        return self.index.search(queries, 10, setting[0], num_threads=threads)[0]
 
 
 class Symphony(Peer):
