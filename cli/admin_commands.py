@@ -142,7 +142,7 @@ def serve(
     help="Labelled queries instead: one file for all rounds, or repeated, one for each.",
 )
 @click.option("--last-k", metavar="K", type=int, help="How many versions a query sums over.  [default: the method's]")
-@options.choice_option("--rank", Rank, "As in query. cosine and blend add rows, blend at several weights.")
+@options.choice_option("--rank", Rank, "As in query. A rank by the vectors adds a row, and blend more.")
 @click.option("--plot", metavar="FILE", type=click.Path(), help="Draw the curves by round, as .png, .svg or .pdf.")
 @options.chunk_options
 @options.format_option

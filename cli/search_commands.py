@@ -52,13 +52,11 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 @click.option("--radius", metavar="D", type=float, help="Only items at most this far away.")
 @click.option("--as-of", metavar="ROUND", type=int, help="Search that round's items with that round's versions.")
 @options.rank_option(
-    "hamming and soft compare the learned codes, cosine the vectors, and blend the vectors and the classes.  "
-    "[default: the store's]"
+    "hamming and soft compare the learned codes, cosine, l2 and dot the vectors, and blend the vectors and the "
+    "classes.  [default: the store's]"
 )
-@click.option(
-    "--effort", metavar="X", type=float, default=1.0, help="With cosine or blend: more misses fewer neighbours."
-)
-@click.option("--exact", is_flag=True, help="With cosine or blend: miss none, and give true distances.")
+@click.option("--effort", metavar="X", type=float, default=1.0, help="By the vectors: more misses fewer neighbours.")
+@click.option("--exact", is_flag=True, help="By the vectors: miss none, and give true distances.")
 @click.option(
     "--label-weight",
     metavar="W",

@@ -11,7 +11,7 @@ TrainOrWait = Literal["always", "never", "auto", "later"]
 DecimalMark = Literal[".", ","]
 Missing = Literal["error", "skip"]
 OnConflict = Literal["error", "skip", "replace"]
-Rank = Literal["hamming", "soft", "cosine", "blend"]
+Rank = Literal["hamming", "soft", "cosine", "blend", "l2", "dot"]
 #: The ranks that need nothing of an item but its code.
 CodeRank = Literal["hamming", "soft"]
 

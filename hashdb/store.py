@@ -266,9 +266,10 @@ class Store:
         that column's values, each with up to `group_size` hits. `columns` adds `labels`, `round` or metadata, "*" adds
         them all, and a modality's name adds its vectors.
 
-        `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, or "blend"
-        for that plus `label_weight` times how unlikely the item's class is for the query. Those two may miss a
-        neighbour: more `effort` misses fewer, and `exact` none. The default is the store's own, which `info` shows.
+        `rank` is "hamming" or "soft" for the learned codes, "cosine" for 1 - cosine of the vectors as given, "blend"
+        for that plus `label_weight` times how unlikely the item's class is for the query, "l2" for Euclidean distance,
+        or "dot" for minus the inner product. The last four may miss a neighbour: more `effort` misses fewer, and
+        `exact` none. The default is the store's own, which `info` shows.
 
         `keywords` ranks the text in the metadata by BM25: alone, or fused with the ranking of a query or an id. It is
         a string, or a list with one for each query.

@@ -15,7 +15,7 @@ from samples import CENTRES, WIDTH, chunk, matrix, pairs
 
 import hashdb
 
-RANKS = ("hamming", "soft", "cosine", "blend")
+RANKS = ("hamming", "soft", "cosine", "blend", "l2", "dot")
 QUERIES = (CENTRES[[0, 1, 3]] + CENTRES[[1, 2, 3]]).astype(np.float32)
 QUERY = QUERIES[0].tolist()
 QUICK = {"method": "oh-els", "hidden": 32}
@@ -124,6 +124,18 @@ class TestNearest:
         with connect(path, read_only=True) as connection:
             for name, hits in expected.items():
                 assert_answers(connection, hits, modality=name)
+
+    @pytest.mark.parametrize("rank", ["l2", "dot"])
+    def test_a_store_pinned_to_l2_or_dot_does_too_with_exact_and_a_radius(self, connect, small, rank):
+        with hashdb.connect(small) as store:
+            store.alter(rank=rank)
+            (_, fifth), (_, sixth) = pairs(store.search("image", QUERY, exact=True))[4:6]
+            asked = [{"exact": exact, "radius": (fifth + sixth) / 2} for exact in (False, True)]
+            expected = [pairs(store.search("image", QUERY, **options)) for options in asked]
+        assert len(expected[1]) == 5
+        with connect(small, read_only=True) as connection:
+            for options, hits in zip(asked, expected, strict=True):
+                assert np.allclose(nearest(connection, **options), hits, rtol=1e-12)
 
     def test_many_classes_do_too(self, connect, path):
         with hashdb.connect(path) as store:

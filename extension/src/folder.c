@@ -111,9 +111,6 @@ static void remove_rows(Pool *pool, Segment *segment, size_t modalities, const i
 static void read_vectors(ArrayFile *sketches, ArrayFile *sets, size_t width, Vectors *own) {
     if (!sketches) return;
     require_sound(read_sketches(sketches, &own->sketches) && own->sketches.width == width);
-    own->fingerprints = take_unchecked(sketches, "fingerprints", 4, own->sketches.rows, 1);
-    own->fingerprinted = take_unchecked(sketches, "fingerprinted", 4, own->sketches.rows, 1);
-    require_sound(is_sound(sketches));
     require_sound(sets && read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
 }
 

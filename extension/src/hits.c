@@ -7,15 +7,13 @@
 
 #include "calls.h"
 
-/* A sketch puts a copy of the query at most this far away, as in nearest.py. */
-#define COPY_DISTANCE 1e-6
 /* Of a name, in a message. */
 #define SHOWN(text) (int)((text).size < MESSAGE_SIZE ? (text).size : MESSAGE_SIZE), (text).bytes
 
 enum { STATE, MODALITY, VECTOR, K, RANK, FILTERED, AMONG, RADIUS, EXACT, WORDS, KEYWORDS };
 
-typedef enum { HAMMING, SOFT, COSINE, BLEND, RANKS } Rank;
-static const char *const RANK_NAMES[RANKS] = {"hamming", "soft", "cosine", "blend"};
+typedef enum { HAMMING, SOFT, COSINE, BLEND, L2, DOT, RANKS } Rank;
+static const char *const RANK_NAMES[RANKS] = {"hamming", "soft", "cosine", "blend", "l2", "dot"};
 
 /* What a query is measured against: one modality of a snapshot, by one rank, with the rows that its filter allows. */
 typedef struct Target {
@@ -53,7 +51,7 @@ static bool is_named(Text text, const char *name) { return same_text(text, (Text
 static Rank rank_named(Text name) {
     for (Rank rank = 0; rank < RANKS; rank++)
         if (is_named(name, RANK_NAMES[rank])) return rank;
-    fail("rank must be one of hamming, soft, cosine, blend, not '%.*s'", SHOWN(name));
+    fail("rank must be one of hamming, soft, cosine, blend, l2, dot, not '%.*s'", SHOWN(name));
 }
 
 static size_t modality_named(Pool *pool, const Manifest *manifest, Text name) {
@@ -219,7 +217,7 @@ static size_t read_k(const Call *call) {
 /* As `Request.ranked`, it refuses one that can only be meant for another rank than the store's. */
 static double read_radius(const Call *call, const Target *target) {
     double radius = has(call, RADIUS) ? double_at(argument(call, RADIUS), call->row) : INFINITY;
-    if (!(radius >= 0)) fail("radius must be a number, 0 or more, not %g", radius);
+    if (isnan(radius) || (radius < 0 && target->rank != DOT)) fail("radius must be a number, 0 or more, not %g", radius);
     bool is_odd = target->rank < COSINE ? radius > 0 && radius < 1 : target->rank <= BLEND && radius > 2 && !isinf(radius);
     if (is_odd && !target->rank_name.bytes)
         fail("the radius %g is no distance of %s, by which this store ranks. If it is meant for another rank, name that",
@@ -275,71 +273,27 @@ static void search_codes(Call *call, const Target *target, size_t k, double radi
     for (size_t i = 0; i < hits->count; i++) put_hit(call, first + i, hits->arrivals[i], hits->distances[i]);
 }
 
-/* As `rerank.fingerprints`: the CRC-32 of the values, with -0.0 as 0.0. */
-static uint32_t fingerprint_of(const float *vector, size_t width) {
-    uint32_t crc = UINT32_MAX, bits;
-    for (size_t i = 0; i < width; i++) {
-        memcpy(&bits, &(float){vector[i] + 0.0f}, 4);
-        crc ^= bits;
-        for (int bit = 0; bit < 32; bit++) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320u;
-    }
-    return ~crc;
-}
-
-/* Rows of one fingerprint are in order of arrival. */
-static bool has_fingerprint(const Vectors *own, uint32_t arrival, uint32_t fingerprint) {
-    uint64_t wanted = (uint64_t)fingerprint << 32 | arrival;
-    ArrayFile *file = own->sketches.file;
-    for (size_t low = 0, high = own->sketches.rows; low < high;) {
-        size_t middle = low + (high - low) / 2, position = own->fingerprinted[middle];
-        require_sound(INTACT(file, own->fingerprints + middle, 1) && INTACT(file, own->fingerprinted + middle, 1));
-        require_sound(position < own->sketches.rows && INTACT(file, own->sketches.arrivals + position, 1));
-        uint64_t found = (uint64_t)own->fingerprints[middle] << 32 | own->sketches.arrivals[position];
-        if (found == wanted) return true;
-        if (found < wanted)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return false;
-}
-
-static int ascending(const void *a, const void *b) {
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
-/* A copy of the query is at distance zero exactly. */
-static void put_copies_first(const Target *target, Keys *hits) {
-    size_t near = 0;
-    while (near < hits->count && distance_of(hits->keys[near]) < COPY_DISTANCE) near++;
-    if (!near) return;
-    uint32_t fingerprint = fingerprint_of(target->vector, target->modality->width);
-    for (size_t i = 0; i < near; i++)
-        for (size_t s = 0; s < target->count; s++)
-            if (has_fingerprint(target->vectors[s], (uint32_t)hits->keys[i], fingerprint)) hits->keys[i] &= UINT32_MAX;
-    qsort(hits->keys, near, sizeof *hits->keys, ascending);
-}
-
-/* For an exact search, the macro adds each item's own distance to the penalty that is given here. */
+/* For an exact search, the macro adds each item's own distance to the penalty that is given here. That also
+ * tells it the metric. */
 static void search_sketches(Call *call, const Target *target, size_t k, double radius, bool exact) {
     const CosineQuery query = {.vector = target->vector,
                                .width = target->modality->width,
                                .k = k,
-                               .radius = (float)fmin(radius + COPY_DISTANCE, FLT_MAX),
+                               .radius = (float)fmax(fmin(radius, FLT_MAX), -FLT_MAX),
                                .effort = 1,
-                               .exact = exact};
+                               .exact = exact,
+                               .metric = target->rank == L2 ? BY_L2 : target->rank == DOT ? BY_DOT : BY_COSINE};
     Keys *hits = &call->by_cosine;
     free(hits->keys);
     if (!(target->model ? nearest_by_blend(target->sketches, target->labelled, target->count, target->model, &query,
                                            cosine_paths, paths->vectorised, hits)
                         : nearest_by_cosine(target->sketches, target->count, &query, cosine_paths, hits)))
         fail("out of memory");
-    if (!exact) put_copies_first(target, hits);
     while (!exact && hits->count && distance_of(hits->keys[hits->count - 1]) > radius) hits->count--;
     size_t first = add_list(call, hits->count);
     for (size_t i = 0; i < hits->count; i++)
-        put_hit(call, first + i, (uint32_t)hits->keys[i], exact && !target->model ? 0 : distance_of(hits->keys[i]));
+        put_hit(call, first + i, (uint32_t)hits->keys[i],
+                exact && !target->model ? -(int)query.metric : distance_of(hits->keys[i]));
 }
 
 static void find_hits(Call *call, bool text_ids) {

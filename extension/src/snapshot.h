@@ -10,7 +10,6 @@
 /* One modality's vectors in one segment. sketches.py describes the arrays. */
 typedef struct {
     Sketches sketches; /* of no rows if the segment lacks the modality */
-    const uint32_t *fingerprints, *fingerprinted;
     const uint32_t *live; /* a bit a position. NULL if no row is removed */
     LabelSets sets;
 } Vectors;

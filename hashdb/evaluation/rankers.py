@@ -103,6 +103,14 @@ def as_given(rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> I
     return (1 + opposite for opposite in plain.distances(modality, queries))
 
 
+def with_lengths(rank: Rank, rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
+    """In the order of `l2` or `dot`, for each stored batch in turn."""
+    for rows in (rows for this in rounds for rows in this.batches()):
+        vectors = rows.vectors.get(modality, np.zeros((len(rows), queries.shape[1]))).astype(np.float64)
+        distances = np.vecdot(vectors, vectors) / 2 * (rank == "l2") - queries @ vectors.T
+        yield np.where(rows.present.get(modality, False), distances, np.inf)
+
+
 def quantised(bits: int, seed: int) -> Baseline:
     """Iterative quantisation, on vectors of length one so that it follows the angle as the others do."""
     return Baseline(lambda sample: signs_along(itq(_unit(sample), bits, np.random.default_rng(seed))))

@@ -19,7 +19,7 @@ from hashdb.checks import given_only, one_of, several, whole_number
 from hashdb.errors import InputError, Message, Option
 from hashdb.evaluation import freshness, results
 from hashdb.evaluation.exact_blend import Blends
-from hashdb.evaluation.rankers import Baseline, Replay, cosine, quantised
+from hashdb.evaluation.rankers import Baseline, Replay, cosine, quantised, with_lengths
 from hashdb.evaluation.results import AS_GIVEN, BLEND, COSINE, FROZEN, Entry
 from hashdb.evaluation.rounds import Reader, ReplayRound
 from hashdb.evaluation.scorer import Distances, Scorer, scorers
@@ -69,7 +69,7 @@ def evaluate(
     in `bits`, beside itself never retrained, ITQ and exact cosine. `settings` are `seed`, `detail_bits` and the
     methods' own, and each goes to the methods that have it. The schema's metadata has a `verdict` in words.
 
-    `rank="cosine"` adds a row for that search, and `rank="blend"` also rows for the blend at several weights.
+    A `rank` by the vectors adds a row for that search, and `rank="blend"` also rows for the blend at several weights.
 
     Given an open `Store` in place of `files`, it scores that one's codes beside those of a fresh store of its rows.
     """
@@ -188,11 +188,13 @@ def first_round(replays: Sequence[Replay], this: ReplayRound) -> Rankers:
 def rankings(
     rankers: Rankers, rounds: list[ReplayRound], scorer: Scorer, rank: Rank
 ) -> Iterator[tuple[Entry, Distances, float]]:
-    """Each row of a round's table, with its training time. Those that search by cosine are there only if asked for."""
+    """Each row of a round's table, with its training time. Those by the vectors are there only if asked for."""
     for entry, ranker in rankers.items():
         yield entry, partial(ranker.distances, scorer.modality), ranker.seconds
     if rank in ("cosine", "blend"):
         yield AS_GIVEN, scorer.by_cosine, 0.0
+    if rank in ("l2", "dot"):
+        yield Entry(rank, None), partial(with_lengths, rank, rounds, scorer.modality), 0.0
     blends = Blends(rounds, scorer.modality) if rank == "blend" and scorer.queries else None
     for entry, ranker in rankers.items():
         if blends and isinstance(ranker, Replay) and ranker.train == "always":

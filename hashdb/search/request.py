@@ -20,7 +20,8 @@ from hashdb.storage.filters import Condition, Filter, Parameters, all_of
 MAX_LABEL_WEIGHT = 100
 #: No cosine distance is greater.
 FARTHEST = 2
-_BY_VECTORS = tuple(rank for rank in get_args(Rank) if rank not in get_args(CodeRank))
+_BY_CODES = get_args(CodeRank)
+_BY_VECTORS = tuple(rank for rank in get_args(Rank) if rank not in _BY_CODES)
 
 
 @dataclass(kw_only=True)
@@ -65,8 +66,8 @@ class Request:
         for name, most in (("last_k", MAX_LAST_K), ("as_of", None), ("rerank", None)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), 1, most))
-        if self.radius is not None and not (isinstance(self.radius, Real) and self.radius >= 0):
-            raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
+        if self.radius is not None and not (isinstance(self.radius, Real) and not math.isnan(self.radius)):
+            raise InputError(f"radius must be a number, not {self.radius!r}.")
         if self.group_by is not None or self.group_size != 1:
             self.group_size = whole_number("group_size", self.group_size, 1)
             if not isinstance(self.group_by, str):
@@ -94,7 +95,7 @@ class Request:
         settled._check_rank(", which this search has unless it names another")
         if self.radius is not None and not math.isinf(self.radius):
             is_codes, is_cosine = (
-                settled.rank in get_args(CodeRank) and not self.rerank,
+                settled.rank in _BY_CODES and not self.rerank,
                 settled.rank in ("cosine", "blend"),
             )
             if (is_cosine and self.radius > FARTHEST) or (is_codes and 0 < self.radius < 1):
@@ -110,7 +111,8 @@ class Request:
 
     def _check_query(self) -> None:
         self.id = None if self.id is None else several(self.id)
-        self.like, self.unlike = ([] if given is None else several(given) for given in (self.like, self.unlike))
+        self.like = [] if self.like is None else several(self.like)
+        self.unlike = [] if self.unlike is None else several(self.unlike)
         has_query = self.vectors is not None or bool(self.like)
         if self.unlike and not has_query:
             raise InputError(
@@ -135,9 +137,11 @@ class Request:
         self.effort, self.label_weight = float(effort), None if weight is None else float(weight)
 
     def _check_rank(self, why: str) -> None:
+        if self.radius is not None and self.radius < 0 and self.rank != "dot":
+            raise InputError(f"radius must be a number, 0 or more, not {self.radius!r}.")
         for name, given, ranks in (
-            ("last_k", self.last_k is not None, get_args(CodeRank)),
-            ("rerank", self.rerank is not None, get_args(CodeRank)),
+            ("last_k", self.last_k is not None, _BY_CODES),
+            ("rerank", self.rerank is not None, _BY_CODES),
             ("effort", self.effort != 1, _BY_VECTORS),
             ("exact", self.exact, _BY_VECTORS),
             ("label_weight", self.label_weight is not None, ("blend",)),

@@ -129,14 +129,14 @@ class Search(Selection, Queries):
     group_by: Text | None = None
     """A column. Then `k` and `offset` count its values, each with up to `group_size` hits."""
     group_size: int = Field(1, ge=1, le=MAX_K)
-    radius: float | None = Field(None, ge=0)
+    radius: float | None = None
     last_k: int | None = Field(None, ge=1, le=MAX_LAST_K)
     rank: Rank | None = None
     """The default is the store's own."""
     effort: float = Field(1.0, gt=0, le=MAX_EFFORT)
-    """With `cosine` or `blend`: more misses fewer neighbours."""
+    """With a rank by the vectors: more misses fewer neighbours."""
     exact: bool = False
-    """With `cosine` or `blend`: miss none, and give true distances."""
+    """With a rank by the vectors: miss none, and give true distances."""
     label_weight: float | None = Field(None, ge=0, le=MAX_LABEL_WEIGHT)
     """With `blend`: how much the class counts."""
     rerank: int | None = Field(None, ge=1, le=MAX_K)

@@ -67,6 +67,15 @@ def test_the_figures_are_those_of_a_real_store(settings, search):
         assert picked(last, "old_") == pytest.approx(scores[~new].mean(axis=0))
 
 
+@pytest.mark.parametrize("rank", ["l2", "dot"])
+def test_the_figures_of_l2_and_dot_are_those_of_their_distances(rank):
+    items, asked = noisy(0), noisy(900, 30)
+    vectors, queries = matrix(items), matrix(asked)
+    distances = np.linalg.norm(queries[:, None] - vectors, axis=2) if rank == "l2" else -queries @ vectors.T
+    [row] = rows_of(hashdb.evaluate([items], queries=asked, rank=rank), rank)
+    assert picked(row) == pytest.approx(np.mean([*map(figures, distances, same_label(asked, items))], axis=0))
+
+
 @pytest.mark.parametrize("method", ["codebook", "cph"])
 @pytest.mark.parametrize("labels", ["one", "several", "few"])
 def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels):

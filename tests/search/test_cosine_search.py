@@ -88,6 +88,37 @@ def test_cosine_finds_the_nearest_vectors_that_pass_the_filters(rows, store, ker
     assert max(store.search("image", query, 100, rank="cosine", radius=radius)["distance"].to_pylist()) <= radius
 
 
+@pytest.mark.parametrize("rank", ["l2", "dot"])
+def test_l2_and_dot_rank_by_the_vectors_and_their_lengths(rows, store, rank):
+    ids, vectors, query = rows["id"].to_numpy(), matrix(rows).astype(np.float64), QUERIES[0]
+    distances = np.linalg.norm(vectors - query, axis=1) if rank == "l2" else -vectors @ query
+    for where, keep in ("id < 300", ids < 300), (None, ids >= 0):
+        expected = [(ids[row], distances[row]) for row in np.argsort(distances) if keep[row]]
+        assert_near(store.search("image", query, rank=rank, where=where), expected, within=0.01)
+        assert_near(store.search("image", query, rank=rank, where=where, exact=True), expected, within=1e-12)
+    radius = expected[20][1] + 1e-9
+    assert len(store.search("image", query, 100, rank=rank, radius=radius, exact=True)) == 21
+    assert max(store.search("image", query, 100, rank=rank, radius=radius)["distance"].to_pylist()) <= radius
+
+
+@pytest.mark.parametrize(
+    ("rank", "expected"), [("l2", [(2, 1), (1, 2), (0, 5), (3, 45)]), ("dot", [(3, -250), (2, -21), (1, -19), (0, 0)])]
+)
+def test_a_store_may_be_pinned_to_l2_or_dot(path, rank, expected):
+    hashdb.connect(path, rank=rank).add({"id": range(4), "image": [[0, 0], [1, 4], [3, 3], [30, 40]]})
+    with hashdb.connect(path) as store:
+        assert pairs(store.search("image", [3, 4], exact=True)) == expected
+        assert np.allclose(pairs(store.search("image", [3, 4])), expected, rtol=1e-3)
+        assert pairs(store.search("image", [3, 4], radius=expected[1][1], exact=True)) == expected[:2]
+        assert store.search(id=1, k=1)["id"].to_pylist() == [expected[0][0]]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_radius_zero_finds_a_scaled_copy_of_the_query(rows, store, exact):
+    hits = store.search("image", matrix(rows[::500]) * np.float32(0.37), rank="cosine", radius=0, exact=exact)
+    assert pairs(hits) == [(item, 0) for item in rows["id"].to_pylist()[::500]]
+
+
 def test_a_search_by_id_uses_the_items_vector_and_leaves_it_out(rows, store):
     vector = matrix(rows[7:8])[0]
     assert_near(store.search(id=7, rank="cosine"), brute_force(rows, vector)[1:])

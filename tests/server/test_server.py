@@ -141,6 +141,8 @@ def writer(copy):
         {"rerank": 30},
         {"radius": 30, "k": 80},
         {"rank": "cosine", "effort": 2},
+        {"rank": "l2", "exact": True},
+        {"rank": "dot", "radius": -20},
         {"rank": "cosine", "exact": True, "radius": 0.3},
         {"rank": "blend", "label_weight": 1},
     ],

@@ -68,7 +68,7 @@ class CosineQuery(NamedTuple):
 def nearest(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Arrivals and distances, by distance and then arrival. A zero vector is at a right angle to everything."""
     vector, k, radius, effort, exact, metric = query
-    k, radius, effort = min(k, MAX_ITEMS), min(radius, _LARGEST), min(effort, _LARGEST)
+    k, radius, effort = min(k, MAX_ITEMS), max(min(radius, _LARGEST), -_LARGEST), min(effort, _LARGEST)
     if (path := native.path()) is None:
         return _in_numpy(segments, query._replace(k=k, radius=radius))
     compiled, vector = tuple([segment.compiled for segment in segments]), np.ascontiguousarray(vector, np.float32)

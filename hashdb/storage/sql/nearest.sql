@@ -7,8 +7,9 @@
 -- The arguments are bound first, and without casts. DuckDB then puts off looking for the functions until the macro is
 -- used, so that it can be created without them.
 -- list() of no rows is a NULL list, which must allow no item. Only a NULL of no type stands for no filter.
--- For an exact search the functions give every item that may be a hit, with only its penalty. Its cosine distance is
--- taken here, as in by_cosine.py, since only the statement can read the kept vectors.
+-- For an exact search the functions give every item that may be a hit, with only its penalty. Its own distance is
+-- taken here, as in by_cosine.py, since only the statement can read the kept vectors. A penalty of -1 stands for l2, and
+-- one of -2 for dot.
 CREATE OR REPLACE MACRO ${db}.hashdb_nearest(
     modality, vector, k := 10, rank := NULL, among := NULL, radius := NULL, exact := false, keywords := NULL
 ) AS TABLE
@@ -31,7 +32,8 @@ WITH hashdb_hits AS (
 FROM query(CASE WHEN exact THEN $$$$
     SELECT d.id, d.distance FROM (
         SELECT p.hit.id AS id, p.hit.arrival AS arrival, p.hashdb_k, p.hashdb_radius,
-               p.hit.distance + CASE WHEN p.lengths = 0 THEN 1 WHEN p.apart > 1e-14 THEN least(p.apart, 2) ELSE 0 END AS distance
+               CASE p.hit.distance WHEN -1 THEN list_distance(p.query, p.stored) WHEN -2 THEN 0 - list_dot_product(p.query, p.stored)
+               ELSE p.hit.distance + CASE WHEN p.lengths = 0 THEN 1 WHEN p.apart > 1e-14 THEN least(p.apart, 2) ELSE 0 END END AS distance
         FROM (
             SELECT u.*, u.query_length * u.length AS lengths, pow(list_distance(
                 list_transform(u.query, lambda x: x / greatest(u.query_length, 1e-300)),
