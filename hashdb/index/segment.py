@@ -140,9 +140,11 @@ class Segment:
     def _allowed(self, positions: NDArray[np.uint32], present: Bitmap) -> Bitmap:
         """For a structure that keeps each row at one of the `present` positions: those that a search may return."""
         if self.filter_mask is not None:
-            flags = np.zeros(8 * len(present), np.bool_)
-            flags[positions.take(np.flatnonzero(self._unpacked(self.filter_mask)))] = True
-            present = np.packbits(flags, bitorder="little")
+            passing = self._unpacked(self.filter_mask)
+            most = 2 * np.count_nonzero(passing) > self.rows  # only the fewer are moved
+            flags = np.full(8 * len(present), most)
+            flags[positions.take(np.flatnonzero(passing ^ most)).astype(np.intp)] = not most
+            present = present & np.packbits(flags, bitorder="little")
         if len(gone := positions[self.removed_rows]):
             np.bitwise_and.at(present := present.copy(), gone >> 3, ~(1 << (gone & 7)).astype(np.uint8))
         return present

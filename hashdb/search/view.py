@@ -72,6 +72,10 @@ class View:
         """None unless the filter is remembered, or is known to read only columns that the index has."""
         if (index := self.remembered.get(wanted)) is not None or not self._watched:
             return index
+        from hashdb.search import simple_filters
+
+        if (keep := simple_filters.passing(self.index, self.snapshot.manifest.classes, wanted)) is not None:
+            return self._remember(wanted, self.index.restricted(keep))
         with _scratch(os.getpid()).cursor() as scratch:
             if self._depends(scratch, expression := _parsed(scratch, wanted)) != Depends.ON_THE_ROW:
                 return None
