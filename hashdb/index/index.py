@@ -116,6 +116,13 @@ class Index:
         taken = ([columns.column(batch, field).take(own) for columns, batch, own in wanted] for field in fields)
         return [pa.chunked_array(pieces).take(to_arrow(back)) for pieces in taken]
 
+    def nbytes(self, names: Sequence[str], arrivals: NDArray[np.int64]) -> int:
+        """What `take` would copy for these items."""
+        rows, times = np.unique(locate(self._keys, arrivals)[0], return_counts=True)
+        fields, places = [*map(self.schema.field, names)], map(self._place, rows.tolist())
+        sizes = [sum(own.column(batch, field).slice(row, 1).nbytes for field in fields) for own, batch, row in places]
+        return int(times @ sizes)
+
     def table(self, names: Sequence[str]) -> pa.Table:
         """Every row, removed ones too."""
         columns = [

@@ -20,6 +20,8 @@ from hashdb.storage.transaction import Transaction
 
 #: About this many true vectors are in memory at once.
 FETCHED_ROWS = 20_000
+#: What each value of a vector counts toward an answer's size. It is about its length as text.
+VALUE_BYTES = 16
 
 
 def find(stored: Catalog, index: Index, ids: list[Any], missing: Missing = "error") -> list[tuple[int, int]]:
@@ -48,6 +50,19 @@ def column_names(stored: Catalog, index: Index, asked: list[Any]) -> list[str]:
 
 def has_vectors(index: Index, names: list[str]) -> bool:
     return any(index.schema.get_field_index(name) < 0 for name in names)
+
+
+def check_columns(stored: Catalog, index: Index, names: list[str], arrivals: Arrivals, most: int) -> None:
+    """Before they are read, since one long item may be asked for many times."""
+    values = sum(stored.modalities[name].width for name in names if has_vectors(index, [name]))
+    own = [name for name in names if not has_vectors(index, [name]) and (name != "id" or stored.id_type == "VARCHAR")]
+    check_size(VALUE_BYTES * values * len(arrivals) + (index.nbytes(own, arrivals) if own else 0), most)
+
+
+def check_size(size: int, most: int) -> None:
+    if size > most:
+        problem = f"The answer would have {size / 2**20:,.1f} MiB, and the limit is {most // 2**20} MiB."
+        raise InputError(f"{problem} Ask for fewer items or columns.")
 
 
 def columns(

@@ -23,6 +23,8 @@ def run(plan: Plan, db: Transaction | None, threads: int) -> pa.Table:
         from hashdb.search import groups
 
         hits = groups.hits(plan, find)
+    if most := plan.request.most_bytes:
+        fetch.check_columns(plan.view.catalog, index, ["id", *extra], hits.arrivals, most)
     rows, ids = index.locate(hits.arrivals)
     others = fetch.columns(db, plan.view.catalog, index, extra, rows, hits.arrivals) if extra else ()
     columns = [to_arrow(hits.queries), ids, to_arrow(hits.distances), *others]

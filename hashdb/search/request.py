@@ -39,6 +39,8 @@ class Request:
     group_by: str | None = None
     group_size: int = 1
     columns: Any = ()
+    #: A larger answer is refused.
+    most_bytes: int | None = None
 
     where: str | None = None
     parameters: Any = None

@@ -63,13 +63,15 @@ class Searcher:
                     return None if plan.from_file or plan.name != "codes" else hits.run(plan, None, self.database.cores)
         return None
 
-    def get(self, ids: list[Any], columns: list[Any], missing: Missing) -> pa.Table:
+    def get(self, ids: list[Any], columns: list[Any], missing: Missing, most_bytes: int | None = None) -> pa.Table:
         def read(view: View, db: Transaction | None) -> pa.Table:
             names = ["id", *fetch.column_names(view.catalog, view.index, columns)]
             if db is None and fetch.has_vectors(view.index, names):
                 with self.reading() as (db, view):
                     return read(view, db)
             rows, arrivals = np.array(fetch.find(view.catalog, view.index, ids, missing), np.int64).reshape(-1, 2).T
+            if most_bytes:
+                fetch.check_columns(view.catalog, view.index, names, arrivals, most_bytes)
             return pa.Table.from_arrays(fetch.columns(db, view.catalog, view.index, names, rows, arrivals), names)
 
         return self.ask(lambda view: read(view, None))

@@ -93,8 +93,23 @@ class Listing(Items):
 
 
 class Defaults(Answer):
-    label_weight: float
+    #: By modality, that of a search that names none; and those that the page offers.
+    ranks: dict[str, str]
+    offered: list[str]
     keywords: bool
+
+
+class Spelling(Answer):
+    #: As it would be stored. None for what a file means by no label.
+    label: str | None
+    items: int
+    #: For a new label, one in use that it may be a slip for.
+    near: str | None
+
+
+class Original(Answer):
+    path: str | None
+    picture: str | None
 
 
 class Hit(Stored):

@@ -4,7 +4,7 @@ from datetime import UTC
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import pyarrow as pa
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Response
@@ -14,10 +14,11 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from hashdb.errors import Error
-from hashdb.labels import Questions
 from hashdb.report import Report
+from hashdb.search.fetch import check_size
 from hashdb.server import answers, bodies, problems, reads, writes
 from hashdb.server.access import Access, Guard
+from hashdb.settings import Rank
 from hashdb.store import Store
 
 PAGE = Path(__file__).with_name("page")
@@ -100,9 +101,7 @@ def _label_routes(store: Store) -> APIRouter:
     @router.post("/duplicates")
     def duplicates(asked: bodies.Duplicates) -> answers.Pairs:
         """Pairs of items whose vectors are nearly the same, the nearest first."""
-        # `Store.duplicates` would gather a hundred times as many pairs before it refused.
-        found = Questions(store.searcher).duplicates(asked.modality, asked.radius, bodies.MAX_PAIRS)
-        return answers.Pairs(pairs=_rows(found))
+        return answers.Pairs(pairs=_rows(reads.duplicates(store, asked)))
 
     @router.post("/audit")
     def audit(asked: bodies.Review) -> answers.Doubts:
@@ -128,13 +127,24 @@ def _page_routes(store: Store) -> APIRouter:
 
     @router.get("/defaults")
     def defaults() -> answers.Defaults:
-        weight = next(iter(store.info()["label_weight"].values()))
-        has_text = any(kind in ("VARCHAR", "VARCHAR[]") for kind in store.info()["metadata"].values())
-        return answers.Defaults(label_weight=weight, keywords=has_text and find_spec("tantivy") is not None)
+        view = store.searcher.view()
+        has_text = any("VARCHAR" in kind for kind in view.catalog.metadata.values())
+        # A search by an item cannot be soft.
+        offered = [rank for rank in get_args(Rank) if rank != "soft" and view.catalog.settings.keep_features]
+        keywords = has_text and find_spec("tantivy") is not None
+        return answers.Defaults(ranks={**view.ranks}, offered=offered, keywords=keywords)
 
     @router.post("/browse")
     def browse(asked: bodies.Browse) -> Response:
         return Response(reads.browse(store, asked), media_type="application/json")
+
+    @router.post("/spelling")
+    def spelling(asked: bodies.Spell) -> answers.Spelling:
+        return reads.spelling(store, asked)
+
+    @router.post("/original")
+    def original(asked: bodies.ItemFile) -> answers.Original:
+        return reads.original(store, asked)
 
     return router
 
@@ -170,7 +180,7 @@ def _write_routes(store: Store, writable: bool) -> APIRouter:
     @router.post("/rename-label")
     def rename_label(asked: bodies.RenameLabel) -> answers.Updated:
         """Renames a label, merges it into another, or takes it off every item. Needs `--writable`."""
-        return answers.Updated(**_fields(store.rename_label(asked.old, asked.new)))
+        return answers.Updated(**_fields(writes.rename_label(store, asked)))
 
     @router.post("/alter")
     def alter(asked: bodies.Alter) -> answers.Altered:
@@ -192,10 +202,19 @@ def _write_routes(store: Store, writable: bool) -> APIRouter:
         """Gives back the space of deleted items, and erases their data. Needs `--writable`."""
         store.compact()
 
+    @router.post("/ui/edit", include_in_schema=False)
+    def edit(asked: bodies.Edit) -> int:
+        return writes.edit(store, asked).updated
+
+    @router.post("/ui/delete", include_in_schema=False)
+    def delete_unchanged(asked: bodies.Seen) -> int:
+        return writes.delete_unchanged(store, asked)
+
     return router
 
 
 def _rows(found: pa.Table) -> list[Any]:
+    check_size(found.nbytes, bodies.MAX_ANSWER_BYTES)
     return [row | {name: str(row[name]) for name in ("id", "other") if name in row} for row in found.to_pylist()]
 
 

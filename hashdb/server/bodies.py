@@ -1,6 +1,7 @@
 """What a request may hold. No field is ever read as a path, a URL or SQL."""
 
 import base64
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
@@ -10,8 +11,11 @@ from hashdb.schema import Words
 from hashdb.search.request import MAX_LABEL_WEIGHT
 from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Missing, OnConflict, Rank, Train
 from hashdb.storage.filters import Condition
+from hashdb.storage.transaction import literal, quoted
 
 MAX_BODY_BYTES = 32 * 2**20
+#: Of the ids, labels, metadata, vectors and pictures in any answer.
+MAX_ANSWER_BYTES = 64 * 2**20
 #: Also bounds `rerank`.
 MAX_K = 1000
 MAX_EFFORT = 100
@@ -62,19 +66,31 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
+class Lenient(Condition):
+    """Also has the tests that go by what a person means, where SQL's do not."""
+
+    def sql(self, columns: Sequence[str]) -> str:
+        column, equal = quoted(self.column), Condition(self.column, "=", self.value).sql(columns)
+        equal = f"coalesce({column}::VARCHAR, '') = ''" if self.value is None else equal
+        lowered = f"cast_to_type(lower({column}::VARCHAR), {column}), lower({literal(str(self.value))})"
+        tests = {"is": equal, "is not": f"({equal}) IS NOT TRUE", "icontains": f"contains({lowered})"}
+        return tests.get(self.operator) or super().sql(columns)
+
+
 class Filter(Body):
     column: Text
     """`id`, `round` or a metadata column."""
-    operator: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains"]
+    operator: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "is", "is not", "icontains"]
+    """To `is` and `is not`, null also means the empty string. `is not` keeps nulls, and `icontains` ignores case."""
     value: Value
-    """A list for `in`. Null goes with `=` and `!=`."""
+    """A list for `in`. Null goes with `=`, `!=`, `is` and `is not`."""
 
     @model_validator(mode="after")
     def _value_suits_operator(self) -> Self:
         if isinstance(self.value, list) != (self.operator == "in"):
             raise ValueError("'in' takes a list, and the other operators take one value")
-        if self.value is None and self.operator not in ("=", "!="):
-            raise ValueError("null goes only with '=' and '!='")
+        if self.value is None and self.operator not in ("=", "!=", "is", "is not"):
+            raise ValueError("null goes only with '=', '!=', 'is' and 'is not'")
         return self
 
 
@@ -90,7 +106,7 @@ class Scope(Body):
 
     @property
     def conditions(self) -> list[Condition]:
-        return [Condition(given.column, given.operator, given.value) for given in self.filters]
+        return [Lenient(given.column, given.operator, given.value) for given in self.filters]
 
 
 class Selection(Scope):
@@ -168,6 +184,29 @@ class Browse(Selection):
     k: int = Field(ge=1, le=MAX_K)
     name: Text | None = None
     """Only items whose id holds this."""
+    label: Text | None = None
+    """Only items that have this too."""
+
+
+class Spell(Body):
+    text: Text
+    besides: Text | None = None
+
+
+class ItemFile(Body):
+    id: Id
+    picture: bool = False
+
+
+class Seen(Body):
+    id: Id
+    expected_labels: Labels
+
+
+class Edit(Seen):
+    labels: Labels
+    cells: dict[Text, Text | None] = Field(max_length=MAX_COLUMNS)
+    """By column, text that is read as the column's type."""
 
 
 class Get(Body):
@@ -228,6 +267,8 @@ class Change(Item):
     """What is left out stays as it is. An empty list of labels, or a null in the metadata, clears that."""
 
     id: Id
+    expected_labels: Labels | None = None
+    """Unless the item has just these, in any order, nothing is changed and the status is 409."""
 
     @property
     def changed(self) -> tuple[bool, set[str], set[str]]:
@@ -279,6 +320,8 @@ class RenameLabel(Body):
     old: Text | Integer
     new: Text | Integer | None
     """Null takes the label off every item."""
+    expected_items: dict[Text, int] = Field({}, max_length=2)
+    """Unless these labels have just so many items, nothing is changed and the status is 409."""
 
 
 class Alter(Body):

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 
 from hashdb.errors import BusyError, Error, InputError, Option, spelled
 from hashdb.server.bodies import Alter, Ingest, Search, Sync, Update
+from hashdb.write.update import Clash
 
 SHOWN_CHARACTERS = 1000
 _WRITING = Ingest.model_fields | Update.model_fields | Sync.model_fields | Alter.model_fields
@@ -28,7 +29,8 @@ def in_json_terms(text: str) -> str:
 async def refused(request: Request, error: Error) -> JSONResponse:
     if isinstance(error, BusyError):
         return _problem(503, error.message, {"Retry-After": "1"})
-    return _problem(400 if isinstance(error, InputError) else 500, in_json_terms(error.message))
+    status = 409 if isinstance(error, Clash) else 400 if isinstance(error, InputError) else 500
+    return _problem(status, in_json_terms(error.message))
 
 
 async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -1,6 +1,7 @@
 """The server's process: its socket, uvicorn on it, and a writable server's training."""
 
 import logging
+import signal
 import socket
 import threading
 import time
@@ -40,6 +41,8 @@ def url(listener: socket.socket) -> str:
 
 def run(app: FastAPI, listener: socket.socket) -> None:
     """Until Ctrl-C or SIGTERM. Requests under way are finished first."""
+    # Once it has stopped, uvicorn raises the signal again, which by default would end the process with the store open.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,11 +11,30 @@ from hashdb.errors import InputError, summary
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Catalog, Content, as_stored, normalize_label
-from hashdb.server.bodies import MAX_COLUMNS, Add, Ingest, Item, NewVector, Reembed, Scope, Sync, Update
+from hashdb.server.bodies import (
+    MAX_COLUMNS,
+    Add,
+    Edit,
+    Ingest,
+    Item,
+    NewVector,
+    Reembed,
+    RenameLabel,
+    Scope,
+    Seen,
+    Sync,
+    Update,
+)
 from hashdb.server.reads import require_content
+from hashdb.storage import catalog
 from hashdb.storage.filters import Filter, all_of
-from hashdb.storage.transaction import literal
+from hashdb.storage.transaction import listed, literal
 from hashdb.store import Store
+from hashdb.write.alter import prepare_label
+from hashdb.write.assignments import Assignments
+from hashdb.write.change import Change
+from hashdb.write.state import StoreState
+from hashdb.write.update import Clash, Expecting
 
 Column = tuple[pa.Field, pa.Array]
 
@@ -38,21 +58,78 @@ def add(store: Store, asked: Add) -> Report:
 
 def update(store: Store, asked: Update) -> Report:
     """Changed items wait for the server's next training."""
+    stored = store.searcher.catalog()
+    _refuse_paths(stored, asked.set or (asked.items[0].metadata if asked.items else ()))
     if asked.items is None:
-        values = {
-            name: literal(value) if isinstance(value, str) else value for name, value in (asked.set or {}).items()
-        }
+        values = dict(asked.set or {})
         for name in values.keys() - {"labels"}:
             _check_name(name)
+        moments = {normalize_name(name): f"::{kind}" for name, kind in stored.metadata.items() if kind in MOMENTS}
+        for name, value in values.items():
+            if isinstance(value, str):
+                values[name] = literal(value) + moments.get(normalize_name(name), "")
         return store.update(where=where(store, asked), set=values, train="later")
-    table, modality = _items(store.searcher.catalog(), asked.items, "labels" in asked.items[0].model_fields_set)
-    return store.update(table, missing=asked.missing, modality=modality, train="later")
+    table, modality = _items(stored, asked.items, "labels" in asked.items[0].model_fields_set)
+    seen = {
+        own.id: {*map(normalize_label, own.expected_labels)} for own in asked.items if own.expected_labels is not None
+    }
+    changes = Expecting(table, seen) if seen else table
+    return store.update(changes, missing=asked.missing, modality=modality, train="later")
+
+
+def edit(store: Store, asked: Edit) -> Report:
+    """Unlike an update's values, the text never changes a column's type."""
+    stored, values = store.searcher.catalog(), {"labels": f"[{listed(map(str, asked.labels))}]::VARCHAR[]"}
+    _refuse_paths(stored, asked.cells)
+    for name, text in asked.cells.items():
+        if (kind := stored.metadata.get(name)) is None:
+            raise InputError(f"There is no metadata column {name!r}.")
+        is_nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
+        values[name] = f"({'NULL' if text is None else literal(text)}){'::JSON' * is_nested}::{kind}"
+    changes = Assignments(Filter(_is_item(stored, asked)), values)
+    return store.update(Expecting(changes, {asked.id: {*map(normalize_label, asked.expected_labels)}}), train="later")
+
+
+def delete_unchanged(store: Store, asked: Seen) -> int:
+    """0 if the item has other labels than those expected."""
+    own, seen = "coalesce(labels, [])", f"[{listed(map(str, asked.expected_labels))}]::VARCHAR[]"
+    same = f"list_has_all({own}, {seen}) AND list_has_all({seen}, {own})"
+    return store.delete(where=f"{_is_item(store.searcher.catalog(), asked)} AND {same}")
+
+
+def _is_item(stored: Catalog, asked: Seen) -> str:
+    own = as_stored(asked.id, stored.id_type)
+    return "false" if own is None else f"id = {listed([own])}"
+
+
+def rename_label(store: Store, asked: RenameLabel) -> Report:
+    def prepare(state: StoreState, folder: Path) -> Change:
+        with state.reading() as db:
+            counts = catalog.label_counts(db)
+        for label, expected in asked.expected_items.items():
+            if (found := counts.get(normalize_label(label) or "", 0)) != expected:
+                raise Clash(
+                    f"Nothing was changed, since the count of {label!r} is now {found:,}, and not {expected:,}."
+                )
+        return prepare_label(asked.old, asked.new, state, folder)
+
+    return store.writer.write(prepare, "always")
 
 
 def sync(store: Store, asked: Sync) -> Report:
-    labelled = any("labels" in item.model_fields_set for item in asked.items)
-    table, modality = _items(store.searcher.catalog(), asked.items, labelled) if asked.items else (pa.table({}), {})
+    stored, labelled = store.searcher.catalog(), any("labels" in item.model_fields_set for item in asked.items)
+    if labelled and (bare := [row for row, item in enumerate(asked.items) if "labels" not in item.model_fields_set]):
+        raise InputError(f"items.{bare[0]} has no labels, and others have. Give each item a list, or none of them.")
+    _refuse_paths(stored, {name for item in asked.items for name in item.metadata})
+    table, modality = _items(stored, asked.items, labelled) if asked.items else (pa.table({}), {})
     return store.sync(table, modality=modality, where=where(store, asked), force=asked.force, dry_run=asked.dry_run)
+
+
+def _refuse_paths(stored: Catalog, names: Iterable[str]) -> None:
+    """A change to the column of a modality's files has them read, and these would be the server's own."""
+    paths = {normalize_name(own.column) for own in stored.modalities.values() if own.has_pictures and own.column}
+    if named := [name for name in names if normalize_name(name) in paths]:
+        raise InputError(f"The column {named[0]!r} names files, which a request may not do. Send the picture itself.")
 
 
 def reembed(store: Store, asked: Reembed) -> Report:

@@ -38,7 +38,7 @@ JSON = {"Content-Type": "application/json"}
 
 
 @contextmanager
-def serving(path, *options, python=sys.executable, **environment):
+def serving(path, *options, python=sys.executable, stop=signal.SIGINT, **environment):
     """A client of a server on the store at `path`, which must then stop cleanly, having logged no traceback."""
     command = [python, "-P", "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
     with tempfile.NamedTemporaryFile() as file:
@@ -51,7 +51,7 @@ def serving(path, *options, python=sys.executable, **environment):
             with httpx.Client(base_url=url[1], timeout=300, trust_env=False) as client:
                 client.get("/health").raise_for_status()
                 yield client
-            process.send_signal(signal.SIGINT)
+            process.send_signal(stop)
             assert process.wait(60) == 0
             assert "Traceback" not in log.read_text(), log.read_text()
         finally:
@@ -60,8 +60,8 @@ def serving(path, *options, python=sys.executable, **environment):
 
 
 @contextmanager
-def in_process(path, writable=False):
-    with hashdb.connect(path, read_only=not writable) as store:
+def in_process(path, writable=False, **options):
+    with hashdb.connect(path, read_only=not writable, **options) as store:
         yield TestClient(app.create(store, access.Access(), writable), base_url="http://localhost")
 
 
@@ -137,9 +137,12 @@ def writer(copy):
         {"k": 1000},
         {"as_of": 1},
         {"last_k": 1},
+        {"rank": "hamming"},
+        {"group_by": "year", "group_size": 2, "k": 3},
+        {"like": [101, 102], "unlike": [103]},
         {"rank": "soft"},
         {"rerank": 30},
-        {"radius": 30, "k": 80},
+        {"rank": "hamming", "radius": 30, "k": 80},
         {"rank": "cosine", "effort": 2},
         {"rank": "l2", "exact": True},
         {"rank": "dot", "radius": -20},
@@ -155,7 +158,7 @@ def test_a_search_gives_the_rows_that_the_library_does(client, library, options)
 
 
 def test_explain_gives_the_plan_in_place_of_the_hits(client):
-    plan = answer(client.post("/search", json=filtered("round", "=", 2) | {"k": 3, "explain": True}))
+    plan = answer(client.post("/search", json=filtered("round", "=", 2) | {"k": 3, "rank": "hamming", "explain": True}))
     assert (plan["plan"], plan["candidates"], plan["hits"], plan["from_index"]) == ("codes", 40, 3, ["codes"])
     plan = answer(client.post("/search", json=QUERY | {"rank": "cosine", "exact": True, "explain": True}))
     assert (plan["plan"], plan["needs_file"], plan["from_file"]) == ("exact", True, ["vectors"])
@@ -196,6 +199,11 @@ def test_columns_and_thumbnails_come_only_on_request(client):
         ("tags", "contains", "b", lambda tags: tags == ["a", "b"]),
         ("title", "contains", "%", lambda title: title == "%"),
         ("title", "!=", None, lambda title: title is not None),
+        ("title", "is not", "%", lambda title: title != "%"),
+        ("title", "is", "%", lambda title: title == "%"),
+        ("title", "icontains", "Drop", lambda title: "DROP" in (title or "")),
+        ("tags", "icontains", "B", lambda tags: tags == ["a", "b"]),
+        ("day", "is", None, lambda day: day is None),
         (ODD_NAME, "=", 3, lambda number: number == 3),
         *[("title", "=", wanted, lambda title, wanted=wanted: title == wanted) for wanted in TITLES],
     ],
@@ -236,10 +244,10 @@ def filtered(column="year", operator="=", value=1):
         (QUERY | {"rerank": 1001}, "rerank: "),
         (QUERY | {"rank": "cosine", "effort": 101}, "effort: "),
         (QUERY | {"rank": "blend", "label_weight": -1}, "label_weight: "),
-        (QUERY | {"exact": True}, "does not apply"),
+        (QUERY | {"rank": "hamming", "exact": True}, "does not apply"),
         (QUERY | {"as_of": 3}, "no round 3"),
         (QUERY | {"columns": ["version()"]}, "no column"),
-        (QUERY | {"where": "true"}, "where: Extra inputs"),
+        (QUERY | {"where": "true"}, "where: Input should be a valid"),
         ({"id": 5}, "No item has the id 5"),
         ({"id": float(FIRST)}, "id: "),
         ({"id": "\ud800"}, "id: "),
@@ -298,13 +306,16 @@ def test_info_rounds_and_labels_describe_the_store(client, original):
     ]
 
 
-def test_the_page_is_told_the_blends_weight_and_whether_there_is_text(client):
-    assert answer(client.get("/ui/defaults")) == {"label_weight": 0.1, "keywords": True}
+def test_the_page_is_told_the_stores_rank_and_whether_there_is_text(client):
+    defaults = answer(client.get("/ui/defaults"))
+    assert (defaults["ranks"], defaults["keywords"]) == ({"image": "blend"}, True)
+    assert answer(client.get("/info"))["rank"] == "blend"
 
 
 def test_the_description_lists_every_route_and_nothing_loads_from_outside(client):
     routes = {"/health", "/info", "/rounds", "/labels", "/search", "/ingest", "/delete", "/get", "/add", "/update"}
     routes |= {"/train", "/compact", "/classify", "/duplicates", "/audit", "/suggest"}
+    routes |= {"/sync", "/rename-label", "/alter", "/reembed"}
     assert answer(client.get("/openapi.json"))["paths"].keys() == routes
     assert [client.get(route).status_code for route in ("/docs", "/redoc", "/page/%2e%2e/app.py")] == [404] * 3
     page = client.get("/")
@@ -339,7 +350,7 @@ def test_a_token_guards_all_that_comes_from_the_store(original):
             assert described["security"]
             for given in (b"", f"Bearer {TOKEN[:-1]}".encode(), f"Basic {TOKEN}".encode(), b"Bearer \xe9"):
                 refusal(client.request(method, route, headers={b"Authorization": given}), 401)
-        for route in ("/ui/commit", "/ui/defaults", "/ui/browse"):
+        for route in ("/ui/commit", "/ui/defaults", "/ui/browse", "/ui/spelling", "/ui/original", "/ui/edit"):
             refusal(client.get(route), 401)
         assert client.get("/").status_code == client.get("/page/main.js").status_code == 200
         client.headers["Authorization"] = f"Bearer {TOKEN}"
@@ -361,6 +372,13 @@ def test_the_server_does_not_start_unguarded_or_without_a_store(path, options, c
     assert cause in refusal_to_serve(path, *options)
 
 
+def test_sigterm_closes_the_store(original, path):
+    with serving(shutil.copy(original, path), "--writable", stop=signal.SIGTERM) as client:
+        answer(client.post("/add", json={"items": [item(id=1)]}))
+    assert [file.name for file in path.parent.iterdir() if file.suffix in (".wal", ".held")] == []
+    assert bare(path, "SELECT count(*) FROM hashdb_items") == [(81,)]
+
+
 def test_a_port_in_use_is_named(original, client):
     assert f"port {client.base_url.port}" in refusal_to_serve(original, "--port", str(client.base_url.port))
 
@@ -378,7 +396,8 @@ def item(**fields):
 def test_writes_are_off_unless_asked_for(client, original):
     assert "--writable" in refusal(client.post("/ingest", json={"items": [item(id=1)]}), 403)
     assert "--writable" in refusal(client.post("/delete", json={"ids": [101]}), 403)
-    for route in ("/add", "/update", "/train", "/compact"):
+    changing = ("/add", "/update", "/train", "/compact", "/sync", "/rename-label", "/alter", "/reembed")
+    for route in (*changing, "/ui/edit", "/ui/delete"):
         assert "--writable" in refusal(client.post(route, json={}), 403)
     assert answer(client.post("/get", json={"ids": [101]}))["items"][0]["labels"] == ["bee"]
     assert bare(original, "SELECT count(*) FROM hashdb_rounds") == [(2,)]
