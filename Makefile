@@ -25,8 +25,8 @@ test: $(VENV)/.test
 	$(BIN)/python -m compileall -q hashdb cli migrations
 	$(PYTEST) --ignore tests/slow
 
-# Real models, a real browser, Spark, the extension in other clients, and installs into fresh environments.
-# Needs chromium, Java 17, Node.js, qemu-aarch64 and aarch64-linux-gnu-gcc on PATH.
+# Real models, real browsers, Spark, the extension in other clients, and installs into fresh environments.
+# Needs chromium, firefox, Java 17, Node.js, qemu-aarch64 and aarch64-linux-gnu-gcc on PATH.
 test-slow: $(VENV)/.test extension page-types
 	$(PYTEST) tests/slow
 

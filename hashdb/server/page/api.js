@@ -10,20 +10,23 @@ export const setToken = (token) => sessionStorage.setItem(TOKEN, token.trim().re
 
 /** Its message is for the person at the page. `detail` is what the server said, if that was for a programmer. */
 export class Problem extends Error {
-  /** @param {string} message @param {{ retry?: boolean, detail?: string }} more */
-  constructor(message, { retry = false, detail = "" } = {}) {
+  /** @param {string} message @param {{ retry?: boolean, detail?: string, status?: number }} more */
+  constructor(message, { retry = false, detail = "", status = 0 } = {}) {
     super(message);
     this.retry = retry;
     this.detail = detail;
+    this.status = status;
   }
 }
 
 /** @param {number} status @param {string} detail */
 function problem(status, detail) {
-  if (status === 503) return new Problem("Another program is using the store just now.", { retry: true, detail });
-  if (status >= 500) return new Problem("The server could not use the store.", { retry: true, detail });
+  if (status === 503)
+    return new Problem("Another program is using the store just now.", { retry: true, detail, status });
+  if (status >= 500) return new Problem("The server could not use the store.", { retry: true, detail, status });
+  if (status === 409) return new Problem(`Someone else got there first. ${detail}`, { status });
   if (status === 413) return new Problem("That is too large to send.", { detail });
-  if (detail.startsWith("Cannot filter")) return new Problem("A filter's value does not suit its column.", { detail });
+  if (detail.startsWith("Cannot filter")) return new Problem("A value does not suit its column.", { detail });
   const namesAField = /^[\w.]+: |"\w+"[: ]/.test(detail);
   return namesAField ? new Problem("The server cannot answer that.", { detail }) : new Problem(detail);
 }

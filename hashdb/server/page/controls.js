@@ -1,6 +1,6 @@
 // The search's controls. Each is set from the state, and only ever changes the state.
 
-import { $, button, cut, failure, fill, fillWithNames } from "./dom.js";
+import { $, button, cut, failure, fill, fillWithNames, suitType } from "./dom.js";
 import { shrunk } from "./pictures.js";
 import * as queries from "./queries.js";
 import { go, key, NO_QUERY, read } from "./state.js";
@@ -10,11 +10,18 @@ const SLIDING_MS = 120;
 const LONGEST_OPTION = 60;
 /** @type {Record<string, string>} */
 const OPERATORS = { contains: "contains", "=": "is", "!=": "is not", "<": "<", "<=": "≤", ">": ">", ">=": "≥" };
+/** @type {Record<string, string>} */
+const RANKS = {
+  hamming: "learned codes",
+  soft: "learned codes",
+  blend: "likeness and labels",
+  cosine: "likeness alone",
+};
 
-const [typed, keywords, round, weight, codes, bound, file] = "typed keywords round weight codes bound file"
+const [typed, keywords, round, weight, bound, file] = "typed keywords round weight bound file"
   .split(" ")
   .map((id) => $(id, HTMLInputElement));
-const [mode, label, column, operator, modality] = "mode label column operator picture-modality"
+const [mode, label, column, operator, modality, rank, group] = "mode label column operator modality rank group"
   .split(" ")
   .map((id) => $(id, HTMLSelectElement));
 
@@ -23,6 +30,8 @@ let store;
 /** What the boxes were last set from. A redraw for another reason must not undo what is being typed. */
 let typedFor = "";
 let sliding = 0;
+/** The weight at each stop of its slider. */
+let stops = [0];
 /** @type {Partial<State>} */
 let slid = {};
 
@@ -38,11 +47,9 @@ export async function draw(now, state, signal) {
   );
   if (asked !== typedFor) [typed.value, keywords.value, typedFor] = [state.q, state.keywords, asked];
   showHint();
-  fillWithNames(modality, pictures, state.modality);
   $("choose").hidden = pictures.length === 0;
-  modality.hidden = pictures.length < 2;
   keywords.hidden = !store.defaults.keywords;
-  drawRanking(state);
+  drawRound(state);
   drawFilters(state);
   // A failure is left for the search to report.
   const labels = await labelsThen(store, state).catch(() => store.labels);
@@ -50,20 +57,44 @@ export async function draw(now, state, signal) {
 }
 
 /** @param {State} state */
-function drawRanking(state) {
-  const { keep_features, rounds } = store.info;
-  const gaps = queries.weights(store).map((own) => Math.abs(own - queries.weight(store, state)));
-  weight.max = String(gaps.length - 1);
-  round.max = String(rounds);
-  if (!sliding)
-    [weight.valueAsNumber, round.valueAsNumber] = [gaps.indexOf(Math.min(...gaps)), asOf(store, state) ?? rounds];
-  weight.title = weight.ariaValueText = `label_weight ${queries.weight(store, state)}`;
-  codes.checked = Boolean(state.codes);
-  $("weight-option").hidden = !keep_features || store.labels.length === 0;
-  // Only the codes find an item that lacks the query's modality.
-  $("codes-option").hidden = !keep_features || (modalities(store).length < 2 && !state.codes);
-  $("round-option").hidden = rounds < 2;
+function drawRound(state) {
+  round.max = String(store.info.rounds);
+  if (!sliding) round.valueAsNumber = asOf(store, state) ?? store.info.rounds;
+  $("round-option").hidden = store.info.rounds < 2;
   showRound();
+}
+
+/** The controls that depend on what the query turns out to be. @param {State} state @param {Query | null} query */
+export function suit(state, query) {
+  const [usual, asked] = [queries.usual(store, query), queries.ranking(store, state, query)];
+  const [used, { offered }] = [asked.rank ?? usual.rank, store.defaults];
+  /** @type {[string, string][]} */
+  const ranks = offered.map((name) => [RANKS[name] ?? name, name]);
+  fill(rank, [[`${RANKS[usual.rank] ?? usual.rank} (default)`, ""], ...ranks], asked.rank ?? "");
+  $("rank-option").hidden = offered.length === 0;
+
+  const value = asked.label_weight ?? usual.weight;
+  const gaps = (stops = usual.stops).map((own) => Math.abs(own - value));
+  weight.max = String(stops.length - 1);
+  if (!sliding) weight.valueAsNumber = gaps.indexOf(Math.min(...gaps));
+  weight.title = weight.ariaValueText = `label_weight ${value}`;
+  $("weight-option").hidden = used !== "blend" || store.labels.length === 0;
+
+  const byCode = Boolean(query?.item) && queries.isByCodes(used);
+  /** @type {[string, string][]} */
+  const choices = (byCode && state.rank ? [] : (query?.choices ?? [])).map((name) => [name, name]);
+  if (query?.item && queries.isByCodes(state.rank || usual.rank)) choices.unshift(["all, by its learned code", ""]);
+  fill(modality, choices, byCode ? "" : (query?.fields?.modality ?? ""));
+  $("modality-option").hidden = modalities(store).length < 2 || choices.length === 0;
+
+  const { metadata } = store.info;
+  /** @type {[string, string][]} */
+  const columns = [
+    "labels",
+    ...Object.keys(metadata).filter((name) => !/^(STRUCT|MAP|UNION)|\]$/.test(metadata[name])),
+  ].map((name) => [name, name]);
+  fill(group, [["Nothing", ""], ...columns], state.group);
+  $("group-option").hidden = !query?.fields;
 }
 
 /** @param {Label[]} labels @param {string} wanted */
@@ -107,10 +138,7 @@ function suitColumn() {
     tests.map((test) => [OPERATORS[test], test]),
     operator.value,
   );
-  const single = type.replace("[]", "");
-  bound.type = queries.isNumeric(single) ? "number" : single === "DATE" ? "date" : "text";
-  bound.step = single.includes("INT") ? "1" : "any";
-  bound.placeholder = single === "BOOLEAN" ? "true or false" : single.startsWith("TIMESTAMP") ? "2026-01-31 09:30" : "";
+  suitType(bound, type.replace("[]", "")).step = type.includes("INT") ? "1" : "any";
   bound.required = !["=", "!="].includes(operator.value);
 }
 
@@ -131,20 +159,20 @@ function slide(changes) {
 /** Every new search takes what is in the boxes, so that nothing typed is lost. @param {Partial<State>} changes */
 function submit(changes) {
   // With the box empty, the item or the picture that is already shown stays the query.
-  const query = typed.value.trim() ? { ...NO_QUERY, q: typed.value } : { q: "", k: "" };
+  const query =
+    typed.value.trim() && typed.value !== read().q ? { ...NO_QUERY, q: typed.value } : { q: typed.value, k: "" };
   const isUsual = mode.selectedIndex === 0;
   go({ ...query, by: isUsual ? "" : mode.value, keywords: keywords.value.trim(), ...changes });
 }
 
-const isShown = () => !$("searching").closest("[hidden]");
+const isShown = () => !$("searching").closest("[hidden]") && !document.querySelector("dialog[open]");
 const takesPictures = () => isShown() && pictureModalities(store).length > 0;
 
 /** @param {File | undefined} given */
 async function askByPicture(given) {
   if (!given || !takesPictures()) return;
   try {
-    const into = modality.hidden ? "" : modality.value;
-    go({ ...NO_QUERY, picture: given.name, modality: into }, { picture: await shrunk(given) });
+    go({ ...NO_QUERY, picture: given.name }, { picture: await shrunk(given) });
   } catch (error) {
     $("trouble").replaceChildren(failure("That picture cannot be used", error));
   }
@@ -152,12 +180,15 @@ async function askByPicture(given) {
 
 $("search").onsubmit = (event) => {
   event.preventDefault();
+  queries.forgetNamed();
   submit({});
 };
 mode.onchange = showHint;
 label.onchange = () => submit({ label: label.value });
-codes.onchange = () => go({ codes: codes.checked ? "1" : "" }, { inPlace: true });
-weight.oninput = () => slide({ weight: String(queries.weights(store)[weight.valueAsNumber]) });
+rank.onchange = () => go({ rank: rank.value }, { inPlace: true });
+modality.onchange = () => go({ modality: modality.value });
+group.onchange = () => submit({ group: group.value });
+weight.oninput = () => slide({ weight: String(stops[weight.valueAsNumber]) });
 round.oninput = () => {
   showRound();
   slide({ round: round.value === round.max ? "" : round.value });

@@ -12,7 +12,8 @@ export const $ = (id, _kind) => /** @type {T} */ (document.getElementById(id));
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[Tag]>} properties @param {Child[]} children
+ * @param {Tag} tag @param {Partial<NoInfer<HTMLElementTagNameMap[Tag]>>} properties @param {Child[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -45,8 +46,45 @@ export function failure(title, error, retry) {
   if (!(error instanceof Problem)) throw error;
   const said = element("details", {}, element("summary", {}, "What the server said"), element("p", {}, error.detail));
   const again = retry && error.retry ? button("", retry, "Try again") : null;
-  const made = notice(title, error.message, error.detail ? said : null, again);
+  const close = button("", () => made.remove(), "Close");
+  const made = notice(title, error.message, error.detail ? said : null, span("row", again, close));
   return Object.assign(made, { className: "notice error", role: "alert" });
+}
+
+/**
+ * Which of the answers the user gives, or null for none.
+ * @param {string} question @param {string[]} answers @param {HTMLInputElement | null} box @returns {Promise<number | null>}
+ */
+export function ask(question, answers, box = null) {
+  const buttons = answers.map((text, place) => element("button", { value: String(place) }, text));
+  buttons[0].className = "primary";
+  const row = span(
+    "row buttons",
+    box,
+    ...buttons,
+    button("", () => dialog.close(), "Cancel"),
+  );
+  const form = element("form", { method: "dialog" }, element("p", {}, question), row);
+  const dialog = document.body.appendChild(element("dialog", { ariaLabel: question }, form));
+  dialog.showModal();
+  box?.select();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue ? Number(dialog.returnValue) : null);
+    };
+  });
+}
+
+/** @param {string} type in SQL */
+export const isNumeric = (type) => /^(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$/.test(type);
+
+/** Has a box take only what a column of this SQL type can hold. @param {HTMLInputElement} box @param {string} type */
+export function suitType(box, type) {
+  box.type = isNumeric(type) ? "number" : type === "DATE" ? "date" : "text";
+  box.step = type.includes("INT") ? "1" : (type.match(/^DECIMAL.*,(\d+)/)?.[1].replace(/^/, "1e-") ?? "any");
+  box.placeholder = type === "BOOLEAN" ? "true or false" : type.startsWith("TIMESTAMP") ? "2026-01-31 09:30" : "";
+  return box;
 }
 
 /**

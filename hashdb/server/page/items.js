@@ -1,7 +1,8 @@
 // Items as cards, as a table, and in full.
 
 import { $, button, cut, element, span } from "./dom.js";
-import { go, keepPlace, NO_QUERY, openDetails } from "./state.js";
+import * as selection from "./selection.js";
+import { go, keepPlace, NO_QUERY, openDetails, read } from "./state.js";
 import { modalities } from "./store.js";
 
 /** @param {Item} item */
@@ -22,14 +23,14 @@ function shortest(value) {
 }
 
 /** @param {Store} store @param {Item} item @param {string} column */
-function cellText(store, item, column) {
+export function cellText(store, item, column) {
   const value = item.metadata?.[column] ?? null;
   const tidy = /\bFLOAT\b/.test(store.info.metadata[column]) ? shortest : (/** @type {unknown} */ own) => own;
   if (value === null) return "";
   return typeof value === "object" ? JSON.stringify(value, (_, inner) => tidy(inner)) : String(tidy(value));
 }
 
-/** The last part of an id that is a path. @param {Item} item */
+/** The last part of an id that is a path. @param {{ id: string }} item */
 export const fileName = (item) => item.id.split("/").at(-1) || item.id;
 
 /** Its words if it has any, or else its file's name. @param {Store} store @param {Item} item */
@@ -46,51 +47,77 @@ function showLike(id) {
   $("asked").focus({ preventScroll: true });
 }
 
-/** Tab stops once at each item, on this. @param {string} className @param {Item} item @param {Node[]} children */
-function opener(className, item, ...children) {
+/** @param {"more" | "less"} way @param {string} id */
+function steer(way, id) {
+  go({ [way]: [...read()[way], id] });
+  $("asked").focus({ preventScroll: true });
+}
+
+/** What can be done with an item. In a mere list, there is no query to steer. @param {Item} item @param {Manner} manner */
+function actions({ id }, { steers }) {
+  /** @type {[key: string, title: string, act: () => void][]} */
+  const all = [
+    ["i", "Details", () => openDetails(id)],
+    ["+", "More like this", () => (steers ? steer("more", id) : showLike(id))],
+    ["-", "Less like this", () => steer("less", id)],
+  ];
+  return steers ? all : all.slice(0, -1);
+}
+
+/** Tab stops once at each item, on this. @param {string} className @param {Item} item @param {Manner} manner @param {Node[]} children */
+function opener(className, item, manner, ...children) {
   const made = button(className, () => showLike(item.id), ...children);
   made.dataset.id = item.id;
-  made.title = `More like ${item.id}`;
-  made.ariaKeyShortcuts = "I";
-  made.onkeydown = (event) => void (event.key === "i" && !event.ctrlKey && !event.metaKey && openDetails(item.id));
+  made.title = `Search by ${item.id}`;
+  made.onkeydown = ({ key, ctrlKey, metaKey }) => {
+    if (ctrlKey || metaKey) return;
+    if (key === "x" && manner.ticks) selection.toggle(item);
+    actions(item, manner).find(([own]) => own === key)?.[2]();
+  };
   return made;
 }
 
-/** @param {Item} item */
-const detailsButton = (item) =>
-  Object.assign(
-    button("info", () => openDetails(item.id), "i"),
-    { tabIndex: -1, title: "Details (press I)", ariaLabel: "Details" },
-  );
+/** @param {Item} item @param {Manner} manner */
+function tools(item, manner) {
+  const buttons = actions(item, manner).map(([key, name, act]) => {
+    const made = button("tool", act, key.replace("-", "−"));
+    [made.tabIndex, made.ariaLabel, made.title] = [-1, name, `${name} (press ${key})`];
+    return made;
+  });
+  return span("tools", manner.ticks ? selection.box(item) : null, ...buttons);
+}
 
 /** @param {Item} item */
 const picture = (item) =>
   span("picture", item.thumbnail ? element("img", { src: thumbnail(item), alt: "" }) : span("muted", "No picture"));
 
-/** @param {Store} store @param {Item[]} items */
-export function grid(store, items) {
+/** @param {Store} store @param {Item[]} items @param {Manner} manner */
+export function grid(store, items, manner) {
   const cards = items.map((item) => {
     const { distance } = item;
     const apart = distance === undefined ? null : span("", "distance ", element("b", {}, shownDistance(distance)));
     const facts = span("facts", apart, span("", `round ${item.round}`));
+    const { group } = manner;
+    if (group in store.info.metadata) facts.append(cut("", `${group}: ${cellText(store, item, group)}`));
     const card = opener(
       "card",
       item,
+      manner,
       picture(item),
       cut("name", name(store, item), item.id),
       chips(item.labels),
       facts,
     );
-    return element("li", {}, card, detailsButton(item));
+    return element("li", {}, card, tools(item, manner));
   });
   return element("ol", { className: "grid" }, ...cards);
 }
 
-/** @param {Store} store @param {Item[]} items */
-export function table(store, items) {
+/** @param {Store} store @param {Item[]} items @param {Manner} manner */
+export function table(store, items, manner) {
   /** @type {[head: string, className: string, cell: (item: Item) => Node | string][]} */
   const columns = [
-    ["Id", "", (item) => span("identity", detailsButton(item), opener("link", item, cut("", item.id)))],
+    ["Id", "", (item) => span("identity", tools(item, manner), opener("link", item, manner, cut("", item.id)))],
     ["Distance", "number", (item) => shownDistance(item.distance ?? 0)],
     ["Labels", "", (item) => chips(item.labels)],
     ["Round", "number", (item) => String(item.round)],

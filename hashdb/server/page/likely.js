@@ -2,7 +2,8 @@
 
 import { call } from "./api.js";
 import { $, button, cut, element, percent, span } from "./dom.js";
-import { go } from "./state.js";
+import { go, read } from "./state.js";
+import { asOf } from "./store.js";
 
 /** About one ordinary query in twenty is past this. */
 const NOVEL = 0.95;
@@ -11,8 +12,9 @@ const WORTH_SHOWING = 0.02;
 
 const clear = () => $("likely").replaceChildren();
 
-/** @param {Store} store @param {Query | null} query */
+/** The guesses go by today's labels, so an earlier round has none. @param {Store} store @param {Query | null} query */
 const applies = (store, query) =>
+  !asOf(store, read()) &&
   Boolean((query?.content ?? query?.fields)?.modality) &&
   !query?.across &&
   store.info.keep_features &&

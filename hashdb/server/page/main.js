@@ -4,14 +4,16 @@ import { call, hasToken, setToken } from "./api.js";
 import * as controls from "./controls.js";
 import * as details from "./details.js";
 import { $, count, failure } from "./dom.js";
+import * as labels from "./labels.js";
 import * as results from "./results.js";
 import * as review from "./review.js";
 import * as rounds from "./rounds.js";
 import { go, read } from "./state.js";
-import { load } from "./store.js";
+import { asOf, labelsThen, load } from "./store.js";
 
 /** How often an open page asks whether the store has changed. */
 const FOLLOW_MS = 1500;
+const SCREENS = { search: "searching", labels: "labelling", review: "reviewing" };
 
 /** Null until it has been read, and while the page is locked. @type {Store | null} */
 let store = null;
@@ -22,25 +24,33 @@ function draw() {
   if (!store) return;
   drawing.abort();
   const { signal } = (drawing = new AbortController());
-  const [state, { info, labels }] = [read(), store];
-  const name = info.collection === "main" ? info.store : `${info.store}, ${info.collection}`;
-  const counts = [count(info.items, "item"), count(labels.length, "label"), `${info.method}, ${info.bits} bits`];
-  $("summary").textContent = [name, ...counts].join(" · ");
-  document.title = `${name} · hashdb`;
-
-  const reviewing = review.isOpen(store, state);
-  $("screens").hidden = !review.isOffered(store);
-  [$("searching").hidden, $("reviewing").hidden] = [reviewing, !reviewing];
-  [$("to-search").ariaPressed, $("to-review").ariaPressed] = [String(!reviewing), String(reviewing)];
+  const state = read();
+  const screen = state.review === "labels" ? "labels" : review.isOpen(store, state) ? "review" : "search";
+  for (const [name, id] of Object.entries(SCREENS)) {
+    [$(id).hidden, $(`to-${name}`).ariaPressed] = [name !== screen, String(name === screen)];
+  }
+  [$("screens").hidden, $("to-review").hidden] = [false, !review.isOffered(store)];
+  drawSummary(store, state, signal);
   rounds.draw(store, state);
   details.draw(store, state, signal);
-  if (reviewing) {
-    results.clear();
-    review.draw(store, state);
-  } else {
+  if (screen === "labels") labels.draw(store);
+  if (screen === "review") review.draw(store, state);
+  else review.clear();
+  if (screen === "search") {
     controls.draw(store, state, signal);
     results.draw(store, state);
-  }
+  } else results.clear();
+}
+
+/** @param {Store} now @param {State} state @param {AbortSignal} signal */
+async function drawSummary(now, state, signal) {
+  const [{ info }, round, then] = [now, asOf(now, state), await labelsThen(now, state).catch(() => null)];
+  if (signal.aborted) return;
+  const name = info.collection === "main" ? info.store : `${info.store}, ${info.collection}`;
+  const counts = [round ? `as of round ${round}` : count(info.items, "item"), then && count(then.length, "label")];
+  $("summary").textContent = [name, ...counts].filter(Boolean).join(" · ");
+  document.title = `${name} · hashdb`;
+  $("known-labels").replaceChildren(...now.labels.map(({ label }) => new Option("", label)));
 }
 
 async function start() {
@@ -57,15 +67,16 @@ async function start() {
   $("typed").focus({ preventScroll: true });
 }
 
-/** A failure is left for the user's next step to report. */
+/** Only a server that is gone is reported. Any other failure is left for the user's next step. */
 async function follow() {
   if (!store || following || document.hidden) return;
   following = true;
   const changed = await call("ui/commit")
     .then((commit) => (commit === store?.commit ? null : load(commit)))
-    .catch(() => null);
+    .catch((error) => error);
   following = false;
-  if (store && changed) {
+  $("stopped").hidden = !(changed?.retry && changed.status !== 503);
+  if (store && changed?.commit) {
     store = changed;
     draw();
   }
@@ -77,8 +88,12 @@ function lock() {
   drawing.abort();
   results.clear();
   review.clear();
+  labels.clear();
   $("details", HTMLDialogElement).close();
-  for (const id of ["summary", "rounds", "label", "column", "details-content", "gate"]) $(id).replaceChildren();
+  for (const id of "summary rounds label column group modality known-labels review-trouble details-content gate".split(
+    " ",
+  ))
+    $(id).replaceChildren();
   document.title = "hashdb";
   [$("unlock").hidden, $("main").hidden, $("screens").hidden] = [false, true, true];
   $("unlock-hint").textContent = hasToken() ? "That token was refused." : "Enter the one that hashdb serve was given.";
@@ -91,7 +106,8 @@ $("unlock").onsubmit = (event) => {
   start();
 };
 $("to-search").onclick = () => go({ review: "" });
-$("to-review").onclick = () => go({ review: read().review || "suggest" });
+$("to-labels").onclick = () => go({ review: "labels", round: "" });
+$("to-review").onclick = () => go({ review: "suggest", round: "" });
 
 // The first click of a double click may put another control under the pointer, which the second must not work.
 let clicked = false;

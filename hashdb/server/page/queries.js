@@ -1,35 +1,34 @@
 // What a state asks for: the meaning of typed text, and how the hits are to be ranked.
 
 import { call, Problem } from "./api.js";
+import { isNumeric } from "./dom.js";
 import { fileName, thumbnail } from "./items.js";
 import { picture } from "./state.js";
-import { chosen, get, modalities, pictureModalities, picturesFirst } from "./store.js";
+import { chosen, get, labelsThen, modalities, pictureModalities, picturesFirst } from "./store.js";
 
-/** The slider's stops, as multiples of the store's default weight. They are those of `hashdb evaluate`. */
-const STOPS = [0, 0.1, 0.3, 1, 3, 10];
+/** The slider's stops. The store's own weight is one too. */
+const STOPS = [0, 0.01, 0.03, 0.1, 0.3, 1];
 const FILE_NAME = /\.(jpe?g|png|gif|webp|bmp|tiff?|ppm|avif|hei[cf])$/i;
+
+/** The item that typed text was last found to name. If that is deleted, the text must not come to name another. */
+let named = { text: "", id: "" };
+export const forgetNamed = () => void (named = { text: "", id: "" });
+
+/** Those that words can search, the most direct first. @param {Store} store */
+const wordModalities = (store) => [
+  ...modalities(store, ({ content }) => content === "text"),
+  ...modalities(store, ({ takes_words }) => takes_words),
+];
 
 /** The ways of typing a query that this store allows, the most useful first. @param {Store} store */
 export function modes(store) {
-  const texts = [
-    ...modalities(store, ({ content }) => content === "text"),
-    ...modalities(store, ({ takes_words }) => takes_words),
-  ];
-  const named = store.info.id_type === "VARCHAR" ? "An id or part of one, or a label" : "An id or a label";
+  const widths = new Set(modalities(store, ({ content }) => !content).map((own) => store.info.modalities[own].width));
+  const ids = store.info.id_type === "VARCHAR" ? "An id or part of one, or a label" : "An id or a label";
+  const numbers = `${[...widths].join(" or ")} numbers, with commas or spaces between`;
   return [
-    ...texts.map((modality) => ({
-      key: `words:${modality}`,
-      name: texts.length > 1 ? `Words: ${modality}` : "Words",
-      hint: "Type a few words",
-      modality,
-    })),
-    { key: "id", name: "Id or label", hint: named, modality: "" },
-    ...modalities(store, ({ content }) => !content).map((modality) => ({
-      key: `vector:${modality}`,
-      name: `Vector: ${modality}`,
-      hint: `${store.info.modalities[modality].width} numbers, with commas or spaces between`,
-      modality,
-    })),
+    ...(wordModalities(store).length ? [{ key: "words", name: "Words", hint: "Type a few words" }] : []),
+    { key: "id", name: "Id or label", hint: ids },
+    ...(widths.size ? [{ key: "vector", name: "Vector", hint: numbers }] : []),
   ];
 }
 
@@ -39,9 +38,10 @@ export const mode = (store, key) => modes(store).find((own) => own.key === key) 
 /** Null if nothing is asked. @param {Store} store @param {State} state @param {AbortSignal} signal @returns {Promise<Query | null>} */
 export async function meant(store, state, signal) {
   if (state.picture) return byPicture(store, state);
-  if (state.like) {
-    const found = await like(store, state.like, signal);
-    if (!found) throw new Problem(`The item ${state.like} is no longer in the store.`);
+  const id = state.like || (state.q === named.text && named.id);
+  if (id) {
+    const found = await like(store, state, id, signal);
+    if (!found) throw new Problem(`The item ${id} is no longer in the store.`);
     return found;
   }
   if (state.q.trim()) return typed(store, state, signal);
@@ -52,68 +52,75 @@ export async function meant(store, state, signal) {
 
 /** @param {Store} store @param {State} state @returns {Query} */
 function byPicture(store, state) {
-  const [url, modality] = [picture(), chosen(pictureModalities(store), state)];
+  const [url, choices] = [picture(), pictureModalities(store)];
   if (!url) throw new Problem(`A link does not carry its picture. Choose ${state.picture} to search by it again.`);
   const pictures = [url.split(";base64,")[1] ?? ""];
-  return { title: `Nearest to ${state.picture}`, picture: url, fields: { modality, pictures } };
+  return {
+    title: `Nearest to ${state.picture}`,
+    picture: url,
+    choices,
+    fields: { modality: chosen(choices, state), pictures },
+  };
 }
 
-/** @param {Store} store @param {string} id @param {AbortSignal} signal @returns {Promise<Query | null>} */
-async function like(store, id, signal) {
-  const { keep_features, metadata } = store.info;
-  const names = picturesFirst(store);
-  const [item] = await get([id], keep_features ? names.filter((name) => !(name in metadata)) : [], signal);
+/** @param {Store} store @param {State} state @param {string} id @param {AbortSignal} signal @returns {Promise<Query | null>} */
+async function like(store, state, id, signal) {
+  const names = store.info.keep_features ? picturesFirst(store) : [];
+  const [item] = await get([id], names, signal);
   if (!item) return null;
-  const modality = names.find((name) => item.vectors?.[name]);
   // A modality's words are kept under its name, where they hide its vector.
-  const worded = modalities(store, ({ content }) => content === "text").find((name) => item.metadata?.[name]);
-  const content = modality
-    ? { modality, vectors: [item.vectors?.[modality] ?? []] }
-    : { modality: worded, texts: [String(item.metadata?.[worded ?? ""])] };
+  const choices = names.filter((name) => item.vectors?.[name] ?? item.metadata?.[name]);
+  const modality = chosen(choices, state);
+  const vector = item.vectors?.[modality];
+  const content = vector ? { modality, vectors: [vector] } : { modality, texts: [String(item.metadata?.[modality])] };
   const title = `More like ${item.thumbnail ? fileName(item) : item.id}`;
-  return { title, picture: thumbnail(item), item, content, fields: { id: item.id, modality } };
+  return { title, picture: thumbnail(item), item, content, choices, fields: { id: item.id, modality } };
 }
 
 /** @param {Store} store @param {State} state @param {AbortSignal} signal @returns {Promise<Query>} */
 async function typed(store, state, signal) {
-  const [{ key, modality }, text] = [mode(store, state.by), state.q.trim()];
+  const [{ key }, text] = [mode(store, state.by), state.q.trim()];
   const values = words(text);
-  const fitting = modalities(store, ({ width }) => width === values.length && width > 1 && values.every(isNumber));
-  if (key.startsWith("vector:")) return byVector(store, modality, values);
-  if (fitting.length) return byVector(store, fitting[0], values);
-  if (key === "id" || FILE_NAME.test(text)) {
+  const fits = modalities(store, ({ width }) => width === values.length && width > 1).length && values.every(isNumber);
+  if (key === "vector" || fits) return byVector(store, state, values);
+  const isFile = FILE_NAME.test(text) && pictureModalities(store).length > 0;
+  if (key === "id" || isFile) {
     // An id may itself have spaces at its ends.
-    const padded = state.q === text ? null : await like(store, state.q, signal);
-    const found = padded ?? (await byName(store, text, signal));
+    const padded = state.q === text ? null : await like(store, state, state.q, signal);
+    const found = padded ?? (await byName(store, state, text, signal));
+    if (found?.item) named = { text: state.q, id: found.item.id };
     if (found) return found;
   }
-  if (key !== "id") {
+  if (isFile) throw new Problem(`No item has a file called “${text}”.`);
+  if (key === "words") {
+    const choices = wordModalities(store);
+    const modality = chosen(choices, state);
     const across = store.info.modalities[modality].content === "pictures";
-    return { title: `Nearest to “${text}”`, fields: { modality, texts: [text] }, across };
+    return { title: `Nearest to “${text}”`, choices, fields: { modality, texts: [text] }, across };
   }
-  if (/^(\w[\w.]*\()?\[.*[\])]$/s.test(text)) return byVector(store, modalities(store)[0], values);
+  if (/^(\w[\w.]*\()?\[.*[\])]$/s.test(text)) return byVector(store, state, values);
   throw new Problem(`No item or label is called “${text}”.`);
 }
 
-/** An id, a label, a file's name, or part of an id. @param {Store} store @param {string} text @param {AbortSignal} signal @returns {Promise<Query | null>} */
-async function byName(store, text, signal) {
-  const exact = await like(store, text, signal);
+/**
+ * An id, a label, a file's name, or part of an id. Only a whole id or a whole name makes an item the query.
+ * @param {Store} store @param {State} state @param {string} text @param {AbortSignal} signal @returns {Promise<Query | null>}
+ */
+async function byName(store, state, text, signal) {
+  const exact = await like(store, state, text, signal);
   if (exact) return exact;
-  const lower = text.toLowerCase();
-  const labels = store.labels.map(({ label }) => label).filter((label) => label.toLowerCase() === lower);
-  if (labels.length) return { title: `Labelled “${labels[0]}”`, listed: { labels } };
+  const [labels, lower] = [(await labelsThen(store, state)).map((own) => own.label), text.toLowerCase()];
+  const label = labels.includes(text) ? text : labels.find((own) => own.toLowerCase() === lower);
+  const also = state.label && state.label !== label ? ` and “${state.label}”` : "";
+  if (label) return { title: `Labelled “${label}”${also}`, listed: { label } };
   if (store.info.id_type !== "VARCHAR") return null;
 
   const name = text.replaceAll("\\", "/");
-  for (const part of [`/${name}`, name]) {
-    /** @type {{ items: Item[], total: number }} */
-    const { items, total } = await call("ui/browse", { name: part, k: 1 }, signal);
-    if (total === 1) return like(store, items[0].id, signal);
-    if (total && (part === name || FILE_NAME.test(name))) {
-      return { title: `With “${name}” in the id`, listed: { name: part } };
-    }
-  }
-  return null;
+  /** @type {{ items: Item[], total: number }} */
+  const { items, total } = await call("ui/browse", { name, k: 1 }, signal);
+  const isWhole = total === 1 && `/${items[0].id}`.toLowerCase().endsWith(`/${name.toLowerCase()}`);
+  if (isWhole) return like(store, state, items[0].id, signal);
+  return total ? { title: `With “${name}” in the id`, listed: { name } } : null;
 }
 
 /** The values of a vector as JSON, NumPy, PyTorch or a spreadsheet prints it. @param {string} text */
@@ -126,35 +133,55 @@ function words(text) {
 /** @param {string} word */
 const isNumber = (word) => /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(word) && Number.isFinite(Number(word));
 
-/** @param {Store} store @param {string} modality @param {string[]} values @returns {Query} */
-function byVector(store, modality, values) {
-  const [{ width }, wrong] = [store.info.modalities[modality], values.find((word) => !isNumber(word))];
+/** @param {Store} store @param {State} state @param {string[]} values @returns {Query} */
+function byVector(store, state, values) {
+  const choices = modalities(store, ({ width }) => width === values.length);
+  const widths = [...new Set(Object.values(store.info.modalities).map(({ width }) => width))].join(" or ");
+  const wrong = values.find((word) => !isNumber(word));
   if (wrong === "..." || wrong === "…") throw new Problem("Some values were printed as “...”. Paste its .tolist().");
   if (wrong) throw new Problem(`“${wrong}” is not a number.`);
-  if (values.length !== width) throw new Problem(`This needs ${width} numbers, and there are ${values.length}.`);
-  return { title: "Nearest to your vector", fields: { modality, vectors: [values.map(Number)] } };
+  if (!choices.length) throw new Problem(`This needs ${widths} numbers, and there are ${values.length}.`);
+  const fields = { modality: chosen(choices, state), vectors: [values.map(Number)] };
+  return { title: "Nearest to your vector", choices, fields };
 }
-
-/** @param {string} type in SQL */
-export const isNumeric = (type) => /^(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$/.test(type);
 
 /** A request's `filters`. @param {Store} store @param {State} state */
 export const filters = (store, state) =>
-  state.filters.map(([column, operator, text]) => {
+  state.filters.map(([column, test, text]) => {
+    const type = store.info.metadata[column] ?? "";
+    const operator =
+      { "=": "is", "!=": "is not", contains: type.startsWith("VARCHAR") ? "icontains" : test }[test] ?? test;
     // A string is cast to the column's type, which keeps every digit, but fails past the range of a narrow one.
-    const fitsDouble = isNumeric(store.info.metadata[column]) && isNumber(text) && text.length <= 15;
+    const fitsDouble = isNumeric(type) && isNumber(text) && text.length <= 15;
     return { column, operator, value: fitsDouble ? Number(text) : text || null };
   });
 
-/** The blend's weight at each stop of the slider. @param {Store} store */
-export const weights = (store) => STOPS.map((times) => Number((times * store.defaults.label_weight).toPrecision(2)));
+/** @param {string} rank */
+export const isByCodes = (rank) => rank === "hamming" || rank === "soft";
 
-/** @param {Store} store @param {State} state */
-export const weight = (store, state) =>
-  state.weight && Number(state.weight) >= 0 ? Number(state.weight) : store.defaults.label_weight;
+/** The modality's rank and weight, which a search gets if it names none. @param {Store} store @param {Query | null} query */
+export function usual({ info, defaults }, query) {
+  const modality = query?.fields?.modality ?? Object.keys(info.modalities)[0];
+  const [rank, weight] = [defaults.ranks[modality], info.label_weight[modality]];
+  const stops = [...new Set([...STOPS, weight])].sort((one, other) => one - other);
+  return { rank: query?.across && info.keep_features ? "cosine" : rank, weight, stops };
+}
 
-/** A search's fields for its ranking. @param {Store} store @param {State} state @param {Query} query */
+/** A search's fields for its ranking, which are none until the user chooses. @param {Store} store @param {State} state @param {Query | null} query */
 export function ranking(store, state, query) {
-  if (!store.info.keep_features || state.codes || !Object.keys(query.fields ?? {}).length) return {};
-  return query.across ? { rank: "cosine" } : { rank: "blend", label_weight: weight(store, state) };
+  const own = usual(store, query).rank;
+  // An item has one code for all its modalities, so only its vectors can tell them apart.
+  const needsVectors = isByCodes(own) && query?.item && query.choices?.includes(state.modality);
+  const rank = store.defaults.offered.includes(state.rank) ? state.rank : needsVectors ? "blend" : undefined;
+  const isWeighed = (rank ?? own) === "blend" && state.weight && Number(state.weight) >= 0;
+  return { rank, label_weight: isWeighed ? Number(state.weight) : undefined };
+}
+
+/** A search's fields for its query and its ranking. @param {Store} store @param {State} state @param {Query} query */
+export function request(store, state, query) {
+  if (!query.choices) return {};
+  const { id, ...fields } = query.fields ?? {};
+  const like = [...(id === undefined ? [] : [id]), ...state.more];
+  const examples = state.more.length || state.less.length ? { like, unlike: state.less } : { id };
+  return { ...fields, ...examples, ...ranking(store, state, query) };
 }

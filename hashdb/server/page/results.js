@@ -1,12 +1,14 @@
 // Runs the search that the state asks for, and shows its hits.
 
 import { call, MAX_K } from "./api.js";
+import * as controls from "./controls.js";
 import { $, button, count, cut, element, failure, notice, span } from "./dom.js";
 import * as items from "./items.js";
 import * as likely from "./likely.js";
 import * as queries from "./queries.js";
-import { go, keepPlace, key, openDetails, place, read } from "./state.js";
-import { asOf, labelsThen, pictureModalities } from "./store.js";
+import * as selection from "./selection.js";
+import { go, keepPlace, key, NO_QUERY, openDetails, place, read } from "./state.js";
+import { asOf, canEdit, labelsThen, pictureModalities } from "./store.js";
 
 const PAGE_SIZE = 30;
 const STARTERS = 12;
@@ -25,7 +27,8 @@ const openers = () => /** @type {HTMLElement[]} */ ([...$("results").querySelect
 export function clear() {
   pending.abort();
   [shown, asked] = [{ entry: "", search: "" }, ""];
-  for (const id of ["results", "trouble", "likely", "asked-title", "status"]) $(id).replaceChildren();
+  for (const id of ["results", "trouble", "likely", "examples", "asked-title", "status"]) $(id).replaceChildren();
+  selection.clear();
   $("asked").hidden = $("more").hidden = true;
 }
 
@@ -41,6 +44,7 @@ export async function draw(store, state) {
   const isNew = next.search !== shown.search;
   $("results").ariaBusy = "true";
   $("results").classList.toggle("stale", isNew);
+  if (isNew) selection.clear();
   if (isNew) $("status").textContent = "Searching…";
   const slow = setTimeout(() => {
     if (!signal.aborted) $("status").textContent = "Still searching. The first search may have to load a model.";
@@ -83,7 +87,9 @@ function replace({ content, status = "", more = false }, next) {
   // After "Show more", Tab goes on to the first new item.
   const held = focused === $("more") ? before.at(-1) : before.find((own) => own === focused);
   const [id, top] = arrives ? [place().id, place().top ?? 0] : [held?.dataset.id, scrollY];
+  const left = $("results").querySelector(".scroll")?.scrollLeft ?? 0;
   $("results").replaceChildren(content);
+  $("results").querySelector(".scroll")?.scrollTo(left, 0);
   $("trouble").replaceChildren();
   $("status").dataset.settled = status;
   $("more").hidden = !more;
@@ -104,18 +110,33 @@ function settle(next) {
 /** @param {State} state @param {Query | null} query */
 function showAsked(state, query) {
   const [picture, item] = [$("asked-picture", HTMLImageElement), query?.item];
-  $("asked").hidden = !query;
-  $("asked-title").textContent = $("asked-title").title = query?.title ?? "";
+  const title = query?.title ?? (state.picture || state.like || state.q);
+  $("asked").hidden = !title;
+  $("asked-title").textContent = $("asked-title").title = title;
+  $("asked-clear").hidden = !(state.picture || state.like || state.q);
   picture.hidden = !query?.picture;
   if (query?.picture) picture.src = query.picture;
   $("asked-details").hidden = !item;
   $("asked-details").onclick = () => item && openDetails(item.id);
-  $("weight", HTMLInputElement).disabled = Boolean(state.codes || query?.across);
+  $("examples").replaceChildren(...(query?.choices ? [...examples(state, "more"), ...examples(state, "less")] : []));
+  controls.suit(state, query);
 }
+
+/** @param {State} state @param {"more" | "less"} way */
+const examples = (state, way) =>
+  state[way].map((id) => {
+    const remove = () => go({ [way]: state[way].filter((own) => own !== id) });
+    return button("chip removable", remove, cut("", `${way} like ${items.fileName({ id })}`, id));
+  });
 
 /** @param {Store} store @param {State} state @param {Query} query @param {AbortSignal} signal @returns {Promise<Found>} */
 async function answer(store, state, query, signal) {
   const k = wanted(state);
+  const manner = {
+    ticks: canEdit(store, state),
+    steers: Boolean(query.choices),
+    group: query.fields ? state.group : "",
+  };
   const filters = queries.filters(store, state);
   const narrowing = { k, labels: state.label ? [state.label] : [], filters, as_of: asOf(store, state) };
   /** @type {{ hits?: Item[], items?: Item[], total?: number }} */
@@ -126,21 +147,22 @@ async function answer(store, state, query, signal) {
   if (rows.length === 0) return { content: nothing(store, state) };
 
   const hasMore = total === undefined ? rows.length === k : total > k;
+  const unit = manner.group ? "group" : "item";
   const first =
     total === undefined
-      ? `The ${state.keywords ? "best" : "nearest"} ${count(k, "item")}`
+      ? `The ${state.keywords ? "best" : "nearest"} ${count(k, unit)}`
       : `The first ${k.toLocaleString("en")} of ${count(total, "item")}`;
-  const list = rows.some(items.thumbnail) ? items.grid(store, rows) : items.table(store, rows);
+  const list = rows.some(items.thumbnail) ? items.grid(store, rows, manner) : items.table(store, rows, manner);
   const limit = `The page shows ${count(MAX_K, "item")} at most. To see others, choose a label or add a filter.`;
   const end = hasMore && k === MAX_K ? element("p", { className: "end muted" }, limit) : null;
-  const status = hasMore ? first : `${count(rows.length, "item")} in all`;
+  const status = hasMore ? first : `${count(rows.length, unit)} in all`;
   return { content: element("div", {}, list, end), status, more: hasMore && !end };
 }
 
 /** @param {Store} store @param {State} state @param {Query} query */
 const request = (store, state, query) => ({
-  ...query.fields,
-  ...queries.ranking(store, state, query),
+  ...queries.request(store, state, query),
+  group_by: state.group || null,
   keywords: state.keywords || null,
   columns: ["*"],
   thumbnails: pictureModalities(store).length > 0,
@@ -149,7 +171,7 @@ const request = (store, state, query) => ({
 /** @param {Store} store @param {State} state */
 function nothing(store, state) {
   const cures = [
-    state.keywords && "other keywords (the commonest words are never matched)",
+    state.keywords && "other keywords",
     state.label && "another label",
     state.filters.length && "fewer filters",
     asOf(store, state) && "a later round",
@@ -179,6 +201,10 @@ const placeholders = () =>
   element("div", { className: "grid" }, ...Array.from({ length: 10 }, () => span("placeholder")));
 
 $("more").onclick = () => go({ k: String(Math.min(openers().length + PAGE_SIZE, MAX_K)) }, { inPlace: true });
+$("asked-clear").onclick = () => {
+  go(NO_QUERY);
+  $("typed").focus();
+};
 $("asked-picture").onerror = () => ($("asked-picture").hidden = true);
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => shown.entry === key() && keepPlace({ top: scrollY }));

@@ -1,39 +1,36 @@
-// The review screen: one question at a time, answered by a key or a button.
+// The review screen: one question at a time. An answer shows the next at once, and is saved behind it.
 
 import { call, Problem } from "./api.js";
-import { $, count, element, failure, fillWithNames, notice, percent, span } from "./dom.js";
-import { inFull, shownDistance } from "./items.js";
-import { Queue } from "./review_queue.js";
+import { $, button, count, element, failure, fillWithNames, notice, percent, span } from "./dom.js";
+import { fileName, inFull, shownDistance } from "./items.js";
+import { named, relabel, same, swapped, unsaved } from "./labelling.js";
+import { Queue, revert } from "./review_queue.js";
 import { lastScore } from "./rounds.js";
-import { go, read } from "./state.js";
+import { go, openDetails } from "./state.js";
 import { chosen, picturesFirst } from "./store.js";
 
-/** By route: the words for accepting, correcting and skipping, and for having no question left. @type {Record<string, string[]>} */
+/** By route: the words for skipping, and for having no question left. @type {Record<string, string[]>} */
 const REVIEWS = {
-  suggest: ["Accept", "Other label", "Skip", "No other item is without a label."],
-  audit: ["Accept", "Other label", "Leave as it is", "No other label looks wrong."],
-  duplicates: ["Keep the first", "Keep the second", "Keep both", "No other items are nearly the same."],
+  suggest: ["Skip", "No other item is without a label."],
+  audit: ["Leave as it is", "No other label looks wrong."],
+  duplicates: ["Keep both", "No other items are nearly the same."],
 };
-/** @type {Record<string, string>} */
-const KEYS = { a: "accept", c: "correct", s: "skip", u: "undo", t: "train" };
+/** No letter is a command, since any may be the start of a label. @type {Record<string, string>} */
+const KEYS = { Enter: "accept", ArrowRight: "skip", ArrowLeft: "undo", 1: "keep-first", 2: "keep-second" };
 
-/** @typedef {{ question: Question, items: Item[] }} Shown */
-
-const corrected = $("corrected", HTMLInputElement);
+const typed = $("corrected", HTMLInputElement);
 /** They last as long as the page, so that a look at the search loses no answer. @type {Map<string, Queue>} */
 const queues = new Map();
 /** @type {Store} */
 let store;
-/** @type {Queue} */
-let queue;
-/** Only a question that is on the screen can be answered. @type {Shown | null} */
-let current = null;
-/** The question that a label is being typed for. Null if that is still to be shown. @type {Question | null} */
-let correcting = null;
-/** Steps run one after another, so that none sees a queue that another has half changed. */
-let steps = Promise.resolve();
-let unfinished = 0;
-let answering = false;
+/** The one on the screen. @type {Queue | null} */
+let queue = null;
+/** Each kind runs in the order asked. A write may wait for a round of training, and no question waits for it. */
+const reads = { last: Promise.resolve(), unfinished: 0 };
+const writes = { ...reads };
+let drawn = "";
+/** The arrows have gone into the list of labels, where Enter picks one. */
+let isPicking = false;
 
 /** @param {Store} given */
 export const isOffered = ({ info }) => info.writable && info.keep_features;
@@ -41,8 +38,8 @@ export const isOffered = ({ info }) => info.writable && info.keep_features;
 export const isOpen = (given, state) => isOffered(given) && Object.hasOwn(REVIEWS, state.review);
 
 export function clear() {
-  for (const id of ["question", "review-trouble", "known-labels"]) $(id).replaceChildren();
-  current = null;
+  $("question").replaceChildren();
+  [queue, drawn] = [null, ""];
 }
 
 /** @param {Store} now @param {State} state */
@@ -52,7 +49,6 @@ export function draw(now, state) {
   const modality = chosen(names, state);
   fillWithNames($("review-modality", HTMLSelectElement), names, modality);
   $("review-modality").hidden = names.length < 2;
-  $("known-labels").replaceChildren(...store.labels.map(({ label }) => new Option("", label)));
   for (const route in REVIEWS) $(`to-${route}`).ariaPressed = String(route === state.review);
   drawTraining();
 
@@ -60,12 +56,10 @@ export function draw(now, state) {
   const wanted = queues.get(name) ?? new Queue(state.review, modality);
   if (queue !== wanted) {
     queues.set(name, (queue = wanted));
-    current = null;
-    $("question").replaceChildren(notice("Looking…", "This reads every item."));
-    endCorrection();
-    drawAnswers();
+    typed.value = "";
+    $("question").focus({ preventScroll: true });
   }
-  step(() => {});
+  refresh();
 }
 
 function drawTraining() {
@@ -74,50 +68,73 @@ function drawTraining() {
   $("train").ariaDisabled = String(store.info.waiting === 0);
 }
 
-/** Runs `change` on the queue that is open now, and then shows its next question. @param {(own: Queue) => unknown} change */
-function step(change) {
-  const own = queue;
-  unfinished++;
-  $("question").ariaBusy = "true";
-  steps = steps.then(async () => {
-    try {
-      await change(own);
-    } catch (error) {
-      $("review-trouble").replaceChildren(failure("That was not saved", error));
-    }
-    const [shown, content] = await next(own);
-    if (own === queue) {
-      current = shown;
-      correcting ??= shown?.question ?? null;
-      $("question").replaceChildren(content);
-      drawAnswers();
-    }
-    $("question").ariaBusy = String(--unfinished > 0);
+/** @param {typeof reads} line @param {() => Promise<unknown>} step */
+function inTurn(line, step) {
+  line.unfinished++;
+  line.last = line.last
+    .then(step)
+    .catch(reportError)
+    .then(() => {
+      line.unfinished--;
+      show();
+    });
+  show();
+}
+
+/** One that is yet to start will do for this too. */
+function refresh() {
+  if (reads.unfinished > 1) return show();
+  inTurn(reads, async () => {
+    const own = queue;
+    if (own) own.error = await own.update(store.labels).catch((error) => error);
   });
-  return steps;
 }
 
-/** @param {Queue} own @returns {Promise<[Shown | null, HTMLElement]>} */
-async function next(own) {
-  if (own.route === "audit" && store.labels.length < 2) {
-    return [null, notice("Too few labels", "Labels can be checked once there are two or more. Start with Label next.")];
-  }
-  try {
-    const shown = await own.current();
-    return [shown, shown ? asked(shown) : notice("All done", REVIEWS[own.route][3])];
-  } catch (error) {
-    return [null, failure("There is nothing to review", error, () => step(() => {}))];
-  }
+/** A failure stays on the screen until it is closed. @param {() => Promise<unknown>} step @param {Item} [item] */
+function write(step, item) {
+  inTurn(writes, async () => {
+    await step().catch((error) => {
+      const said = unsaved(error, item && `The change to ${fileName(item)}`);
+      if (item) said.querySelector(".row")?.prepend(button("", () => openDetails(item.id), "Details"));
+      $("review-trouble").prepend(said);
+    });
+    dispatchEvent(new Event("written"));
+    refresh();
+  });
 }
 
-/** One that comes while the last is being saved is dropped, since its question has not been seen. @param {(own: Queue) => unknown} change */
-async function answer(change) {
-  if (answering) return;
-  answering = true;
-  $("review-trouble").replaceChildren();
-  endCorrection();
-  await step(change).finally(() => (answering = false));
-  dispatchEvent(new Event("written"));
+/** A label that has left the store since the question was chosen is not offered. */
+const guess = () => store.labels.find(({ label }) => label === queue?.current?.question.suggested)?.label;
+const markedCount = () => [...queues.values()].reduce((sum, own) => sum + own.marked.length, 0);
+
+function show() {
+  if (!queue) return;
+  const { current, answers, route } = queue;
+  const facts = JSON.stringify(current ? [current, guess()] : [route, reads.unfinished > 0]);
+  if (drawn !== (drawn = facts)) $("question").replaceChildren(current ? asked(current) : nothing(queue));
+  $("question").ariaBusy = String(reads.unfinished + writes.unfinished > 0 || typed.readOnly);
+
+  const can = { accept: guess(), remove: current, "keep-first": current, "keep-second": current, skip: current };
+  // Not `disabled`, which would take the focus from a button that has just been used.
+  for (const [id, allowed] of Object.entries(can)) $(id).ariaDisabled = String(!allowed || typed.readOnly);
+  $("undo").ariaDisabled = String(!answers.length || typed.readOnly);
+  $("correction").hidden = $("accept").hidden = route === "duplicates";
+  $("keep-first").hidden = $("keep-second").hidden = route !== "duplicates";
+  $("remove").hidden = route !== "audit";
+  $("skip").firstElementChild?.replaceChildren(REVIEWS[route][0]);
+  const answered = answers.filter(({ again }) => !again).length;
+  $("answered").textContent = `${answered} answered${writes.unfinished ? ", saving…" : ""}`;
+  $("delete").hidden = markedCount() === 0;
+  $("delete").textContent = `Delete ${count(markedCount(), "marked item")} for good`;
+}
+
+/** @param {Queue} _ */
+function nothing({ route, error }) {
+  if (reads.unfinished) return notice("Looking…", "This reads every item.");
+  if (route === "audit" && store.labels.length < 2) {
+    return notice("Too few labels", "Labels can be checked once there are two or more. Start with Label next.");
+  }
+  return error ? failure("There is nothing to review", error, refresh) : notice("All done", REVIEWS[route][1]);
 }
 
 /** @param {Shown} _ */
@@ -125,102 +142,106 @@ function asked({ question, items }) {
   const shown = items.map((item, place) =>
     element("div", {}, items.length > 1 ? element("h3", {}, place ? "Second" : "First") : null, inFull(store, item)),
   );
-  const heading = element("h2", {}, ...wording(question));
+  const heading = element("h2", {}, ...wording(question, guess()));
   return element("div", {}, heading, element("div", { className: "compared" }, ...shown));
 }
 
-/** @param {Question} _ */
-function wording({ label, suggested, probability, distance }) {
+/** @param {Question} _ @param {string} [suggested] */
+function wording({ label, probability, distance }, suggested) {
   if (distance !== undefined) return [`Are these the same? Their distance is ${shownDistance(distance)}.`];
-  if (!suggested) return ["What is this? There are too few labels yet for a guess."];
-  const guess = [span("chip", suggested), ` (${percent(probability ?? 0)})?`];
-  return label === undefined
-    ? ["Is this ", ...guess]
-    : ["This is labelled ", span("chip", label), ". Should it be ", ...guess];
+  const offer = suggested && [span("chip", suggested), ` (${percent(probability ?? 0)})?`];
+  if (label === undefined) return offer ? ["Is this ", ...offer] : ["What is this?"];
+  return ["This is labelled ", span("chip", label), ...(offer ? [". Should it be ", ...offer] : [". Is that right?"])];
 }
 
-const markedCount = () => [...queues.values()].reduce((sum, own) => sum + own.marked.length, 0);
-
-function drawAnswers() {
-  const can = {
-    accept: current?.question.suggested || current?.question.other !== undefined,
-    correct: current,
-    skip: current,
-    undo: queue.answers.length,
-  };
-  Object.entries(can).forEach(([id, allowed], place) => {
-    // Not `disabled`, which would take the focus from a button that has just been used.
-    $(id).ariaDisabled = String(!allowed);
-    if (id !== "undo") $(id).firstElementChild?.replaceChildren(REVIEWS[queue.route][place]);
-  });
-  $("answered").textContent = `${queue.answers.length} answered`;
-  $("delete").hidden = markedCount() === 0;
-  $("delete").textContent = `Delete ${count(markedCount(), "marked item")} for good`;
+/** @param {Omit<Answer, "shown">} given */
+function answer(given) {
+  const made = queue?.answer(given);
+  typed.value = "";
+  refresh();
+  return made;
 }
 
-function endCorrection() {
-  if (document.activeElement === corrected) $("correct").focus();
-  $("correction").hidden = true;
+/** Puts `label` in place of the one in doubt, if any. @param {Shown} _ @param {string} [label] @param {boolean} [isNew] */
+function give({ question, items: [item] }, label, isNew = false) {
+  const change = { id: item.id, labels: swapped(item.labels, question.label, label), expected_labels: item.labels };
+  const own = answer(same(change.labels, item.labels) ? {} : { change });
+  if (!own?.change) return;
+  write(async () => {
+    try {
+      // The page's list of labels may be a moment behind, and must not bring one back.
+      if (label && !isNew && !(await call("ui/spelling", { text: label })).items) {
+        throw new Problem(`The label “${label}” has just been renamed or retired.`);
+      }
+      await relabel([change]);
+      own.saved = true;
+    } catch (error) {
+      own.again = !(error instanceof Problem && error.status === 409);
+      throw error;
+    }
+  }, item);
 }
 
 /** @param {string} id @param {() => void} act */
 const onUse = (id, act) => ($(id).onclick = () => $(id).ariaDisabled !== "true" && act());
 /** @param {string} id @param {(shown: Shown) => void} act */
-const onAnswer = (id, act) => onUse(id, () => current && act(current));
-/** @param {Shown} _ @param {number} place of the item that stays */
-const keep = ({ question, items }, place) =>
-  answer((own) => own.answer({ question, kept: items[place].id, doomed: items[1 - place].id }));
+const onAnswer = (id, act) => onUse(id, () => queue?.current && act(queue.current));
 
-onAnswer("accept", (shown) => {
-  const { question, items } = shown;
-  if (items.length > 1) keep(shown, 0);
-  else answer((own) => own.relabel(question, items[0], question.suggested ?? ""));
-});
-onAnswer("correct", (shown) => {
-  if (shown.items.length > 1) return keep(shown, 1);
-  // The box opens even while an answer is being saved, or else the label's letters would be taken for commands.
-  [$("correction").hidden, corrected.value, correcting] = [false, "", answering ? null : shown.question];
-  corrected.required = shown.question.label === undefined;
-  corrected.placeholder = corrected.required ? "A label, known or new" : "A label, or nothing to remove it";
-  corrected.focus();
-});
-onAnswer("skip", ({ question }) => answer((own) => own.answer({ question })));
-$("correction").onsubmit = (event) => {
+onAnswer("accept", (shown) => give(shown, guess()));
+onAnswer("remove", (shown) => give(shown));
+onAnswer("skip", () => answer({}));
+onAnswer("keep-first", ({ items }) => answer({ kept: items[0].id, doomed: items[1] }));
+onAnswer("keep-second", ({ items }) => answer({ kept: items[1].id, doomed: items[0] }));
+$("correction").onsubmit = async (event) => {
   event.preventDefault();
-  const [shown, meant, label] = [current, correcting, corrected.value.trim()];
-  if (!label && corrected.required) return;
-  answer((own) => {
-    if (!shown || shown.question !== meant)
-      throw new Problem("The item that you were labelling has changed meanwhile.");
-    return own.relabel(shown.question, shown.items[0], label);
-  });
+  const [shown, text] = [queue?.current, typed.value.trim()];
+  if (!shown || !text || typed.readOnly) return;
+  if (store.labels.some(({ label }) => label === text)) return give(shown, text);
+  typed.readOnly = true;
+  show();
+  const label = await named(text).catch((error) => $("review-trouble").prepend(failure("That was not saved", error)));
+  typed.readOnly = false;
+  if (label && shown === queue?.current) give(shown, label, true);
+  show();
 };
-onUse("undo", () => answer((own) => own.undo()));
+onUse("undo", () => {
+  const last = queue?.back();
+  typed.value = "";
+  if (last) write(() => revert(last), last.shown.items[0]);
+});
 onUse("delete", () =>
-  answer(async () => {
+  write(async () => {
     let [marked, deleted] = [markedCount(), 0];
     for (const own of queues.values()) deleted += await own.deleteMarked();
-    const spared = deleted < marked ? ` The other ${marked - deleted} no longer had a copy.` : "";
-    $("review-trouble").replaceChildren(
-      element("p", { role: "status" }, `Deleted ${count(deleted, "item")}.${spared}`),
-    );
+    const spared =
+      deleted < marked ? ` Spared ${marked - deleted}, whose labels had changed or whose copy had gone.` : "";
+    if (marked) $("deleted").textContent = `Deleted ${count(deleted, "item")}.${spared}`;
   }),
 );
 // Not by `onUse`, since the count of those that wait may be a moment behind.
-$("train").onclick = () =>
-  answer(async () => {
+$("train").onclick = () => {
+  $("question").focus({ preventScroll: true });
+  write(async () => {
     $("waiting").textContent = "Training…";
-    await call("train", {}).finally(drawTraining);
+    await call("train", {}).catch((error) => $("review-trouble").prepend(failure("Training failed", error)));
+    drawTraining();
   });
+};
 $("review-modality").onchange = () => go({ modality: $("review-modality", HTMLSelectElement).value });
 for (const route in REVIEWS) $(`to-${route}`).onclick = () => go({ review: route });
 
 addEventListener("keydown", (event) => {
-  if (!store || !isOpen(store, read()) || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
-  if (event.key === "Escape") return endCorrection();
-  const id = KEYS[event.key.toLowerCase()];
-  if (!id || event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement) return;
+  const { key, target } = event;
+  if (!queue || event.ctrlKey || event.metaKey || event.isComposing || document.querySelector("dialog[open]")) return;
+  if (target instanceof HTMLSelectElement) return;
+  if (key === "Escape" && !typed.readOnly) typed.value = "";
+  const isText = ([...key].length === 1 && key !== " ") || key === "Dead";
+  if (isText && !$("correction").hidden) return typed.focus();
+  const onControl = isPicking || (target instanceof Element && target.matches("button, a, summary"));
+  const worksAControl = key === "Enter" && onControl;
+  isPicking = target === typed && (key === "ArrowDown" || key === "ArrowUp");
+  if (!Object.hasOwn(KEYS, key) || $(KEYS[key]).hidden || event.altKey || typed.value || worksAControl) return;
   event.preventDefault();
-  $(id).click();
+  if (!event.repeat) $(KEYS[key]).click();
 });
-addEventListener("beforeunload", (event) => markedCount() && event.preventDefault());
+addEventListener("beforeunload", (event) => (markedCount() || writes.unfinished) && event.preventDefault());

@@ -1,6 +1,6 @@
 // The rounds and their scores, the newest first.
 
-import { $, count, element, span } from "./dom.js";
+import { $, count, element, percent, span } from "./dom.js";
 import { asOf } from "./store.js";
 
 /** A score from fewer rows than this is mostly chance. */
@@ -19,24 +19,25 @@ export function draw(store, state) {
 export function lastScore(store) {
   const [last, before] = store.rounds.filter(({ score }) => score !== null).toReversed();
   if (!last) return "";
-  const from = before ? `, after ${before.score?.toFixed(2)} in round ${before.round}` : "";
+  const from = before ? `, after ${percent(before.score ?? 0)} in round ${before.round}` : "";
   const rows = scoredRows(store, last);
   const doubt = rows < ENOUGH_ROWS ? ` It is from only ${count(rows, "item")}.` : "";
-  return `Score ${last.score?.toFixed(2)} in round ${last.round}${from}.${doubt}`;
+  return `Score ${percent(last.score ?? 0)} in round ${last.round}${from}.${doubt}`;
 }
 
 /** @param {Store} store @param {Round} own @param {boolean} isLater */
 function row(store, own, isLater) {
-  const { round, score, rows, new_classes } = own;
+  const { round, score, rows, new_classes, ingested_at } = own;
   const isSteady = scoredRows(store, own) >= ENOUGH_ROWS;
-  const bar = isSteady ? element("meter", { value: score ?? 0 }) : span("muted few", "few rows");
-  const classes = new_classes ? element("b", {}, `+${new_classes}`) : span("muted", "0");
+  const bar = isSteady ? element("meter", { value: score ?? 0 }) : span("muted few", "few items");
+  const labels = new_classes ? `, ${count(new_classes, "new label")}` : "";
+  const what = rows ? `${count(rows, "item")} added or changed${labels}` : "Learned from earlier changes";
+  const when = new Date(ingested_at).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
   return element(
     "tr",
     { className: isLater ? "later" : "" },
     element("td", {}, String(round)),
-    element("td", {}, score === null ? span("muted", "–") : span("score", bar, score.toFixed(2))),
-    element("td", { className: "number" }, rows.toLocaleString("en")),
-    element("td", { className: "number" }, classes),
+    element("td", {}, what, element("div", { className: "muted few" }, when)),
+    element("td", {}, score === null ? span("muted few", "not tested") : span("score", percent(score), bar)),
   );
 }

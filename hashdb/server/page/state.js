@@ -1,7 +1,7 @@
 // The URL's fragment is the page's one state. Controls change it with `go`, and all is drawn from what `read` gives.
 // A picture is too large for a link, so it is kept in the browser's history entry.
 
-/** @type {Omit<State, "filters">} */
+/** @type {Omit<State, "filters" | "more" | "less">} */
 const BLANK = {
   by: "",
   q: "",
@@ -12,13 +12,14 @@ const BLANK = {
   label: "",
   round: "",
   weight: "",
-  codes: "",
+  rank: "",
+  group: "",
   k: "",
   item: "",
   review: "",
 };
 /** To spread before a new query. */
-export const NO_QUERY = { q: "", like: "", picture: "", k: "", item: "", review: "" };
+export const NO_QUERY = { q: "", like: "", picture: "", more: [], less: [], k: "", item: "", review: "" };
 
 /** @returns {State} */
 export function read() {
@@ -27,12 +28,14 @@ export function read() {
   const [operators, bounds] = [given.getAll("is"), given.getAll("value")];
   /** @type {Condition[]} */
   const filters = given.getAll("where").map((column, place) => [column, operators[place] ?? "=", bounds[place] ?? ""]);
-  return { ...BLANK, ...values, filters };
+  return { ...BLANK, ...values, filters, more: given.getAll("more"), less: given.getAll("less") };
 }
 
 /** @param {State} state */
-function fragment({ filters, ...values }) {
+function fragment({ filters, more, less, ...values }) {
   const written = new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+  for (const id of more) written.append("more", id);
+  for (const id of less) written.append("less", id);
   for (const [column, operator, value] of filters) {
     written.append("where", column);
     written.append("is", operator);

@@ -28,6 +28,9 @@ export function asOf({ info }, state) {
   return round >= 1 && round < info.rounds ? round : null;
 }
 
+/** An earlier round can only be looked at. @param {Store} store @param {State} state */
+export const canEdit = (store, state) => store.info.writable && store.info.keep_features && !asOf(store, state);
+
 /** @type {{ key: string, labels: Promise<Label[]> } | undefined} */
 let earlier;
 

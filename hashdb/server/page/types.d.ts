@@ -14,8 +14,8 @@ interface Info {
   waiting: number;
   rounds: number;
   id_type: string;
-  method: string;
-  bits: number;
+  rank: string;
+  label_weight: Record<string, number>;
   keep_features: boolean;
   modalities: Record<string, Modality>;
   /** Each column's SQL type. */
@@ -29,6 +29,7 @@ interface Label {
 
 interface Round {
   round: number;
+  ingested_at: string;
   rows: number;
   new_classes: number;
   score: number | null;
@@ -40,7 +41,7 @@ interface Store {
   info: Info;
   rounds: Round[];
   labels: Label[];
-  defaults: { label_weight: number; keywords: boolean };
+  defaults: { ranks: Record<string, string>; offered: string[]; keywords: boolean };
 }
 
 interface Item {
@@ -51,6 +52,13 @@ interface Item {
   vectors?: Record<string, number[] | null>;
   thumbnail?: string | null;
   distance?: number;
+}
+
+/** How a list of items is shown: with boxes to tick, with buttons that steer the query, and grouped by a column. */
+interface Manner {
+  ticks: boolean;
+  steers: boolean;
+  group: string;
 }
 
 type Condition = [column: string, operator: string, value: string];
@@ -64,19 +72,24 @@ interface State {
   like: string;
   /** A picture's name, in place of `q`. */
   picture: string;
-  /** The modality for pictures, and for the review. */
+  /** Ids of hits that the query is steered toward, and away from. */
+  more: string[];
+  less: string[];
+  /** The one to search or review, where there is a choice. */
   modality: string;
   keywords: string;
   label: string;
   filters: Condition[];
   round: string;
   weight: string;
-  /** Set, to rank by the learned codes although the store keeps features. */
-  codes: string;
+  /** In place of the store's. */
+  rank: string;
+  /** The column to group the hits by. */
+  group: string;
   k: string;
   /** The id whose details are open. */
   item: string;
-  /** Which review is open, in place of the search. */
+  /** Which review is open, or "labels", in place of the search. */
   review: string;
 }
 
@@ -85,8 +98,10 @@ interface Query {
   title: string;
   /** Of a search. Without them, the items are listed in order of arrival. */
   fields?: { modality?: string; id?: string; texts?: string[]; pictures?: string[]; vectors?: number[][] };
+  /** The modalities that it could be asked of. */
+  choices?: string[];
   /** Of a listing. */
-  listed?: { labels?: string[]; name?: string };
+  listed?: { label?: string; name?: string };
   /** A URL. */
   picture?: string;
   item?: Item;
@@ -104,4 +119,20 @@ interface Question {
   probability?: number | null;
   other?: string;
   distance?: number;
+}
+
+interface Shown {
+  question: Question;
+  items: Item[];
+}
+
+interface Answer {
+  shown: Shown;
+  change?: { id: string; labels: string[]; expected_labels: string[] };
+  saved?: boolean;
+  /** It could not be saved, so its question is open again. */
+  again?: boolean;
+  /** Of two copies. */
+  doomed?: Item;
+  kept?: string;
 }

@@ -8,19 +8,36 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 SIZES = {"desktop": {"width": 1280, "height": 720}, "phone": {"width": 320, "height": 640}}
 
 
+def found(*names):
+    paths = [path for path in map(shutil.which, names) if path]
+    assert paths, f"These tests need {names[0]} on the PATH."
+    return paths[0]
+
+
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on the PATH."
+def driver():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield playwright
 
 
-@pytest.fixture(params=SIZES)
-def visit(browser, request):
+@pytest.fixture(scope="module")
+def chromium(driver):
+    return driver.chromium.launch(executable_path=found("chromium", "chromium-browser"), args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def firefox(driver):
+    """This channel drives the system's own Firefox, by WebDriver BiDi."""
+    return driver.firefox.launch(channel="moz-firefox", executable_path=found("firefox", "firefox-esr"))
+
+
+@pytest.fixture
+def visit(request):
     """Opens a server's page, which must raise no error, ask nothing of any other origin, and end within its width."""
-    faults, size = [], SIZES[request.param]
+    where = getattr(request, "param", "desktop")
+    faults, size = [], SIZES.get(where, SIZES["desktop"])
+    browser = request.getfixturevalue("firefox" if where == "firefox" else "chromium")
     with browser.new_context(viewport=size) as context:
         context.set_default_timeout(PATIENCE_MS)
 
@@ -36,5 +53,5 @@ def visit(browser, request):
             return page
 
         yield opened
-        assert {page.evaluate("document.documentElement.scrollWidth") for page in context.pages} == {size["width"]}
+        assert 0 < max(page.evaluate("document.documentElement.scrollWidth") for page in context.pages) <= size["width"]
     assert faults == []

@@ -3,11 +3,17 @@
 import re
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect
 
 #: The first search of each kind loads a model.
 PATIENCE_MS = 300_000
 MARKUP = "<img src=x onerror=alert(1)>"
+
+#: A test runs in Chromium at a desktop's size, unless it has one of these marks.
+on_a_phone_too = pytest.mark.parametrize("visit", ["desktop", "phone"], indirect=True)
+in_firefox_too = pytest.mark.parametrize("visit", ["desktop", "firefox"], indirect=True)
+everywhere = pytest.mark.parametrize("visit", ["desktop", "phone", "firefox"], indirect=True)
 
 
 def settled(page):
@@ -26,6 +32,15 @@ def enter(page, text, box="Query"):
     page.get_by_label(box, exact=True).fill(text)
     page.keyboard.press("Enter")
     settled(page)
+
+
+def click(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def tool(page, id, name):
+    """One of the small buttons beside a hit."""
+    return page.locator(f"#results :is(li, tr):has([data-id='{id}'])").get_by_role("button", name=name, exact=True)
 
 
 def items(page):

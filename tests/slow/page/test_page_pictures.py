@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from in_browser import enter, ids, items, paste, searching
+from in_browser import enter, ids, items, on_a_phone_too, paste, searching
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 from test_server import answer, refusal, search, serving
@@ -81,11 +81,12 @@ def choose(page, name, content):
         page.locator("#file").set_input_files({"name": name, "mimeType": "image/png", "buffer": content})
 
 
+@on_a_phone_too
 def test_words_give_a_grid_with_thumbnail_distance_labels_and_round(visit, pictures):
     page = visit(pictures)
     expect(page.get_by_text("drop a picture anywhere")).to_be_visible()
     enter(page, "triangles")
-    hits = search(pictures, modality="text", texts=["triangles"], k=30, rank="blend", columns=["*"])
+    hits = search(pictures, modality="text", texts=["triangles"], k=30, columns=["*"])
     assert [" ".join(text.split()) for text in page.locator(".card").all_inner_texts()] == [
         f"a {hit['id']} {hit['labels'][0]} distance {hit['distance']:.3f} round {hit['round']}" for hit in hits
     ]
@@ -93,8 +94,10 @@ def test_words_give_a_grid_with_thumbnail_distance_labels_and_round(visit, pictu
     widths = "all => Promise.all(all.map(picture => picture.decode().then(() => picture.naturalWidth)))"
     assert page.locator(".card img").evaluate_all(widths) == [96] * 12
     with searching(page):
-        page.get_by_label("By learned codes").check()
-    assert ids(page) == [hit["id"] for hit in search(pictures, modality="text", texts=["triangles"], k=30)]
+        page.get_by_label("Rank by").select_option("hamming")
+    assert ids(page) == [
+        hit["id"] for hit in search(pictures, modality="text", texts=["triangles"], k=30, rank="hamming")
+    ]
 
 
 def test_a_folder_is_searched_by_words_or_a_files_name_and_its_cards_show_that_name(visit, folder):
@@ -103,12 +106,14 @@ def test_a_folder_is_searched_by_words_or_a_files_name_and_its_cards_show_that_n
     assert names(page)[0] == "blue-triangle.png"
     enter(page, "Green-Circle.png")
     expect(page.locator("#asked-title")).to_have_text("More like green-circle.png")
+    enter(page, "purple.png")
+    expect(page.get_by_role("alert")).to_contain_text("No item has a file called “purple.png”.")
     enter(page, "red.png")
     assert ids(page) == [f"{inner}/circle/red.png", f"{inner}/triangle/red.png"]
     page.get_by_label("Search by").select_option("id")
     enter(page, "triangle")
     assert names(page) == ["blue-triangle.png", "green-triangle.png", "orange-triangle.png", "red.png"]
-    page.get_by_role("button", name="Details").first.click()
+    page.locator("#results").get_by_role("button", name="Details").first.click()
     expect(page.locator("dialog dd").first).to_have_text(f"{inner}/triangle/blue-triangle.png")
     expect(page.locator("dialog img")).to_be_visible()
 
@@ -168,7 +173,7 @@ def test_the_keyboard_alone_finds_more_like_a_result_and_back_returns(visit, pic
             page.keyboard.press("Tab")
     with searching(page):
         page.keyboard.press("Enter")
-    assert ids(page) == [hit["id"] for hit in search(pictures, id=first[0], modality="image", rank="blend", k=30)]
+    assert ids(page) == [hit["id"] for hit in search(pictures, id=first[0], modality="image", k=30)]
     with searching(page):
         page.go_back()
     assert ids(page) == first
@@ -195,6 +200,9 @@ def test_a_file_that_is_no_picture_is_an_error_that_the_next_search_clears(visit
     expect(page.get_by_role("alert")).to_contain_text("corrupt")
     enter(page, "square")
     expect(page.get_by_role("alert")).to_have_count(0)
+    choose(page, "mine.png", drawn("square", "red"))
+    page.get_by_role("button", name="Clear").click()
+    expect(page.get_by_text("Find what is similar")).to_be_visible()
 
 
 def test_no_string_in_a_request_is_read_as_the_path_of_a_picture(writer, tmp_path):

@@ -1,4 +1,4 @@
-"""The page's search in a real Chromium, on stores of plain vectors."""
+"""The page's search in a real browser, on stores of plain vectors."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from in_browser import MARKUP, cells, enter, ids, items, searching, settled
+from in_browser import MARKUP, cells, enter, everywhere, ids, in_firefox_too, items, on_a_phone_too, searching, settled
 from playwright.sync_api import expect
 from samples import CENTRES, CLASSES, WIDTH, chunk, matrix, saved
 from test_server import FIRST, TOKEN, answer, search, serving
@@ -46,8 +46,8 @@ def client(original):
         yield opened
 
 
-def blended(client, **fields):
-    return [hit["id"] for hit in search(client, **{"k": 30, "rank": "blend"} | fields)]
+def nearest(client, **fields):
+    return [hit["id"] for hit in search(client, **{"k": 30} | fields)]
 
 
 def labelled(label):
@@ -64,9 +64,10 @@ def show_more(page):
         page.get_by_role("button", name="Show more").click()
 
 
+@everywhere
 def test_a_store_without_pictures_is_a_table_of_exact_ids_and_plain_text(visit, client):
     page = visit(client)
-    page.get_by_label("Search by").select_option("Vector: image")
+    page.get_by_label("Search by").select_option("Vector")
     enter(page, str(VECTOR.tolist()))
     hits = search(client, modality="image", vectors=[VECTOR.tolist()], k=30, rank="blend", columns=["*"])
     assert ids(page) == [hit["id"] for hit in hits]
@@ -84,12 +85,13 @@ def test_a_store_without_pictures_is_a_table_of_exact_ids_and_plain_text(visit, 
         expect(page.get_by_role("button", name=name)).to_be_hidden()
 
 
+@in_firefox_too
 def test_a_search_survives_a_reload_and_its_link_shows_the_same(visit, client):
     page = visit(client)
     enter(page, str(FIRST))
     choose(page, "bee")
     show_more(page)
-    expected = blended(client, id=FIRST, labels=["bee"], k=60)
+    expected = nearest(client, id=FIRST, labels=["bee"], k=60)
     with searching(page):
         page.reload()
     for shown in (page, visit(client, page.url)):
@@ -109,10 +111,11 @@ def test_back_reaches_the_searches_from_before_a_reload(visit, client):
     for row in (2, 1, 0):
         with searching(page):
             page.go_back()
-        assert ids(page) == blended(client, id=FIRST + row)
+        assert ids(page) == nearest(client, id=FIRST + row)
         expect(page.get_by_label("Query")).to_have_value(str(FIRST + row))
 
 
+@on_a_phone_too
 def test_back_from_an_item_gives_the_box_label_count_place_and_focus_as_they_were(visit, client):
     page = visit(client)
     enter(page, str(FIRST))
@@ -186,12 +189,12 @@ def test_a_label_lists_its_items_and_its_count_follows_the_round(visit, client):
     choose(page, "dog")
     assert ids(page) == labelled("dog")
     with searching(page):
-        page.get_by_label("Round", exact=False).first.press("ArrowLeft")
+        page.locator("#round").press("ArrowLeft")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
     expect(page.locator("#label option")).to_have_text(["Any", "ant (20)", "bee (20)", "cat (20)", "dog (0)"])
     page.get_by_role("link", name="hashdb").click()
     with searching(page):
-        page.get_by_role("button", name="bee").click()
+        page.get_by_role("button", name="bee", exact=True).click()
     assert ids(page) == labelled("bee")[:30]
     expect(page.locator("#status")).to_have_text("The first 30 of 35 items")
     enter(page, " Bee ")
@@ -200,7 +203,7 @@ def test_a_label_lists_its_items_and_its_count_follows_the_round(visit, client):
 
 def test_a_vector_is_read_as_programs_print_it(visit, client):
     page, vector = visit(client), np.float32([1.5, -2, 1e-5, *range(WIDTH - 3)])
-    expected, values = blended(client, modality="image", vectors=[vector.tolist()]), list(map(str, vector))
+    expected, values = nearest(client, modality="image", vectors=[vector.tolist()]), list(map(str, vector))
     for text in (
         repr(vector),
         str(vector),
@@ -225,14 +228,15 @@ def test_the_slider_runs_from_cosine_to_the_likeliest_class(visit, client):
     page, between = visit(client), (CENTRES[:2].T @ [0.55, 0.45]).tolist()
     enter(page, str(between))
     shown = {}
-    for key, options in (("Home", {"rank": "cosine"}), ("End", {"label_weight": 1})):
+    for key, options in (("End", {"rank": "blend", "label_weight": 1}), ("Home", {"rank": "cosine"})):
         with searching(page):
             page.get_by_label("From most alike to same kind").press(key)
         shown[key] = {row[2] for row in cells(page)}
-        assert ids(page) == blended(client, modality="image", vectors=[between], **options)
+        assert ids(page) == nearest(client, modality="image", vectors=[between], **options)
     assert len(shown["End"]) == 1 < len(shown["Home"])
 
 
+@on_a_phone_too
 def test_keywords_and_filters_narrow_a_search_or_stand_alone(visit, client):
     page = visit(client)
     enter(page, "ab17", "Keywords")
@@ -247,9 +251,10 @@ def test_keywords_and_filters_narrow_a_search_or_stand_alone(visit, client):
     assert str(FIRST + 18) in ids(page)[:2] and {row[4] for row in cells(page)} == {"19.99"}
     with searching(page):
         page.get_by_role("button", name="Remove the filter price is 19.99").click()
-    assert ids(page) == blended(client, id=FIRST + 1, keywords="ab18")
+    assert ids(page) == nearest(client, id=FIRST + 1, keywords="ab18")
 
 
+@on_a_phone_too
 def test_the_likeliest_labels_are_shown_with_a_word_when_none_fits(visit, client):
     page = visit(client)
     likely = page.get_by_role("group", name="Likeliest labels")
@@ -259,6 +264,7 @@ def test_the_likeliest_labels_are_shown_with_a_word_when_none_fits(visit, client
     expect(likely).to_contain_text("may fit none of the labels")
 
 
+@on_a_phone_too
 def test_long_names_are_cut_with_a_mark_and_shown_whole_on_request(visit, path):
     label, names = "L" * 120, [f"{'folder/' * 30}{row}" for row in range(40)]
     hashdb.connect(path).ingest(chunk(id=names, label=[label, "bee"] * 20, note=["word " * 200] * 40))
@@ -293,7 +299,7 @@ def test_choosing_a_label_or_a_filter_searches_what_was_typed(visit, path):
         page.get_by_role("button", name="Add a filter").click()
         page.get_by_label("Test").select_option("<")
         enter(page, "100", "Value")
-        assert ids(page) == blended(client, id=0, labels=["bee"])
+        assert ids(page) == nearest(client, id=0, labels=["bee"])
 
 
 def test_a_search_shows_that_it_is_loading_and_can_be_tried_again(visit, client):
@@ -321,7 +327,7 @@ def test_a_failed_show_more_keeps_the_results_and_the_servers_words_are_folded_a
     assert ids(page) == before
     with searching(page):
         page.get_by_role("button", name="Try again").click()
-    assert ids(page) == blended(client, id=FIRST, k=60)
+    assert ids(page) == nearest(client, id=FIRST, k=60)
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -345,12 +351,15 @@ def test_show_more_says_where_it_stops_and_a_store_without_features_ranks_by_its
     expect(page.get_by_label("From most alike")).to_be_hidden()
 
 
-def test_the_newest_round_comes_first(visit, long_lived):
+def test_the_rounds_are_told_in_plain_words_the_newest_first(visit, long_lived):
     rounds, score = visit(long_lived).locator("#rounds tr"), answer(long_lived.get("/rounds"))[-1]["score"]
-    expect(rounds.first).to_have_text(f"40{score:.2f}300")
-    expect(rounds.last).to_have_text(re.compile(r"^1\D30\+3$"))
+    expect(rounds.first).to_have_text(
+        re.compile(rf"^4030 items added or changed\w+ \d+, 20\d\d.*>?{min(round(100 * score), 99)}%$")
+    )
+    expect(rounds.last).to_have_text(re.compile(r"^130 items added or changed, 3 new labels.*not tested$"))
 
 
+@on_a_phone_too
 def test_the_page_asks_for_the_token_and_when_locked_shows_nothing_of_the_store(visit, original):
     with serving(original, "--token", TOKEN) as client:
         page = visit(client, f"{client.base_url}/#like={FIRST}")
