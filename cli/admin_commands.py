@@ -142,18 +142,14 @@ def serve(
     help="Labelled queries instead: one file for all rounds, or repeated, one for each.",
 )
 @click.option("--last-k", metavar="K", type=int, help="How many versions a query sums over.  [default: the method's]")
-@options.choice_option("--rank", Rank, "As in query. A rank by the vectors adds a row, and blend more.")
+@options.choice_option("--rank", Rank, "Score this rank too.")
 @click.option("--plot", metavar="FILE", type=click.Path(), help="Draw the curves by round, as .png, .svg or .pdf.")
 @options.chunk_options
 @options.format_option
 def evaluate(
     connect: Connect, files: tuple[str, ...], queries: tuple[str, ...], own: dict[str, Any], form: str, **asked: Any
 ) -> None:
-    """Replay labelled files as rounds, and score the methods beside exact cosine, ITQ and never retraining.
-
-    No store is opened or created. Without files, score the store that --db names beside a fresh one of its rows, to
-    see whether a rebuild is worth it.
-    """
+    """Replay labelled files as rounds, and score the methods. Without files, say whether a rebuild is worth it."""
     threads = click.get_current_context().params["threads"]
     with nullcontext(files) if files else connect(read_only=True) as given:
         table = hashdb.evaluate(given, queries=queries or None, threads=threads, **asked, **own)

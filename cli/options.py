@@ -156,7 +156,7 @@ def with_settings(command: Command) -> Command:
         default=None,
         help="Features are kept by default. Without them, a store has only its codes.",
     )
-    @rank_option("That of a search that names none.  [default: hamming in the papers' case, and otherwise blend]")
+    @rank_option("Pin the rank of searches that name none.")
     @set_option
     @functools.wraps(command)
     def run(*arguments: Any, own: dict[str, str], **given: Any) -> None:
@@ -171,7 +171,7 @@ def rank_option(help: str) -> Decorator:
 
 
 def train_option(choices: Any, help: str = "") -> Decorator:
-    return choice_option("--train", choices, f"auto trains only on new classes or a lower score. {help}")
+    return choice_option("--train", choices, f"auto trains only on new classes or a lower score. {help}".strip())
 
 
 def _json_or_text(text: str) -> Any:
@@ -190,7 +190,7 @@ set_option = click.option(
     help="A method's own setting, such as alpha=2.",
 )
 detail_bits_option = click.option(
-    "--detail-bits", metavar="N", type=int, help="How many of them describe looks.  [default: half]"
+    "--detail-bits", metavar="N", type=int, help="How many bits describe looks.  [default: half]"
 )
 where_options = stacked(
     click.option("--where", metavar="SQL", help="Only items for which this expression is true."),
@@ -206,9 +206,11 @@ on_conflict_option = choice_option(
     "--on-conflict", OnConflict, "What to do with an id that is repeated or already stored."
 )
 missing_option = choice_option("--missing", Missing, "What to do with an unknown id.")
-format_option = click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table")
+format_option = click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", help="How to print the rows."
+)
 encoding_option = click.option(
-    "--encoding", metavar="NAME", default=DEFAULT_ENCODING, help="That of text files, such as cp1252."
+    "--encoding", metavar="NAME", default=DEFAULT_ENCODING, help="The encoding of text files, such as cp1252."
 )
 column_options = stacked(
     encoding_option,
@@ -222,14 +224,14 @@ column_options = stacked(
         "--metadata",
         metavar="COLUMN",
         multiple=True,
-        help="Keep this column as metadata, even if it looks like a modality.",
+        help="Keep this column as metadata, even if it holds vectors.",
     ),
 )
 PREFIX = "Goes before each {}, in place of the model's own prompt."
 modality_option = pairs_option(
     "--modality",
     "NAME=COLUMN",
-    "Make this column the modality NAME. It may be a field, as in vector.image, or several: a,b,c or a...z.",
+    "Make this column the modality NAME. It may be a field, as in a.b, or several: a,b,c or a...z.",
 )
 #: For the commands that read whole items.
 chunk_options = stacked(

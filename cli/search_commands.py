@@ -18,8 +18,8 @@ T = TypeVar("T")
 
 query_options = options.stacked(
     click.option("--image", metavar="FILE", help="A file of vectors, a JSON list, a picture, or - for standard input."),
-    click.option("--text", metavar="WORDS|FILE", help="The same, or words, or a .txt file of them."),
-    options.pairs_option("--vector", "NAME=FILE", "The same, for a modality of any name."),
+    click.option("--text", metavar="WORDS|FILE", help="Words, a .txt file of them, or vectors as for --image."),
+    options.pairs_option("--vector", "NAME=FILE", "As --image or --text, for a modality of any name."),
     options.encoding_option,
 )
 columns_option = click.option(
@@ -50,18 +50,24 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
     "--label", metavar="NAME", multiple=True, help="Only items with this label; if repeated, with any of them."
 )
 @click.option("--radius", metavar="D", type=float, help="Only items at most this far away.")
-@click.option("--as-of", metavar="ROUND", type=int, help="Search that round's items with that round's versions.")
+@click.option("--as-of", metavar="ROUND", type=int, help="Search the items and labels of that round.")
 @options.rank_option(
-    "hamming and soft compare the learned codes, cosine, l2 and dot the vectors, and blend the vectors and the "
-    "classes.  [default: the store's]"
+    "Compare the learned codes (hamming, soft), the vectors (cosine, l2, dot), or the vectors and labels (blend).  "
+    "[default: the store's]"
 )
-@click.option("--effort", metavar="X", type=float, default=1.0, help="By the vectors: more misses fewer neighbours.")
-@click.option("--exact", is_flag=True, help="By the vectors: miss none, and give true distances.")
+@click.option(
+    "--effort",
+    metavar="X",
+    type=float,
+    default=1.0,
+    help="When comparing vectors, more effort misses fewer neighbours.",
+)
+@click.option("--exact", is_flag=True, help="When comparing vectors, miss none, and give true distances.")
 @click.option(
     "--label-weight",
     metavar="W",
     type=float,
-    help="With blend: how much the class counts.  [default: what held-out labels chose]",
+    help="With blend: how much the class counts.  [default: the store's]",
 )
 @click.option("--rerank", metavar="N", type=int, help="Re-order the N nearest codes by cosine on the kept features.")
 @click.option("--explain", is_flag=True, help="Show the search's plan and what it read, in place of its hits.")

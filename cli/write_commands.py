@@ -53,12 +53,9 @@ def ingest(connect: Connect, chunks: tuple[str, ...], sql: str | None, settings:
                 with _change(last=done + 1 >= len(chunks)) as landed:
                     report = store.ingest(chunk, sql=sql, **asked)
                     done += 1
-                    if report.round == 1:
-                        click.echo("Columns: " + ", ".join(f"{name} ({role})" for name, role in report.roles.items()))
+                    _show_new_store(report)
                     _show(report)
-                    if report.round == 1:
-                        click.echo(f"Searches rank by {report.rank}.")
-                    elif report.round is None and report.unchanged:
+                    if report.round is None and report.unchanged:
                         click.echo(f"All {report.unchanged:,} rows of {report.source} are stored as they are.")
                 if landed.interrupted and chunks[done:]:
                     raise KeyboardInterrupt
@@ -139,6 +136,7 @@ def sync(connect: Connect, source: str | None, watch: bool, settings: dict[str, 
             with _change(last=not watch) as landed:
                 report = store.sync(source, **asked)
                 if not watch or report.rows or report.updated or report.deleted:
+                    _show_new_store(report)
                     _show_sync(report, asked["dry_run"])
             if watch and landed.interrupted:
                 raise KeyboardInterrupt
@@ -169,7 +167,7 @@ def rename_label(connect: Connect, old: str, new: str | None, remove: bool, trai
 
 @command("--rename cost=price --drop note --types stock=DOUBLE", "--rank cosine")
 @options.pairs_option("--rename", "NAME=NEW", "Rename a metadata column or a modality.")
-@click.option("--drop", metavar="NAME", multiple=True, help="Drop one. compact then erases its data.")
+@click.option("--drop", metavar="NAME", multiple=True, help="Drop a metadata column or a modality.")
 @options.pairs_option("--types", "COLUMN=TYPE", "Give a column another SQL type, if that changes no value.")
 @options.rank_option("Pin the rank of searches that name none.")
 def alter(connect: Connect, **asked: Any) -> None:
@@ -200,7 +198,7 @@ def reembed(connect: Connect, modality: str, source: str, **asked: Any) -> None:
 @options.where_options
 @options.missing_option
 def delete(connect: Connect, ids: tuple[str, ...], **asked: Any) -> None:
-    """Delete items, with their features and metadata. If any id is unknown, none is deleted."""
+    """Delete items by id or by --where. Put -- before an id that starts with a minus."""
     with connect() as store, _change():
         click.echo(f"Deleted {_counted(store.delete(ids or None, **asked), 'item', 'items')}.")
 
@@ -234,6 +232,12 @@ def _change(last: bool = True) -> Iterator[Landing]:
         finally:
             if last and landed.committed and click.get_current_context().obj is OWN_PROCESS:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _show_new_store(report: hashdb.Report) -> None:
+    if report.round == 1:
+        click.echo("Columns: " + ", ".join(f"{name} ({role})" for name, role in report.roles.items()))
+        click.echo(f"Searches rank by {report.rank}.")
 
 
 def _show_preview(report: hashdb.Report) -> None:

@@ -14,7 +14,7 @@ MAX_LAST_K = 1000
 #: Of `like` and `unlike` together.
 MAX_EXAMPLES = 100
 MAX_PIXELS = 120_000_000
-#: Of a line of text, or of one JSON value.
+#: Of a line of text, or of one JSON row.
 MAX_LINE_BYTES = 2**24
 #: How many times its own size a compressed file may expand to, once that is more than `UNCHECKED_BYTES`.
 MAX_EXPANSION = 200

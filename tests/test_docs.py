@@ -1,53 +1,46 @@
 """The manual's examples run, and its reference pages agree with the code."""
 
+import dataclasses
 import inspect
-import os
 import re
+import runpy
+import shlex
+import shutil
 import subprocess
 import sys
-from pathlib import Path
+from contextlib import chdir
 
-import duckdb
 import pytest
 from hashdb.cli import main
+from manual import ROOT, blocks, run
 
 import hashdb
 from hashdb import limits
 
-ROOT = Path(__file__).parent.parent
-RUNNABLE = ("tutorial", "guide", "applications", "python", "rankings", "sql", "labels", "keywords", "integrations")
+#: The README and changes.md use real models, and are among the slow tests.
+ON_THE_TUTORIALS_STORE = ("search", "keywords", "sql", "labels", "evaluate", "applications", "upkeep", "langchain")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```(python|sh|sql)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("tutorial")):
+        run(blocks("docs/tutorial.md"))
+    return folder
 
 
-def run(examples):
-    """In the current folder. Lines that set a machine up, or that start a server, are left to their own tests."""
-    names, path = {}, f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for language, code in examples:
-        if language == "python":
-            exec(code, names)
-        elif language == "sql":
-            with duckdb.connect("hashdb.duckdb", read_only=True) as connection:
-                hashdb.register(connection)
-                for statement in connection.extract_statements(code):
-                    assert connection.execute(statement).fetchall() or statement.type == duckdb.StatementType.SET
-        else:
-            script = re.sub(r"(?m)^(make|pip|hashdb serve) .*", "", code)
-            subprocess.run(["bash", "-euc", script], env=os.environ | {"PATH": path}, check=True)
+@pytest.mark.parametrize("page", ON_THE_TUTORIALS_STORE)
+def test_a_pages_examples_run_after_the_tutorials(page, tutorial, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tutorial, tmp_path / "copy"))
+    run(blocks(f"docs/{page}.md"))
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE)])
-def test_a_pages_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    make_files, make_store = blocks("docs/guide.md")[:2]
-    before = {"docs/guide.md": [], "docs/tutorial.md": [], "docs/sql.md": [make_files, make_store]}.get(
-        page, [make_files]
-    )
-    assert blocks(page)
-    run([*before, *blocks(page)])
+def test_the_commands_that_are_not_run_have_real_options():
+    scripts = "".join(code for page in PAGES for _, code in blocks(page, "sh"))
+    lines = re.findall(r"(?m)^hashdb (.*)", scripts)
+    assert lines
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        main.commands[name].make_context(name, arguments)
 
 
 def test_the_support_desk_runs_as_written():
@@ -55,42 +48,30 @@ def test_the_support_desk_runs_as_written():
     assert "probably cards" in printed[0] and "probably travel" in printed[-2]
 
 
-def section(page, heading):
-    return re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+def test_the_command_reference_is_current():
+    page = runpy.run_path(ROOT / "docs/write_cli.py")["page"]()
+    assert (ROOT / "docs/cli.md").read_text() == page, "run python docs/write_cli.py"
 
 
-def first_cells(text):
-    return re.findall(r"(?m)^\| (.*?) \|", text)
-
-
-@pytest.mark.parametrize("name", main.commands)
-def test_a_commands_own_table_has_exactly_its_options(name):
-    assert any(cell.startswith(f"`hashdb {name}") for cell in first_cells(section("cli.md", "Command line")))
-    pages = {"evaluate": ("evaluate.md", "Options"), "serve": ("server.md", "Options")}
-    pages |= {own: ("labels.md", own) for own in ("classify", "duplicates", "audit", "suggest")}
-    text = section("cli.md", "Every command")
-    if name in pages or f"\n## {name}\n" in (ROOT / "docs/cli.md").read_text():
-        text += section(*pages.get(name, ("cli.md", name)))
-    options = main.commands[name].params
-    flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts) if flag.startswith("-")}
-    documented = set(re.findall(r"`(-[\w-]+)", " ".join(first_cells(text))))
-    assert documented - {"--format"} == flags - {"--format"}
-
-
-def test_every_public_method_is_in_the_table_and_every_keyword_is_described():
+def test_every_public_method_keyword_and_field_is_described():
     methods = {name: one for name, one in vars(hashdb.Store).items() if name[0] != "_" and inspect.isfunction(one)}
     page = (ROOT / "docs/python.md").read_text()
-    assert set(re.findall(r"`(\w+)\(", " ".join(first_cells(page)))) == methods.keys()
+    assert set(re.findall(r"`(\w+)\(", page)) == methods.keys()
+    assert {field.name for field in dataclasses.fields(hashdb.Report)} <= set(re.findall(r"`(\w+)`", page))
     for name, method in {"connect": hashdb.connect, **methods}.items():
-        options = main.commands[command].params if (command := name.replace("search", "query")) in main.commands else []
-        described = {flag.lstrip("-").replace("-", "_") for option in options for flag in option.opts}
-        described |= set(re.findall(r"\w+", " ".join(re.findall(rf"`{name}\((.*?)\)`", page))))
+        command = main.commands.get(name.replace("search", "query").replace("_", "-"))
+        described = {option.name for option in command.params} if command else set()
+        described |= set(re.findall(r"\w+", " ".join(re.findall(rf"\b{name}\((.*?)\)`", page))))
         assert set(inspect.signature(method).parameters) - {"self"} - described == set(), name
 
 
 def test_the_stated_limits_are_the_real_ones():
-    stated = re.findall(r"(?m)^\|[^|]*\| ([\d,]+\d)", section("promises.md", "Limits"))
+    stated = re.findall(r"(?m)^\|[^|]*\| ([\d,]+\d)", (ROOT / "docs/promises.md").read_text())
     assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,7 +2,7 @@
 
 The equations come first, on sums over a chunk's labelled rows. Arrays hold one item a row, so X here is the paper's X
 transposed. The similarity of Eq. 4 is S = 2LL' - 11' - I, and X is centred, so X'SX = 2 (L'X)'(L'X) - X'X: no array has
-a row and a column for each item. `docs/cph.md` lists the departures from the paper.
+a row and a column for each item. `docs/papers.md` lists the departures from the paper.
 """
 
 from dataclasses import dataclass

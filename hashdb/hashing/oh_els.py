@@ -1,7 +1,7 @@
 """Online Hashing with Expanding Label Space: codes come from the labels, and the functions are fitted to them.
 
 The W step and Eq. 18 come first, on the paper's arrays transposed. The V and B steps are in `likelihood`.
-`docs/oh-els.md` lists the departures from the paper.
+`docs/papers.md` lists the departures from the paper.
 """
 
 from dataclasses import dataclass

@@ -142,6 +142,7 @@ def test_watch_syncs_when_the_file_changes_and_outlives_a_bad_one(path, tmp_path
     script = "from hashdb.cli import run, watch; watch.LOOK_SECONDS = 0.02; run()"
     command = [sys.executable, "-c", script, "sync", file, "--watch", "--db", path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
+        assert child.stdout.readline().startswith("Columns: id (id)") and "rank by blend" in child.stdout.readline()
         assert "40 added" in child.stdout.readline() and "Watching" in child.stdout.readline()
         file.write_bytes(b"half written")
         assert "Error" in child.stdout.readline()

@@ -1,4 +1,4 @@
-"""The default learner: class bits from a codeword for each class, then detail bits from ITQ (`docs/codebook.md`)."""
+"""The default learner: class bits from a codeword for each class, then detail bits from ITQ (`docs/methods.md`)."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
