@@ -11,9 +11,11 @@ REPEATS = 3
 OPENING = """<!-- Written by write_cli.py from the help texts in cli/. Edit those. -->
 # Command line
 
-`hashdb COMMAND --help` adds examples. Results go to stdout, and notes and errors to stderr. In CSV, text that a
-spreadsheet would run as a formula gets a leading apostrophe. `HASHDB_KERNEL` forces a scan: `avx512`, `avx2`, `neon`,
-`portable` or `numpy`.
+`hashdb COMMAND --help` adds examples. Results go to stdout, and notes and errors to stderr. An error exits with a
+non-zero status. A table cuts long cells, but never ids. JSON is one array of objects. In CSV, text that a spreadsheet
+would run as a formula gets a leading apostrophe.
+
+`HASHDB_KERNEL` forces a scan: `avx512`, `avx2`, `neon`, `portable` or `numpy`.
 
 Every command takes:
 """
