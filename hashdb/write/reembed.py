@@ -19,6 +19,7 @@ from hashdb.errors import InputError, Option
 from hashdb.index.rerank import fingerprints
 from hashdb.io.batches import BATCH_ROWS, VECTOR, checked
 from hashdb.io.hints import ColumnOptions, Hints
+from hashdb.io.query_input import SUFFIXES
 from hashdb.io.source import first_few, normalize_name, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.limits import MAX_WIDTH
@@ -53,7 +54,8 @@ class Move:
 
 def is_model(given: Any) -> bool:
     if isinstance(given, str | os.PathLike):
-        return not os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113 - a name may be no valid path
+        name = os.path.expanduser(given)  # noqa: PTH111 - it may be no valid path
+        return not (name.lower().endswith(SUFFIXES) or os.path.isfile(name))  # noqa: PTH113
     return callable(given) or any(hasattr(type(given), name) for name in ("encode", "embed_documents"))
 
 

@@ -63,9 +63,13 @@ class Sync:
     def recalled(self, state: StoreState) -> "Sync":
         if (record := state.require_store().source) is None:
             raise InputError("This store has not been synced with a file or a query yet. Name one.")
+        own = self.options
+        if self.others or own.columns != ColumnOptions(metadata=[]) or own.format != TextFormat():
+            raise InputError("The last source is read as it was before. To read it with other options, name it.")
         files, where = record["files"], record["where"]
         columns, text = ColumnOptions(**record["columns"]), TextFormat(**record["format"])
-        options = replace(self.options, columns=columns, format=text, skip_unreadable=record["skip_unreadable"])
+        skips = own.skip_unreadable or record["skip_unreadable"]
+        options = replace(own, columns=columns, format=text, skip_unreadable=skips)
         scope = self.scope or (None if where is None else Filter(where, parameters=Parameters.of(record["parameters"])))
         chunk, others = (None, files) if record["sql"] else (files[0], files[1:])
         return replace(self, chunk=chunk, sql=record["sql"], others=others, options=options, scope=scope)

@@ -220,6 +220,8 @@ def test_reembed_learns_a_function_of_new_vectors_onto_the_stored_codes(path, me
     codes, shuffled = bare(path, "FROM hashdb_codes"), np.random.default_rng(0).permutation(1001)
     with pytest.raises(hashdb.InputError, match="1 of the items have no vector in <dict>: 1000"):
         store.reembed("image", {"id": STORED, "image": VECTORS[STORED]})
+    with pytest.raises(hashdb.InputError, match=r"no file .*mistyped\.parquet"):
+        store.reembed("image", "mistyped.parquet")
     store.reembed("image", {"id": shuffled, "vector": VECTORS[shuffled]})
     assert (bare(path, "FROM hashdb_codes"), store.info()["modalities"]) == (codes, {"image": {"width": 24}})
     assert precision(store) > precision(filled(method=method)) - 0.04

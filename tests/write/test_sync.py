@@ -126,6 +126,7 @@ def test_a_query_is_remembered_with_its_scope_and_only_sync_runs_it(store, path,
     with duckdb.connect(tmp_path / "other.duckdb") as other:
         other.execute("DELETE FROM products WHERE id < 8; UPDATE products SET year = 1 WHERE id = 9")
     assert hashdb.connect(path).info()["items"] == 38
+    assert "other options, name it" in cli("sync", "--label-column", "shop", ok=False).stderr
     assert "1 updated (9), 2 deleted (5, 7)" in cli("sync", "--dry-run").stdout
     assert "0 added, 1 updated, 2 deleted, 15 unchanged" in cli("sync").stdout
 
