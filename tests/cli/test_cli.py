@@ -55,7 +55,8 @@ def test_a_day_in_the_life_of_a_store(cli, files, tmp_path):
         "ingest", "a.parquet", "b.parquet", "--method", "cph", "--set", "alpha=2", "--threads", 1
     ).stdout.splitlines()
     assert lines[0] == "Columns: id (id), label (labels), year (metadata), image (modality image)"
-    assert lines[2].startswith("Round 2: 40 rows from b.parquet, 1 new class ('dog'), trained in ")
+    assert lines[1] == "Searches rank by hamming."
+    assert lines[3].startswith("Round 2: 40 rows from b.parquet, 1 new class ('dog'), trained in ")
     [info] = cli.rows("info")
     assert (info["items"], info["method"], info["alpha"], info["kernel"]) == (80, "cph", 2, KERNELS[0])
     assert [row["source"] for row in cli.rows("rounds")] == ["a.parquet", "b.parquet"]
@@ -67,7 +68,7 @@ def test_a_day_in_the_life_of_a_store(cli, files, tmp_path):
     ] * 2
 
     (tmp_path / "fix.csv").write_text("id,label\n3,fox\n")
-    assert cli("update", "fix.csv").stdout.startswith("Updated 1 item, 1 with new labels.\nRound 3")
+    assert cli("update", "fix.csv").stdout.startswith("Updated 1 item, 1 with new codes.\nRound 3")
     assert cli("delete", 4, 5).stdout == "Deleted 2 items.\n"
     assert cli("verify").stdout.startswith("OK")
     assert len(cli("export", "out").stdout.splitlines()) == 3
