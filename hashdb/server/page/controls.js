@@ -16,6 +16,8 @@ const RANKS = {
   soft: "learned codes",
   blend: "likeness and labels",
   cosine: "likeness alone",
+  l2: "Euclidean distance",
+  dot: "inner product",
 };
 
 const [typed, keywords, round, weight, bound, file] = "typed keywords round weight bound file"

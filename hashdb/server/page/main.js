@@ -75,7 +75,7 @@ async function follow() {
     .then((commit) => (commit === store?.commit ? null : load(commit)))
     .catch((error) => error);
   following = false;
-  $("stopped").hidden = !(changed?.retry && changed.status !== 503);
+  $("stopped").hidden = !(changed?.retry && ![500, 503].includes(changed.status));
   if (store && changed?.commit) {
     store = changed;
     draw();

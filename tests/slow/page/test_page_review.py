@@ -304,7 +304,7 @@ def test_a_hits_labels_and_metadata_are_edited_and_a_clash_loses_neither_change(
 @everywhere
 def test_several_hits_are_labelled_at_once_or_not_at_all(visit, client):
     page = visit(client, f"{client.base_url}/#like=2&rank=cosine")
-    chosen, bar = ids(page)[:3], page.locator("#selection")
+    chosen, bar = [id for id in ids(page) if int(id) < 100][:3], page.locator("#selection")
     for step, expected in (("Add it", ["cat", "fox"]), ("Remove it", ["cat"]), ("Make it their only one", ["fox"])):
         for id in chosen[:2]:
             page.locator(f".tick[value='{id}']").check()
