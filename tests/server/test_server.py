@@ -43,7 +43,7 @@ def serving(path, *options, python=sys.executable, stop=signal.SIGINT, **environ
     command = [python, "-P", "-m", "hashdb.cli", "serve", "--db", str(path), "--port", "0", *options]
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
-        process = subprocess.Popen(command, stderr=file, env=os.environ | environment)
+        process = subprocess.Popen(command, stderr=file, env=os.environ | {"PYTHONFAULTHANDLER": "1"} | environment)
         try:
             while not (url := re.search(r"(http://127\.0\.0\.1:\d+)/", log.read_text())):
                 assert process.poll() is None, log.read_text()
@@ -52,7 +52,7 @@ def serving(path, *options, python=sys.executable, stop=signal.SIGINT, **environ
                 client.get("/health").raise_for_status()
                 yield client
             process.send_signal(stop)
-            assert process.wait(60) == 0
+            assert process.wait(60) == 0, log.read_text()
             assert "Traceback" not in log.read_text(), log.read_text()
         finally:
             process.kill()

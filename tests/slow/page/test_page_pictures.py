@@ -214,6 +214,7 @@ def test_no_string_in_a_request_is_read_as_the_path_of_a_picture(writer, tmp_pat
     [hit] = search(
         writer,
         id="red circle",
+        rank="hamming",
         filters=[{"column": "id", "operator": "=", "value": "x"}],
         columns=["*"],
         thumbnails=True,
