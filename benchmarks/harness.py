@@ -24,7 +24,7 @@ Call = Callable[[int], object]
 
 QUERIES = 200
 #: A turn ends early after this long, so that a slow peer is asked fewer queries.
-TURN_SECONDS = 1
+TURN_SECONDS = 2
 HASHDB = [sys.executable, "-m", "hashdb.cli"]
 
 # Here, so that child processes leave out the notes too.

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 import hashdb
 from benchmarks.data import RealShop, Shop, by_scan, cached_store, load, nearest, recall, searching, to_matrix, unit
-from benchmarks.harness import QUERIES, Call, Run, Table, mean_seconds, timed, versus
+from benchmarks.harness import QUERIES, Call, Run, Table, timed, versus
 from benchmarks.peers import (
     PEERS,
     RECALL,
@@ -32,9 +32,9 @@ from benchmarks.peers import (
 )
 
 OPTIONS = {"vectors": [Path("words.npy"), Path("sentences.npy")], "rows": 1_000_000, "peers": list(PEERS)}
-EFFORTS = [(effort,) for effort in (0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 2)]
-#: Every point of a curve is timed once a turn, and its least time counts.
-TURNS = 3
+EFFORTS = [(effort,) for effort in (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1, 1.5)]
+#: Each query is timed once a turn, and its least time counts.
+TURNS = 4
 
 
 def shops(run: Run) -> Iterator[Shop]:
@@ -50,16 +50,20 @@ def by_effort(store: hashdb.Store, queries: np.ndarray, setting: Setting) -> np.
 def curves(run: Run, shop: Shop) -> dict[str, list[Point]]:
     """One query a call, on one thread, ids only. The sides take turns, so that a busy moment falls on all alike."""
     store, each = shop.store(), list(shop.queries[:, None])
-    calls: dict[tuple[str, float, Setting], Call] = {}
+    calls: dict[tuple[str, float, Setting], tuple[Call, int]] = {}
     for setting in EFFORTS:
         reached = recall(by_effort(store, shop.queries, setting), shop.true())
-        calls["hashdb", reached, setting] = searching(store, shop.queries, rank="cosine", effort=setting[0])
+        calls["hashdb", reached, setting] = searching(store, shop.queries, rank="cosine", effort=setting[0]), len(each)
     for peer in (PEERS[name](shop) for name in run.peers):
-        for _, reached, setting in (point for point in peer.points if point.recall > 0.88):
-            calls[peer.NAME, reached, tuple(setting)] = lambda at, peer=peer, own=setting: peer.search(each[at], own)
-    times = np.min([[mean_seconds(call, len(each)) for call in calls.values()] for _ in range(TURNS)], axis=0)
+        for _, reached, own in (point for point in peer.points if point.recall > 0.88):
+            calls[peer.NAME, reached, tuple(own)] = (
+                lambda at, peer=peer, own=own: peer.search(each[at], own),
+                peer.ASKED,
+            )
+    turns = [[[timed(call, at)[1] for at in range(count)] for call, count in calls.values()] for _ in range(TURNS)]
+    times = [float(np.min(own, axis=0).mean()) for own in zip(*turns, strict=True)]
     points: dict[str, list[Point]] = {}
-    for (name, *rest), seconds in zip(calls, times.tolist(), strict=True):
+    for (name, *rest), seconds in zip(calls, times, strict=True):
         points.setdefault(name, []).append(Point(seconds, *rest))
     return {name: frontier(own) for name, own in points.items()}
 
@@ -151,23 +155,23 @@ def recalls(run: Run) -> Table:
 
 
 def hard_cases(shop: Shop) -> Iterator[tuple[str, float]]:
+    """The last three are in stores of up to 100,000 rows."""
     store, queries, prices = shop.store(), shop.queries, np.sort(shop.prices)
     found, every = partial(nearest, store, queries, rank="cosine"), np.ones(shop.items, bool)
     for k in 10, 1, 100:
         yield f"k = {k}", recall(found(k), shop.true(k))
-    for share in 0.5, 0.01:
-        price = prices[round(share * shop.items)]
-        yield f"Filter keeps {share:.0%}", recall(found(where=f"price < {price:.17e}"), shop.true(below=price))
+    price = prices[shop.items // 100]
+    yield "A filter that keeps 1%", recall(found(where=f"price < {price:.17e}"), shop.true(below=price))
     noise = np.random.default_rng(0).standard_normal((QUERIES, shop.width), np.float32)
     yield "Random queries", recall(nearest(store, noise, rank="cosine"), by_scan(shop.vectors(), noise, 10, every))
 
-    some = np.concatenate([vectors[: len(vectors) // 10] for vectors in shop.vectors()])
+    some = next(shop.vectors())[:10_000]
     with hashdb.connect(":memory:", threads=1) as copies:
         copies.ingest({"id": np.arange(10 * len(some)), "image": np.tile(some, (10, 1))})
         hits = nearest(copies, queries, rank="cosine") % len(some)
     yield "Each row ten times", float(np.mean(hits == by_scan([some], queries, 1, every)))
 
-    lengths = 100 ** np.random.default_rng(0).random((len(some) * 10, 1), np.float32)
+    lengths = 100 ** np.random.default_rng(0).random((min(shop.items, 100_000), 1), np.float32)
     scaled = np.concatenate([*map(unit, shop.vectors())])[: len(lengths)] * lengths
     queries = unit(queries[:QUERIES]) * lengths[:QUERIES]
     dots = queries @ scaled.T

@@ -43,6 +43,7 @@ class Index:
         self.segments, self.schema = tuple(segments), schema
         self.starts = [0, *accumulate(map(len, segments))]
         self._keys = tuple(part.keys for part in segments)
+        self._has_numbers = bool(segments) and "ids" in self._keys[0]
         #: How many blocks a query of the last search read.
         self.blocks_read = 0
 
@@ -86,7 +87,7 @@ class Index:
     def locate(self, arrivals: NDArray[np.int64]) -> tuple[Rows, pa.Array]:
         """The rows and the ids of live items."""
         rows, ids = locate(self._keys, arrivals)
-        return rows, to_arrow(ids) if self._keys and "ids" in self._keys[0] else self.take(["id"], rows)[0]
+        return rows, to_arrow(ids) if self._has_numbers else self.take(["id"], rows)[0]
 
     def find(self, wanted: int | str) -> tuple[int, int] | None:
         """The row and the arrival of the item with this id."""

@@ -161,7 +161,7 @@ def locate(every: tuple[Keys, ...], arrivals: NDArray[np.int64]) -> tuple[Rows, 
     rows, ids = np.empty(len(arrivals), np.int64), np.empty(len(arrivals), np.int64)
     rows.fill(-1)
     if native.path() is not None:
-        native.core.locate(tuple(keys.compiled for keys in every), np.ascontiguousarray(arrivals), rows, ids)
+        native.core.locate(tuple([keys.compiled for keys in every]), np.ascontiguousarray(arrivals), rows, ids)
         return rows, ids
     start = 0
     for keys in every:

@@ -169,6 +169,14 @@ def test_a_copy_is_at_distance_zero(width, spread):
             assert (arrivals.tolist(), distances.tolist()) == ([row], [0])
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_copy_is_at_distance_zero_in_a_segment_that_has_nothing_else(count):
+    for vector in np.random.default_rng(7).normal(size=(10, 100)).astype(np.float32):
+        segments = [CosineSegment(sketched(np.tile(vector, (count, 1))))]
+        for query, metric in (vector * np.float32(0.7), "cosine"), (vector, "l2"):
+            assert nearest(segments, CosineQuery(query, 10, 0.0, metric=metric))[1].tolist() == [0] * count
+
+
 def test_distances_that_are_all_tiny_are_kept_apart():
     vectors = (np.random.default_rng(6).normal(size=(310, 32)) + 1e5).astype(np.float32)
     segments, truth = [CosineSegment(sketched(vectors[:300]))], brute_force(vectors[:300], vectors[300:])

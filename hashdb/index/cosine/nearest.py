@@ -73,7 +73,7 @@ def nearest(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDAr
         return _in_numpy(segments, query._replace(k=k, radius=radius))
     compiled, vector = tuple([segment.compiled for segment in segments]), np.ascontiguousarray(vector, np.float32)
     found = native.core.nearest_by_cosine(path, compiled, vector, k, radius, effort, exact, METRICS[metric])
-    return np.frombuffer(found, np.uint32)[::2].astype(np.int64), np.frombuffer(found, np.float32)[1::2].copy()
+    return np.frombuffer(found, np.uint32)[::2].astype(np.int64), np.frombuffer(found, np.float32)[1::2]
 
 
 def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:

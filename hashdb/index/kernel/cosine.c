@@ -30,6 +30,8 @@
 #define TYPICAL_SINE 0.6f
 /* Covers the relative rounding of float32 sums. */
 #define ROUNDING 2e-5f
+/* Rounding alone can put a copy of the query this far away. */
+#define COPY_CHORD 1e-11f
 /* Candidates are rescored once there are this many after a partition, or within one. More wait less for memory, and
  * leave the limit loose for longer. */
 #define FEW_CANDIDATES 32
@@ -73,8 +75,7 @@ typedef struct {
 
 /* Keys and heaps */
 
-/* Until the hits are sorted, a key's sign is flipped, and the rest of a negative distance. Keys then compare in order.
- */
+/* So that keys compare in order, a distance's sign is flipped, and the rest of a negative one, until the end. */
 static uint64_t key_of(float distance, size_t index) {
     uint32_t bits;
     memcpy(&bits, &(float){distance + 0.0f}, 4);
@@ -417,7 +418,7 @@ static void scan_partition(Search *search, const CosineSegment *segment, uint64_
     /* With a step of 0, any bytes will do for codes. */
     float square = search->path->squared_distance(search->point, coded(sketches, partition, search->tables, 0), padded);
     float offset = search->table_offset + margin(search, sketches, square);
-    float base = square / 2 * (1 - ROUNDING) - (search->exact ? ROUNDING : 0);
+    float base = square / 2 * (1 - ROUNDING) - (search->exact ? ROUNDING : COPY_CHORD);
     for (const uint32_t *block = search->blocks; block < search->blocks + count; block++) {
         size_t first = (size_t)*block * SKETCH_BLOCK;
         uint16_t sums[SKETCH_BLOCK];
