@@ -1,6 +1,6 @@
 """The commands that make the figures in the docs: python -m benchmarks COMMAND DATA WORK."""
 
 COMMANDS = (
-    *("search", "codes", "loading", "writes", "sql", "server", "spark", "crashes"),
+    *("search", "codes", "loading", "writes", "changes", "sql", "server", "spark", "crashes"),
     *("accuracy", "codebook", "labels", "papers"),
 )

@@ -1,31 +1,42 @@
-"""The blend's pieces: the classes of rows, the chances of a query's classes, and the penalties that follow."""
+"""The class model against its formula, and the blend's kernel against its twin."""
 
 import numpy as np
 import pytest
-from hashdb.index.cosine.class_codes import TUNING, ClassCodes, ClassSums
+from samples import blobs
 
-from hashdb.bits import pack
-from hashdb.index.cosine import blend
-from hashdb.index.cosine.nearest import CosineQuery, CosineSegment
+from hashdb.index import native
+from hashdb.index.cosine.blend import nearest_by_blend
+from hashdb.index.cosine.class_model import TUNING, ClassModel, chances
+from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
+from hashdb.schema import Calibration
 
-WORDS = np.array([[1, 1, 1, 1, 0, 0], [0, 0, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0]], bool)
+VECTORS, NAMES = blobs(320)
+CLASSES, QUERIES = np.unique(NAMES, return_inverse=True)[1], VECTORS[300:]
+ONE = [[number] for number in CLASSES[:300]]
+ROWS = {
+    "one label": ONE,
+    "some without": [row * (place % 3 == 0) for place, row in enumerate(ONE)],
+    "several": [[*row, 8 + place % 3] * (place % 4 > 0) for place, row in enumerate(ONE)],
+}
 
 
 def labels_of(rows):
     return Labels(np.cumsum([0, *map(len, rows)]), np.array([c for row in rows for c in row], np.intp))
 
 
-def as_lists(labels):
-    return [part.tolist() for part in np.split(labels.classes, labels.starts[1:-1])]
-
-
-def segment_of(vectors, rows):
-    arrivals = np.arange(len(rows), dtype=np.uint32)
-    sketches = Sketches.in_memory(build_sketches(arrivals, np.zeros(6), [(arrivals, vectors.astype(np.float32))]))
+def segment_of(vectors, rows, first=0):
+    arrivals, centre = np.arange(first, first + len(rows), dtype=np.uint32), np.zeros(vectors.shape[1])
+    sketches = Sketches.in_memory(build_sketches(arrivals, centre, [(arrivals, vectors.astype(np.float32))]))
     return CosineSegment(sketches, None, LabelSets.in_memory(build_label_sets(sketches, labels_of(rows))))
+
+
+def model_of(kind):
+    rows = ROWS[kind]
+    segments = [segment_of(VECTORS[:200], rows[:200]), segment_of(VECTORS[200:300], rows[200:], 200)]
+    return ClassModel(segments, Calibration.usual(kind == "several", 11 if kind == "several" else 8))
 
 
 def test_rows_with_the_same_labels_share_a_set():
@@ -34,59 +45,39 @@ def test_rows_with_the_same_labels_share_a_set():
     assert sets.table.summed(np.array([1.0, 10, 100]))[sets["row_sets"]].tolist() == [101, 10, 101, 100]
 
 
-def test_sums_do_not_depend_on_how_rows_are_split():
-    codes, rows = pack(WORDS[[0, 0, 1, 2]]), [[0], [], [0, 1], [2]]
-    first, rest = (
-        ClassCodes.of(codes[:2], labels_of(rows[:2]), 1, 6),
-        ClassCodes.of(codes[2:], labels_of(rows[2:]), 3, 6),
-    )
-    both = first.plus(rest)
-    assert (both.rows, both.counts.tolist()) == (3, [2, 1, 1])
-    assert both.ones.tolist() == [[1, 1, 2, 2, 1, 1], [0, 0, 1, 1, 1, 1], [0] * 6]
+def test_scores_are_a_kernel_ridge_regression_on_the_nearest_labelled_items():
+    units = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
+    squares = np.square(units[:, None] - units).sum(axis=2)
+    for row, regression in enumerate(model_of("some without").regressions(QUERIES), 300):
+        near = 3 * np.argsort(squares[row, :300:3])[: TUNING.neighbours]
+        kernel = np.exp(-squares / (TUNING.reach * squares[row, near].mean()))
+        weights = np.linalg.solve(kernel[near][:, near] + TUNING.ridge * np.eye(len(near)), np.eye(8)[CLASSES[near]])
+        assert regression.scores == pytest.approx(kernel[row, near] @ weights, abs=0.01)
 
 
-def test_a_row_that_goes_is_taken_out_of_the_sums():
-    codes, labels = pack(WORDS), labels_of([[0], [0, 2], [2]])
-    left = ClassSums.of_changes([(codes, labels, 1), (codes[1:], labels.take(np.array([1, 2])), -1)], 3, 6).codes
-    assert (left.rows, left.counts.tolist()) == (1, [1, 0, 0])
-    assert left.ones.tolist() == [[1, 1, 1, 1, 0, 0], [0] * 6, [0] * 6]
+def test_the_chances_of_one_label_add_up_with_those_of_the_classes_that_are_not_near():
+    *near, other = chances(np.array([0.8, 0.1, -0.2]), Calibration.usual(False, 10))
+    assert sum(near) + 7 * other == pytest.approx(1) and near[0] > near[1] > near[2] == other
 
 
-def test_an_unlabelled_row_takes_the_class_whose_code_is_nearest():
-    classes = ClassCodes.of(pack(WORDS), labels_of([[1], [2], [3]]), 4, 6)
-    codes = pack(WORDS[[2, 1, 0, 0, 1]] ^ np.eye(6, dtype=bool)[2])
-    assert as_lists(classes.completed(codes, labels_of([[], [], [3, 2], [], [1]]))) == [[3], [2], [3, 2], [1], [1]]
+@pytest.mark.parametrize("kind", ROWS)
+def test_every_kernel_gives_the_twins_hits(kind, monkeypatch):
+    model, found = model_of(kind), {}
+    for path in {*native.PATHS, "numpy"}:
+        monkeypatch.setenv("HASHDB_KERNEL", path)
+        queries = (CosineQuery(vector, 10) for vector in (*QUERIES, *VECTORS[:3], 0 * QUERIES[0]))
+        found[path] = np.array([nearest_by_blend(model, model.segments, query, 0.05) for query in queries])
+    for hits in found.values():
+        assert hits[:, 1] == pytest.approx(found["numpy"][:, 1], abs=2e-4)
+        assert np.mean(hits[:, 0] == found["numpy"][:, 0]) > 0.98
+    assert found["numpy"][-4:-1, :, 0] == pytest.approx(np.array([[0, 0], [1, 0], [2, 0]]), abs=1e-5)
 
 
-def test_without_class_scores_a_query_favours_the_class_whose_code_it_resembles():
-    classes = ClassCodes.of(pack(WORDS), labels_of([[0], [1], [2]]), 4, 6)
-    logits = np.array([blend.class_logits(word - 0.5, False, classes) for word in WORDS])
-    assert logits.argmax(axis=1).tolist() == [0, 1, 2]
-    assert (logits[:, 3] == -np.inf).all()
-
-
-def test_a_class_that_came_after_the_function_is_not_ruled_out():
-    classes = ClassCodes.of(pack(WORDS[[0, 1, 2, 2]]), labels_of([[0], [1], [2], [3]]), 4, 6)
-    assert blend.class_logits(np.array([2.0, -1, -50]), True, classes).tolist() == [2, -1, 2, 2]
-
-
-def test_one_label_a_row_multiplies_the_scores_by_the_neighbours_votes():
-    rows = [[0], [1], [0]]
-    segment = segment_of(np.eye(6)[:3], rows)
-    votes = blend.votes([segment], CosineQuery(np.array([3, 2, 1, 0, 0, 0], np.float32), 1), 2, False)
-    misses = blend.log_misses(np.log([1, 3]), votes, False)
-    odds = np.array([1 + 1 / 3 + TUNING.prior_votes, 3 * (1 / 2 + TUNING.prior_votes)])
-    expected = -0.1 * np.log(odds / odds.sum())
-    assert blend.penalties(segment.sets.table, misses, 0.1)[segment.sets["row_sets"]] == pytest.approx(
-        expected[[0, 1, 0]]
-    )
-
-
-def test_several_labels_a_row_pay_for_the_chance_of_sharing_none():
-    rows = [[0], [0, 1], [1, 2]]
-    segment, classes = segment_of(np.eye(6)[:3], rows), ClassCodes.of(pack(WORDS), labels_of(rows), 3, 6)
-    misses = blend.log_misses(np.log([1, 1, 3]), np.zeros(3), True)
-    assert blend.default_label_weight(classes) == TUNING.several_labels_weight
-    assert blend.penalties(segment.sets.table, misses, 1)[segment.sets["row_sets"]] == pytest.approx(
-        -np.log([0.5, 0.75, 0.875])
-    )
+def test_an_item_pays_for_how_much_less_likely_its_class_is_than_the_likeliest():
+    model, query = model_of("one label"), CosineQuery(QUERIES[0], 300)
+    [regression], plain = model.regressions(QUERIES[:1]), [part._replace(sets=None) for part in model.segments]
+    own = chances(regression.scores, model.calibration)
+    arrivals, distances = nearest(plain, query)
+    expected = distances[arrivals.argsort()] + 0.1 * np.log(own.max() / own[CLASSES[:300]])
+    arrivals, distances = nearest_by_blend(model, model.segments, query, 0.1)
+    assert distances[arrivals.argsort()] == pytest.approx(expected, abs=1e-3)

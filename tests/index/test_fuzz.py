@@ -8,7 +8,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hashdb.index.cosine.class_codes import ClassCodes, ClassSums
 
 from hashdb.errors import Damaged
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
@@ -16,13 +15,15 @@ from hashdb.index import _kernel, array_file, codes, layers, native, scan
 from hashdb.index.array_file import PAGE, ArrayFile
 from hashdb.index.codes import CodeBlocks
 from hashdb.index.cosine import partitions
-from hashdb.index.cosine.blend import Blend
+from hashdb.index.cosine.blend import nearest_by_blend
+from hashdb.index.cosine.class_model import ClassModel
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
 from hashdb.index.layers import Features, Functions, Layers
 from hashdb.index.segment import Keys, locate
+from hashdb.schema import Calibration
 
 FEW, MANY, WIDTH, CLASSES = 700, partitions.FEWEST_ROWS, 5, 9
 QUERY = np.arange(WIDTH, dtype=np.float32)
@@ -35,7 +36,6 @@ KINDS = {
     "function": Layers,
     "sketches": Sketches,
     "sets": LabelSets,
-    "classes": ClassSums,
 }
 ENTRY = np.dtype([("name", "S24"), ("offset", "u8"), ("size", "u8"), ("type", "S8")])
 
@@ -50,7 +50,8 @@ def arrays_of(rows):
 
     numbers, order = random.integers(0, CLASSES, rows), random.permutation(rows).astype(np.uint32)
     words = random.integers(0, 2**64, (CLASSES, 2), np.uint64)[numbers] ^ random.integers(0, 2**12, (rows, 2), "u8")
-    arrivals, labels = np.cumsum(random.integers(1, 3, rows)).astype(np.uint32), Labels(np.arange(rows + 1), numbers)
+    arrivals = np.cumsum(random.integers(1, 3, rows)).astype(np.uint32)
+    labels = Labels(np.arange(rows + 1) * 2 // 3, numbers)  # a third have none
     features = FeatureMap(np.zeros(WIDTH), True, True, layer(40, WIDTH))
     function = HashFunction(features, layer(128, 45), 1, layer(CLASSES, 45), layer(128, CLASSES))
     sketches = build_sketches(arrivals, np.zeros(WIDTH), [(arrivals, random.normal(size=(rows, WIDTH)).astype("f4"))])
@@ -65,7 +66,6 @@ def arrays_of(rows):
         "function": layers.of_function(function),
         "sketches": sketches,
         "sets": build_label_sets(sketches, labels),
-        "classes": ClassSums.laid_out(np.arange(CLASSES), ClassCodes.of(words, labels, CLASSES, 64), CLASSES),
     }
 
 
@@ -98,9 +98,10 @@ def by_cosine(parts, vector=QUERY, **options):
 
 
 def by_blend(parts):
-    voters, query = [CosineSegment(parts["sketches"], None, parts["sets"])], CosineQuery(QUERY, 10)
-    blend = Blend(Functions([(parts["features"], parts["function"])]), (parts["classes"],) * 2, voters)
-    return nearest(blend.penalised(voters, query, None), query)
+    segments = [CosineSegment(parts["sketches"], None, parts["sets"])]
+    return nearest_by_blend(
+        ClassModel(segments, Calibration.usual(False, CLASSES)), segments, CosineQuery(QUERY, 10), 1
+    )
 
 
 def located(parts, kind):
@@ -117,7 +118,7 @@ SEARCHES = [
     (lambda parts: by_cosine(parts, exact=True), ["sketches"]),
     (lambda parts: by_cosine(parts, metric="l2"), ["sketches"]),
     (lambda parts: by_cosine(parts, 0 * QUERY), ["sketches"]),
-    (by_blend, ["sketches", "sets", "classes", "features", "function"]),
+    (by_blend, ["sketches", "sets"]),
     (lambda parts: located(parts, "keys"), ["keys"]),
     (lambda parts: located(parts, "text keys"), ["text keys"]),
     (lambda parts: [parts["keys"].find(600)], ["keys"]),
