@@ -2,7 +2,7 @@
 extension:
   name: hashdb
   description: Nearest neighbours from a hashdb store's index, by learned hash codes, by cosine, or by a blend
-  version: 0.2.0
+  version: 0.3.0
   language: C
   build: cmake
   license: MIT

@@ -112,7 +112,7 @@ class Scale:
         """For rows that are about to fix a function's centre."""
         if (usual := self.usual) and (longest := self._quantile(1)) > OUTLYING * usual.longest:
             raise InputError(
-                f"{what} has a {modality} vector {longest:.3g} long, where the others are {usual}. It would drag the "
+                f"{what} has one {modality} vector {longest:.3g} long, where the others are {usual}. It would drag the "
                 "centre of all codes. Correct it, or leave it out."
             )
 

@@ -119,7 +119,8 @@ class Store:
         if asked:
             from hashdb.hashing.methods import resolve_settings
 
-            self.searcher.rank = resolve_settings(asked, settings).rank or None if "rank" in asked else None
+            rank = resolve_settings(asked, settings).rank
+            self.searcher.rank = rank if rank and "rank" in asked else None
 
     def __enter__(self) -> Self:
         return self

@@ -240,13 +240,18 @@ class TestNearest:
             cursors = [connection.cursor() for _ in range(8)]
             assert list(pool.map(lambda cursor: nearest(cursor, rank="blend"), cursors)) == [expected] * 8
 
+    def test_a_null_vector_gives_no_rows_so_that_a_left_join_keeps_its_row(self, connect, small):
+        joined = f"""SELECT n, count(h.id) FROM (VALUES (1, NULL), (2, {[1.0] * WIDTH})) q(n, vector)
+            LEFT JOIN LATERAL (FROM hashdb_nearest('image', q.vector, 3)) h ON true GROUP BY n ORDER BY n"""
+        with connect(small, read_only=True) as connection:
+            assert connection.sql(joined).fetchall() == [(1, 0), (2, 3)]
+
     def test_bad_arguments_are_errors_that_name_the_cause(self, connect, small):
         some = [1.0] * (WIDTH - 1)
         with connect(small, read_only=True) as connection:
             for arguments, cause in [
                 ("'image', [1, 2]", "12"),
                 ("'image', []", "12"),
-                ("'image', NULL", "NULL"),
                 (f"'image', {some} || [NULL]", "NULL"),
                 (f"'image', {some} || ['nan'::FLOAT]", "NaN"),
                 (f"'image', {some} || [1e39]", "float32"),
@@ -255,7 +260,7 @@ class TestNearest:
                 (f"repeat('é', 3000), {QUERY}", "no modality"),
                 (f"NULL, {QUERY}", "NULL"),
                 *((f"'image', {QUERY}, k := {k}", r"\bk ") for k in ("0", "-1", "2.5", "NULL", "'nan'", "'inf'")),
-                *((f"'image', {QUERY}, rank := {rank}", "rank") for rank in ("'l2'", "''", "NULL")),
+                *((f"'image', {QUERY}, rank := {rank}", "rank") for rank in ("'manhattan'", "''")),
                 (f"'image', {QUERY}, among := ['a']", "convert"),
             ]:
                 with pytest.raises(duckdb.Error, match=cause):

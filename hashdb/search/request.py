@@ -94,6 +94,7 @@ class Request:
             settled.rank = "hamming"
         elif self.words_for_pictures and stored.settings.keep_features:
             settled.rank = "cosine"
+        settled.exact &= settled.rank not in _BY_CODES or self.rerank is not None  # which are exact as they are
         settled._check_rank(", which this search has unless it names another")
         if self.radius is not None and not math.isinf(self.radius):
             is_codes, is_cosine = (

@@ -55,6 +55,7 @@ class Instance:
     exclusive: bool = False
     written: bool = False
     users: int = 0
+    threads: list[int] = field(default_factory=list)  # of the users that have their cursors
     last_used: float = 0.0
     idle: list[Connection] = field(default_factory=list)
     closing: ExitStack = field(default_factory=ExitStack)
@@ -103,7 +104,7 @@ class SharedFile:
     ) -> Iterator[tuple[Connection, str]]:
         """And its catalog. To write, first take the turn. A write without `hold` has the file to itself."""
         may_share = hold or not write
-        instance = self._join_held(write) if may_share else None
+        instance, thread = self._join_held(write) if may_share else None, threading.get_ident()
         try:
             if instance is None:
                 with self.locks.gate_closed() if write else nullcontext():
@@ -115,7 +116,11 @@ class SharedFile:
                     cursor = instance.idle.pop() if instance.idle else None
                     cursor = cursor or with_defaults(instance.connection.cursor(), instance.shared)
                 closing.callback(cursor.close)
-                yield cursor, instance.catalog
+                instance.threads.append(thread)
+                try:
+                    yield cursor, instance.catalog
+                finally:
+                    instance.threads.remove(thread)
                 instance.written |= write
                 if may_share and not instance.shared:  # the application may change its settings meanwhile
                     instance.idle.append(cursor)
@@ -136,9 +141,10 @@ class SharedFile:
                     self._changed.wait_for(lambda: self.instance is not instance)
 
     def _join_held(self, write: bool) -> Instance | None:
-        if (instance := self.instance) and instance.held:
+        """Also for a thread that is still using the file, which could otherwise wait for itself to let go of it."""
+        if (instance := self.instance) and ((nested := threading.get_ident() in instance.threads) or instance.held):
             with self._changed:
-                if instance.held and (instance.writable or not write) and self._is_current(instance):
+                if (nested or instance.held) and (instance.writable or not write) and self._is_current(instance):
                     instance.users += 1
                     return instance
         return None

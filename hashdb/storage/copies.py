@@ -73,15 +73,19 @@ def _copy_tables(db: Transaction, copy: str) -> None:
         name, ready = f"{quoted(schema)}.{quoted(table)}", []
         for _, columns, wanted in (key for key in own[schema, table] if key[0].lower() == table):
             lacking = " OR ".join(f"s.{quoted(column)} IS NULL" for column in columns)
-            copied = f"(SELECT row({', '.join(map(quoted, wanted))}) FROM {copy}.{name})"
-            ready.append(f"({lacking} OR row({', '.join(f's.{quoted(one)}' for one in columns)}) IN {copied})")
-            ready.append(f"row({', '.join(f's.{quoted(one)}' for one in wanted)}) NOT IN {copied}")
+            ready += [f"({lacking} OR {_is_in(f'{copy}.{name}', wanted, columns)})"]
+            ready += [f"NOT {_is_in(f'{copy}.{name}', wanted, wanted)}"]
         insert = f"INSERT INTO {copy}.{name} SELECT * FROM {source}.{name} s WHERE {' AND '.join(ready) or 'true'}"
         while db.one(insert) and ready:  # a generation at a time
             pass
         if db.one(f"SELECT (SELECT count(*) FROM {source}.{name}) - (SELECT count(*) FROM {copy}.{name})"):
             raise StoreError(f"The rows of {name} refer to each other in a circle, which DuckDB cannot copy.")
     db.run("COMMIT")
+
+
+def _is_in(table: str, its: list[str], own: list[str]) -> str:
+    same = " AND ".join(f"c.{quoted(first)} = s.{quoted(second)}" for first, second in zip(its, own, strict=True))
+    return f"EXISTS (FROM {table} c WHERE {same})"
 
 
 def move_into_place(draft: Path, target: Path) -> None:

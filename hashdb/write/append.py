@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,10 @@ def prepare_source(
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
+    if stats.widths.keys().isdisjoint({*stored, *options.columns.modalities, *schema.remembered.modalities}):
+        for (new, width), old in product(stats.widths.items(), stored):
+            if width == stored[old].width and {new, old} != {"image", "text"} and not schema.exported:
+                raise unknown_modality(source.name, new, old)
     embedder.attach(stats.widths, partial(items.samples, state, spool))
     read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if len(dropped) or schema.contents:
@@ -97,6 +102,13 @@ def prepare_source(
         return replace(Change(report) if unchanged else all_skipped(report), modalities=attached)
     executor, modalities = one_pass or LocalExecutor(spool, folder), embedder.modalities()
     return Change(report, schema.remembered, executor, stats, spool, modalities, replaced, inherited=schema.settings)
+
+
+def unknown_modality(source: str, new: str, old: str) -> InputError:
+    problem = f"{source} has none of the store's modalities, but has {new!r}. If that is the store's {old!r}, pass "
+    return InputError(
+        problem, Option("modality", {old: new}), ", and if it is new, ", Option("modality", {new: new}), "."
+    )
 
 
 def no_rows(source: str) -> Change:
@@ -123,7 +135,5 @@ def review(source: Source, schema: Schema, context: Context, on_conflict: OnConf
     if schema.id is None and context.id_type is not None and not adding:
         notes.append(f"{name} has no id column, so its rows are numbered from {context.next_id}.")
     if context.modalities and context.modalities.keys().isdisjoint(modalities):
-        problem = f"{name} has none of the store's modalities ({', '.join(context.modalities)})"
-        cure = Message("If it is the same kind of vector, map it with ", Option("modality", {"NAME": "COLUMN"}), ".")
-        notes.append(Message(f"Warning: {problem}, so {modalities[0]!r} is a new one. ", cure))
+        notes.append(f"{name} has none of the store's modalities, so {modalities[0]!r} is a new one.")
     return Report(name, roles=schema.roles(), notes=notes)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -29,6 +30,9 @@ from hashdb.write.state import StoreState
 EXAMPLES = 5
 #: A sync trains once this share of the items are new or changed, or so many; but not for fewer than the last.
 TRAINED_SHARE, MANY_ROWS, FEWEST_ROWS = 0.05, 1000, 32
+#: A query that may hold a password is not remembered, since `info` and every copy of the store would show it.
+_CREDENTIALS = re.compile(r"(password|passwd|pwd|token|secret|_key)\s*[=']|://[^/\s']*:[^/\s']*@", re.IGNORECASE)
+_FORGOTTEN = "The query may hold a password, so it is not remembered. To sync again, give it again."
 _MEANT = ("If that is meant, pass ", Option("force", True), ".")
 
 
@@ -82,7 +86,11 @@ def prepare(sync: Sync, state: StoreState, folder: Path) -> Change:
         record = sync.remembered()
     given = sources.of(sync.chunk, sync.sql, sync.others)
     change = _changes(sync, given, state, folder) if state.stored else _first(sync, given, state, folder)
-    if record is None or sync.dry_run or (state.stored and record == state.stored.source):
+    if record and _CREDENTIALS.search(sync.sql or ""):
+        record, change = None, replace(change, report=replace(change.report, notes=[*change.report.notes, _FORGOTTEN]))
+    elif record is None:
+        return change
+    if sync.dry_run or record == (state.stored and state.stored.source):
         return change
     return replace(change, edit=lambda this: catalog.set_store(this.db, source=record))
 
@@ -121,6 +129,12 @@ def _changes(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
     stored.require_features("sync")
     with sources.opened(given, Hints(options.columns, state.context, options.format), state.database) as source:
         rows = Changes.read(source, options, state, folder, is_whole=True)
+    if (
+        rows
+        and rows.modalities
+        and rows.modalities.keys().isdisjoint({*stored.modalities, *options.columns.modalities})
+    ):
+        raise append.unknown_modality(source.name, next(iter(rows.modalities)), next(iter(stored.modalities)))
     gone, examples = _missing(sync, state, source, rows.compared.arrivals if rows else conflicts.NONE)
     change = Change(Report(source.name, deleted=len(gone), examples={"added": [], "updated": [], "deleted": examples}))
     if rows:

@@ -124,3 +124,15 @@ def test_a_file_is_synced_then_renamed_and_then_its_folder_is_synced(path, tmp_p
     place = steps.index(target)
     assert steps[place - 1 : place + 2] == [target.stat().st_ino, target, target.parent.stat().st_ino]
     assert tmp_path.stat().st_ino in steps  # which has the export's new folder
+
+
+def test_a_table_with_a_foreign_key_to_itself_is_compacted_and_backed_up(store, path, tmp_path):
+    store.ingest(chunk())
+    store.sql("CREATE TABLE tree (id INT PRIMARY KEY, parent INT REFERENCES tree (id))")
+    for row in "3, NULL", "2, 3", "1, 2":
+        store.sql(f"INSERT INTO tree VALUES ({row})")
+    store.compact()
+    for file in path, store.backup(tmp_path / "copy.duckdb"):
+        assert bare(file, "FROM tree ORDER BY id") == [(1, 2), (2, 3), (3, None)]
+        with pytest.raises(hashdb.Error, match="foreign key"):
+            hashdb.connect(file).sql("INSERT INTO tree VALUES (9, 8)")

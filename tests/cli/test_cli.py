@@ -103,13 +103,13 @@ def test_query_ranks_by_cosine_and_by_the_blend(stocked, cli, files, tmp_path):
     ):
         expected = stocked.search("image", tmp_path / "q.npy", 40, columns="*", **options).to_pylist()
         assert cli.rows("query", "--image", "q.npy", "-k", 40, *flags.split()) == expected
-    refusal = cli("query", "--id", 1, "--label-weight", 1, ok=False).stderr
+    refusal = cli("query", "--id", 1, "--rank", "hamming", "--label-weight", 1, ok=False).stderr
     assert "--label-weight does not apply to --rank hamming. It goes with --rank blend." in refusal
 
 
 def test_explain_shows_the_plan_in_place_of_the_hits(stocked, cli, files):
     [plan] = cli.rows("query", "--image", "q.npy", "-k", 3, "--label", "bee", "--explain")
-    assert (plan["plan"], plan["candidates"], plan["hits"]) == ("codes", 13, 6)
+    assert (plan["plan"], plan["candidates"], plan["hits"]) == ("sketches", 13, 6)
     table = cli("query", "--id", 0, "--rank", "cosine", "--exact", "--explain").stdout
     assert [line.split() for line in table.splitlines()[2:4]] == [["plan", "exact"], ["needs_file", "true"]]
 

@@ -97,10 +97,11 @@ def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels)
     relevant = np.array([[name in own for own in items["labels"].to_pylist()] for name in asked["label"].to_pylist()])
     true = np.argsort(-cosine_similarity(matrix(asked), matrix(items))[:, judged], axis=1)[:, :10]
     rows = [*rows_of(table, f"{method}-blend")[-5:], rows_of(table, "cosine-as-given")[-1]]
-    assert [rows[2]["label_weight"], rows[-1]["recall"]] == [5 if labels == "several" else 0.1, 1]
     with hashdb.connect(":memory:", **settings) as store:
         for one in chunks:
             store.ingest(one)
+        assert rows[1]["label_weight"] < store.info()["label_weight"]["image"] < rows[3]["label_weight"]
+        assert rows[-1]["recall"] == 1
         for row in rows:
             options = {"rank": "blend", "exact": True, "label_weight": row["label_weight"] or 0}
             hits = store.search("image", matrix(asked), len(items), **options)

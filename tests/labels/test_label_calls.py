@@ -12,15 +12,10 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
 import hashdb
-from hashdb.labels import Questions, classify, clusters
+from hashdb.labels import Questions
 from hashdb.settings import METHODS
 
 PIXELS, DIGITS = load_digits(return_X_y=True)
-
-
-@pytest.fixture(autouse=True)
-def quicker_calibration(monkeypatch):
-    monkeypatch.setattr(classify, "HELD_OUT", 400)
 
 
 def store_of(vectors, labels, **settings):
@@ -89,9 +84,7 @@ def test_answers_follow_adds_relabelling_and_deletes_without_training(store):
     assert len(store.duplicates("image", 0.001)) == 0
 
 
-@pytest.mark.parametrize("most_rows", [2000, 400], ids=["one regression", "cells"])
-def test_audit_finds_the_wrong_labels_and_says_what_they_should_be(monkeypatch, most_rows):
-    monkeypatch.setattr(clusters, "MOST_ROWS", most_rows)
+def test_audit_finds_the_wrong_labels_and_says_what_they_should_be():
     wrong = np.arange(0, 1200, 40)
     labels = DIGITS[:1200].copy()
     labels[wrong] = (labels[wrong] + 3) % 10

@@ -15,7 +15,6 @@ import hashdb
 from hashdb.index import native
 from hashdb.settings import METHODS
 from hashdb.storage import features
-from hashdb.write import snapshots
 
 QUERIES = (CENTRES[:5] + CENTRES[1:] / 2).astype(np.float32)
 RANKS = ["cosine", "blend"]
@@ -141,7 +140,8 @@ def test_a_filter_changes_no_blended_distance_and_the_weight_scales_the_penalty(
     every = pairs(store.search("image", query, len(rows), rank="blend", exact=True))
     assert_near(store.search("image", query, rank="blend"), every)
     assert_near(store.search("image", query, rank="blend", where="id % 50 = 0"), [p for p in every if p[0] % 50 == 0])
-    tripled = dict(pairs(store.search("image", query, len(rows), rank="blend", label_weight=0.3, exact=True)))
+    weight = 3 * store.info()["label_weight"]["image"]
+    tripled = dict(pairs(store.search("image", query, len(rows), rank="blend", label_weight=weight, exact=True)))
     assert tripled == pytest.approx({item: 3 * far - 2 * cosine[item] for item, far in every}, abs=1e-5)
     assert store.search("image", query, rank="blend", label_weight=0) == store.search("image", query, rank="cosine")
 
@@ -169,12 +169,11 @@ def test_the_core_blends_as_its_twin_does_whether_or_not_the_query_is_a_stored_c
     assert found["distance"].to_numpy() == pytest.approx(twin["distance"].to_numpy(), abs=1e-4)
 
 
-def test_until_a_round_has_trained_on_labels_the_blend_is_cosine(store):
-    for rows, train in ((chunk(label=None), "always"), (chunk(100), "never")):
-        store.ingest(rows, train=train)
+def test_while_labels_do_not_help_the_blend_is_cosine(store):
+    for rows in chunk(label=None), chunk(100):
+        store.ingest(rows)
         assert store.search("image", QUERIES, 99, rank="blend") == store.search("image", QUERIES, 99, rank="cosine")
-    store.ingest(chunk(200))
-    assert store.search("image", QUERIES, 99, rank="blend") != store.search("image", QUERIES, 99, rank="cosine")
+    assert store.search("image", QUERIES, 99, label_weight=1) != store.search("image", QUERIES, 99, rank="cosine")
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -228,13 +227,10 @@ for options in {every}:
         assert subprocess.check_output([sys.executable, "-c", script, path], text=True).splitlines() == expected
 
 
-def test_a_small_write_reads_no_other_vector_and_guesses_no_other_class(rows, store, monkeypatch):
+def test_a_small_write_reads_no_other_vector(rows, store, monkeypatch):
     store.search("image", QUERIES[0], rank="blend")
-    sizes, batches, build = [], features.batches, snapshots.build_label_sets
+    sizes, batches = [], features.batches
     monkeypatch.setattr(features, "batches", lambda *given: sizes.append(len(given[-1])) or batches(*given))
-    monkeypatch.setattr(
-        snapshots, "build_label_sets", lambda *given: sizes.append(len(given[1].starts)) or build(*given)
-    )
     for number, label in enumerate(["yak", None, "bee"]):
         store.ingest({"id": [-1 - number], "label": [label], "image": -QUERIES[[number]]}, train="never")
         store.delete(10 + number)
@@ -244,7 +240,7 @@ def test_a_small_write_reads_no_other_vector_and_guesses_no_other_class(rows, st
     assert 0 < max(sizes) < 300
 
 
-@pytest.mark.parametrize("kind", ["sketches", "labels"])
+@pytest.mark.parametrize("kind", ["sketches", "sets"])
 def test_a_damaged_part_is_made_again_or_found_by_verify(rows, path, kind):
     def largest():
         return max(Path(f"{path}.index", "main").glob(f"{kind}-*"), key=lambda file: file.stat().st_size)

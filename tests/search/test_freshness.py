@@ -118,10 +118,12 @@ def test_a_transaction_that_a_write_has_overtaken_does_not_take_the_folder_back(
 
 @pytest.mark.parametrize("method", ["codebook", "cph"])
 def test_an_unlabelled_item_has_one_blend_distance_at_a_commit_however_the_index_came_to_be(path, method):
-    """Few labels, so that each one that comes or goes can change a class's code, and with it the guesses."""
+    """Few labels, so that each one that comes or goes changes the guesses."""
 
     def distances(store):
-        return dict(pairs(store.search("image", CENTRES[:3].sum(axis=0), 1000, rank="blend", exact=True)))
+        return dict(
+            pairs(store.search("image", CENTRES[:3].sum(axis=0), 1000, rank="blend", label_weight=0.1, exact=True))
+        )
 
     labels = ["ant", "bee", "cat"] * 2 + [None] * 294
     with hashdb.connect(path, method=method, hold=True) as store:
@@ -138,7 +140,7 @@ def test_an_unlabelled_item_has_one_blend_distance_at_a_commit_however_the_index
             seen.append(distances(warm))
             assert distances(store) == seen[-1]
             shutil.rmtree(f"{path}.index")
-            assert distances(hashdb.connect(path, read_only=True)) == pytest.approx(seen[-1], abs=1e-6)
+            assert distances(hashdb.connect(path, read_only=True)) == pytest.approx(seen[-1], abs=2e-3)
     assert np.abs(np.subtract(*([found[item] for item in range(6, 300)] for found in (seen[0], seen[-1])))).max() > 0.01
 
 

@@ -35,7 +35,7 @@ def test_get_gives_items_in_the_order_asked(store):
 
 def test_a_modality_among_the_columns_gives_vectors_and_null_where_an_item_has_none(store):
     store.ingest({"id": [100], "label": ["ant"], "sound": [np.arange(8.0)]})
-    hits = store.search("image", CENTRES[:2], 61, columns=["sound", "image"]).to_pylist()
+    hits = store.search("image", CENTRES[:2], 61, columns=["sound", "image"], rank="hamming").to_pylist()
     vectors = dict(zip(range(60), ROWS["image"].to_pylist(), strict=True))
     assert len(hits) == 122 and all(hit["image"] == vectors.get(hit["id"]) for hit in hits)
     assert [hit["sound"] for hit in hits if hit["sound"]] == [list(range(8))] * 2

@@ -25,7 +25,8 @@ QUERY = (CENTRES[0] + CENTRES[1]).tolist()
 SEARCH = f"""import hashdb, json, sys
 store = hashdb.connect(sys.argv[1], read_only=True)
 def answer():
-    print(json.dumps(store.search("image", {QUERY}, 30, where="year > 2003", columns="title").to_pylist()), flush=True)
+    hits = store.search("image", {QUERY}, 30, where="year > 2003", columns="title", rank="hamming")
+    print(json.dumps(hits.to_pylist()), flush=True)
 """
 
 
@@ -40,7 +41,7 @@ def by_sql(path):
 
 
 def found(store):
-    return store.search("image", QUERY, 30, where="year > 2003", columns="title").to_pylist()
+    return store.search("image", QUERY, 30, where="year > 2003", columns="title", rank="hamming").to_pylist()
 
 
 def in_a_process(path, *before, **options):

@@ -12,7 +12,7 @@ QUERY = {"modality": "image", "vectors": CENTRES[0]}
 
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
-    with hashdb.connect(path := tmp_path_factory.mktemp("plans") / "store.duckdb") as store:
+    with hashdb.connect(path := tmp_path_factory.mktemp("plans") / "store.duckdb", rank="hamming") as store:
         store.ingest(chunk(title=["red fox", "blue jay"] * 20))
         store.ingest(chunk(100))
         store.update({"id": [1], "label": ["cat"]})
@@ -29,7 +29,7 @@ def file(tmp_path_factory):
         (QUERY | {"rank": "soft", "where": "year > 2010", "label": "ant"}, "codes", ["codes"], []),
         (QUERY | {"rerank": 20}, "rerank", ["codes", "sketches"], []),
         (QUERY | {"rank": "cosine"}, "sketches", ["sketches"], []),
-        (QUERY | {"rank": "blend"}, "sketches", ["sketches", "classes"], []),
+        (QUERY | {"rank": "blend", "label_weight": 1}, "sketches", ["sketches", "classes"], []),
         ({"keywords": "fox"}, "keywords", ["terms"], []),
         (QUERY | {"keywords": "fox"}, "codes+keywords", ["codes", "terms"], []),
         (QUERY | {"rank": "cosine", "exact": True}, "exact", ["sketches"], ["vectors"]),

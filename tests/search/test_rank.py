@@ -42,6 +42,7 @@ def test_a_new_store_ranks_by_its_codes_only_in_the_papers_case(rank, first, set
     expected = pairs(store.search("image", QUERY, rank=rank))
     assert pairs(store.search("image", QUERY)) == expected
     assert pairs(store.sql("FROM hashdb_nearest('image', ?)", [QUERY.tolist()])) == expected
+    assert store.search("image", QUERY, exact=True)["id"].to_pylist() == [item for item, _ in expected]
     assert pairs(store.search(id=1)) == pairs(store.search(id=1, rank=rank))
 
 

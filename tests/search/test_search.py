@@ -19,7 +19,7 @@ def shop(tmp_path_factory):
     """Three rounds under the default method, and all of their rows."""
     path = tmp_path_factory.mktemp("shop") / "shop.duckdb"
     chunks = [chunk(0), chunk(100, classes=4), chunk(200, classes=5)]
-    with hashdb.connect(path) as store:
+    with hashdb.connect(path, rank="hamming") as store:
         for table in chunks:
             store.ingest(table)
     with hashdb.connect(path, read_only=True) as store:
@@ -69,7 +69,8 @@ def test_cli_python_and_sql_all_give_the_literal_sum_with_ties_by_arrival(path, 
             assert (
                 bare(path, "FROM hashdb_search('image', ?, k := 30, last_k := ?)", QUERY.tolist(), last_k) == expected
             )
-        assert pairs(store.search("image", QUERY)) == bare(path, "FROM hashdb_search('image', ?)", QUERY.tolist())
+        by_default = bare(path, "FROM hashdb_search('image', ?)", QUERY.tolist())
+        assert pairs(store.search("image", QUERY, rank="hamming")) == by_default
     np.save(tmp_path / "q.npy", QUERY)
     rows = cli.rows("query", "--image", "q.npy", "-k", 30, "--last-k", 50)
     assert [(row["id"], row["distance"]) for row in rows] == expected
@@ -133,10 +134,10 @@ def test_filters_apply_before_the_top_k(shop):
 
 def test_as_of_gives_what_that_round_gave_less_what_was_deleted(store):
     store.ingest(chunk(0))
-    then = ranked(store)
+    then = ranked(store, rank="hamming")
     store.ingest(chunk(100, classes=6))
     store.delete(then[0][0])
-    assert ranked(store, as_of=1) == then[1:]
+    assert ranked(store, as_of=1, rank="hamming") == then[1:]
 
 
 @pytest.mark.parametrize("where", ["id IN (FROM stock)", "stocked(id)"])

@@ -57,7 +57,7 @@ def test_a_collection_answers_as_a_store_in_a_file_of_its_own_does(alone, path, 
 def test_stock_sql_reaches_a_collections_macros_under_any_file_name(path, tmp_path):
     with hashdb.connect(path, collection="tickets") as tickets:
         tickets.ingest(chunk(**LETTERS))
-        expected = pairs(tickets.search("image", QUERY))
+        expected = pairs(tickets.search("image", QUERY, rank="hamming"))
     search, renamed = f"hashdb_search('image', {QUERY})", shutil.copy(path, tmp_path / "renamed.duckdb")
     assert bare(renamed, f"USE tickets; FROM {search}") == bare(renamed, f"FROM tickets.{search}") == expected
     assert bare(renamed, f"USE tickets; FROM main.{search}") == pairs(hashdb.connect(path).search("image", QUERY))

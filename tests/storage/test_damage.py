@@ -17,16 +17,18 @@ MARK = b"a run of bytes to find in the file"
     "change",
     [
         "INSERT INTO hashdb_state VALUES ('more', $1)",
-        "INSERT INTO hashdb_thumbnails VALUES (0, 'image', $1)",
+        "INSERT INTO hashdb_thumbnails VALUES (0, 'image', $1, NULL, NULL)",
         "UPDATE hashdb_entries SET note = decode($1) WHERE id = 0",
     ],
     ids=["state", "thumbnails", "metadata"],
 )
 def test_verify_finds_a_damaged_block(file, tmp_path, change):
     np.save(tmp_path / "value.npy", np.frombuffer(MARK * 20_000, np.uint8))
+    hashdb.connect(file).update({"id": [0], "note": ["short"]})
     with duckdb.connect(file) as connection:
-        connection.execute("SET force_compression = 'uncompressed'; ALTER TABLE hashdb_entries ADD note VARCHAR")
+        connection.execute("SET force_compression = 'uncompressed'")
         connection.execute(change, [(tmp_path / "value.npy").read_bytes() if "state" in change else MARK * 20_000])
+    shutil.rmtree(f"{file}.index")
     hashdb.connect(file).verify()
     content = bytearray(file.read_bytes())
     content[content.index(MARK, content.index(MARK) + 300_000)] ^= 1
@@ -102,3 +104,18 @@ def test_a_change_that_only_the_wal_has_room_for_lands_with_a_warning(file, monk
     assert store.sql("SELECT year FROM hashdb_items WHERE id = 1")[0].to_pylist() == [1066]
     assert store.update({"id": [2], "year": [1067]}).notes == []
     assert not file.with_suffix(".duckdb.wal").exists()
+
+
+def test_verify_finds_a_column_that_sql_has_dropped_and_a_write_mends_the_views(file):
+    with duckdb.connect(file) as connection:
+        connection.execute("ALTER TABLE hashdb_entries DROP year")
+    store = hashdb.connect(file)
+    with pytest.raises(hashdb.StoreError, match="views no longer fit"):
+        store.verify()
+    store.delete(1)
+    store.verify()
+    assert (
+        store.sql("FROM hashdb_items").column_names
+        == store.get(0).drop_columns("labels").column_names
+        == ["id", "round"]
+    )

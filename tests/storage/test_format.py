@@ -31,11 +31,13 @@ def test_a_released_store_opens_answers_and_grows(path, answers):
         store.verify()
         assert json.loads(json.dumps(contents(path))) == expected["contents"]
         for search in expected["searches"]:
-            hits = store.search(**search["options"])
+            hits = store.search(**{"rank": "hamming"} | search["options"])
             assert hits["id"].to_pylist() == search["ids"]
             assert hits["distance"].to_pylist() == pytest.approx(search["distances"], abs=1e-3)
         query = expected["searches"][0]["options"]["vectors"]
-        assert bare(path, "FROM hashdb_search('image', ?)", query) == pairs(store.search("image", query))
+        assert bare(path, "FROM hashdb_search('image', ?)", query) == pairs(
+            store.search("image", query, rank="hamming")
+        )
 
         # The learner's saved state must still mean the same: new items of a class land beside its old ones.
         store.ingest(chunk(1000))
@@ -54,11 +56,11 @@ def test_an_upgraded_learner_finds_every_array_of_its_state(path, fixture):
     assert bare(path, "SELECT md5(npy) FROM hashdb_state ORDER BY 1") == before
     with hashdb.connect(path) as store:
         store.ingest(chunk(1000))
-    assert bare(path, "SELECT name FROM hashdb_state ORDER BY 1") == names
+    assert bare(path, "SELECT name FROM hashdb_state WHERE name NOT LIKE 'rows.place.%' ORDER BY 1") == names
 
 
-@pytest.mark.parametrize("number", range(1, len(migrate.scripts())))
-def test_each_older_format_has_a_fixture_for_each_method(number):
+@pytest.mark.parametrize("number", range(1, len(migrate.scripts()) + 1))
+def test_each_format_has_a_fixture_for_each_method(number):
     assert {path.stem for path in FIXTURES.glob(f"format-{number}/*.json")} == set(METHODS)
 
 
@@ -98,8 +100,15 @@ def format_of(path):
 def schema(path):
     """Each table's and view's columns, in no order, and the text of each macro."""
     columns = "SELECT table_name, column_name, data_type, is_nullable FROM duckdb_columns() WHERE NOT internal"
-    macros = "SELECT function_name, macro_definition FROM duckdb_functions() WHERE NOT internal"
+    macros = """SELECT function_name, replace(macro_definition, (SELECT uuid::VARCHAR FROM hashdb_store), '')
+        FROM duckdb_functions() WHERE NOT internal"""
     return {*bare(path, columns), *bare(path, macros)}
+
+
+@pytest.mark.parametrize(("method", "rank"), [("codebook", "blend"), ("cph", "hamming")])
+def test_an_upgraded_store_gets_the_rank_that_a_new_one_would(format, path, method, rank):
+    unpacked(format, path, method)
+    assert hashdb.connect(path).info()["rank"] == hashdb.connect(path).add(chunk(1000, 1)).rank == rank
 
 
 def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_same_contents(old, path, tmp_path):

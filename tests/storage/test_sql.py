@@ -46,7 +46,8 @@ def test_hamming_counts_past_127_and_the_sign_bit(file):
 def test_distances_join_and_filter_before_the_limit(file):
     query = """SELECT id, distance FROM hashdb_distances('image', ?) JOIN hashdb_items USING (id)
                WHERE year > 2012 ORDER BY distance, arrival LIMIT 5"""
-    assert bare(file, query, QUERY) == pairs(hashdb.connect(file).search("image", QUERY, 5, where="year > 2012"))
+    hits = hashdb.connect(file).search("image", QUERY, 5, where="year > 2012", rank="hamming")
+    assert bare(file, query, QUERY) == pairs(hits)
 
 
 @pytest.mark.parametrize(
@@ -139,3 +140,18 @@ def test_a_transaction_left_open_is_an_error_not_a_silent_loss(made, path):
     with pytest.raises(hashdb.InputError, match="left open"):
         store.sql("BEGIN; CREATE TABLE t AS SELECT 1 AS a")
     assert store.sql("BEGIN; CREATE TABLE t AS SELECT 2 AS a; COMMIT; FROM t").to_pylist() == [{"a": 2}]
+
+
+@pytest.mark.parametrize("macro", ["search", "distances", "encode", "nearest"])
+def test_an_attached_stores_macro_never_answers_from_the_current_store(file, tmp_path, macro):
+    hashdb.connect(other := tmp_path / "other.duckdb", bits=hashdb.connect(file).info()["bits"]).ingest(chunk(500))
+    call = f"hashdb_{macro}('image', {QUERY})"
+    for current in other, shutil.copy(file, tmp_path / "copy.duckdb"):
+        with duckdb.connect(current) as connection:
+            hashdb.register(connection)
+            connection.execute(f"ATTACH '{file}' AS shop (READ_ONLY)")
+            assert connection.sql(f"FROM {call}").fetchall()
+            with pytest.raises(duckdb.Error, match="First run USE"):
+                connection.execute(f"FROM shop.{call}").fetchall()
+            if macro != "nearest":
+                assert connection.execute(f"USE shop; FROM shop.{call}").fetchall() == bare(file, f"FROM {call}")

@@ -103,7 +103,7 @@ def test_new_labels_replace_an_item_from_its_kept_features(store, path):
         ({"id": [1, 1], "year": [1, 2]}, "row 1 .*repeated"),
         ({"id": [1], "year": ["soon"], "label": ["fox"]}, "'year'"),
         ({"year": [1]}, "no column 'id'"),
-        ({"id": [1]}, "neither labels nor metadata"),
+        ({"id": [1]}, "nothing to set"),
     ],
 )
 def test_a_bad_update_changes_nothing(store, path, changes, message):
@@ -172,7 +172,7 @@ def test_exported_codes_work_in_faiss_as_they_are(path, tmp_path):
         index.add(codes)
         distances, places = index.search(codes[:1], 39)
         theirs = dict(zip(table["id"].take(places[0]).to_pylist(), distances[0].tolist(), strict=True))
-        assert theirs == {0: 0} | dict(pairs(store.search(id=0, k=99)))
+        assert theirs == {0: 0} | dict(pairs(store.search(id=0, k=99, rank="hamming")))
 
 
 @pytest.mark.parametrize(

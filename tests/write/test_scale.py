@@ -1,4 +1,4 @@
-"""Vectors at another scale do a new default store no harm, and get a warning from any other."""
+"""Vectors at another scale do a new default store no harm, and any other store refuses them."""
 
 import gzip
 from pathlib import Path
@@ -44,8 +44,8 @@ def clean():
 def test_a_slip_of_scale_costs_a_default_store_nothing(clean, stored, queries, caplog):
     assert precision(stored, queries) > 0.97 * clean > 0.85
     assert not warned(caplog.messages, "scale")
-    precision(stored, queries, normalize=False)
-    assert warned(caplog.messages, "scale")
+    with pytest.raises(hashdb.InputError, match=r"another scale|would drag the centre"):
+        precision(stored, queries, normalize=False)
 
 
 def test_without_normalize_classes_that_differ_only_in_length_are_told_apart():
@@ -59,34 +59,43 @@ def test_without_normalize_classes_that_differ_only_in_length_are_told_apart():
     assert right[False] > 0.95 > 0.7 > right[True]
 
 
-def test_sql_normalises_as_a_search_does(store, path):
-    store.ingest(chunk())
+def test_sql_normalises_as_a_search_does(path):
+    (store := hashdb.connect(path, rank="hamming")).ingest(chunk())
     for query in (1e-20 * CENTRES[1]).tolist(), (1e20 * CENTRES[1]).tolist(), [0.0] * 12:
         assert bare(path, "FROM hashdb_search('image', ?)", query) == pairs(store.search("image", query))
     assert pairs(store.search("image", 1e20 * CENTRES[1])) == pairs(store.search("image", CENTRES[1]))
 
 
 @pytest.mark.parametrize("method", ["cph", "oh-els"])
-def test_a_fixed_function_warns_of_a_chunk_or_a_query_at_another_scale(method, caplog):
+def test_a_fixed_function_refuses_a_chunk_or_a_query_at_another_scale_but_not_an_outlier(method):
     store = hashdb.connect(":memory:", method=method, hidden=0, keep_features=False)
     store.ingest(chunk())
     store.ingest(chunk(100))
-    store.search("image", CENTRES)
-    assert not caplog.messages
-    assert warned(store.ingest(chunk(200, image=list(matrix(chunk()) / 20))).notes, "far from the store's scale")
-    assert warned(store.add({"id": 300, "image": 20 * CENTRES[0]}).notes, "far from the store's scale")
-    store.search("image", [CENTRES[0], CENTRES[1] / 20])
-    assert warned(caplog.messages, "1 of the 2 queries")
+    assert len(store.search("image", [CENTRES[0], CENTRES[1] / 5])) == len(store.search("image", CENTRES[1] / 5, 20))
+    for slip in (
+        lambda: store.ingest(chunk(200, image=list(matrix(chunk()) / 20))),
+        lambda: store.add({"id": 300, "image": 50 * CENTRES[0]}),
+        lambda: store.search("image", CENTRES / 20),
+    ):
+        with pytest.raises(hashdb.InputError, match="another scale"):
+            slip()
+    with pytest.raises(hashdb.Error, match="another scale"):
+        store.sql("FROM hashdb_search('image', ?)", [list(CENTRES[0] / 50)])
+
+
+@pytest.mark.parametrize("method", ["cph", "oh-els"])
+def test_a_store_of_unit_vectors_rescales_any_query(method):
+    assert precision(UNITS, PIXELS, method=method, hidden=0) == precision(UNITS, UNITS, method=method, hidden=0) > 0.7
 
 
 @pytest.mark.parametrize("read_only", [True, False])
-def test_a_released_store_keeps_its_function_and_warns_and_its_rebuild_normalises(path, tmp_path, caplog, read_only):
+def test_a_released_store_keeps_its_function_and_its_rebuild_normalises(path, tmp_path, read_only):
     path.write_bytes(gzip.decompress((Path(__file__).parents[1] / "fixtures/format-1/codebook.duckdb.gz").read_bytes()))
     store = hashdb.connect(path, read_only=read_only)
-    store.search("image", CENTRES[0])
-    assert not caplog.messages and store.info()["normalize"] is False
-    store.search("image", 100 * CENTRES[0])
-    assert warned(caplog.messages, "the query is far from the store's scale")
+    assert store.search("image", CENTRES[0])["id"] == store.search("image", 100 * CENTRES[0])["id"]
+    assert len(store.search("image", CENTRES[0], rank="hamming")) == 10 and store.info()["normalize"] is False
+    with pytest.raises(hashdb.InputError, match="another scale"):
+        store.search("image", 100 * CENTRES[0], rank="hamming")
     store.rebuild(tmp_path / "new.duckdb")
     assert hashdb.connect(tmp_path / "new.duckdb").info()["normalize"] is True
 

@@ -236,3 +236,21 @@ def test_a_renamed_modality_goes_on_as_it_would_have_and_a_dropped_one_is_gone(m
 def test_the_analysts_example_runs_as_written():
     printed = subprocess.check_output([sys.executable, Path(__file__).parents[2] / "examples/products.py"], text=True)
     assert "1 added, 2 updated, 1 deleted" in printed and "trail running shoes" in printed.splitlines()[-1]
+
+
+def test_a_query_that_may_hold_a_password_is_not_remembered(store, path, tmp_path):
+    store.sync(file := saved(chunk(), tmp_path / "rows.parquet"))
+    report = store.sync(sql=f"FROM '{file}' WHERE 'user=shop password=hunter2' <> ''")
+    assert "not remembered" in report.notes[-1] and b"hunter2" not in path.read_bytes()
+    with pytest.raises(hashdb.InputError, match="Name one"):
+        store.sync()
+
+
+@pytest.mark.parametrize("call", ["sync", "ingest"])
+def test_a_column_of_vectors_under_another_name_is_not_silently_a_second_modality(store, call):
+    store.sync(chunk())
+    rows = chunk(0 if call == "sync" else 100).rename_columns({"image": "embedding"})
+    with pytest.raises(hashdb.InputError, match="If that is the store's 'image'"):
+        getattr(store, call)(rows)
+    getattr(store, call)(rows, modality={"image": "embedding"})
+    assert [*store.info()["modalities"]] == ["image"]

@@ -92,3 +92,10 @@ def test_a_wrong_call_is_named_and_changes_nothing(store, path, call, options, m
     with pytest.raises(hashdb.InputError, match=message):
         getattr(store, call)(**options)
     assert (contents(path), bare(path, "FROM hashdb_commits")) == before
+
+
+@pytest.mark.parametrize("value", ["2.5", 2.5])
+def test_an_expression_widens_a_column_as_its_value_would(store, value):
+    store.update(where="id = 0", set={"stock": value})
+    store.update({"id": [1], "stock": [123456.789]})
+    assert (store.info()["metadata"]["stock"], column(store, "stock")[:2]) == ("DOUBLE", [2.5, 123456.789])

@@ -30,6 +30,8 @@ KEPT_IF_GUESSED = 0.85
 PROBES, CANDIDATES = 100, 200
 #: Standard errors by which labels must help, to count at all.
 SURE = 2.5
+#: The least weight that is worth this share of the best is taken, since among greater ones noise would choose.
+NEARLY = 0.95
 
 
 def calibrated(model: ClassModel) -> Calibration:
@@ -53,7 +55,7 @@ def calibrated(model: ClassModel) -> Calibration:
         kept = np.array([_kept(model, *pair, fitted) for pair in zip(sample[:PROBES], regressions, strict=False)])
         helps &= kept.mean(axis=0) >= KEPT_IF_GUESSED * guessed
     worth = np.where(helps, gains.mean(axis=0) - NEIGHBOUR_WORTH * (1 - kept.mean(axis=0)), 0)
-    return fitted._replace(label_weight=float(WEIGHTS[worth.argmax()]))
+    return fitted._replace(label_weight=float(WEIGHTS[np.argmax(worth >= NEARLY * worth.max())]))
 
 
 def _trial(
