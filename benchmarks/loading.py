@@ -18,7 +18,7 @@ from benchmarks.data import Mixtures, Shop, cached_store, code_store, next_round
 from benchmarks.harness import Run, Table, copy_of, in_new_process, memory_mb, ratio, scratch, timed
 from benchmarks.peers import PEERS
 
-OPTIONS = {"rows": 1_000_000, "peers": list(PEERS)}
+OPTIONS = {"rows": 1_000_000, "peers": ["lancedb", "faiss", "usearch"]}
 FORMATS = "parquet", "folder", "npy", "npz", "fvecs", "h5", "csv", "csv.gz", "jsonl", "json", "vec"
 COPY_OPTIONS = {
     "folder": "(FORMAT parquet, PARTITION_BY label)",

@@ -11,7 +11,7 @@ from hashdb.errors import InputError, Option
 from hashdb.index.cosine.class_model import Points, Regression, chances
 from hashdb.index.cosine.near_pairs import near_pairs
 from hashdb.index.cosine.nearest import COPY_DISTANCE
-from hashdb.index.cosine.partitions import Assigner, settled
+from hashdb.index.cosine.partitions import nearest_centroids, settled
 from hashdb.labels.modality_items import Items
 
 #: Of `duplicates`. A larger answer is refused, which bounds memory.
@@ -109,8 +109,8 @@ def _shortlist(k: int, times: int) -> int:
 def _groups(vectors: Points, count: int) -> tuple[NDArray[np.intp], Points]:
     """Each vector's group, of at most `count`, and its distance from that group's centre."""
     vectors = vectors - vectors.mean(axis=0)
-    centres = settled(vectors, _far_apart(vectors, count))
-    groups = Assigner(centres)(vectors)
+    centres = settled(vectors, _far_apart(vectors, count), nearest_centroids)
+    groups = nearest_centroids(vectors, centres)
     return groups, np.linalg.norm(vectors - centres[groups], axis=1)
 
 

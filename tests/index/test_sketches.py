@@ -29,12 +29,6 @@ def test_rotating_keeps_angles_and_spreads_a_single_value(width):
     assert np.abs(rotated).max() < 6 / np.sqrt(rotated.shape[1])
 
 
-def test_the_shortlist_finds_most_points_nearest_centroid():
-    points, centroids = normal(2000, 6), normal(1000, 6, seed=1)
-    nearest = np.linalg.norm(points[:, None] - centroids, axis=2).argmin(axis=1)
-    assert np.mean(partitions.Assigner(centroids)(points) == nearest) > 0.98
-
-
 @pytest.mark.parametrize("kernel", native.KERNELS)
 def test_a_point_is_routed_to_the_centroid_that_points_most_nearly_its_way(kernel, monkeypatch):
     monkeypatch.setenv("HASHDB_KERNEL", kernel)

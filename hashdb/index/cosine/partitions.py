@@ -19,8 +19,6 @@ PARTITIONS = 2.0
 SAMPLE_A_PARTITION, ITERATIONS = 48, 5
 #: The sample is held in memory, so wide vectors get fewer partitions.
 SAMPLE_VALUES = 2**26
-#: A row is compared with this many centroids. Fewer build faster, and put more rows in their second-best partition.
-SHORTLIST = 256
 #: Points are compared this many at a time, so that their scores stay in the cache.
 COMPARED_ROWS = 1024
 #: Centroids that the kernel compares with a point together.
@@ -41,28 +39,6 @@ def partition_count(rows: int, width: int) -> int:
     if rows < FEWEST_ROWS:
         return 1
     return min(int(PARTITIONS * math.sqrt(rows)), SAMPLE_VALUES // (width * SAMPLE_A_PARTITION))
-
-
-class Assigner:
-    """Finds a point's nearest centroid, or nearly: its nearest hub, then the best of the centroids around that."""
-
-    def __init__(self, centroids: Points) -> None:
-        self._centroids = centroids
-        self._hubs: Points | None = None
-        if len(centroids) > 2 * SHORTLIST:
-            self._hubs = k_means(centroids, min(len(centroids) // 16, SHORTLIST))
-            scores = _scores(self._hubs, centroids)
-            # A centroid's own hub always lists it. Otherwise one far from every hub would get no rows.
-            scores[_nearest(centroids, self._hubs), np.arange(len(centroids))] = np.inf
-            self._shortlists = np.argpartition(-scores, SHORTLIST, axis=1)[:, :SHORTLIST]
-
-    def __call__(self, points: Points) -> NDArray[np.intp]:
-        if self._hubs is None:
-            return _nearest(points, self._centroids)
-        chosen = np.empty(len(points), np.intp)
-        for shortlist, rows in zip(self._shortlists, _members(_nearest(points, self._hubs)), strict=False):
-            chosen[rows] = shortlist[_nearest(points[rows], self._centroids[shortlist])]
-        return chosen
 
 
 class Router:
@@ -86,7 +62,7 @@ class Router:
 
     def __call__(self, points: Points) -> NDArray[np.intp]:
         if (path := native.path()) is None or not len(self.units):
-            return _nearest(points, self._directions)
+            return nearest_centroids(points, self._directions)
         native.core.route(path, points, self.routes, self.units, chosen := np.zeros(len(points), np.uint32))
         return chosen.astype(np.intp)
 
@@ -112,33 +88,23 @@ class Router:
         return max(float(np.quantile(np.concatenate(needed), 1 - MISSED * min(rows / HURRIED_ROWS, 1))), LEAST_REACH)
 
 
-Kind = Callable[[Points], Callable[[Points], NDArray[np.intp]]]
+def k_means(points: Points, count: int) -> Router:
+    """Of at most `count` centroids: those that no point chose are dropped."""
+    first = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    return Router(settled(points, first, lambda points, centroids: Router(centroids)(points)))
 
 
-def k_means(points: Points, count: int, kind: Kind = Assigner) -> Points:
-    """At most `count` centroids: those that no point chose are dropped."""
-    return settled(points, points[np.random.default_rng(0).choice(len(points), count, replace=False)], kind)
-
-
-def settled(points: Points, centroids: Points, kind: Kind = Assigner) -> Points:
+def settled(points: Points, centroids: Points, assign: Callable[[Points, Points], NDArray[np.intp]]) -> Points:
     for _ in range(ITERATIONS):
-        members = _members(kind(centroids)(points))
-        centroids = np.array([points[rows].mean(axis=0) for rows in members if len(rows)])
+        centroids = np.array([points[rows].mean(axis=0) for rows in _members(assign(points, centroids)) if len(rows)])
     return centroids
 
 
-def _scores(points: Points, centroids: Points) -> Points:
-    """Highest for the nearest in Euclidean distance."""
-    scores = points @ centroids.T
-    scores -= np.vecdot(centroids, centroids) / 2
-    return scores
-
-
-def _nearest(points: Points, centroids: Points) -> NDArray[np.intp]:
-    nearest = np.empty(len(points), np.intp)
+def nearest_centroids(points: Points, centroids: Points) -> NDArray[np.intp]:
+    nearest, halves = np.empty(len(points), np.intp), np.vecdot(centroids, centroids) / 2
     for start in range(0, len(points), COMPARED_ROWS):
         rows = slice(start, start + COMPARED_ROWS)
-        nearest[rows] = _scores(points[rows], centroids).argmax(axis=1)
+        nearest[rows] = (points[rows] @ centroids.T - halves).argmax(axis=1)
     return nearest
 
 

@@ -83,7 +83,7 @@ def _fit(
     chosen = np.unique(np.concatenate([probes, others, learned]))
     points = _gather(chosen, width, batches)
     points, lengths = _points(points, mean := _mean(points))
-    router = Router(partitions.k_means(points[chosen.searchsorted(learned)], count, Router))
+    router = partitions.k_means(points[chosen.searchsorted(learned)], count)
     asked, found = (points[rows[lengths[rows] > 0]] for rows in map(chosen.searchsorted, (probes, others)))
     return mean, router, router.reach(asked, found, len(arrivals))
 
