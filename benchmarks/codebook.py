@@ -30,9 +30,8 @@ def scale(run: Run) -> Table:
         "One row of -9999 among unit vectors": (np.where(row == 0, -9999, unit(vectors)), unit(queries)),
     }
     for name, (stored, given) in cases.items():
-        stores = (replace(items, vectors=stored).store(4, normalize=normalize) for normalize in (True, False))
-        usual, plain = (items.relevant(asked, nearest(store, given, rank="hamming")).mean() for store in stores)
-        yield {"What happened": name, "Precision at 10": usual, "With normalize=False": plain}
+        found = nearest(replace(items, vectors=stored).store(4), given, rank="hamming")
+        yield {"What happened": name, "Precision at 10": items.relevant(asked, found).mean()}
 
 
 def modalities(run: Run) -> Table:
