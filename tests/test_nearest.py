@@ -158,7 +158,7 @@ class TestNearest:
                 assert_answers(connection, answers(store))
             assert nearest(connection, k=1, rank="cosine") == [(-1, 0)]
             store.delete(where="true")
-            assert [nearest(connection, rank=rank) for rank in RANKS] == [[]] * 4
+            assert [nearest(connection, rank=rank) for rank in RANKS] == [[]] * len(RANKS)
 
     def test_among_filters_before_the_top_k(self, connect, large):
         with hashdb.connect(large) as store:
@@ -255,7 +255,7 @@ class TestNearest:
                 (f"'image', {some} || [NULL]", "NULL"),
                 (f"'image', {some} || ['nan'::FLOAT]", "NaN"),
                 (f"'image', {some} || [1e39]", "float32"),
-                ("'image', 'a cat'", "a cat"),
+                ("'image', 'a cat'", "a cat|only vectors"),
                 (f"'Image', {QUERY}", "no modality 'Image'. It has image"),
                 (f"repeat('é', 3000), {QUERY}", "no modality"),
                 (f"NULL, {QUERY}", "NULL"),

@@ -174,7 +174,8 @@ class Changes:
         """With all else that their items have. `moves` counts the items that swap one label for another."""
         stored, arrivals = self.state.require_store(), to_numpy(batch["hashdb_arrival"], np.int64)
         known = np.unique(arrivals[arrivals != entries.ABSENT])
-        old = items.read(db, stored, known, []).take(
+        replaced = {name: arrivals[to_flags(batch[_SETS + name])] for name in self.modalities}
+        old = items.read(db, stored, known, [], replaced).take(
             pa.array(known.searchsorted(arrivals), mask=arrivals == entries.ABSENT)
         )
         columns = dict(zip(old.schema.names, old.columns, strict=True)) | {"id": batch["id"]}

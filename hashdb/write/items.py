@@ -17,10 +17,12 @@ from hashdb.write.originals import SAMPLE_ROWS, Sample
 from hashdb.write.state import StoreState
 
 
-def read(db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str]) -> pa.RecordBatch:
-    """`arrivals` is sorted. `also` names further columns of `hashdb_entries`."""
+def read(
+    db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str], unread: Mapping[str, Arrivals] = {}
+) -> pa.RecordBatch:
+    """`arrivals` is sorted. `also` names further columns of `hashdb_entries`. `unread` vectors are left null."""
     kept = stored.modalities if stored.settings.keep_features else {}
-    batch = to_learn_from(db, kept, arrivals, *stored.metadata, *also)
+    batch = to_learn_from(db, kept, arrivals, *stored.metadata, *also, unread=unread)
     for name, modality in stored.modalities.items():
         if modality.has_pictures:
             jpeg, *original = map(whole, features.pictures(db, name, arrivals).columns[1:])
@@ -30,13 +32,18 @@ def read(db: Transaction, stored: Catalog, arrivals: Arrivals, also: list[str]) 
 
 
 def to_learn_from(
-    db: Transaction, modalities: Mapping[str, Modality], arrivals: Arrivals, *also: str
+    db: Transaction,
+    modalities: Mapping[str, Modality],
+    arrivals: Arrivals,
+    *also: str,
+    unread: Mapping[str, Arrivals] = {},
 ) -> pa.RecordBatch:
     """The ids, the labels and these modalities' vectors."""
     table = entries.columns_at(db, ["id", "labels", *also], arrivals)
     columns = {name: whole(table[name]) for name in table.column_names}
     for name, modality in modalities.items():
-        found, vectors = features.vectors(db, name, modality.width, arrivals)
+        wanted = np.setdiff1d(arrivals, unread[name]) if name in unread else arrivals
+        found, vectors = features.vectors(db, name, modality.width, wanted)
         columns[VECTOR + name] = to_lists(vectors, np.isin(arrivals, found, assume_unique=True))
     return pa.record_batch(columns)
 

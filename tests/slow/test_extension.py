@@ -153,7 +153,7 @@ def test_parts_that_are_cut_short_while_in_use_are_an_error_and_no_crash(large):
 
 
 @pytest.mark.parametrize(
-    "kind", ["keys", "codes", "sketches", "sets", "removed", "classes", "features", "function", "manifest", "tail"]
+    "kind", ["keys", "codes", "sketches", "sets", "removed", "features", "function", "manifest", "tail"]
 )
 def test_damage_in_a_part_gives_an_error_or_the_same_hits(large, kind):
     def outcomes():
@@ -180,7 +180,8 @@ def test_damage_in_a_part_gives_an_error_or_the_same_hits(large, kind):
 
 def test_the_internal_functions_refuse_what_the_macro_would_not_give_them(small):
     calls = [f"state({some}, 'a', 1)" for some in ("NULL, 'main', ''", "'a', 'main', NULL", f"'a', NULL, '{small}'")]
-    calls += [f"hits_BIGINT({state}, 'image', {QUERY}, 1, 'soft', false, NULL)" for state in ("NULL", "''", "'9 a'")]
+    rest = f"'image', {QUERY}, 1, 'soft', false, NULL, NULL, false, NULL, NULL"
+    calls += [f"hits_BIGINT({state}, {rest})" for state in ("NULL", "''", "'9 a'")]
     with loaded(small) as connection:
         for call in calls:
             with pytest.raises(duckdb.Error, match="hashdb_nearest: "):

@@ -14,7 +14,8 @@ OH_ELS = {"method": "oh-els", "alpha": 50.0, "hidden": 32, "iterations": 3, "lam
 OH_ELS |= {"new_anchors": 20, "old_anchors": 20, "replay": False}
 COMMON = {"bits": 40, "detail_bits": 0, "seed": 3, "keep_features": True}
 STORES = {
-    "shop": {},
+    "default": {},
+    "shop": {"method": "oh-els", "hidden": 32},  # whose learning is its paper's, in every release
     "strings": COMMON | {"method": "codebook", "detail_bits": 8, "ridge": 1.0, "forget": False, "keep_features": False},
     "cph": COMMON | CPH,
     "oh-els": COMMON | OH_ELS,

@@ -1,7 +1,7 @@
 """A user's program: `python release_program.py PART` works in the current folder, and prints its answers as JSON.
 
 It uses only public names, and the two parts that create stores run under any release. No answer is kept that a release
-is free to change: the codes that a new store of the default method learns, or a distance that is an estimate.
+is free to change: what the default method learns, what any learns from a handful of rows, or an estimated distance.
 """
 
 import base64
@@ -72,8 +72,8 @@ def create():
     """The stores that the other parts start from."""
     for name, settings in STORES.items():
         with use(hashdb.connect, f"{name}.duckdb", **settings) as store:
-            learned = ask if name in ("cph", "oh-els") else use
-            ask(store.ingest, chunk(0, 4 if name == "cph" else 3, name))
+            learned = use if name in ("default", "strings") else ask
+            ask(store.ingest, chunk(0, 4 if name == "cph" else 3, name, rows=100))
             learned(store.ingest, chunk(100, 4, name))
             ask(store.delete, named(name, [3, 104]))
             ask(store.update, {"id": named(name, [5, 6]), "year": [1999, None]})
@@ -117,6 +117,12 @@ def grow():
     for name in STORES:
         with hashdb.connect(keep("store", f"{name}.duckdb")) as store:
             survey(store)
+            if name == "default":  # which forgets, and so learns other functions
+                use(store.ingest, chunk(120, 5, name), on_conflict="replace")
+                ask(store.sql, "FROM hashdb_items JOIN hashdb_labels USING (id) ORDER BY id")
+                hits = store.search("image", CENTRES[0], 3, columns="labels")
+                keep("finds its class", hits.drop_columns(["id", "distance"]))
+                continue
             ask(store.ingest, chunk(120, 5, name), on_conflict="replace")
             ask(store.ingest, chunk(150, 5, name), on_conflict="skip", train="never")
             ask(store.add, chunk(800, 5, name, rows=5))
@@ -288,13 +294,13 @@ def live_commands():
 def evaluate():
     save_files()
     files = ["a.parquet", "b.parquet"]
-    table = ask(hashdb.evaluate, files, method="oh-els", bits=[16, 32], holdout=0.3, threads=1, hidden=16, seed=1)
+    table = ask(hashdb.evaluate, files, method="oh-els", bits=[16, 32], holdout=0.1, threads=1, hidden=16, seed=1)
     keep("verdict", b"verdict" in table.schema.metadata)
     options = {"modality": PHOTO, "queries": "odd2.parquet", "last_k": 1, "rank": "soft", "plot": "curves.png"}
     ask(hashdb.evaluate, ["odd.parquet"], method=["cph", "oh-els"], **options, **ROLES)
     keep("default", use(hashdb.evaluate, files).select(["round", "method", "items", "queries"]))
     both = "--method cph --method oh-els --bits 16 --set hidden=16 --seed 1 --modality image=photo"
-    cli(f"evaluate odd.parquet odd2.parquet {both} {FLAGS} --holdout 0.3 --last-k 2 --rank soft --format json")
+    cli(f"evaluate odd.parquet odd2.parquet {both} {FLAGS} --holdout 0.1 --last-k 2 --rank soft --format json")
     cli(f"evaluate odd.parquet {both} {FLAGS} --queries odd2.parquet --rank hamming --plot curves.svg --format csv")
     cli("evaluate a.parquet --method codebook --detail-bits 16 --format table", read=header)
     for rank in ("cosine", "blend"):
@@ -380,7 +386,7 @@ def spark():
 
 
 def create_album():
-    with hashdb.connect("album.duckdb") as store:
+    with hashdb.connect("album.duckdb", method="oh-els", hidden=32) as store:
         store.ingest(drawn("first", 0))
         store.ingest(drawn("second", 4))
         store.delete(["p1"])

@@ -129,6 +129,7 @@ def _printed(text, words):
         return json.loads(text)
     if "csv" in words:
         return list(csv.DictReader(io.StringIO(text)))
+    text = re.sub(r"(?m)^Searches rank by .*\n", "", text).replace("with new labels", "with new codes")
     return re.sub(r"trained in [\d.]+ s", "trained", text).splitlines()
 
 

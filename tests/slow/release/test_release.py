@@ -93,7 +93,7 @@ def differences(old, new, where=()):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for place, pair in enumerate(zip(old, new, strict=True)):
             yield from differences(*pair, (*where, place))
-    elif type(old) is not type(new) or repr(old) != repr(new):
+    elif type(old) is not type(new) or (old != new and repr(old) != repr(new)):  # NaN is itself, and -0.0 is 0.0
         reranked = "rerank" in where[0] and where[-1] == "distance" and type(old) is type(new)
         if not (reranked and abs(old - new) <= 0.001):
             yield f"{where}: {old!r:.200} became {new!r:.200}"
