@@ -17,7 +17,7 @@ def with_current(db: Transaction, stored: Catalog, as_of: int) -> str:
 
 
 def vectors(db: Transaction) -> str:
-    """`hashdb_vectors`, and with it those of the session's `as_of`."""
+    """`hashdb_vectors`, and with it those of the transaction's `as_of`."""
     if db.as_of is None:
         return f"{db}.hashdb_vectors"
     former = f"SELECT e.* REPLACE (r.arrival AS arrival) FROM {_former(db, db.as_of, 'hashdb_vectors')}"
