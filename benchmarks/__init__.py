@@ -1,6 +1,3 @@
 """The commands that make the figures in the docs: python -m benchmarks COMMAND DATA WORK."""
 
-COMMANDS = (
-    *("search", "codes", "loading", "writes", "changes", "sql", "server", "spark", "crashes"),
-    *("accuracy", "codebook", "labels", "papers"),
-)
+COMMANDS = "search", "codes", "loading", "writes", "sql", "server", "spark", "crashes", "accuracy", "labels", "papers"

@@ -50,4 +50,4 @@ if __name__ == "__main__":
     print(f"{hashdb.__path__[0]}, on {os.cpu_count()} {platform.machine()} cores", flush=True)
     for name, part in run.parts.items():
         table = tabulate(part(run), "keys", "github", floatfmt=",.3f", intfmt=",")
-        print(f"\n## {name}\n\n{table or 'Left out, with its peer.'}", flush=True)
+        print(f"\n## {name}\n\n{table or 'Left out.'}", flush=True)

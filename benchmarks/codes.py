@@ -1,12 +1,9 @@
 """Exact search of the learned codes, beside Faiss over the same codes; and what a large store costs to open and keep.
 
-Faiss is given the queries already encoded. `small` uses a hundredth of the rows, and `ivf` and `shell` a tenth.
+Faiss is given the queries already encoded. `small` uses a hundredth of the rows, and `ivf` a tenth.
 """
 
-import compileall
 import shutil
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +12,8 @@ import faiss
 import numpy as np
 
 import hashdb
-from benchmarks.data import Mixtures, cached_store, code_store, to_matrix, unit
-from benchmarks.harness import HASHDB, QUERIES, Row, Run, Table, copy_of, in_new_process, memory_mb, once, timed, versus
+from benchmarks.data import Mixtures, cached_store, code_store, next_round, to_matrix, unit
+from benchmarks.harness import QUERIES, Row, Run, Table, copy_of, in_new_process, memory_mb, once, ratio, timed, versus
 
 OPTIONS = {"rows": 10_000_000}
 
@@ -141,12 +138,14 @@ def costs(run: Run) -> Table:
     yield from ({"Measure": name, "Figure": figure} for name, figure in figures.items())
 
 
-def shell(run: Run) -> Table:
-    compileall.compile_dir(hashdb.__path__[0], quiet=1)  # as an install does
-    np.save(query := run.work / "query.npy", queries(run)[0])
-    ours = [*HASHDB, "query", "--image", query, "--db", code_store(run, run.rows // 10)]
-    imports, start = [sys.executable, "-c", "import duckdb, numpy, pyarrow"], subprocess.check_output
-    yield versus("hashdb query", lambda _: start(ours), "The imports", lambda _: start(imports), 1, 11)
+def growth(run: Run) -> Table:
+    def seconds(original: Path) -> float:
+        with copy_of(run, original) as path, hashdb.connect(path, threads=1) as store:
+            return timed(store.ingest, chunk)[1]
+
+    chunk, paths = next_round(run, run.rows), (code_store(run, run.rows), code_store(run, 10_000, rounds=1))
+    large, little = np.median([[*map(seconds, paths)] for _ in range(5)], axis=0)
+    yield ratio(f"10,000 rows into {run.rows:,} items", large, "Into 10,000", little)
 
 
-PARTS = flat, batch, unlabelled, small, ivf, random, costs, shell
+PARTS = flat, batch, unlabelled, small, ivf, random, costs, growth

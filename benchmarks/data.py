@@ -1,6 +1,7 @@
 """The data sets: real items from the data folder, and as many synthetic ones as a measurement needs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import hashdb
-from benchmarks.harness import Call, Run, once
+from benchmarks.harness import Call, Run, copy_of, once
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -27,9 +28,9 @@ def to_matrix(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return pc.list_flatten(column).to_numpy().reshape(len(column), -1)
 
 
-def nearest(store: hashdb.Store, queries: Any, k: int = 10, modality: str = "image", **options: Any) -> np.ndarray:
+def nearest(store: hashdb.Store, queries: Any, k: int = 10, **options: Any) -> np.ndarray:
     """(queries, k) ids."""
-    return store.search(modality, queries, k, **options)["id"].to_numpy().reshape(len(queries), -1)
+    return store.search("image", queries, k, **options)["id"].to_numpy().reshape(len(queries), -1)
 
 
 def searching(store: hashdb.Store, queries: np.ndarray, **options: Any) -> Call:
@@ -56,26 +57,16 @@ class Items:
         """With class numbers for labels. A store deals out its codewords by name, so this moves a figure a little."""
         return replace(self, labels=np.fromiter((np.flatnonzero(row).tolist() for row in self.classes), object))
 
-    def chunk(self, ids: np.ndarray) -> dict[str, Any]:
+    def store(self, rounds: int = 1, **settings: Any) -> hashdb.Store:
         """An item's id is its position."""
-        return {"id": ids, "label": self.labels[ids].tolist(), "image": self.vectors[ids]}
-
-    def store(self, rounds: int | Sequence[int] = 1, **settings: Any) -> hashdb.Store:
-        """`rounds` is their number, or the position at which each later one starts."""
         store = hashdb.connect(":memory:", **settings)
         for ids in np.array_split(np.arange(len(self)), rounds):
-            store.ingest(self.chunk(ids))
+            store.ingest({"id": ids, "label": self.labels[ids].tolist(), "image": self.vectors[ids]})
         return store
 
     def relevant(self, queries: Self, found: np.ndarray) -> np.ndarray:
         """For each query's hits, whether they share a label with it."""
         return np.take_along_axis(queries.classes.astype(np.float32) @ self.classes.T > 0, found, axis=1)
-
-
-def memberships(labels: np.ndarray) -> np.ndarray:
-    rows = [np.atleast_1d(row).tolist() for row in labels]
-    names = sorted({name for row in rows for name in row})
-    return np.array([[name in row for name in names] for row in rows])
 
 
 @cache
@@ -84,11 +75,10 @@ def load(data: Path, name: str, label: str, vector: str) -> Items:
     table = pq.read_table(data / f"{name}.parquet")
     test = table["test"].to_numpy() if "test" in table.column_names else np.arange(len(table)) < 500
     labels = table[label].to_numpy()
-    return Items(to_matrix(table[vector]).astype(np.float32), labels, memberships(labels), test)
-
-
-def draw(random: np.random.Generator, weights: np.ndarray, size: int) -> np.ndarray:
-    return random.choice(len(weights), size, replace=False, p=weights / weights.sum())
+    rows = [np.atleast_1d(row).tolist() for row in labels]
+    names = sorted({name for row in rows for name in row})
+    classes = np.array([[name in row for name in names] for row in rows])
+    return Items(to_matrix(table[vector]).astype(np.float32), labels, classes, test)
 
 
 def clusters(ids: np.ndarray, width: int, classes: int = 100, spread: float = 1) -> pa.Table:
@@ -193,6 +183,12 @@ class Shop:
     def store(self, threads: int = 1) -> hashdb.Store:
         return hashdb.connect(self.path, read_only=True, threads=threads)
 
+    @contextmanager
+    def copy(self, run: Run, hold: bool = False) -> Iterator[hashdb.Store]:
+        """A store to write to."""
+        with copy_of(run, self.path) as path, hashdb.connect(path, threads=1, hold=hold) as store:
+            yield store
+
     def true(self, k: int = 10, below: float = np.inf) -> np.ndarray:
         """The queries' true neighbours, among the items below a price."""
         file, queries = self.folder / f"neighbours-{below:g}.npy", self.queries
@@ -239,9 +235,3 @@ def by_scan(batches: Iterable[np.ndarray], queries: np.ndarray, k: int, keep: np
 
 def recall(found: Sequence[np.ndarray], true: np.ndarray) -> float:
     return float(np.mean([np.isin(own, ids).mean() for own, ids in zip(true, found, strict=True)]))
-
-
-def mean_ap(relevant: np.ndarray) -> float:
-    """Of whole rankings, as (queries, items) booleans."""
-    precision = np.cumsum(relevant, axis=1) / np.arange(1, relevant.shape[1] + 1)
-    return float(np.mean(np.sum(precision, axis=1, where=relevant) / relevant.sum(axis=1)))

@@ -1,9 +1,5 @@
-"""`classify`, `audit`, `suggest` and `duplicates`, each beside what one would use instead. Times are CPU seconds.
+"""`classify`, `audit`, `suggest` and `duplicates`, each beside what one would use instead. Times are CPU seconds."""
 
-`duplicates` searches a tenth of `--rows`, and then all.
-"""
-
-import tracemalloc
 from collections import defaultdict
 from dataclasses import replace
 
@@ -91,18 +87,14 @@ def with_copies(mixtures: Mixtures, count: int, part: int) -> pa.Table:
 
 
 def duplicates(run: Run) -> Table:
-    mixtures, step = Mixtures(run.data, 384), run.rows // 10
+    mixtures = Mixtures(run.data, 384)
     with scratch(run) as folder, hashdb.connect(folder / "store.duckdb", threads=1) as store:
         for parts, train in (range(1), "always"), (range(1, 10), "never"):
-            store.ingest(pa.concat_tables(with_copies(mixtures, step, part) for part in parts), train=train)
-            pairs, seconds = cpu_timed(store.duplicates, "image", RADIUS)
-            tracemalloc.start()
-            store.duplicates("image", RADIUS)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            ids, others, items = pairs["id"].to_numpy(), pairs["other"].to_numpy(), parts.stop * step
-            planted = np.sum((ids % 100 == 0) & (others == ids + 1)) / (items / 100)
-            yield {"Items": items, "Share of the planted pairs": planted, "Seconds": seconds, "Memory, MB": peak / 1e6}
+            store.ingest(pa.concat_tables(with_copies(mixtures, run.rows // 10, part) for part in parts), train=train)
+        pairs, seconds = cpu_timed(store.duplicates, "image", RADIUS)
+    ids, others = pairs["id"].to_numpy(), pairs["other"].to_numpy()
+    planted = np.sum((ids % 100 == 0) & (others == ids + 1)) / (run.rows / 100)
+    yield {"Items": run.rows, "Share of the planted pairs": planted, "Seconds": seconds}
 
 
 PARTS = classify, audit, suggest, duplicates

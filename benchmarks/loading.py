@@ -1,12 +1,12 @@
-"""Getting rows in: loading the shop beside its peers, bulk ingest beside NumPy, and the memory that reading takes.
+"""Getting rows in, in bulk: `sync`, how a round's time grows with the store, and the memory that reading takes.
 
-`growth` ingests into a store of ten times the rows. `formats` reads files of 3% and 30% of the rows.
+`sync` reads one Parquet file into a copy of the shop, beside LanceDB's `merge_insert` with deletion. Of the changed
+rows, a quarter each are new, gone, repriced, and given another vector. `training` averages `--rounds` rounds of 1,000
+rows. `formats` reads files of 3% and 30% of the rows.
 """
 
-import statistics
-from functools import partial
+import hashlib
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import numpy as np
@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import hashdb
-from benchmarks.data import Mixtures, Shop, cached_store, code_store, next_round, to_lists, to_matrix
-from benchmarks.harness import Run, Table, copy_of, in_new_process, memory_mb, ratio, scratch, timed
-from benchmarks.peers import PEERS
+from benchmarks.data import Shop, to_lists
+from benchmarks.harness import Run, Table, copy_of, cpu_timed, in_new_process, memory_mb, ratio, scratch, timed
+from benchmarks.peers import Lance, copied_lance
 
-OPTIONS = {"rows": 1_000_000, "peers": ["lancedb", "faiss", "usearch"]}
+OPTIONS = {"rows": 1_000_000, "peers": ["lancedb"], "rounds": 50}
+#: So that LanceDB, too, writes only the rows that differ.
+DIFFERS = " OR ".join(f"target.{name} != source.{name}" for name in ("label", "title", "price", "vector"))
 FORMATS = "parquet", "folder", "npy", "npz", "fvecs", "h5", "csv", "csv.gz", "jsonl", "json", "vec"
 COPY_OPTIONS = {
     "folder": "(FORMAT parquet, PARTITION_BY label)",
@@ -27,50 +29,66 @@ COPY_OPTIONS = {
 }
 
 
-def shop(run: Run) -> Table:
-    """Each time is from the run that built that index in the work folder."""
-    rows = Shop(run, run.rows)
-    size, seconds = rows.store().info()["index"]["bytes"], float(rows.path.with_suffix(".seconds").read_text())
-    yield {"From files to searchable": "hashdb", "CPU s": seconds, "Index folder, MB": size / 1e6}
-    for name in run.peers:
-        yield {"From files to searchable": PEERS[name].NAME, "CPU s": PEERS[name](rows).build_seconds}
+def write_source(shop: Shop, file: Path, share: float) -> None:
+    with pq.ParquetWriter(file, pq.read_schema(shop.files[0]), compression="none", use_dictionary=["label"]) as writer:
+        for seed, rows in enumerate(map(pq.read_table, shop.files)):
+            picked = np.random.default_rng(seed).choice(len(rows), int(share * len(rows)), replace=False)
+            new, gone, repriced, moved = np.array_split(picked, 4)
+            ids, prices = rows["id"].to_numpy(), rows["price"].to_numpy().copy()
+            prices[repriced] += 1
+            kept = ~np.isin(np.arange(len(rows)), [*gone, *moved])
+            writer.write_table(rows.set_column(rows.column_names.index("price"), "price", [prices]).filter(kept), 2**15)
+            if share:
+                writer.write_table(shop.rows(np.concatenate([ids[moved], shop.items + ids[new]]), 99))
 
 
-def ingest_seconds(run: Run, original: Path, chunk: Any, **options: Any) -> float:
-    with copy_of(run, original) as path, hashdb.connect(path, threads=1) as store:
-        return timed(partial(store.ingest, chunk, **options))[1]
+def by_hashdb(path: Path, file: Path) -> tuple[int, float, float]:
+    """The rows changed, the seconds, and the peak memory."""
+    report, seconds = timed(hashdb.connect(path, threads=1).sync, file)
+    return report.rows + report.updated + report.deleted, seconds, memory_mb()
 
 
-def bulk(run: Run) -> Table:
-    """A labelled row needs only its detail bits projected. An unlabelled one also needs the feature map and scores."""
-    mixtures, noise = Mixtures(run.data, 512), partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    first = mixtures.chunk(-np.arange(1, 10_001), 999)
-    path = cached_store(run.work / "wide.duckdb", [first], keep_features=False)
-    detail, hidden, scores = noise((512, 64), dtype=float), noise((512, 1024)), noise((512 + 1024, 64 + 100))
+def by_lance(path: Path, file: Path) -> tuple[int, float, float]:
+    import lancedb
 
-    def by_numpy(file: Path, labelled: bool) -> None:
-        # Read as hashdb reads it. PyArrow's defaults are slower, which would flatter hashdb.
-        for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(2048):
-            vectors = to_matrix(batch["image"])
-            vectors @ detail
-            if not labelled:
-                np.hstack([vectors, np.maximum(vectors @ hidden, 0)]) @ scores
-
-    with scratch(run) as folder:
-        with pq.ParquetWriter(file := folder / "wide.parquet", first.schema, use_dictionary=["label"]) as writer:
-            for seed, ids in enumerate(np.array_split(np.random.default_rng(0).permutation(run.rows), 20)):
-                writer.write_table(mixtures.chunk(ids, seed))
-        for kind, options in ("labelled", {}), ("unlabelled", {"metadata": "label"}):
-            ours = partial(ingest_seconds, run, path, file, train="never", **options)
-            times = np.median([(ours(), timed(by_numpy, file, not options)[1]) for _ in range(3)], axis=0)
-            yield ratio(f"{run.rows:,} x 512, {kind}", times[0], "NumPy", times[1])
+    table = lancedb.connect(path).open_table("items")
+    batches = (Lance.rows(pa.table(batch)) for batch in pq.ParquetFile(file).iter_batches(8192))
+    merge = table.merge_insert("id").when_matched_update_all(where=DIFFERS)
+    merge = merge.when_not_matched_insert_all().when_not_matched_by_source_delete()
+    reader = pa.RecordBatchReader.from_batches(table.schema, (one for rows in batches for one in rows.to_batches()))
+    done, seconds = timed(merge.execute, reader)
+    return done.num_inserted_rows + done.num_updated_rows + done.num_deleted_rows, seconds, memory_mb()
 
 
-def growth(run: Run) -> Table:
-    chunk, paths = next_round(run, 10 * run.rows), (code_store(run, 10 * run.rows), code_store(run, 10_000, rounds=1))
-    turns = [[ingest_seconds(run, path, chunk) for path in paths] for _ in range(5)]
-    large, small = map(statistics.median, zip(*turns, strict=True))
-    yield ratio(f"10,000 rows into {10 * run.rows:,} items", large, "Into 10,000", small)
+def sync(run: Run) -> Table:
+    shop = Shop(run, run.rows)
+    with copy_of(run, shop.path) as path, copied_lance(run, shop) as lance, scratch(run) as folder:
+        for share in 0, 0.01:
+            write_source(shop, file := folder / "rows.parquet", share)
+            changed, ours, peak = in_new_process(by_hashdb, path, file)
+            same, theirs, its_peak = in_new_process(by_lance, lance.path, file) if lance else (changed, None, None)
+            assert changed == same == round(share * shop.items), f"they changed {changed} and {same} rows"
+            yield ratio(f"{share:.0%} changed", ours, "LanceDB", theirs) | {"Peak MB": peak, "Its peak": its_peak}
+
+
+def idle_syncs(run: Run) -> Table:
+    shop = Shop(run, run.rows // 10)
+    with copy_of(run, shop.path) as path, hashdb.connect(path) as store, scratch(run) as folder:
+        write_source(shop, file := folder / "rows.parquet", 0)
+        states = set()
+        for _ in range(21):  # the first remembers the source
+            store.sync(file)
+            states.add(hashlib.sha256(path.read_bytes()).digest())
+        yield {"Syncs of no changes": 20, "That changed a byte": len(states) - 1}
+
+
+def training(run: Run) -> Table:
+    seconds = []
+    for shop in Shop(run, run.rows), Shop(run, run.rows // 10):
+        chunks = [shop.rows(shop.items + np.arange(1000) + 1000 * seed, 100 + seed) for seed in range(run.rounds)]
+        with shop.copy(run) as store:
+            seconds.append(np.mean([cpu_timed(store.ingest, chunk)[1] for chunk in chunks]))
+    yield ratio("a round of 1,000 rows", seconds[0], "A tenth of the items", seconds[1])
 
 
 def write(path: Path, suffix: str, rows: int, width: int = 64) -> None:
@@ -109,4 +127,4 @@ def formats(run: Run) -> Table:
         yield {"Format": suffix, "Peak MB": peaks[0], "At ten times the rows": peaks[1], "Ratio": peaks[1] / peaks[0]}
 
 
-PARTS = shop, bulk, growth, formats
+PARTS = sync, idle_syncs, training, formats

@@ -54,6 +54,7 @@ ABLATIONS = {
     "OH-ELS2 (no replay)": {"replay": False},
     "OH-ELS3 (no regulariser)": {"regularise": False},
 }
+#: An item has one code for both modalities, so I2T is a search with image queries, and T2I with text.
 TASKS = {"I2T": "image", "T2I": "text"}
 
 #: A row's name -> a column's name -> one seed's figure.
@@ -116,18 +117,13 @@ def cph_sweeps(run: Run) -> Table:
     return over_seeds(run, measure)
 
 
-def by_task(rounds: list, replay: Replay) -> dict[str, float]:
-    """An item has one code for both modalities, so I2T is a search with image queries, and T2I with text."""
-    return {task: scored(Scorer(rounds, modality), replay)[0] for task, modality in TASKS.items()}
-
-
 def follow_oh_els(run: Run, cases: dict[str, dict[str, Any]], seed: int) -> Figures:
     rounds, figures = list(expanding_labels(run.data, seed)), {}
     for name, settings in cases.items():
         replay, scores, seconds = learner(seed=seed, **{"method": "oh-els", "bits": 32} | settings), [], {}
         for number, this in enumerate(rounds, 1):
             replay, seconds[f"CPU s, R{number}"] = cpu_timed(replay.after, this)
-            scores.append(by_task(rounds[:number], replay))
+            scores.append({task: scored(Scorer(rounds[:number], by), replay)[0] for task, by in TASKS.items()})
         means = {f"{task}, mean": np.mean([score[task] for score in scores]) for task in TASKS}
         figures[name] = means | {f"{task}, last": scores[-1][task] for task in TASKS} | seconds
     return figures
@@ -141,22 +137,6 @@ def oh_els_tables(run: Run) -> Table:
 
 def oh_els_variants(run: Run) -> Table:
     return over_seeds(run, partial(follow_oh_els, run, ABLATIONS | swept(OH_ELS_SWEEPS)))
-
-
-def oh_els_convergence(run: Run) -> Table:
-    """Each count of iterations starts from the same past, which the default count made."""
-
-    def measure(seed: int) -> Figures:
-        rounds, past, figures = list(expanding_labels(run.data, seed)), learner("oh-els", seed, 32), defaultdict(dict)
-        for number, this in enumerate(rounds[:6], 1):
-            for count in (1, 2, 4, 8, 16) if number in (1, 3, 6) else ():
-                branch = replace(past, settings=learner("oh-els", seed, 32, iterations=count).settings).after(this)
-                for task, score in by_task(rounds[:number], branch).items():
-                    figures[f"iterations={count}"][f"R{number}, {task}"] = score
-            past = past.after(this)
-        return figures
-
-    return over_seeds(run, measure)
 
 
 def printed_step(codes: np.ndarray, labels: sparse.csr_array, anchors: Any, model: Any, classifier: Any = None) -> Any:
@@ -206,4 +186,4 @@ def oh_els_speed(run: Run, rows: int = 3000) -> Table:
     yield ratio("Round 50", best(last_round(rows, *[rows // 30] * 48, rows)), "Round 2", seconds)
 
 
-PARTS = cph_scenarios, cph_sweeps, oh_els_tables, oh_els_variants, oh_els_convergence, oh_els_speed
+PARTS = cph_scenarios, cph_sweeps, oh_els_tables, oh_els_variants, oh_els_speed

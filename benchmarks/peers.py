@@ -5,17 +5,20 @@ A library is imported only when its index is used, so a peer that is left out ne
 
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.data import Shop, recall, to_matrix, unit
-from benchmarks.harness import QUERIES, cpu_timed, once
+from benchmarks.data import Shop, recall, unit
+from benchmarks.harness import QUERIES, Run, cpu_timed, once, scratch
 
 #: A peer is given its quickest setting that finds this share of the true top 10.
 RECALL = 0.98
@@ -72,7 +75,7 @@ class Peer:
     @cached_property
     def points(self) -> list[Point]:
         """Its best settings, as they were when it was first tuned."""
-        file, queries = self.path.with_name(f"{self.path.name}-tuning.json"), self.shop.queries[: self.ASKED]
+        file, queries = self.shop.folder / f"{type(self).__name__.lower()}-tuning.json", self.shop.queries[: self.ASKED]
 
         def tune() -> None:
             file.write_text(json.dumps(curve(self.search, self.SETTINGS, queries, self.shop.true())))
@@ -137,7 +140,7 @@ class RabitqIvf(Peer):
         return self.index.search(queries, 10, setting[0], num_threads=threads)[0]
 
 
-class Symphony(Peer):
+class Symphony(RabitqIvf):
     NAME = "SymphonyQG"
     SETTINGS = tuple(product((10, 15, 22, 33, 50, 75, 110, 160, 240, 360, 540, 800, 1200)))  # ef_search
 
@@ -154,13 +157,14 @@ class Symphony(Peer):
 
         return SymqgIndex.load(self.path)
 
-    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
-        return self.index.search(queries, 10, setting[0], num_threads=threads)[0]
-
 
 class Lance(Peer):
     NAME, ASKED = "LanceDB IVF_RQ", QUERIES
     SETTINGS = tuple(product((2, 5, 10, 20, 40, 80), (3, 8, 20)))  # nprobes, refine_factor
+
+    @classmethod
+    def if_wanted(cls, run: Run, shop: Shop) -> Self | None:
+        return cls(shop) if "lancedb" in run.peers else None
 
     @staticmethod
     def rows(rows: pa.Table) -> pa.Table:
@@ -194,75 +198,14 @@ class Lance(Peer):
         return [self.hits(query, setting=setting)["id"].to_numpy() for query in queries]
 
 
-class Faiss(Peer):
-    NAME = "Faiss RR,IVF1024,RaBitQfs,RFlat"
-    SETTINGS = tuple(product((4, 8, 16, 32, 64, 128, 200, 300, 450), (5, 10, 20, 40)))  # nprobe, k_factor
-
-    def build(self) -> None:
-        import faiss
-
-        sample = to_matrix(pq.read_table(self.shop.files[0])["image"])
-        faiss.write_index(faiss_index(sample, self.shop.vectors(), 1024), str(self.path))
-
-    @cached_property
-    def index(self) -> Any:
-        import faiss
-
-        return faiss.read_index(str(self.path))
-
-    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
-        return faiss_search(self.index, queries, setting, threads)
+@contextmanager
+def copied_lance(run: Run, shop: Shop) -> Iterator[Lance | None]:
+    """One to write to, unless that peer is left out. Its files never change, so links will do."""
+    with scratch(run) as folder:
+        if lance := Lance.if_wanted(run, shop):
+            lance.setting = Lance(shop).setting  # tuned on the original, before any write
+            lance.path = shutil.copytree(lance.path, folder / "lance", copy_function=os.link)
+        yield lance
 
 
-def faiss_index(sample: np.ndarray, batches: Iterable[np.ndarray], lists: int) -> Any:
-    """Inverted lists of RaBitQ codes, refined by the floats. It trains on 64 rows a list."""
-    import faiss
-
-    index = faiss.index_factory(sample.shape[1], f"RR,IVF{lists},RaBitQfs,RFlat")
-    index.train(unit(sample[: 64 * lists]))
-    for vectors in batches:
-        index.add(unit(vectors))
-    return index
-
-
-def faiss_search(index: Any, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
-    import faiss
-
-    faiss.omp_set_num_threads(threads)
-    faiss.extract_index_ivf(index).nprobe, index.k_factor = setting
-    found = index.search(unit(queries), 10)[1]
-    faiss.omp_set_num_threads(1)
-    return found
-
-
-class USearch(Peer):
-    NAME = "USearch HNSW, f16"
-    SETTINGS = tuple(product((10, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024)))  # expansion_search
-
-    def build(self) -> None:
-        from usearch.index import Index
-
-        index = Index(ndim=self.shop.width, metric="cos", dtype="f16")
-        for vectors in self.shop.vectors():
-            index.add(len(index) + np.arange(len(vectors)), unit(vectors), threads=1)
-        index.save(str(self.path))
-
-    @cached_property
-    def index(self) -> Any:
-        from usearch.index import Index
-
-        return Index.restore(str(self.path))
-
-    def search(self, queries: np.ndarray, setting: Setting, threads: int = 1) -> np.ndarray:
-        (self.index.expansion_search,) = setting
-        return self.index.search(unit(queries), 10, threads=threads).keys.reshape(len(queries), -1)
-
-
-PEERS = {
-    "scann": Scann,
-    "rabitq": RabitqIvf,
-    "symphony": Symphony,
-    "lancedb": Lance,
-    "faiss": Faiss,
-    "usearch": USearch,
-}
+PEERS = {"scann": Scann, "rabitq": RabitqIvf, "symphony": Symphony, "lancedb": Lance}

@@ -1,4 +1,4 @@
-"""Searches by cosine, blend and Hamming distance, beside other libraries: speed and recall.
+"""Searches by cosine, blend and Hamming distance, beside other libraries: speed, recall and the time to build.
 
 `--vectors` names `.npy` files of real vectors, in the data folder or anywhere. The mixtures come after them, unless
 `--rows` is 0. Each peer has its quickest setting that finds 0.98 of the true top 10. `--peers` with no name leaves
@@ -11,25 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 import hashdb
-from benchmarks.data import RealShop, Shop, by_scan, cached_store, load, nearest, recall, searching, to_matrix, unit
+from benchmarks.data import RealShop, Shop, by_scan, nearest, recall, searching, unit
 from benchmarks.harness import QUERIES, Call, Run, Table, timed, versus
-from benchmarks.peers import (
-    PEERS,
-    RECALL,
-    Faiss,
-    Lance,
-    Point,
-    Setting,
-    curve,
-    faiss_index,
-    faiss_search,
-    frontier,
-    quickest,
-    seconds_at,
-)
+from benchmarks.peers import PEERS, RECALL, Lance, Point, Setting, curve, frontier, quickest, seconds_at
 
 OPTIONS = {"vectors": [Path("words.npy"), Path("sentences.npy")], "rows": 1_000_000, "peers": list(PEERS)}
 EFFORTS = [(effort,) for effort in (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1, 1.5)]
@@ -41,6 +27,15 @@ def shops(run: Run) -> Iterator[Shop]:
     yield from (RealShop(run, file) for file in run.vectors)
     if run.rows:
         yield Shop(run, run.rows)
+
+
+def building(run: Run) -> Table:
+    """From files to searchable. Each time is from the run that built that index in the work folder."""
+    for shop in shops(run):
+        size, seconds = shop.store().info()["index"]["bytes"], float(shop.path.with_suffix(".seconds").read_text())
+        yield {"Vectors": shop.name, "Index": "hashdb", "CPU s": seconds, "Index folder, MB": size / 1e6}
+        for peer in (PEERS[name](shop) for name in run.peers):
+            yield {"Vectors": shop.name, "Index": peer.NAME, "CPU s": peer.build_seconds}
 
 
 def by_effort(store: hashdb.Store, queries: np.ndarray, setting: Setting) -> np.ndarray:
@@ -106,7 +101,7 @@ def new_filter(run: Run) -> Table:
     random = np.random.default_rng(0)
 
     def beside_lance(shop: Shop) -> Table:
-        store, lance = shop.store(), Lance(shop) if "lancedb" in run.peers else None
+        store, lance = shop.store(), Lance.if_wanted(run, shop)
 
         def ours(number: int) -> None:
             price = random.uniform(1, 99)
@@ -123,9 +118,11 @@ def new_filter(run: Run) -> Table:
 
 
 def columns(run: Run) -> Table:
+    if not run.rows:
+        return
     shop, random = Shop(run, run.rows), np.random.default_rng(0)
     store, ids = shop.store(), random.integers(0, shop.items, QUERIES).tolist()
-    lance = Lance(shop) if "lancedb" in run.peers else None
+    lance = Lance.if_wanted(run, shop)
 
     def by_vector(number: int) -> pa.Table:
         return lance.hits(shop.queries[number], shop.COLUMNS)
@@ -141,12 +138,6 @@ def columns(run: Run) -> Table:
         for number in range(20):
             shop.check_columns(ours(number))
         yield versus(f"{name}, with two columns", ours, Lance.NAME, lance and theirs)
-
-
-def growth(run: Run) -> Table:
-    shops = Shop(run, run.rows), Shop(run, run.rows // 10)
-    ours, tenth = (searching(shop.store(), shop.queries, rank="cosine") for shop in shops)
-    yield versus("cosine", ours, "A tenth of the items", tenth)
 
 
 def recalls(run: Run) -> Table:
@@ -181,26 +172,4 @@ def hard_cases(shop: Shop) -> Iterator[tuple[str, float]]:
             yield rank, recall(nearest(varied, queries, rank=rank), np.argpartition(distances, 10)[:, :10])
 
 
-def drift(run: Run) -> Table:
-    """Round 1 is sentences, and the others are a quarter of the shop. Faiss is trained and tuned on round 1."""
-    shop, (first, asked) = Shop(run, run.rows), load(run.data, "banking77", "label", "minilm").split()
-    later, queries = to_matrix(pq.read_table(shop.files[0])["image"]), shop.queries[:QUERIES]
-    rounds = [{"id": len(first) + rows, "image": later[rows]} for rows in np.array_split(np.arange(len(later)), 4)]
-    path = cached_store(shop.folder / "drift.duckdb", [first.chunk(np.arange(len(first))), *rounds], later="never")
-    store, every = hashdb.connect(path, read_only=True, threads=1), np.ones(len(first) + len(later), bool)
-    sides = {"hashdb": (lambda some, _: nearest(store, some, rank="cosine"), ())}
-    if "faiss" in run.peers:
-        index, tuning = faiss_index(first.vectors, [first.vectors], 256), asked.vectors[:QUERIES]
-        search = partial(faiss_search, index)
-        sides["Faiss"] = (
-            search,
-            quickest(curve(search, Faiss.SETTINGS, tuning, by_scan([first.vectors], tuning, 10, every))),
-        )
-        index.add(unit(later))
-    true = by_scan([first.vectors, later], queries, 10, every)
-    for name, (search, setting) in sides.items():
-        [point] = curve(search, [setting], queries, true)
-        yield {"Index": name, "Recall": point.recall, "ms": 1000 * point.seconds}
-
-
-PARTS = plot, batch, new_filter, recalls, columns, growth, drift
+PARTS = building, plot, batch, new_filter, recalls, columns

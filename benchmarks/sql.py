@@ -18,7 +18,7 @@ import pyarrow as pa
 import hashdb
 from benchmarks.data import Mixtures, Shop, code_store, recall, to_lists
 from benchmarks.harness import QUERIES, Row, Run, Table, versus
-from benchmarks.peers import RECALL, USearch
+from benchmarks.peers import RECALL
 
 OPTIONS = {"rows": 1_000_000, "extension": Path("build/hashdb.duckdb_extension")}
 BY_COSINE = "FROM hashdb_nearest('image', ?, rank := 'cosine')"
@@ -82,7 +82,7 @@ def hnsw(run: Run) -> Table:
             ATTACH '{shop.folder / "hnsw.duckdb"}' AS peer; CREATE TABLE IF NOT EXISTS peer.arrays AS {ARRAYS};
             CREATE INDEX IF NOT EXISTS hnsw ON peer.arrays USING HNSW (vector) WITH (metric = 'cosine')""")
         assert "HNSW" in ask(connection, f"EXPLAIN {BY_ARRAYS}", shop.queries.tolist(), 0)[0][1], "no index is used"
-        for (effort,) in USearch.SETTINGS:  # the library inside vss
+        for effort in 10, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024:
             connection.execute(f"SET hnsw_ef_search = {effort}")
             if (reached := recall_of(connection, BY_ARRAYS, shop)) >= RECALL:
                 break

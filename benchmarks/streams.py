@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from benchmarks.data import Items, draw, load
+from benchmarks.data import Items, load
 from hashdb.evaluation.rounds import ReplayRound
 from hashdb.hashing.rows import Rows
 from hashdb.io.column_values import id_keys
@@ -51,7 +51,11 @@ def as_rounds(labels: np.ndarray, picks: Iterable[tuple[np.ndarray, np.ndarray]]
 
 def drawn(items: Items, test: np.ndarray, weights: Iterable[np.ndarray], random: np.random.Generator) -> Stream:
     """Each step draws afresh by the rows' weights, so an image may come again, as in the CPH paper."""
-    picks = ((draw(random, weight * ~test, CHUNK_ROWS), draw(random, weight * test, QUERIES)) for weight in weights)
+
+    def draw(weight: np.ndarray, size: int) -> np.ndarray:
+        return random.choice(len(weight), size, replace=False, p=weight / weight.sum())
+
+    picks = ((draw(weight * ~test, CHUNK_ROWS), draw(weight * test, QUERIES)) for weight in weights)
     return as_rounds(items.classes, picks, image=items.vectors)
 
 

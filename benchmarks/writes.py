@@ -2,16 +2,13 @@
 
 `first-search` gives the median of `--trials` searches that each follow a write. `aftermath` searches after `--adds`
 single adds. `rounds` follows the bytes written and the peak memory of `--rounds` small rounds. `--peers` with no name
-leaves the peers out.
+leaves LanceDB out.
 """
 
-import os
 import re
-import shutil
 import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -24,9 +21,9 @@ import pyarrow as pa
 import hashdb
 from benchmarks.data import Shop, clusters, searching
 from benchmarks.harness import Run, Table, copy_of, in_new_process, memory_mb, new_process, scratch, timed, versus
-from benchmarks.peers import Lance
+from benchmarks.peers import Lance, copied_lance
 
-OPTIONS = {"rows": 1_000_000, "peers": ["lancedb", "duckdb"], "trials": 100, "adds": 10_000, "rounds": 240}
+OPTIONS = {"rows": 1_000_000, "peers": ["lancedb"], "trials": 100, "adds": 10_000, "rounds": 240}
 #: Writes in a turn, and threads that add at once.
 CALLS, THREADS = 40, 16
 
@@ -36,31 +33,12 @@ def new_rows(shop: Shop, number: int = 5000) -> Iterator[pa.Table]:
     return iter([rows[row : row + 1] for row in range(number)])
 
 
-@contextmanager
-def copied(run: Run, shop: Shop, hold: bool = True) -> Iterator[hashdb.Store]:
-    with copy_of(run, shop.path) as path, hashdb.connect(path, threads=1, hold=hold) as store:
-        yield store
-
-
-@contextmanager
-def copied_lance(run: Run, shop: Shop) -> Iterator[Lance | None]:
-    """Its files never change, so links will do."""
-    with scratch(run) as folder:
-        if lance := Lance(shop) if "lancedb" in run.peers else None:
-            copy = Lance(shop)
-            copy.setting, copy.path = (
-                lance.setting,
-                shutil.copytree(lance.path, folder / "lance", copy_function=os.link),
-            )
-        yield lance and copy
-
-
 def held(run: Run) -> Table:
     shop = Shop(run, run.rows)
     rows, their_rows = new_rows(shop), iter([*map(Lance.rows, new_rows(shop))])
     ids = np.random.default_rng(0).permutation(shop.items).tolist()
     our_ids, their_ids = iter(ids), iter(ids)
-    with copied(run, shop) as store, copied_lance(run, shop) as lance:
+    with shop.copy(run, hold=True) as store, copied_lance(run, shop) as lance:
         cases = {
             "add": (lambda _: store.add(next(rows)), lambda _: lance.index.add(next(their_rows))),
             "update": (
@@ -74,28 +52,28 @@ def held(run: Run) -> Table:
         touched, added = ids[: ids.index(next(our_ids))], range(shop.items, next(rows)["id"][0].as_py())
         assert (store.get(touched, missing="skip")["price"].to_numpy() == -1).all(), "an update or a delete is lost"
         assert len(store.get(added)) == len(added), "an add is lost"
+        relabel = lambda _: store.update({"id": next(our_ids), "label": "another"}, train="later")  # noqa: E731
+        yield versus("relabel, to train later", relabel, "add", cases["add"][0], CALLS)
 
 
 def not_held(run: Run) -> Table:
     """DuckDB alone opens a file, puts the same row into one table that holds the same rows, and closes it."""
     shop = Shop(run, run.rows)
     rows, values = new_rows(shop), iter([[*row.to_pylist()[0].values()] for row in new_rows(shop, 5 * CALLS)])
-    with copied(run, shop, hold=False) as store, scratch(run) as folder:
+    with shop.copy(run) as store, scratch(run) as folder:
 
         def bare(statement: str, parameters: list[Any]) -> None:
             with duckdb.connect(folder / "bare.duckdb", config={"threads": 1}) as connection:
                 connection.execute(statement, parameters)
 
-        theirs = None
-        if "duckdb" in run.peers:
-            bare("CREATE TABLE items AS FROM read_parquet(?)", [[*map(str, shop.files)]])
-            theirs = lambda _: bare("INSERT INTO items VALUES (?, ?, ?, ?, ?)", next(values))  # noqa: E731
+        bare("CREATE TABLE items AS FROM read_parquet(?)", [[*map(str, shop.files)]])
+        theirs = lambda _: bare("INSERT INTO items VALUES (?, ?, ?, ?, ?)", next(values))  # noqa: E731
         yield versus("add, not held", lambda _: store.add(next(rows)), "DuckDB", theirs, CALLS // 4)
 
 
 def threads(run: Run) -> Table:
     shop = Shop(run, run.rows)
-    with copied(run, shop) as store:
+    with shop.copy(run, hold=True) as store:
         rows = new_rows(shop)
         for number in 1, THREADS:
             with ThreadPoolExecutor(number) as pool:
@@ -106,7 +84,7 @@ def threads(run: Run) -> Table:
 
 def growth(run: Run) -> Table:
     shop = Shop(run, run.rows)
-    with copied(run, shop) as large, copied(run, Shop(run, run.rows // 10)) as small:
+    with shop.copy(run, hold=True) as large, Shop(run, run.rows // 10).copy(run, hold=True) as small:
         rows = new_rows(shop)
         ours, theirs = lambda _: large.add(next(rows)), lambda _: small.add(next(rows))
         yield versus("add, held", ours, "A tenth of the items", theirs, CALLS)
@@ -167,7 +145,7 @@ def aftermath(run: Run) -> Table:
     """The store as it was before is searched in turns with its copy."""
     shop = Shop(run, run.rows)
     before, name = shop.store(), f"after {run.adds:,} adds"
-    with copied(run, shop) as store:
+    with shop.copy(run, hold=True) as store:
         for row in new_rows(shop, run.adds):
             store.add(row)
         assert store.info()["items"] == shop.items + run.adds, "the store lacks a write"
