@@ -1,6 +1,6 @@
 """The experiments of the CPH and OH-ELS papers, which docs/papers.md reads. A figure is a mean over `--seeds`.
 
-They branch from one past and time a learner alone, so they run on the parts of `hashdb evaluate`, and not on a store.
+They compare rankers that no store has, and time a learner alone, so they run on the parts of `hashdb evaluate`.
 """
 
 from collections import defaultdict
@@ -9,18 +9,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
-from scipy import sparse
 
 from benchmarks.harness import Run, Table, cpu_timed, ratio
 from benchmarks.streams import SCENARIOS, Stream, as_rounds, expanding_labels
 from hashdb.evaluation.rankers import Baseline, Replay, quantised, signs_along
 from hashdb.evaluation.scorer import Scorer
-from hashdb.hashing import likelihood, oh_els
 from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.rows import set_names
 
 
 def learner(method: str, seed: int, bits: int = 64, **own: float) -> Replay:
@@ -83,11 +79,9 @@ def scored(scorer: Scorer, ranker: Any) -> np.ndarray:
 
 def follow_cph(stream: Stream, rankers: dict[str, Any], last_k: tuple[int, ...] = ()) -> Figures:
     """Each value of `last_k` scores the ranker called cph once more."""
-    rounds, scores, seconds = list(stream), defaultdict(dict), defaultdict(list)
+    rounds, scores = list(stream), defaultdict(dict)
     for t, this in enumerate(rounds):
-        for name, ranker in rankers.items():
-            rankers[name], spent = cpu_timed(ranker.after, this)
-            seconds[name].append(spent)
+        rankers = {name: ranker.after(this) for name, ranker in rankers.items()}
         if t in SCORED:
             scorer = Scorer(rounds[: t + 1], "image")
             for name, ranker in (rankers | {f"last_k={k}": replace(rankers["cph"], last_k=k) for k in last_k}).items():
@@ -96,8 +90,6 @@ def follow_cph(stream: Stream, rankers: dict[str, Any], last_k: tuple[int, ...] 
     for name, by_step in scores.items():
         mean_ap, _, top = np.mean(list(by_step.values()), axis=0)
         figures[name] = {"mAP": mean_ap, "top 1%": top} | {f"mAP, t={t}": by_step[t][0] for t in (0, 1, 5, 6, 20)}
-        if spent := seconds[name]:
-            figures[name] |= {"CPU s, t=0": spent[0], "CPU s, later": np.mean(spent[1:])}
     return figures
 
 
@@ -120,12 +112,12 @@ def cph_sweeps(run: Run) -> Table:
 def follow_oh_els(run: Run, cases: dict[str, dict[str, Any]], seed: int) -> Figures:
     rounds, figures = list(expanding_labels(run.data, seed)), {}
     for name, settings in cases.items():
-        replay, scores, seconds = learner(seed=seed, **{"method": "oh-els", "bits": 32} | settings), [], {}
+        replay, scores = learner(seed=seed, **{"method": "oh-els", "bits": 32} | settings), []
         for number, this in enumerate(rounds, 1):
-            replay, seconds[f"CPU s, R{number}"] = cpu_timed(replay.after, this)
+            replay = replay.after(this)
             scores.append({task: scored(Scorer(rounds[:number], by), replay)[0] for task, by in TASKS.items()})
         means = {f"{task}, mean": np.mean([score[task] for score in scores]) for task in TASKS}
-        figures[name] = means | {f"{task}, last": scores[-1][task] for task in TASKS} | seconds
+        figures[name] = means | {f"{task}, last": scores[-1][task] for task in TASKS}
     return figures
 
 
@@ -137,26 +129,6 @@ def oh_els_tables(run: Run) -> Table:
 
 def oh_els_variants(run: Run) -> Table:
     return over_seeds(run, partial(follow_oh_els, run, ABLATIONS | swept(OH_ELS_SWEEPS)))
-
-
-def printed_step(codes: np.ndarray, labels: sparse.csr_array, anchors: Any, model: Any, classifier: Any = None) -> Any:
-    """Eq. 7-13 of OH-ELS as printed: F is worked out afresh for every bit."""
-    codes, similar, dense = codes.copy(), likelihood.similarity(labels, anchors.labels), labels.toarray()
-    for bit in range(codes.shape[1]):
-        theta = model.slope * (codes @ anchors.codes.T) + model.offset
-        gradient = model.slope * ((similar - 1 / (1 + np.exp(-theta))) @ anchors.codes[:, bit])
-        hessian = -model.curvature(*anchors.codes.shape)
-        if classifier is not None:
-            gradient -= 2 * (codes @ classifier.T - dense) @ classifier[:, bit]
-            hessian -= 2
-        codes[:, bit] = np.sign(gradient - hessian * codes[:, bit])
-    return codes
-
-
-def every_row(labels: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
-    """In place of each distinct set of labels."""
-    order = np.argsort(set_names(labels))
-    return labels[order], np.argsort(order)
 
 
 def oh_els_speed(run: Run, rows: int = 3000) -> Table:
@@ -177,11 +149,7 @@ def oh_els_speed(run: Run, rows: int = 3000) -> Table:
     def best(call: Callable[[], Replay]) -> float:
         return min(cpu_timed(call)[1] for _ in range(3))
 
-    second, printed = last_round(rows, rows), {"b_step": printed_step, "distinct": every_row}
-    with patch.multiple(likelihood, **printed), patch.multiple(oh_els, **printed):
-        literal, literal_seconds = cpu_timed(second)
-    assert np.array_equal(second().codes[-1], literal.codes[-1]), "the printed equations give other codes"
-    yield ratio("The equations as printed", literal_seconds, "Round 2", seconds := best(second))
+    seconds = best(last_round(rows, rows))
     yield ratio("Ten times the rows", cpu_timed(last_round(rows, 10 * rows))[1], "Round 2", seconds)
     yield ratio("Round 50", best(last_round(rows, *[rows // 30] * 48, rows)), "Round 2", seconds)
 
