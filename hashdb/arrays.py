@@ -20,6 +20,11 @@ def to_arrow(numbers: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(_arrow_type(numbers.dtype), numbers.size, [None, pa.py_buffer(numbers)])
 
 
+def unmasked(values: Any) -> Any:
+    """A masked array with None in its masked places, where `np.asarray` would give the numbers under the mask."""
+    return values.tolist() if hasattr(values, "filled") and np.ma.is_masked(values) else values
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column

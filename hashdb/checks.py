@@ -51,10 +51,6 @@ def given_only(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def by_modality(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
-    return {name: str(value) for name, value in keyed_by_modality(option, given).items()}
-
-
 def keyed_by_modality(option: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return keyed_by_name(option, given, "modality names")
 

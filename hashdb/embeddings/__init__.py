@@ -27,10 +27,11 @@ def content_for(modality: str, model: str | Own) -> Content:
         order: list[Content] = ["pictures", "text"] if modality == "image" else ["text", "pictures"]
         return next((content for content in order if model.sampled(content) is not None), order[0])
     with needs_extra("words or pictures"):
-        from hashdb.embeddings import checkpoints
+        from hashdb.embeddings import pretrained
 
-        _, folder = checkpoints.locate(Encoder("text", name_of(model), ""))
-    return "pictures" if modality != "text" and checkpoints.reads_pictures(folder) else "text"
+    _, folder = pretrained.locate(Encoder("text", name_of(model), ""))
+    reads_pictures = any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json"))
+    return "pictures" if modality != "text" and reads_pictures else "text"
 
 
 def load(encoder: Encoder, own: Own | None = None) -> Model:
@@ -43,10 +44,10 @@ def load(encoder: Encoder, own: Own | None = None) -> Model:
             )
         return own.load(encoder)
     with needs_extra(encoder.content):
-        from hashdb.embeddings import checkpoints, pretrained  # both, so that nothing is fetched without the extra
+        from hashdb.embeddings import pretrained
 
         with _loading:
-            return pretrained.load(*checkpoints.locate(encoder._replace(takes_words=False)))
+            return pretrained.load(*pretrained.locate(encoder._replace(takes_words=False)))
 
 
 def flaw_note(name: str, flaw: str, recipe: int = 1) -> str:

@@ -34,8 +34,8 @@ class Picture(NamedTuple):
 
 
 class Model(ABC):
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: Encoder, width: int | None = None) -> None:
+        self.encoder, self._width = encoder, width
         #: What the encoder's recipe does wrong with this model, if it is an earlier one.
         self.flaw: str | None = None
         self._lock = freed_in_child(threading.Lock())  # tokenizers cannot be shared between threads
@@ -45,14 +45,15 @@ class Model(ABC):
         """From strings, or from the `prepared` part of pictures."""
 
     @abstractmethod
+    def _tokenizing(self) -> tuple[Any, int | None]:
+        """Its tokenizer and the most tokens that it reads, as far as they are known."""
+
     def width(self) -> int | None:
         """Of its vectors, found by trying it on a sample. None if it cannot take the sample."""
+        return self._width
 
     def _prepare(self, picture: "Image.Image") -> Any:
         return picture
-
-    def _count_cut(self, texts: Sequence[str]) -> int:
-        return 0
 
     def encode(self, inputs: Sequence[Any], are_queries: bool = False) -> Vectors:
         with self._lock:
@@ -62,7 +63,11 @@ class Model(ABC):
     def count_cut(self, texts: Sequence[str]) -> int:
         """How many of these documents are longer than the model reads."""
         with self._lock:
-            return self._count_cut(texts)
+            tokenizer, limit = self._tokenizing()
+            if not (limit and callable(tokenizer)):
+                return 0
+            tokens = tokenizer(self.prefixed(texts, False), truncation=True, max_length=limit + 1, padding=False)
+        return sum(len(own) > limit for own in tokens["input_ids"])
 
     def prefixed(self, texts: Sequence[str], are_queries: bool) -> list[str]:
         prefix = self.encoder.query_prefix if are_queries else self.encoder.document_prefix
@@ -82,23 +87,20 @@ class Model(ABC):
 
     def encode_queries(self, queries: Sequence[Any]) -> Vectors:
         """Strings are words, and anything else is a picture."""
-        inputs = [self._words(query) if isinstance(query, str) else self._picture(query) for query in queries]
+        inputs = list(map(self._query, queries))
         if len({isinstance(query, str) for query in queries}) > 1:
             return np.vstack([self.encode([one], True) for one in inputs])
         return self.encode(inputs, True)
 
-    def _words(self, query: str) -> str:
-        if not self.encoder.takes("text"):
+    def _query(self, query: Any) -> Any:
+        if isinstance(query, str) and not self.encoder.takes("text"):
             raise InputError(
                 f"Cannot use the query {query!r:.80}: no such picture exists, and {self.encoder.name} reads no words. "
                 "To find pictures by words, encode them with a model such as SigLIP."
             )
-        if not query.strip():
-            raise InputError("A query in words must be a string that is not blank.")
-        return query
-
-    def _picture(self, query: Any) -> Any:
-        if not self.encoder.takes("pictures"):
+        if isinstance(query, str) and query.strip():
+            return query
+        if isinstance(query, str) or not self.encoder.takes("pictures"):
             raise InputError("A query in words must be a string that is not blank.")
         try:
             given = Path(query).expanduser() if isinstance(query, os.PathLike) else query
@@ -107,14 +109,6 @@ class Model(ABC):
             return self.open(given).prepared
         except InputError as error:
             raise InputError(f"Cannot use the query: {error}.") from error
-
-
-def count_longer(tokenizer: Any, texts: Sequence[str], limit: int | None) -> int:
-    """Than `limit` tokens."""
-    if not limit:
-        return 0
-    tokens = tokenizer(list(texts), truncation=True, max_length=limit + 1, padding=False)["input_ids"]
-    return sum(len(own) > limit for own in tokens)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.embeddings.model import Model, Vectors, count_longer
+from hashdb.embeddings.model import Model, Vectors
 from hashdb.errors import Error, InputError, Option, summary
 from hashdb.schema import OWN, Content, Encoder
 
@@ -39,12 +39,9 @@ class Own:
 
     def load(self, encoder: Encoder) -> "OwnModel":
         """With an empty revision, the result's `encoder` says what it is. Otherwise it must be that one."""
-        if encoder not in self._models:
-            self._models[encoder] = self._checked(encoder)
-        return self._models[encoder]
-
-    def _checked(self, encoder: Encoder) -> "OwnModel":
-        vector = self.sampled(encoder.content)
+        if encoder in self._models:
+            return self._models[encoder]
+        asked, vector = encoder, self.sampled(encoder.content)
         revision = UNCHECKED if vector is None else " ".join(f"{value:.2f}" for value in _projected(vector))
         if not encoder.revision:
             words = self.sampled("text") if encoder.content == "pictures" and vector is not None else None
@@ -55,16 +52,13 @@ class Own:
                 f"{self.name} gives other vectors than {encoder.name}, which made the stored ones, and a modality "
                 "cannot mix two. Pass that encoder, or use another store."
             )
-        return OwnModel(encoder, self.given, None if vector is None else len(vector))
+        return self._models.setdefault(asked, OwnModel(encoder, self.given, None if vector is None else len(vector)))
 
 
 class OwnModel(Model):
     def __init__(self, encoder: Encoder, given: Any, width: int | None = None) -> None:
-        super().__init__(encoder)
-        self._given, self._width = given, width
-
-    def width(self) -> int | None:
-        return self._width
+        super().__init__(encoder, width)
+        self._given = given
 
     def _embed(self, inputs: Sequence[Any], are_queries: bool) -> Vectors:
         name, inputs = self.encoder.name, self.prefixed(inputs, are_queries) if isinstance(inputs[0], str) else inputs
@@ -95,9 +89,8 @@ class OwnModel(Model):
             return run(inputs) if prefix is None else run(inputs, prompt="")
         return getattr(given, "encode", given)(inputs)
 
-    def _count_cut(self, texts: Sequence[str]) -> int:
-        tokenizer, limit = getattr(self._given, "tokenizer", None), getattr(self._given, "max_seq_length", None)
-        return count_longer(tokenizer, self.prefixed(texts, False), limit) if callable(tokenizer) else 0
+    def _tokenizing(self) -> tuple[Any, int | None]:
+        return getattr(self._given, "tokenizer", None), getattr(self._given, "max_seq_length", None)
 
 
 def _projected(vector: Vectors) -> Any:

@@ -1,5 +1,6 @@
-"""Pretrained models, through their usual libraries, on a GPU when there is one. They give unit vectors."""
+"""Pretrained models, fetched and run by their usual libraries, on a GPU when there is one. They give unit vectors."""
 
+import hashlib
 import inspect
 import json
 import re
@@ -13,14 +14,18 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from PIL import Image
+from tqdm.asyncio import tqdm_asyncio
 
-from hashdb.embeddings.model import BATCH, Model, Vectors, count_longer
+from hashdb.embeddings.model import BATCH, Model, Vectors
 from hashdb.errors import Error, InputError, summary
 from hashdb.schema import Encoder
 
 Pooling = Literal["pooler", "first token", "mean of tokens", "mean of map"]
 
+#: Settings, vocabularies and weights. Python files and pickled weights are never fetched.
+DATA_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 _CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
 #: These models were trained with prompts that their settings do not declare.
 _E5, _E5_PROMPTS = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2)?$"), ("query: ", "passage: ")
@@ -30,7 +35,6 @@ class Pretrained(Model):
     def __init__(self, encoder: Encoder, read: Callable[[], Any]) -> None:
         super().__init__(encoder)
         self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        self._width: int | None = None
         network, self._lacking = _without_random_weights(read)
         self._network = network.to(self.device).eval()
 
@@ -98,8 +102,9 @@ class PictureModel(Pretrained):
     def _run(self, inputs: Sequence[Any], are_queries: bool) -> torch.Tensor:
         if isinstance(inputs[0], str):
             # SigLIP reads its last position and was trained with full padding, so less would give other vectors.
-            full = {"padding": "max_length", "max_length": self._most_tokens, "truncation": True}
-            tokens = self._tokenizer(self.prefixed(inputs, are_queries), return_tensors="pt", **full)
+            tokenizer, limit = self._tokenizing()
+            full = {"padding": "max_length", "max_length": limit, "truncation": True}
+            tokens = tokenizer(self.prefixed(inputs, are_queries), return_tensors="pt", **full)
             return _pooled(self._network.get_text_features(**tokens.to(self.device)), "pooler")
         if len({one["pixel_values"].shape for one in inputs}) > 1:
             return torch.cat([self._run([one], are_queries) for one in inputs])
@@ -120,12 +125,8 @@ class PictureModel(Pretrained):
             self.flaw = "its vectors are one part of the model's output, and no summary of the picture"
         return first
 
-    def _count_cut(self, texts: Sequence[str]) -> int:
-        return count_longer(self._tokenizer, self.prefixed(texts, False), self._most_tokens)
-
-    @property
-    def _most_tokens(self) -> int:
-        return int(self._network.config.text_config.max_position_embeddings)
+    def _tokenizing(self) -> tuple[Any, int]:
+        return self._tokenizer, self._network.config.text_config.max_position_embeddings
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -172,10 +173,75 @@ class TextModel(Pretrained):
             vectors = network.encode_document(list(inputs), prompt=self._document_prompt, **options)
         return torch.as_tensor(vectors)
 
-    def _count_cut(self, texts: Sequence[str]) -> int:
-        tokenizer, limit = self._network.tokenizer, self._network.max_seq_length
-        whole = [self._document_prompt + text for text in texts]
-        return count_longer(getattr(tokenizer, "tokenizer", tokenizer), whole, limit) if callable(tokenizer) else 0
+    def prefixed(self, texts: Sequence[str], are_queries: bool) -> list[str]:
+        return [(self._query_prompt if are_queries else self._document_prompt) + text for text in texts]
+
+    def _tokenizing(self) -> tuple[Any, int | None]:
+        tokenizer = self._network.tokenizer
+        return getattr(tokenizer, "tokenizer", tokenizer), self._network.max_seq_length
+
+
+class _Progress(tqdm_asyncio):  # type: ignore[type-arg]
+    """Silent for a model that is already in the cache."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.pop("name", None)
+        options.update(disable=None, delay=2, leave=False)
+        super().__init__(*arguments, **options)
+
+
+def locate(encoder: Encoder) -> tuple[Encoder, Path]:
+    """A revision is the Hub's commit, or a checksum of a local folder. An empty one asks for the newest."""
+    # A folder may have been saved to since this process last looked, as it is after more training.
+    is_open = not encoder.revision and Path(encoder.name).is_absolute()
+    return _located.__wrapped__(encoder) if is_open else _located(encoder)
+
+
+@lru_cache
+def _located(encoder: Encoder) -> tuple[Encoder, Path]:
+    folder = Path(encoder.name)
+    if folder.is_absolute():
+        if not folder.is_dir():
+            raise InputError(f"The encoder's folder {folder} does not exist.")
+        revision = _checksum(folder)
+        if encoder.revision not in ("", revision):
+            raise InputError(
+                f"The model in {folder} has changed from revision {encoder.revision} to {revision}, and a modality "
+                "cannot mix two. Put the old files back, or ingest into another store."
+            )
+    else:
+        try:
+            folder = Path(
+                snapshot_download(
+                    encoder.name, revision=encoder.revision or None, allow_patterns=DATA_FILES, tqdm_class=_Progress
+                )
+            )
+        except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it uses
+            raise InputError(f"Cannot fetch the model {encoder.name}: {summary(error)}") from error
+        revision = folder.name
+    _refuse_code(encoder.name, folder)
+    return encoder._replace(revision=revision), folder
+
+
+def _checksum(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in DATA_FILES for path in folder.rglob(pattern)):
+        with path.open("rb") as file:
+            digest.update(path.relative_to(folder).as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]
+
+
+def _refuse_code(name: str, folder: Path) -> None:
+    """Sentence Transformers imports whichever classes a model's settings name."""
+    try:
+        named = [step["type"] for path in folder.glob("modules.json") for step in json.loads(path.read_bytes())]
+        settings = [json.loads(path.read_bytes()) for path in folder.glob("*/config.json")]
+        named += [step["activation_function"] for step in settings if "activation_function" in step]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The settings of the model {name} cannot be read: {error}") from error
+    for found in named:
+        if not str(found).startswith(("sentence_transformers.", "torch.nn.")):
+            raise InputError(f"The model {name} asks to run {found}, and hashdb never runs a model's own code.")
 
 
 @lru_cache(4)
@@ -205,7 +271,7 @@ def _without_random_weights(read: Callable[[], Any]) -> tuple[Any, list[str]]:
 
 def _has_two_towers(folder: Path) -> bool:
     """Whether it puts pictures and words in one space."""
-    settings = json.loads(path.read_text()) if (path := folder / "config.json").exists() else {}
+    settings = json.loads(path.read_bytes()) if (path := folder / "config.json").exists() else {}
     kind = settings.get("model_type")
     mapping = transformers.models.auto.modeling_auto.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING_NAMES
     return kind in mapping

@@ -18,7 +18,7 @@ from hashdb.io import column_values, relations, types
 from hashdb.io.hints import ColumnOptions, Context
 from hashdb.io.roles import Schema, infer_schema
 from hashdb.io.source import Source, first_few, is_index, normalize_name, rebatched
-from hashdb.io.types import BadCell, is_list, mostly, plain
+from hashdb.io.types import BadCell, blank_as_null, is_list, mostly, plain
 from hashdb.limits import MAX_NAME_BYTES
 from hashdb.schema import ABSENT, INT64, as_integer
 
@@ -65,7 +65,7 @@ class Checker:
         columns |= {name: given[column] for name, column in schema.metadata.items()}
         if ABSENT in given.schema.names and not self.whole_items:
             columns[ABSENT] = _absent(given, schema)
-        modalities = {CONTENT + name: _blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
+        modalities = {CONTENT + name: blank_as_null(given[column]) for name, (column, _) in schema.contents.items()}
         for name, names in schema.vectors.items():
             with self.locating(names, first_row, columns["id"]):
                 lists = column_values.as_lists([given[column] for column in names])
@@ -76,7 +76,7 @@ class Checker:
         empty = np.all([column.is_null().to_numpy(zero_copy_only=False) for column in modalities.values()], axis=0)
         if self.whole_items and empty.any():
             with self.locating([*schema.vectors, *schema.contents], first_row, columns["id"]):
-                raise BadCell(int(empty.argmax()), "the row has no modality at all. An item needs at least one vector")
+                raise BadCell(int(empty.argmax()), "the row has no modality at all. It needs at least one vector")
         thumbnails = {THUMBNAIL + name: given[column] for name, column in schema.thumbnails.items()}
         return pa.record_batch(columns | modalities | thumbnails)
 
@@ -91,15 +91,13 @@ class Checker:
             return pa.array(start + np.arange(len(batch)))
         with self.locating([self.schema.id], first_row):
             found = column_values.read_ids(batch[self.schema.id])
-            if self.untyped and stored == pa.string():
-                return found.cast(stored)
-            if self.untyped and stored is not None and found.type != stored:
-                return column_values.ids_from_text(found)
-            if stored is not None and found.type != stored:
-                row = next((row for row, text in enumerate(found.to_pylist()) if as_integer(str(text)) is None), 0)
-                kind = "strings" if stored == pa.string() else "integers"
-                raise BadCell(row, f"the id is {found[row].as_py()!r}, but this store's ids are {kind}")
-            return found
+            if stored is None or found.type == stored:
+                return found
+            if self.untyped:
+                return found.cast(stored) if stored == pa.string() else column_values.ids_from_text(found)
+            row = next((row for row, text in enumerate(found.to_pylist()) if as_integer(str(text)) is None), 0)
+            kind = "strings" if stored == pa.string() else "integers"
+            raise BadCell(row, f"the id is {found[row].as_py()!r}, but this store's ids are {kind}")
 
     @contextmanager
     def locating(self, columns: list[str], first_row: int, known_ids: pa.Array | None = None) -> Iterator[None]:
@@ -185,16 +183,13 @@ def _with_index_named(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def plain_batch(source: str, batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = []
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+    fields, columns = [], []
+    for old, column in zip(batch.schema, batch.columns, strict=True):
         try:
             columns.append(plain(column))
         except pa.ArrowException as error:
-            raise InputError(f"{source}, column {name!r}: cannot read the type {column.type}: {error}") from error
-    fields = [
-        pa.field(old.name, column.type, metadata=old.metadata)
-        for old, column in zip(batch.schema, columns, strict=True)
-    ]
+            raise InputError(f"{source}, column {old.name!r}: cannot read the type {old.type}: {error}") from error
+        fields.append(pa.field(old.name, columns[-1].type, metadata=old.metadata))
     return pa.record_batch(columns, schema=pa.schema(fields))
 
 
@@ -228,12 +223,6 @@ def _why_text(name: str, column: pa.Array) -> str | None:
         "Numbers and dates get a type only if all are written like 1234.5 or 2024-03-01.",
         *((" For a number with a comma, pass ", Option("decimal"), ".") if "," in odd else ()),
     )
-
-
-def _blank_as_null(column: pa.Array) -> pa.Array:
-    if not pa.types.is_string(column.type):
-        return column
-    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
 
 
 def _label_cells(batch: pa.RecordBatch, schema: Schema, untyped: bool) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hashdb.arrays import to_lists, to_numpy
-from hashdb.io.types import BadCell, is_list, is_number, is_numbers, is_spark_vector
+from hashdb.io.types import BadCell, blank_as_null, is_list, is_number, is_numbers, is_spark_vector
 from hashdb.io.vector_text import packs_numbers
 from hashdb.limits import MAX_LABELS_A_ROW, MAX_WIDTH
 from hashdb.schema import INT64, as_integer, normalize_label
@@ -80,9 +80,7 @@ def read_labels(column: pa.Array, multi_hot: bool) -> pa.ListArray:
     if pa.types.is_null(column.type):
         column = column.cast(LABELS)
     values = column.flatten() if is_list(column.type) else column
-    rows = np.arange(len(column))
-    if is_list(column.type):
-        rows = np.repeat(rows, _lengths(column))
+    rows = np.repeat(np.arange(len(column)), _lengths(column) if is_list(column.type) else 1)
     if multi_hot and is_numbers(column.type):
         widths = np.bincount(rows, minlength=len(column))
         if len(odd := np.flatnonzero((widths > 0) & (widths != max(widths.max(), 2)))):
@@ -179,8 +177,7 @@ def _one_column(column: pa.Array) -> pa.Array:
 
 
 def _split(texts: pa.Array) -> pa.Array:
-    blank = pc.equal(pc.utf8_trim_whitespace(texts), "")
-    inside = pc.if_else(blank, None, pc.utf8_rtrim(pc.utf8_ltrim(texts, "[({" + _SPACES), "])}" + _SPACES))
+    inside = pc.utf8_rtrim(pc.utf8_ltrim(blank_as_null(texts), "[({" + _SPACES), "])}" + _SPACES)
     if not pc.any(pc.match_substring_regex(inside, r"[^,\s]\s+[^,\s]|[;|]|\d,\d+,\s")).as_py():
         return pc.split_pattern(inside, ",")  # the usual form, several times faster
     commas = pc.match_substring_regex(inside, _DECIMAL_COMMAS)
@@ -217,17 +214,12 @@ def _from_spark(column: pa.Array) -> pa.Array:
         raise BadCell(whose[odd[0]], f"the index {at[odd[0]]} is outside its sparse vector")
     starts = np.r_[0, widths.cumsum()].astype(np.int32)
     numbers = np.zeros(starts[-1])
-    numbers[starts[whose] + at] = _numbers(values.flatten())
+    numbers[starts[whose] + at] = as_numbers(values.flatten())
     return pa.ListArray.from_arrays(starts, numbers, mask=column.is_null())
 
 
 def _lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.list_value_length(lists).fill_null(0).to_numpy(), np.int64)
-
-
-def require_all(lists: pa.Array) -> None:
-    if lists.null_count:
-        raise BadCell(pc.index(lists.is_null(), True).as_py(), "the row has no vector")
 
 
 def usual_width(lists: pa.Array) -> int | None:
@@ -254,7 +246,7 @@ def read_vectors(lists: pa.Array, width: int | None) -> pa.ListArray:
         raise BadCell(rows[ragged[0]], f"a vector of {lengths[ragged[0]]} values, where {width} were expected")
 
     values = lists.flatten()
-    given = _numbers(values)
+    given = as_numbers(values)
     with np.errstate(over="ignore"):
         numbers = given.astype(np.float32, copy=False)
     if not np.isfinite(numbers).all():
@@ -279,7 +271,7 @@ def _refuse_printed(row: int, parts: list[object]) -> None:
             )
 
 
-def _numbers(values: pa.Array) -> NDArray[np.float32] | NDArray[np.float64]:
+def as_numbers(values: pa.Array) -> NDArray[np.float32] | NDArray[np.float64]:
     """NaN for a null, and for text that is not a number."""
     if pa.types.is_string(values.type):
         values = pc.utf8_trim(values, _SPACES + "\"'")

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from datetime import datetime
+from itertools import chain, compress, islice
 from numbers import Number
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arrays import to_arrow
+from hashdb.arrays import to_arrow, unmasked
 from hashdb.errors import InputError, summary
 from hashdb.io import relations
 from hashdb.io.source import READ_ROWS_OF_PICTURES, SAVED_RANGE, Source, normalize_name
@@ -109,7 +110,7 @@ def from_records(given: Any, changes: bool = False) -> Any:
 def _is_sequence(value: Any) -> bool:
     return (
         hasattr(value, "__len__")
-        and not isinstance(value, str | bytes | Mapping | set)
+        and not isinstance(value, str | bytes | Mapping | set | frozenset)
         and getattr(value, "ndim", 1) > 0
     )
 
@@ -162,7 +163,7 @@ def from_columns(name: str, columns: Mapping[Any, Any]) -> pa.Table:
 def _array(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+    if not _is_sequence(values := unmasked(values)):
         raise TypeError(f"expected a value for each row, not one {type(values).__name__}")
     if hasattr(values, "__array__") and not hasattr(values, "isna"):
         values = _without_codes(np.asarray(values))
@@ -177,13 +178,19 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
             raise TypeError(f"expected 1 or 2 dimensions, not the shape {values.shape}. Pool or flatten each row")
         values = values.tolist() if values.ndim == 2 else values
     if getattr(values, "dtype", object) == object:  # noqa: E721 - a dtype equals `object` without being it
-        values = [_cell(cell) for cell in values]
+        values = [_cell(unmasked(cell)) for cell in values]
     try:
-        return pa.array(values, from_pandas=True)
+        array = pa.array(values, from_pandas=True)
     except OverflowError:
         return _unsigned(values)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return _mixed(values)
+    if isinstance(values, list) and pa.types.is_temporal(array.type):
+        cells = compress(values, array.is_valid().to_pylist())  # which Arrow has made of the first one's kind
+        kinds = {(type(cell) is int, isinstance(cell, datetime), not getattr(cell, "tzinfo", None)) for cell in cells}
+        if len(kinds) > 1:
+            raise TypeError("it mixes dates, times, times with a zone, or numbers. Give one of them throughout")
+    return array
 
 
 def _without_codes(values: Any) -> Any:
@@ -192,10 +199,14 @@ def _without_codes(values: Any) -> Any:
         if len(stray := np.setdiff1d(values, list(names.values()))):
             raise ValueError(f"its enum has no name for {stray[0]}")
         return np.frompyfunc({number: name for name, number in names.items()}.get, 1, 1)(values)
-    is_binary = values.dtype.kind == "S" and not is_text(values)
-    if is_binary and 2 * np.sum(np.char.str_len(values) == values.itemsize) >= values.size:
-        values = values.view(f"V{values.itemsize}")  # digests, whose last NULs are not padding
+    if values.dtype.kind == "S" and not is_text(values):
+        values = values.astype(bytes_type(values))
     return values.astype(object) if values.dtype.kind in "SUV" and not values.dtype.names else _native(values)
+
+
+def bytes_type(values: Any) -> str:
+    """For an array of bytes that are no text. If most fill its width they are digests, and no NUL is padding."""
+    return f"V{values.itemsize}" if 2 * np.sum(np.char.str_len(values) == values.itemsize) >= values.size else "O"
 
 
 def is_text(values: Any) -> bool:

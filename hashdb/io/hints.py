@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from hashdb.checks import by_modality, one_of, several
+from hashdb.checks import keyed_by_modality, one_of, several
 from hashdb.io.source import UNNAMED, normalize_name
 from hashdb.schema import Modality
 from hashdb.settings import DEFAULT_ENCODING, DecimalMark
@@ -35,9 +35,10 @@ class ColumnOptions:
         # A frame's columns may be named by numbers, which become strings.
         id_column, label_column = (None if name is None else str(name) for name in (id_column, label_column))
         kept = [str(name) for name in several(metadata) if name is not None]
-        if isinstance(modality, Mapping):  # several columns are one choice, as on the command line
-            modality = {name: ",".join(map(str, several(columns))) for name, columns in modality.items()}
-        return cls(id_column, label_column, bool(multi_hot), by_modality("modality", modality), kept)
+        # Several columns are one choice, as on the command line.
+        chosen = keyed_by_modality("modality", modality)
+        modalities = {name: ",".join(map(str, several(columns))) for name, columns in chosen.items()}
+        return cls(id_column, label_column, bool(multi_hot), modalities, kept)
 
 
 @dataclass(frozen=True)

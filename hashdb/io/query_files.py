@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from hashdb.arrays import to_matrix
 from hashdb.errors import InputError
-from hashdb.io import column_values, files
-from hashdb.io.batches import Checker, plain_batch
+from hashdb.io import files
+from hashdb.io.batches import VECTOR, Checker, plain_batch
 from hashdb.io.formats import unpacking
 from hashdb.io.hints import Context, Hints
 from hashdb.io.roles import Columns, Schema
@@ -44,11 +44,8 @@ def from_argument(value: str, stdin: IO[bytes], encoding: str = DEFAULT_ENCODING
     elif not os.path.isfile(path):  # noqa: PTH113
         if " " not in value and files.format_of(path):
             log_notes([f"There is no file {value}, so the name itself is the query."])
-        with (
-            _saved("query", suffix, os.fsencode(value))
-            if (suffix := _suffix_for(value))
-            else nullcontext(value) as query
-        ):
+        suffix = _suffix_for(value)
+        with _saved("query", suffix, os.fsencode(value)) if suffix else nullcontext(value) as query:
             yield query
     elif (may_be_words := path.suffix.lower() in (".txt", ".md")) or ((form := files.format_of(path)) and form.text):
         with files.reading(path, "text"), unpacking.unpacked(path, encoding) as plain:
@@ -105,10 +102,7 @@ def read(path: Path, modality: str, width: int) -> NDArray[np.float32]:
     if len(choices) != 1:
         problem = f"{len(choices)} columns could be the query" if choices else "no column holds a vector"
         raise InputError(f"{path}: {problem}. Call one {modality!r}. The columns are {first_few(first.schema.names)}.")
-    checker, found = Checker(source.name, Schema(), context), [np.empty((0, width), np.float32)]
+    checker, found = Checker(source.name, Schema(vectors={modality: choices[0]}), context), list[NDArray[np.float32]]()
     for batch in chain([first], batches):
-        with checker.locating(choices[0], sum(map(len, found))):
-            lists = column_values.read_vectors(column_values.as_lists([batch[column] for column in choices[0]]), width)
-            column_values.require_all(lists)
-        found.append(to_matrix(lists, width))
+        found.append(to_matrix(checker(batch, sum(map(len, found)))[VECTOR + modality], width))
     return np.concatenate(found)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hashdb.arrays import unmasked
 from hashdb.errors import InputError
 from hashdb.schema import PICTURE_SUFFIXES, Words
 
@@ -69,7 +70,7 @@ def matrix(vectors: Any, modality: str, width: int) -> NDArray[np.float32]:
     if _names_file(vectors):
         name, vectors = os.fspath(vectors), _load(Path(vectors).expanduser(), modality, width)
     try:
-        given = np.asarray(vectors)
+        given = np.asarray(unmasked(vectors))
         if given.dtype == object and given.ndim == 1:  # an Arrow or pandas column of lists
             given = np.array(given.tolist())
     except (ValueError, TypeError) as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hashdb.io.source import normalize_name
 
@@ -40,6 +41,12 @@ def mostly(column: pa.Array, pattern: str) -> bool:
 def mostly_true(column: pa.Array, test: Callable[[Any], object]) -> bool:
     values = column.drop_null()[:16].to_pylist()
     return 2 * sum(bool(test(value)) for value in values) >= max(len(values), 1)
+
+
+def blank_as_null(column: pa.Array) -> pa.Array:
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:

@@ -74,6 +74,7 @@ def test_a_matrix_joins_a_stores_only_modality():
     [
         {"image": VECTORS[:, :, None, None], "label": LABELS},
         {"image": np.asfortranarray(VECTORS), "label": NUMBERS, "classes": NAMES, "model": "demo"},
+        {"image": VECTORS, "label": NUMBERS[:, None], "classes": NAMES},
     ],
 )
 def test_an_npz_may_have_pooled_vectors_and_the_names_of_its_classes(columns):
@@ -115,10 +116,11 @@ def test_hdf5_enums_give_their_names_and_links_are_followed():
     "values",
     [
         [b"ab\0c" + bytes([row]) for row in range(12)],
+        [b"\xff\x01\x02"] * 10 + [b"ab\0", b"\xff\0\0"],
         [b"\xff\0\x01", b"\xfe", b"\xfd"] * 4,
         ["a\0b", "é"] * 6,
     ],
-    ids=["digests", "padded", "text"],
+    ids=["digests", "ending in NULs", "padded", "text"],
 )
 def test_strings_of_a_fixed_width_are_whole(values):
     np.savez("a.npz", **(columns := {"image": VECTORS, "digest": np.array(values)}))
@@ -236,6 +238,11 @@ def test_a_workbooks_numbers_are_never_in_doubt_but_its_text_may_be():
     assert as_read(file)["weight"].to_pylist() == [1.234, 2]
     with pytest.raises(hashdb.InputError, match=r"could be 1\.2 or 1200"):
         as_read(Path(workbook(["text", "stock"], ["a", "1.200"])))
+
+
+def test_a_workbooks_headings_may_be_wrapped_and_hold_any_delimiter():
+    read = as_read(Path(workbook(["text", "Weight\n(kg)", "a;b;c;d;e"], ["words", 2.5, 1])))
+    assert read.select(["Weight\n(kg)", "a;b;c;d;e"]).to_pylist() == [{"Weight\n(kg)": 2.5, "a;b;c;d;e": 1}]
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -358,12 +358,13 @@ def test_a_metadata_type_widens_without_loss(store, first, second, kind):
     )
 
 
-@pytest.mark.parametrize("name", ["c.parquet", "c.csv", "empty.csv", "c.jsonl"])
+@pytest.mark.parametrize("name", ["c.parquet", "c.csv", "empty.csv", "c.jsonl", "blank.json"])
 def test_an_empty_chunk_is_a_note_not_a_round(store, path, tmp_path, name):
     saved(CLEAN[:0], tmp_path / "c.parquet")
     (tmp_path / "c.csv").write_text("id,label,image\n")
     (tmp_path / "empty.csv").touch()
     (tmp_path / "c.jsonl").touch()
+    (tmp_path / "blank.json").write_bytes("\ufeff \r\n".encode())
     report = store.ingest(tmp_path / name)
     assert report.round is None
     assert "no rows" in report.notes[0]

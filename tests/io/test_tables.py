@@ -1,7 +1,7 @@
 """Other tools' tables: folders of Parquet, Hugging Face datasets, nested fields, and columns that change by chunk."""
 
 import json
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -158,6 +158,33 @@ def test_lists_of_ids_beside_a_vector_are_metadata(name, lengths):
     (store := new_store()).ingest(FRAME.assign(**{name: lists}))
     assert_holds(store)
     assert column(store, name) == lists
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([date(2024, 3, 1), datetime(2024, 3, 1, 5)], "mixes dates"),
+        ([datetime(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)], "mixes dates"),
+        ([date(2024, 3, 1), 5], "mixes dates"),
+        ([timedelta(days=1), 5], "or numbers"),
+        ({0: "ash", 1: "elm"}, "not one dict"),
+        ({"ash", "elm"}, "not one set"),
+    ],
+)
+def test_python_cells_that_arrow_would_change_are_refused(cells, message):
+    with pytest.raises(hashdb.InputError, match=f"'seen'.*{message}"):
+        as_read({"image": VECTORS[:2], "seen": cells})
+
+
+def test_a_masked_value_is_null():
+    assert as_read({"image": VECTORS[:2], "age": np.ma.masked_equal([7, -1], -1)})["age"].to_pylist() == [7, None]
+    (store := new_store()).ingest(FRAME)
+    masked = np.ma.masked_less(VECTORS, 0)
+    for rows in ({"image": masked}, {"image": masked[0]}):
+        with pytest.raises(hashdb.InputError, match="value 1 of the vector is null"):
+            store.add(rows)
+    with pytest.raises(hashdb.InputError, match="no nulls"):
+        store.search("image", masked[0])
 
 
 def test_python_integers_past_the_signed_range_are_unsigned():

@@ -188,6 +188,28 @@ def test_a_last_column_of_classes_is_not_silently_part_of_the_vector(tmp_path, n
     assert_reads(file, None, table, asked=ColumnOptions(modalities={"vector": "0...8"}))
 
 
+@pytest.mark.parametrize("top", ["# made by a script, on Monday", "{}", "# {}"])
+def test_numbers_between_spaces_may_have_a_comment_or_a_header(tmp_path, top):
+    table = WIDE.drop(columns="label") if "{}" in top else pd.DataFrame(VECTORS)
+    text = top.format(" ".join(map(str, table.columns))) + "\n" + table.to_csv(index=False, header=False, sep=" ")
+    assert_reads(file := write(tmp_path / "a.txt", text), None)
+    assert as_read(file).column_names[-1] == VECTOR + ("image" if "{}" in top else "vector")
+
+
+def test_a_long_integer_between_spaces_is_not_rounded(tmp_path):
+    ids = [2**60 + row for row in range(12)]
+    file = write(tmp_path / "a.txt", pd.DataFrame(VECTORS).assign(id=ids).to_csv(index=False, header=False, sep=" "))
+    assert as_read(file, asked=ColumnOptions(id_column="8"))["id"].to_pylist() == ids
+
+
+@pytest.mark.parametrize("place", [0, 1, 10])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_heading_may_be_wrapped(tmp_path, place, separator):
+    (frame := WIDE.copy()).insert(place, "Weight\n(kg)", 5)
+    file = write(tmp_path / "a.csv", "Trees\n" + frame.to_csv(index=False, sep=separator))
+    assert assert_reads(file) == {"Weight\n(kg)": [5] * 12}
+
+
 @pytest.mark.parametrize("first", ["", "12 8\n"])
 def test_word_vectors_have_their_words_as_ids(tmp_path, first):
     words = ["the", "007", '"', ". . .", *"abcdefgh"]

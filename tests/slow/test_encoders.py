@@ -14,7 +14,7 @@ from samples import bare, chunk, contents, saved
 
 import hashdb
 from hashdb import embeddings
-from hashdb.embeddings import checkpoints, pictures
+from hashdb.embeddings import pictures, pretrained
 from hashdb.schema import DEFAULT_ENCODERS, RECIPE, Encoder
 
 
@@ -146,7 +146,7 @@ def test_beside_a_vector_text_is_metadata_unless_it_is_named(store):
 
 @pytest.fixture
 def local_model(tmp_path):
-    _, folder = checkpoints.locate(Encoder("text", DEFAULT_ENCODERS["text"], ""))
+    _, folder = pretrained.locate(Encoder("text", DEFAULT_ENCODERS["text"], ""))
     return shutil.copytree(folder, tmp_path / "model")
 
 
@@ -156,9 +156,18 @@ def test_a_modality_refuses_a_second_encoder_or_a_changed_one(store, local_model
         store.ingest({"text": ["blue coat"]}, encoder={"text": DEFAULT_ENCODERS["text"]})
     with (local_model / "vocab.txt").open("a") as vocabulary:
         vocabulary.write("extra\n")
-    checkpoints.locate.cache_clear()
+    pretrained._located.cache_clear()
     with pytest.raises(hashdb.InputError, match="has changed from revision"):
         store.search("text", "shoes")
+
+
+def test_a_folder_that_was_saved_to_again_is_a_new_model_in_the_same_process(store, local_model):
+    store.ingest({"text": ["red shoes", "green hat"]}, encoder={"text": str(local_model)})
+    before = store.sql(query := "SELECT vector FROM hashdb_features ORDER BY id")[0].to_pylist()
+    pooling = local_model / "1_Pooling" / "config.json"
+    pooling.write_text(json.dumps({"word_embedding_dimension": 384, "pooling_mode": "cls"}))
+    store.reembed("text", str(local_model))
+    assert not np.allclose(store.sql(query)[0].to_pylist(), before, atol=1e-3)
 
 
 def test_code_that_a_model_brings_is_never_run(store, local_model, tmp_path):

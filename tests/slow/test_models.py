@@ -18,7 +18,7 @@ from sentence_transformers import SentenceTransformer
 
 import hashdb
 from hashdb import embeddings
-from hashdb.embeddings import checkpoints
+from hashdb.embeddings import pretrained
 from hashdb.schema import DEFAULT_ENCODERS, RECIPE, Encoder
 from hashdb.server import access, app
 
@@ -44,7 +44,7 @@ def unit(vectors):
 
 
 def folder_of(name):
-    return checkpoints.locate(Encoder("text", name, ""))[1]
+    return pretrained.locate(Encoder("text", name, ""))[1]
 
 
 def as_released(path, recipe=1):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
@@ -32,6 +33,8 @@ class Lazy:
 
     shape: tuple[int, ...]
     rows: Callable[[slice], Any]
+    #: The same array with its axes reversed, if that can be read too.
+    T: Any = None
 
     def __getitem__(self, rows: slice) -> Any:
         return self.rows(rows)
@@ -98,16 +101,19 @@ def _as_table(source: str, arrays: Mapping[str, Any], hints: Hints, notes: list[
         if math.prod(array.shape[1:]) > WIDEST:
             problem = f"{name!r} has the shape {array.shape}, and a vector takes up to {MAX_WIDTH} values. "
             raise Unreadable(problem, "An item is a row; choose arrays with ", Option("modality"), ".")
-    texts: list[str] = []
     for start in range(0, count, READ_ROWS):
         rows = slice(start, min(start + READ_ROWS, count))
         some = {name: array[rows] for name, array in columns.items()}
         if not start:  # every batch must have the first one's types
-            texts = [name for name, values in some.items() if values.dtype.kind == "S" and frames.is_text(values)]
-        some |= {name: np.char.decode(some[name]) for name in texts}
+            readers = {name: _bytes_reader(values) for name, values in some.items() if values.dtype.kind == "S"}
+        some |= {name: read(some[name]) for name, read in readers.items()}
         if labels and names:
             some[labels] = frames.class_names(f"{source}, array {labels!r}", _whole(some[labels]), names, first)
         yield from frames.from_columns(source, some).to_batches()
+
+
+def _bytes_reader(values: Any) -> Callable[[Any], Any]:
+    return np.char.decode if frames.is_text(values) else methodcaller("astype", frames.bytes_type(values))
 
 
 def _whole(numbers: Any) -> pa.Array:
@@ -152,8 +158,8 @@ def read_npz(path: Path, hints: Hints, notes: list[str]) -> Batches:
             columns = {hints.unnamed: _dense(sparse.load_npz(path))}
         else:
             columns = {name: _streamed(stack.enter_context(archive.open(member))) for name, member in members.items()}
-            ids = [name for name in columns if normalize_name(name) == hints.id]
-            columns |= {name: _squeezed(columns[name]) for name in ids}
+            lone = [name for name in columns if normalize_name(name) in (hints.id, hints.label, "labels")]
+            columns |= {name: _squeezed(columns[name]) for name in lone}
         yield from _as_table(str(path), columns, hints, notes)
 
 
@@ -265,14 +271,11 @@ def read_matlab(path: Path, hints: Hints, notes: list[str]) -> Batches:
 def _upright(variables: dict[str, Any], hints: Hints, notes: list[str]) -> dict[str, Lazy]:
     """A vector may be a row or a column. Where the ids or labels say so, a matrix has a column for each item too."""
     several = any(variable.shape[0] > 1 for variable in variables.values())
-    counts = {
-        max(variable.shape)
-        for name, variable in variables.items()
-        if normalize_name(name) in (hints.id, hints.label, "labels") and (1 in variable.shape or variable.ndim == 1)
-    }
+    shapes = [own.shape for name, own in variables.items() if normalize_name(name) in (hints.id, hints.label, "labels")]
+    counts = {max(shape) for shape in shapes if 1 in shape or len(shape) == 1}
     columns = {}
     for name, variable in variables.items():
-        if variable.ndim == 2 and several:
+        if len(variable.shape) == 2 and several:
             if variable.shape[0] == 1:
                 variable = variable.T
             elif variable.shape[0] not in counts and variable.shape[1] in counts:
@@ -298,21 +301,6 @@ def _plain(value: Any) -> Any:
     return value if value.dtype.kind in "biuf" else None
 
 
-class _Stored:
-    """A matrix in HDF5, where MATLAB has saved it with its axes reversed."""
-
-    def __init__(self, dataset: Any, reversed: bool = True) -> None:
-        self._dataset, self._reversed, self.ndim = dataset, reversed, dataset.ndim
-        self.shape = dataset.shape[::-1] if reversed else dataset.shape
-
-    @property
-    def T(self) -> "_Stored":
-        return _Stored(self._dataset, not self._reversed)
-
-    def __getitem__(self, rows: slice) -> Any:
-        return self._dataset[..., rows].T if self._reversed else self._dataset[rows]
-
-
 def _from_hdf5(datasets: dict[str, Any]) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     for name, dataset in datasets.items():
@@ -335,7 +323,9 @@ def _variable(dataset: Any) -> Any:
             return None
         texts = ["" if "MATLAB_empty" in cell.attrs else _text(cell[()]) for cell in cells]
         return np.array(texts).reshape(dataset.shape[::-1])
-    return _Stored(dataset) if dataset.dtype.kind in "biuf" else None
+    # MATLAB saves a matrix with its axes reversed.
+    matrix = Lazy(dataset.shape[::-1], lambda rows: dataset[..., rows].T, dataset)
+    return matrix if dataset.dtype.kind in "biuf" else None
 
 
 def _text(characters: Any) -> str:

@@ -29,6 +29,9 @@ TOP_LINES = 40
 #: As 7, 7.0 or, by `numpy.savetxt`, 7.000e+00 and 1.200e+01.
 _WHOLE = r"-?\d+(\.0*(e\+00)?|\.\d0*e\+01|\.\d\d0*e\+02)?"
 
+#: A line, and those that a quoted cell in it goes on to, as a wrapped heading does.
+_ROW = re.compile(r'((?:(?<![^,;\t|\n ])"(?:[^"]+|"")*+"(?=[,;\t|\n])|[^"\n]+|")*+)\n')
+
 
 class Layout(NamedTuple):
     #: The lines above the first row of data.
@@ -46,13 +49,18 @@ class Line:
     #: From 1.
     number: int
     text: str
+    delimiters: str
+
+    @property
+    def end(self) -> int:
+        return self.number + self.text.count("\n")
 
     @cached_property
     def delimiter(self) -> str:
         """The one that splits it most. A row of data has commas in its numbers, so others come first."""
-        splits = {mark: _split(self.text, mark) for mark in DELIMITERS}
+        splits = {mark: _split(self.text, mark) for mark in self.delimiters}
         for mark in "\t;":
-            if len(splits[mark]) > 1 and _is_data(splits[mark]) and not prints_numbers(splits[","][-1]):
+            if len(splits.get(mark, ())) > 1 and _is_data(splits[mark]) and not prints_numbers(splits[","][-1]):
                 return mark
         return max(splits, key=lambda mark: len(splits[mark]))
 
@@ -82,10 +90,19 @@ def lines(path: Path) -> Iterator[str]:
             yield line.rstrip("\n")
 
 
-def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
+def _top(path: Path, delimiters: str) -> Iterator[Line]:
+    """Without the blank ones."""
+    blank, number = DELIMITERS + ' "\n', 1
+    telling = (count for count, text in enumerate(lines(path), 1) if text.strip(blank))
+    for text in _ROW.findall("\n".join(islice(lines(path), max(islice(telling, TOP_LINES), default=0))) + "\n"):
+        if text.strip(blank) and not text.startswith("sep="):
+            yield Line(number, text, delimiters)
+        number += text.count("\n") + 1
+
+
+def find(path: Path, hints: Hints, notes: list[str], delimiters: str) -> Layout | None:
     """None for a file with nothing in it."""
-    telling = (Line(number, text) for number, text in enumerate(lines(path), 1) if text.strip(DELIMITERS + ' "'))
-    if not (top := [line for line in islice(telling, TOP_LINES) if not line.text.startswith("sep=")]):
+    if not (top := list(_top(path, delimiters))):
         return None
     is_list = hints.beside and path.suffix.lower() in (".tsv", ".txt") and all("\t" not in line.text for line in top)
     if is_list and not top[0].has(hints.known):  # a value on each line, commas and all
@@ -99,7 +116,7 @@ def find(path: Path, hints: Hints, notes: list[str]) -> Layout | None:
     is_header = first.has(hints.known - {*map(str, range(len(first.cells)))}) and not _is_row(first)
     if is_header or not (_is_data(first.cells) or (hints.beside and len(first.cells) == 1)):
         _refuse_units(first, top[place + 1 : place + 7], hints)
-        return Layout(first.number, first.delimiter, first.names, padded)
+        return Layout(first.end, first.delimiter, first.names, padded)
     rows = [_split(line.text, first.delimiter) for line in top[place:]]
     # In a file of one column, a blank line at the top is a row.
     skip = 0 if hints.beside and len(first.cells) == 1 else first.number - 1
@@ -153,7 +170,7 @@ def _split(text: str, delimiter: str) -> list[str]:
     table = pyarrow.csv.read_csv(
         pa.py_buffer(line),
         pyarrow.csv.ReadOptions(block_size=len(line), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=lambda row: "skip"),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=lambda row: "skip"),
     )
     return [cell.strip().strip(' "') for cell in table.column_names]
 
@@ -175,7 +192,7 @@ def _start(top: list[Line], hints: Hints) -> int:
     for place, line in enumerate(top):
         # A row of data may hold a word such as "image", but then the header above it is as wide.
         above = [earlier for earlier in top[:place] if not earlier.text.startswith("#") or len(earlier.cells) > 1]
-        set_apart = place and line.number > top[place - 1].number + 1 and line.has({hints.id})
+        set_apart = place and line.number > top[place - 1].end + 1 and line.has({hints.id})
         narrower = all(earlier.filled < line.filled for earlier in above)
         if line.has(hints.known) and (set_apart or narrower) and not _is_row(line):
             return place

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hashdb.errors import missing_extra
+from hashdb.io.column_values import as_numbers
 from hashdb.io.formats import header
 from hashdb.io.formats.cells import UNKNOWN, Column
 from hashdb.io.formats.header import DELIMITERS, TOP_LINES, Layout
@@ -38,7 +39,7 @@ _ESCAPES = re.compile(r"(_x[\da-fA-F]{4}_)+")
 
 def read_delimited(path: Path, hints: Hints, notes: list[str], shown: set[str] | None = None) -> Batches:
     """`shown` has the decimal mark of a workbook's numbers, if it has any. Its commas tell nothing of that."""
-    if not (layout := header.find(path, hints, notes)):
+    if not (layout := header.find(path, hints, notes, DELIMITERS if shown is None else ",")):
         return
     columns = [Column(name, hints, layout.delimiter if shown is None else None) for name in layout.names]
     is_list = hints.beside and len(columns) == 1
@@ -173,12 +174,8 @@ def _is_total(row: list[str], cells: Batches, count: int) -> bool:
 
 def _numbers(texts: pa.Array) -> np.ndarray:
     """Read with each decimal mark in turn. NaN for text."""
-    readings = []
-    for mark, grouping in (".,", ",."):
-        plain = pc.replace_substring(pc.replace_substring(pc.utf8_trim_whitespace(texts), grouping, ""), mark, ".")
-        numbers = pc.if_else(pc.match_substring_regex(plain, r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"), plain, None)
-        readings.append(numbers.cast(pa.float64()).to_numpy(zero_copy_only=False))
-    return np.array(readings)
+    with_commas = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+    return np.array([as_numbers(pc.replace_substring(texts, ",", "")), as_numbers(with_commas)])
 
 
 def read_workbook(path: Path, hints: Hints, notes: list[str]) -> Batches:
@@ -262,18 +259,20 @@ def _text(value: object, mark: str = ".") -> str:
 
 def read_spaced(path: Path, hints: Hints, notes: list[str]) -> Batches:
     """word2vec, GloVe, fastText and `numpy.savetxt`. Other text is a table, as a spreadsheet saves with tabs."""
-    top = [_fields(line) for line in islice(_lines(path), TOP_LINES)]
+    first = list(islice(_lines(path), TOP_LINES))
+    top = list(map(_fields, first))
     counted = len(top) > 1 and len(top[0]) == 2 and all(map(str.isdecimal, top[0])) and len(top[1]) > 2
     rows = top[counted:]
-    is_spaced = bool(rows) and len(rows[0]) > 2 and all(map(NUMBER.fullmatch, rows[0][1:]))
-    if hints.beside or hints.changes or not (is_spaced or counted):
+    headed = not counted and _is_headed(first)
+    if hints.beside or hints.changes or not (counted or headed or (rows and _is_spaced(rows[0]))):
         yield from read_delimited(path, hints, notes)
         return
     named = counted or not all(NUMBER.fullmatch(row[0]) for row in rows) or _numbered(rows)
-    if not (named or header.is_matrix(list(map(list, zip(*rows, strict=False))), hints)):
+    if headed or not (named or header.is_matrix(list(map(list, zip(*rows, strict=False))), hints)):
         with scratch(path.name) as copy:  # as a table, whose columns can be given roles
-            with copy.open("w", newline="") as file:
-                csv.writer(file).writerows(map(_text, map(float, _fields(line))) for line in _lines(path))
+            with copy.open("w", encoding="utf-8", newline="") as file:
+                # NumPy puts "# " before a header.
+                csv.writer(file).writerows(map(_shortest, re.split(r"(?<!^#)[ \t]+", line)) for line in _lines(path))
             yield from read_delimited(copy, hints, notes)
         return
     starts = (_fields(line[:32])[0] for line in islice(_lines(path), counted, None))
@@ -297,6 +296,24 @@ def _lines(path: Path) -> Iterator[str]:
 def _fields(line: str) -> list[str]:
     """A word may hold any other white space."""
     return re.split(r"[ \t]+", line)
+
+
+def _is_spaced(row: list[str]) -> bool:
+    return len(row) > 2 and all(map(NUMBER.fullmatch, row[1:]))
+
+
+def _is_headed(top: list[str]) -> bool:
+    """Rows of numbers with spaces between them, below comments or a name for each column."""
+    above = list(takewhile(lambda line: not _is_spaced(_fields(line)), top))
+    rows = top[len(above) :]
+    if not (above and rows) or set(rows[0]) & set(DELIMITERS):
+        return False
+    return above[-1].startswith("#") or len(_fields(above[-1])) == len(_fields(rows[0]))
+
+
+def _shortest(field: str) -> str:
+    """7.000e+00 as 7, which can be an id. A float would round a long integer, so that stays as it is."""
+    return _text(float(field)) if NUMBER.fullmatch(field) and as_integer(field) is None else field
 
 
 def _numbered(rows: list[list[str]]) -> bool:
