@@ -1,13 +1,19 @@
 // The search's controls. Each is set from the state, and only ever changes the state.
 
-import { $, button, cut, failure, fill, fillWithNames, suitType } from "./dom.js";
-import { shrunk } from "./pictures.js";
+import { Problem } from "./api.js";
+import { $, button, cut, failure, fill, suitType } from "./dom.js";
 import * as queries from "./queries.js";
 import { go, key, NO_QUERY, read } from "./state.js";
 import { asOf, labelsThen, modalities, pictureModalities } from "./store.js";
 
 const SLIDING_MS = 120;
 const LONGEST_OPTION = 60;
+/** A smaller picture goes as it is, and so finds its stored copy at distance 0. */
+const SMALL_BYTES = 2 ** 20;
+/** For a format that the server may read and this browser does not, such as HEIC or TIFF. */
+const MOST_BYTES = 10 * 2 ** 20;
+/** Models see a few hundred pixels a side. */
+const SIDE = 1024;
 /** @type {Record<string, string>} */
 const OPERATORS = { contains: "contains", "=": "is", "!=": "is not", "<": "<", "<=": "≤", ">": ">", ">=": "≥" };
 /** @type {Record<string, string>} */
@@ -40,16 +46,12 @@ let slid = {};
 /** @param {Store} now @param {State} state @param {AbortSignal} signal */
 export async function draw(now, state, signal) {
   store = now;
-  const [pictures, asked] = [pictureModalities(store), JSON.stringify([key(), state.by, state.q, state.keywords])];
-  const modes = queries.modes(store);
-  fill(
-    mode,
-    modes.map((own) => [own.name, own.key]),
-    asked === typedFor ? mode.value : state.by,
-  );
+  const asked = JSON.stringify([key(), state.by, state.q, state.keywords]);
+  const modes = queries.modes(store).map((own) => own.key);
+  fill(mode, modes, asked === typedFor ? mode.value : state.by, (own) => queries.mode(store, own).name);
   if (asked !== typedFor) [typed.value, keywords.value, typedFor] = [state.q, state.keywords, asked];
   showHint();
-  $("choose").hidden = pictures.length === 0;
+  $("choose").hidden = pictureModalities(store).length === 0;
   keywords.hidden = !store.defaults.keywords;
   drawRound(state);
   drawFilters(state);
@@ -70,9 +72,8 @@ function drawRound(state) {
 export function suit(state, query) {
   const [usual, asked] = [queries.usual(store, query), queries.ranking(store, state, query)];
   const [used, { offered }] = [asked.rank ?? usual.rank, store.defaults];
-  /** @type {[string, string][]} */
-  const ranks = offered.map((name) => [RANKS[name] ?? name, name]);
-  fill(rank, [[`${RANKS[usual.rank] ?? usual.rank} (default)`, ""], ...ranks], asked.rank ?? "");
+  const inWords = (/** @type {string} */ name) => RANKS[name] ?? name;
+  fill(rank, ["", ...offered], asked.rank ?? "", (name) => inWords(name) || `${inWords(usual.rank)} (default)`);
   $("rank-option").hidden = offered.length === 0;
 
   const value = asked.label_weight ?? usual.weight;
@@ -83,40 +84,35 @@ export function suit(state, query) {
   $("weight-option").hidden = used !== "blend" || store.labels.length === 0;
 
   const byCode = Boolean(query?.item) && queries.isByCodes(used);
-  /** @type {[string, string][]} */
-  const choices = (byCode && state.rank ? [] : (query?.choices ?? [])).map((name) => [name, name]);
-  if (query?.item && queries.isByCodes(state.rank || usual.rank)) choices.unshift(["all, by its learned code", ""]);
-  fill(modality, choices, byCode ? "" : (query?.fields?.modality ?? ""));
+  const choices = byCode && state.rank ? [] : [...(query?.choices ?? [])];
+  if (query?.item && queries.isByCodes(state.rank || usual.rank)) choices.unshift("");
+  fill(modality, choices, byCode ? "" : (query?.fields?.modality ?? ""), (name) => name || "all, by its learned code");
   $("modality-option").hidden = modalities(store).length < 2 || choices.length === 0;
 
-  const { metadata } = store.info;
-  /** @type {[string, string][]} */
-  const columns = [
-    "labels",
-    ...Object.keys(metadata).filter((name) => !/^(STRUCT|MAP|UNION)|\]$/.test(metadata[name])),
-  ].map((name) => [name, name]);
-  fill(group, [["Nothing", ""], ...columns], state.group);
+  fill(group, ["", "labels", ...columnsExcept(/^(STRUCT|MAP|UNION)|\]$/)], state.group, (name) => name || "Nothing");
   $("group-option").hidden = !query?.fields;
 }
 
 /** @param {Label[]} labels @param {string} wanted */
 function drawLabels(labels, wanted) {
-  const absent = wanted && !labels.some((own) => own.label === wanted) ? [{ label: wanted, items: 0 }] : [];
-  /** @type {[string, string][]} */
-  const options = [...labels, ...absent].map(({ label: name, items }) => {
+  const counts = new Map(labels.map((own) => [own.label, own.items]));
+  if (wanted && !counts.has(wanted)) counts.set(wanted, 0);
+  fill(label, ["", ...counts.keys()], wanted, (name) => {
     const short = name.length > LONGEST_OPTION ? `${name.slice(0, LONGEST_OPTION)}…` : name;
-    return [`${short} (${items.toLocaleString("en")})`, name];
+    return name ? `${short} (${counts.get(name)?.toLocaleString("en")})` : "Any";
   });
-  fill(label, [["Any", ""], ...options], wanted);
   label.title = wanted;
-  $("label-option").hidden = options.length === 0;
+  $("label-option").hidden = counts.size === 0;
 }
+
+/** @param {RegExp} types in SQL */
+const columnsExcept = (types) =>
+  Object.keys(store.info.metadata).filter((name) => !types.test(store.info.metadata[name]));
 
 /** @param {State} state */
 function drawFilters({ filters }) {
-  const { metadata } = store.info;
-  const names = Object.keys(metadata).filter((name) => !/^(STRUCT|MAP|UNION|BLOB)|\]\[|\d\]$/.test(metadata[name]));
-  fillWithNames(column, names, column.value);
+  const names = columnsExcept(/^(STRUCT|MAP|UNION|BLOB)|\]\[|\d\]$/);
+  fill(column, names, column.value);
   $("add-filter").hidden = names.length === 0;
   if (names.length) suitColumn();
   const chips = filters.map(([name, test, value], place) => {
@@ -135,11 +131,7 @@ function suitColumn() {
   const type = store.info.metadata[column.value];
   const [every, isList] = [Object.keys(OPERATORS), type.endsWith("[]")];
   const tests = isList ? ["contains"] : type === "VARCHAR" ? every : type === "BOOLEAN" ? ["=", "!="] : every.slice(1);
-  fill(
-    operator,
-    tests.map((test) => [OPERATORS[test], test]),
-    operator.value,
-  );
+  fill(operator, tests, operator.value, (test) => OPERATORS[test]);
   suitType(bound, type.replace("[]", "")).step = type.includes("INT") ? "1" : "any";
   bound.required = !["=", "!="].includes(operator.value);
 }
@@ -169,6 +161,34 @@ function submit(changes) {
 
 const isShown = () => !$("searching").closest("[hidden]") && !document.querySelector("dialog[open]");
 const takesPictures = () => isShown() && pictureModalities(store).length > 0;
+
+/** As a data URL that is small enough to send. @param {File} file @returns {Promise<string>} */
+async function shrunk(file) {
+  const bitmap = file.size > SMALL_BYTES ? await createImageBitmap(file).catch(() => null) : null;
+  if (!bitmap && file.size > MOST_BYTES) {
+    throw new Problem(`This browser cannot open ${file.name} to shrink it. Save it as a JPEG or a PNG.`);
+  }
+  const blob = bitmap ? await jpeg(bitmap) : file;
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onerror = () => reject(new Problem(`${file.name} cannot be read as a file.`));
+    reader.onload = () => resolve(String(reader.result));
+    reader.readAsDataURL(blob);
+  });
+}
+
+/** Transparent parts are laid on white, as the server does. @param {ImageBitmap} bitmap */
+function jpeg(bitmap) {
+  const scale = Math.min(1, SIDE / Math.max(bitmap.width, bitmap.height));
+  const canvas = new OffscreenCanvas(Math.ceil(bitmap.width * scale), Math.ceil(bitmap.height * scale));
+  const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  pen.fillStyle = "white";
+  pen.fillRect(0, 0, canvas.width, canvas.height);
+  pen.imageSmoothingQuality = "high";
+  pen.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
+  bitmap.close();
+  return canvas.convertToBlob({ type: "image/jpeg", quality: 0.92 });
+}
 
 /** @param {File | undefined} given */
 async function askByPicture(given) {

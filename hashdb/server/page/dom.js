@@ -31,6 +31,12 @@ export const span = (className, ...children) => element("span", { className }, .
 /** Text that may be cut short, so its title has all of it. @param {string} className @param {string} text */
 export const cut = (className, text, title = text) => element("span", { className: `cut ${className}`, title }, text);
 
+/** @param {string} className @param {Child[]} children */
+export const div = (className, ...children) => element("div", { className }, ...children);
+
+/** @param {string} className @param {Child[]} children */
+export const cell = (className, ...children) => element("td", { className }, ...children);
+
 /** @param {number} number @param {string} one */
 export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 
@@ -39,7 +45,7 @@ export const percent = (share) => (share < 0.005 ? "<1%" : share >= 0.995 ? ">99
 
 /** @param {string} title @param {string} text @param {Child[]} rest */
 export const notice = (title, text, ...rest) =>
-  element("div", { className: "notice" }, element("h2", {}, title), element("p", {}, text), ...rest);
+  div("notice", element("h2", {}, title), element("p", {}, text), ...rest);
 
 /** @param {string} title @param {unknown} error @param {() => void} [retry] */
 export function failure(title, error, retry) {
@@ -58,14 +64,10 @@ export function failure(title, error, retry) {
 export function ask(question, answers, box = null) {
   const buttons = answers.map((text, place) => element("button", { value: String(place) }, text));
   buttons[0].className = "primary";
-  const row = span(
-    "row buttons",
-    box,
-    ...buttons,
-    button("", () => dialog.close(), "Cancel"),
-  );
+  const cancel = button("", () => dialog.close(), "Cancel");
+  const row = span("row buttons", box, ...buttons, cancel);
   const form = element("form", { method: "dialog" }, element("p", {}, question), row);
-  const dialog = document.body.appendChild(element("dialog", { ariaLabel: question }, form));
+  const dialog = document.body.appendChild(element("dialog", { className: "panel", ariaLabel: question }, form));
   dialog.showModal();
   box?.select();
   return new Promise((resolve) => {
@@ -89,19 +91,10 @@ export function suitType(box, type) {
 
 /**
  * Options that are already there are left alone, so that an open list stays open.
- * @param {HTMLSelectElement} select @param {[text: string, value: string][]} options @param {string} value
+ * @param {HTMLSelectElement} select @param {string[]} values @param {string} value @param {(value: string) => string} text
  */
-export function fill(select, options, value) {
-  const now = [...select.options].map((option) => [option.textContent, option.value]);
-  if (JSON.stringify(now) !== JSON.stringify(options)) {
-    select.replaceChildren(...options.map(([text, own]) => new Option(text, own)));
-  }
-  select.value = options.some(([, own]) => own === value) ? value : (options[0]?.[1] ?? "");
-}
-
-/** @param {HTMLSelectElement} select @param {string[]} names @param {string} value */
-export function fillWithNames(select, names, value) {
-  /** @type {[string, string][]} */
-  const options = names.map((name) => [name, name]);
-  fill(select, options, value);
+export function fill(select, values, value, text = (own) => own) {
+  const options = values.map((own) => new Option(text(own), own));
+  if (select.innerHTML !== options.map((option) => option.outerHTML).join("")) select.replaceChildren(...options);
+  select.value = values.includes(value) ? value : (values[0] ?? "");
 }

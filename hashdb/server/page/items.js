@@ -1,6 +1,6 @@
 // Items as cards, as a table, and in full.
 
-import { $, button, cut, element, span } from "./dom.js";
+import { $, button, cell, cut, div, element, span } from "./dom.js";
 import * as selection from "./selection.js";
 import { go, keepPlace, NO_QUERY, openDetails, read } from "./state.js";
 import { modalities } from "./store.js";
@@ -80,7 +80,7 @@ function opener(className, item, manner, ...children) {
 /** @param {Item} item @param {Manner} manner */
 function tools(item, manner) {
   const buttons = actions(item, manner).map(([key, name, act]) => {
-    const made = button("tool", act, key.replace("-", "−"));
+    const made = button("tool muted", act, key.replace("-", "−"));
     [made.tabIndex, made.ariaLabel, made.title] = [-1, name, `${name} (press ${key})`];
     return made;
   });
@@ -96,28 +96,20 @@ export function grid(store, items, manner) {
   const cards = items.map((item) => {
     const { distance } = item;
     const apart = distance === undefined ? null : span("", "distance ", element("b", {}, shownDistance(distance)));
-    const facts = span("facts", apart, span("", `round ${item.round}`));
+    const facts = span("facts muted", apart, span("", `round ${item.round}`));
     const { group } = manner;
     if (group in store.info.metadata) facts.append(cut("", `${group}: ${cellText(store, item, group)}`));
-    const card = opener(
-      "card",
-      item,
-      manner,
-      picture(item),
-      cut("name", name(store, item), item.id),
-      chips(item.labels),
-      facts,
-    );
-    return element("li", {}, card, tools(item, manner));
+    const contents = [picture(item), cut("name", name(store, item), item.id), chips(item.labels), facts];
+    return element("li", {}, opener("card", item, manner, ...contents), tools(item, manner));
   });
   return element("ol", { className: "grid" }, ...cards);
 }
 
 /** @param {Store} store @param {Item[]} items @param {Manner} manner */
 export function table(store, items, manner) {
-  /** @type {[head: string, className: string, cell: (item: Item) => Node | string][]} */
+  /** @type {[head: string, className: string, content: (item: Item) => Node | string][]} */
   const columns = [
-    ["Id", "", (item) => span("identity", tools(item, manner), opener("link", item, manner, cut("", item.id)))],
+    ["Id", "", (item) => span("identity line", tools(item, manner), opener("link", item, manner, cut("", item.id)))],
     ["Distance", "number", (item) => shownDistance(item.distance ?? 0)],
     ["Labels", "", (item) => chips(item.labels)],
     ["Round", "number", (item) => String(item.round)],
@@ -133,22 +125,20 @@ export function table(store, items, manner) {
   }
   const heads = element("tr", {}, ...columns.map(([head, className]) => element("th", { className }, cut("", head))));
   const rows = items.map((item) =>
-    element("tr", {}, ...columns.map(([, className, cell]) => element("td", { className }, cell(item)))),
+    element("tr", {}, ...columns.map(([, className, content]) => cell(className, content(item)))),
   );
   const made = element("table", {}, element("thead", {}, heads), element("tbody", {}, ...rows));
-  return element("div", { className: "panel scroll" }, made);
+  return div("panel scroll", made);
 }
+
+/** @param {(Node | string)[][]} rows each a term and its value */
+export const described = (...rows) =>
+  element("dl", {}, ...rows.flatMap(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]));
 
 /** With nothing cut short. @param {Store} store @param {Item} item */
 export function inFull(store, item) {
   const labels = item.labels.length ? span("chips", ...item.labels.map((label) => span("chip", label))) : "None";
-  /** @type {[string, Node | string][]} */
-  const rows = [
-    ["Id", item.id],
-    ["Labels", labels],
-    ["Round", String(item.round)],
-  ];
-  for (const column of Object.keys(item.metadata ?? {})) rows.push([column, cellText(store, item, column)]);
-  const facts = rows.flatMap(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
-  return element("div", { className: "in-full" }, item.thumbnail ? picture(item) : null, element("dl", {}, ...facts));
+  const cells = Object.keys(item.metadata ?? {}).map((column) => [column, cellText(store, item, column)]);
+  const facts = described(["Id", item.id], ["Labels", labels], ["Round", String(item.round)], ...cells);
+  return div("in-full", item.thumbnail ? picture(item) : null, facts);
 }

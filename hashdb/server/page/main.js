@@ -90,10 +90,8 @@ function lock() {
   review.clear();
   labels.clear();
   $("details", HTMLDialogElement).close();
-  for (const id of "summary rounds label column group modality known-labels review-trouble details-content gate".split(
-    " ",
-  ))
-    $(id).replaceChildren();
+  const filled = "summary rounds label column group modality known-labels review-trouble details-content gate";
+  for (const id of filled.split(" ")) $(id).replaceChildren();
   document.title = "hashdb";
   [$("unlock").hidden, $("main").hidden, $("screens").hidden] = [false, true, true];
   $("unlock-hint").textContent = hasToken() ? "That token was refused." : "Enter the one that hashdb serve was given.";

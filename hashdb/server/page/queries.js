@@ -54,13 +54,8 @@ export async function meant(store, state, signal) {
 function byPicture(store, state) {
   const [url, choices] = [picture(), pictureModalities(store)];
   if (!url) throw new Problem(`A link does not carry its picture. Choose ${state.picture} to search by it again.`);
-  const pictures = [url.split(";base64,")[1] ?? ""];
-  return {
-    title: `Nearest to ${state.picture}`,
-    picture: url,
-    choices,
-    fields: { modality: chosen(choices, state), pictures },
-  };
+  const fields = { modality: chosen(choices, state), pictures: [url.split(";base64,")[1] ?? ""] };
+  return { title: `Nearest to ${state.picture}`, picture: url, choices, fields };
 }
 
 /** @param {Store} store @param {State} state @param {string} id @param {AbortSignal} signal @returns {Promise<Query | null>} */
@@ -177,11 +172,13 @@ export function ranking(store, state, query) {
   return { rank, label_weight: isWeighed ? Number(state.weight) : undefined };
 }
 
-/** A search's fields for its query and its ranking. @param {Store} store @param {State} state @param {Query} query */
+/** A search's fields, but for those that narrow it. @param {Store} store @param {State} state @param {Query} query */
 export function request(store, state, query) {
-  if (!query.choices) return {};
+  const thumbnails = pictureModalities(store).length > 0;
+  const always = { group_by: state.group || null, keywords: state.keywords || null, columns: ["*"], thumbnails };
+  if (!query.choices) return always;
   const { id, ...fields } = query.fields ?? {};
   const like = [...(id === undefined ? [] : [id]), ...state.more];
   const examples = state.more.length || state.less.length ? { like, unlike: state.less } : { id };
-  return { ...fields, ...examples, ...ranking(store, state, query) };
+  return { ...always, ...fields, ...examples, ...ranking(store, state, query) };
 }

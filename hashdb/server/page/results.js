@@ -1,10 +1,9 @@
-// Runs the search that the state asks for, and shows its hits.
+// Runs the search that the state asks for, and shows its hits and the query's likeliest labels.
 
 import { call, MAX_K } from "./api.js";
 import * as controls from "./controls.js";
-import { $, button, count, cut, element, failure, notice, span } from "./dom.js";
+import { $, button, count, cut, div, element, failure, notice, percent, span } from "./dom.js";
 import * as items from "./items.js";
-import * as likely from "./likely.js";
 import * as queries from "./queries.js";
 import * as selection from "./selection.js";
 import { go, keepPlace, key, NO_QUERY, openDetails, place, read } from "./state.js";
@@ -13,6 +12,10 @@ import { asOf, canEdit, labelsThen, pictureModalities } from "./store.js";
 const PAGE_SIZE = 30;
 const STARTERS = 12;
 const SLOW_MS = 3000;
+/** About one ordinary query in twenty is past this. */
+const NOVEL = 0.95;
+/** Labels after the first are shown only from this chance. */
+const WORTH_SHOWING = 0.02;
 
 /** What is on show: its history entry, and its state apart from `k`. */
 let shown = { entry: "", search: "" };
@@ -55,12 +58,12 @@ export async function draw(store, state) {
     query = await queries.meant(store, state, signal);
     signal.throwIfAborted();
     showAsked(state, query);
-    if (isNew) likely.expect(store, query);
+    if (isNew) expectGuesses(store, query);
     if (query && !openers().length) $("results").replaceChildren(placeholders());
     const found = query ? await answer(store, state, query, signal) : await welcome(store, state);
     signal.throwIfAborted();
     replace(found, next);
-    if (query) likely.draw(store, query, signal);
+    if (query) drawGuesses(store, query, signal);
   } catch (error) {
     if (signal.aborted) return;
     asked = "";
@@ -70,7 +73,7 @@ export async function draw(store, state) {
       settle(next);
     } else {
       showAsked(state, query);
-      likely.expect(store, null);
+      expectGuesses(store, null);
       replace({ content: failure("The search failed", error, retry) }, next);
     }
   } finally {
@@ -132,22 +135,19 @@ const examples = (state, way) =>
 /** @param {Store} store @param {State} state @param {Query} query @param {AbortSignal} signal @returns {Promise<Found>} */
 async function answer(store, state, query, signal) {
   const k = wanted(state);
-  const manner = {
-    ticks: canEdit(store, state),
-    steers: Boolean(query.choices),
-    group: query.fields ? state.group : "",
-  };
+  const group = query.fields ? state.group : "";
+  const manner = { ticks: canEdit(store, state), steers: Boolean(query.choices), group };
   const filters = queries.filters(store, state);
   const narrowing = { k, labels: state.label ? [state.label] : [], filters, as_of: asOf(store, state) };
   /** @type {{ hits?: Item[], items?: Item[], total?: number }} */
   const answered = query.fields
-    ? await call("search", { ...narrowing, ...request(store, state, query) }, signal)
+    ? await call("search", { ...narrowing, ...queries.request(store, state, query) }, signal)
     : await call("ui/browse", { ...narrowing, ...query.listed }, signal);
   const [rows, { total }] = [answered.hits ?? answered.items ?? [], answered];
   if (rows.length === 0) return { content: nothing(store, state) };
 
   const hasMore = total === undefined ? rows.length === k : total > k;
-  const unit = manner.group ? "group" : "item";
+  const unit = group ? "group" : "item";
   const first =
     total === undefined
       ? `The ${state.keywords ? "best" : "nearest"} ${count(k, unit)}`
@@ -156,17 +156,43 @@ async function answer(store, state, query, signal) {
   const limit = `The page shows ${count(MAX_K, "item")} at most. To see others, choose a label or add a filter.`;
   const end = hasMore && k === MAX_K ? element("p", { className: "end muted" }, limit) : null;
   const status = hasMore ? first : `${count(rows.length, unit)} in all`;
-  return { content: element("div", {}, list, end), status, more: hasMore && !end };
+  return { content: div("", list, end), status, more: hasMore && !end };
 }
 
-/** @param {Store} store @param {State} state @param {Query} query */
-const request = (store, state, query) => ({
-  ...queries.request(store, state, query),
-  group_by: state.group || null,
-  keywords: state.keywords || null,
-  columns: ["*"],
-  thumbnails: pictureModalities(store).length > 0,
-});
+/** The guesses go by today's labels, so an earlier round has none. @param {Store} store @param {Query | null} query */
+const hasGuesses = (store, query) =>
+  !asOf(store, read()) &&
+  Boolean((query?.content ?? query?.fields)?.modality) &&
+  !query?.across &&
+  store.info.keep_features &&
+  store.labels.length > 1;
+
+/** Makes room for them, before the hits are shown. @param {Store} store @param {Query | null} query */
+function expectGuesses(store, query) {
+  $("likely").replaceChildren();
+  $("likely").classList.toggle("expected", hasGuesses(store, query));
+}
+
+/** @param {Store} store @param {Query} query @param {AbortSignal} signal */
+async function drawGuesses(store, query, signal) {
+  const { modality, texts, pictures, vectors } = query.content ?? query.fields ?? {};
+  if (!modality || !hasGuesses(store, query)) return $("likely").replaceChildren();
+  $("likely").classList.add("expected");
+  if (!$("likely").hasChildNodes()) $("likely").append(span("muted", "Finding the likeliest labels…"));
+  /** @type {{ predictions: { label: string, probability: number, novelty: number }[] } | null} */
+  const guessed = await call("classify", { modality, texts, pictures, vectors }, signal).catch(() => null);
+  if (signal.aborted) return;
+  // The hits stand by themselves, as they must where this modality has too few labels.
+  if (!guessed?.predictions.length) return $("likely").replaceChildren();
+
+  const likeliest = guessed.predictions.filter(({ probability }, place) => !place || probability >= WORTH_SHOWING);
+  const chips = likeliest.map(({ label, probability }) =>
+    button("chip", () => go({ label, k: "" }), cut("", label), element("b", {}, percent(probability))),
+  );
+  const isNovel = likeliest[0].novelty >= NOVEL;
+  const lead = isNovel ? span("warning", "This may fit none of the labels. The closest:") : span("muted", "Probably");
+  $("likely").replaceChildren(lead, ...chips);
+}
 
 /** @param {Store} store @param {State} state */
 function nothing(store, state) {
@@ -197,8 +223,7 @@ function showLabel(label) {
   $("label").focus();
 }
 
-const placeholders = () =>
-  element("div", { className: "grid" }, ...Array.from({ length: 10 }, () => span("placeholder")));
+const placeholders = () => div("grid", ...Array.from({ length: 10 }, () => span("placeholder")));
 
 $("more").onclick = () => go({ k: String(Math.min(openers().length + PAGE_SIZE, MAX_K)) }, { inPlace: true });
 $("asked-clear").onclick = () => {

@@ -1,9 +1,9 @@
 // The review screen: one question at a time. An answer shows the next at once, and is saved behind it.
 
 import { call, Problem } from "./api.js";
-import { $, button, count, element, failure, fillWithNames, notice, percent, span } from "./dom.js";
+import { $, button, count, div, element, failure, fill, notice, percent, span } from "./dom.js";
 import { fileName, inFull, shownDistance } from "./items.js";
-import { named, relabel, same, swapped, unsaved } from "./labelling.js";
+import { named, relabel, same, swapped, unsaved } from "./labels.js";
 import { Queue, revert } from "./review_queue.js";
 import { lastScore } from "./rounds.js";
 import { go, openDetails } from "./state.js";
@@ -47,7 +47,7 @@ export function draw(now, state) {
   store = now;
   const names = picturesFirst(store);
   const modality = chosen(names, state);
-  fillWithNames($("review-modality", HTMLSelectElement), names, modality);
+  fill($("review-modality", HTMLSelectElement), names, modality);
   $("review-modality").hidden = names.length < 2;
   for (const route in REVIEWS) $(`to-${route}`).ariaPressed = String(route === state.review);
   drawTraining();
@@ -140,10 +140,10 @@ function nothing({ route, error }) {
 /** @param {Shown} _ */
 function asked({ question, items }) {
   const shown = items.map((item, place) =>
-    element("div", {}, items.length > 1 ? element("h3", {}, place ? "Second" : "First") : null, inFull(store, item)),
+    div("", items.length > 1 ? element("h3", {}, place ? "Second" : "First") : null, inFull(store, item)),
   );
   const heading = element("h2", {}, ...wording(question, guess()));
-  return element("div", {}, heading, element("div", { className: "compared" }, ...shown));
+  return div("", heading, div("compared", ...shown));
 }
 
 /** @param {Question} _ @param {string} [suggested] */

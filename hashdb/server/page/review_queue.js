@@ -1,7 +1,7 @@
 // One review's questions, and the answers given so far, which can be undone.
 
 import { call, MAX_K, Problem } from "./api.js";
-import { relabel, same, swapped } from "./labelling.js";
+import { relabel, same, swapped } from "./labels.js";
 import { get } from "./store.js";
 
 /** Each batch is chosen with the answers to the last, so smaller ones teach more and wait more often. */

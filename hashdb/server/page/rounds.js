@@ -1,6 +1,6 @@
 // The rounds and their scores, the newest first.
 
-import { $, count, element, percent, span } from "./dom.js";
+import { $, cell, count, div, element, percent, span } from "./dom.js";
 import { asOf } from "./store.js";
 
 /** A score from fewer rows than this is mostly chance. */
@@ -33,11 +33,7 @@ function row(store, own, isLater) {
   const labels = new_classes ? `, ${count(new_classes, "new label")}` : "";
   const what = rows ? `${count(rows, "item")} added or changed${labels}` : "Learned from earlier changes";
   const when = new Date(ingested_at).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
-  return element(
-    "tr",
-    { className: isLater ? "later" : "" },
-    element("td", {}, String(round)),
-    element("td", {}, what, element("div", { className: "muted few" }, when)),
-    element("td", {}, score === null ? span("muted few", "not tested") : span("score", percent(score), bar)),
-  );
+  const tested = score === null ? span("muted few", "not tested") : span("score", percent(score), bar);
+  const cells = [cell("", String(round)), cell("", what, div("muted few", when)), cell("", tested)];
+  return element("tr", { className: isLater ? "later" : "" }, ...cells);
 }

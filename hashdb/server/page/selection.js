@@ -2,7 +2,7 @@
 
 import { Problem } from "./api.js";
 import { $, count, element } from "./dom.js";
-import { named, relabel, same, swapped, unsaved } from "./labelling.js";
+import { named, relabel, same, swapped, unsaved } from "./labels.js";
 import { get } from "./store.js";
 
 const typed = $("selection-label", HTMLInputElement);

@@ -1,22 +1,22 @@
 // The URL's fragment is the page's one state. Controls change it with `go`, and all is drawn from what `read` gives.
 // A picture is too large for a link, so it is kept in the browser's history entry.
 
-/** @type {Omit<State, "filters" | "more" | "less">} */
-const BLANK = {
-  by: "",
+/** The parts of the state that are one string. An empty one is a default, and is left out of the URL. */
+export const BLANK = {
+  by: "", // the way of reading `q`, by a mode's key
   q: "",
-  like: "",
-  picture: "",
-  modality: "",
+  like: "", // an item's id, in place of `q`
+  picture: "", // a picture's name, in place of `q`
+  modality: "", // the one to search or review, where there is a choice
   keywords: "",
   label: "",
   round: "",
   weight: "",
-  rank: "",
-  group: "",
+  rank: "", // in place of the store's
+  group: "", // the column to group the hits by
   k: "",
-  item: "",
-  review: "",
+  item: "", // the id whose details are open
+  review: "", // which review is open, or "labels", in place of the search
 };
 /** To spread before a new query. */
 export const NO_QUERY = { q: "", like: "", picture: "", more: [], less: [], k: "", item: "", review: "" };

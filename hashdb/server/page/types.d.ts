@@ -63,35 +63,8 @@ interface Manner {
 
 type Condition = [column: string, operator: string, value: string];
 
-/** All that the page shows. An empty string is a default, and is left out of the URL. */
-interface State {
-  /** The way of reading `q`, by a mode's key. */
-  by: string;
-  q: string;
-  /** An item's id, in place of `q`. */
-  like: string;
-  /** A picture's name, in place of `q`. */
-  picture: string;
-  /** Ids of hits that the query is steered toward, and away from. */
-  more: string[];
-  less: string[];
-  /** The one to search or review, where there is a choice. */
-  modality: string;
-  keywords: string;
-  label: string;
-  filters: Condition[];
-  round: string;
-  weight: string;
-  /** In place of the store's. */
-  rank: string;
-  /** The column to group the hits by. */
-  group: string;
-  k: string;
-  /** The id whose details are open. */
-  item: string;
-  /** Which review is open, or "labels", in place of the search. */
-  review: string;
-}
+/** All that the page shows. `more` and `less` are ids of hits that the query is steered toward, and away from. */
+type State = typeof import("./state.js").BLANK & { filters: Condition[]; more: string[]; less: string[] };
 
 /** What a state asks for. */
 interface Query {
@@ -126,9 +99,11 @@ interface Shown {
   items: Item[];
 }
 
+type Relabelling = { id: string; labels: string[]; expected_labels: string[] };
+
 interface Answer {
   shown: Shown;
-  change?: { id: string; labels: string[]; expected_labels: string[] };
+  change?: Relabelling;
   saved?: boolean;
   /** It could not be saved, so its question is open again. */
   again?: boolean;
