@@ -119,17 +119,14 @@ class HashFunction:
         margins = self.projection(features)
         if self.scores is None or self.decoder is None:
             return margins
+        log_odds = self.scores(features[:, : self.scores.weights.shape[1]])
+        if self.has_prototypes:
+            log_odds += BEST_LOG_ODDS - log_odds.max(axis=1, keepdims=True)
         # The scores are log-odds, so this is -log(1 - p): summed over an item's classes, it ranks items by the
         # chance of sharing one. The margins are capped so that no one bit outweighs that evidence.
-        evidence = np.logaddexp(0, self._log_odds(self.scores, features))
+        evidence = np.logaddexp(0, log_odds)
         confidence: Floats = np.tanh(3 * margins) + self.decoder(evidence)
         return confidence
-
-    def _log_odds(self, scores: Layer, features: Floats) -> Floats:
-        outputs = scores(features[:, : scores.weights.shape[1]])
-        if self.has_prototypes:
-            outputs += BEST_LOG_ODDS - outputs.max(axis=1, keepdims=True)
-        return outputs
 
 
 #: The functions trained in one round, by modality.

@@ -88,17 +88,15 @@ class Scale:
 
     @property
     def usual(self) -> Lengths | None:
-        return (
-            Lengths(self._quantile(UNUSUAL), self._quantile(1 - UNUSUAL))
-            if self.steps and self.rows >= FEWEST_ROWS
-            else None
-        )
+        enough = self.steps and self.rows >= FEWEST_ROWS
+        return Lengths(self._quantile(UNUSUAL), self._quantile(1 - UNUSUAL)) if enough else None
 
     def constant_warning(self, modality: str) -> str | None:
         if len(self.examples) == 1 and self.rows >= FEWEST_ROWS:
             problem = f"all {self.rows:,} rows have the same {modality} vector"
         elif self.flat:
-            problem = f"in {_rows(self.flat)}, the {modality} vector is constant, with one value in every place"
+            rows = "1 row" if self.flat == 1 else f"{self.flat:,} rows"
+            problem = f"in {rows}, the {modality} vector is constant, with one value in every place"
         else:
             return None
         return f"Warning: {problem}. Such rows cannot be told apart. Check how the vectors were made."
@@ -119,7 +117,3 @@ class Scale:
     def _quantile(self, share: float) -> float:
         steps, rows = np.array(sorted(self.steps.items())).T
         return float(2 ** (np.quantile(steps, share, weights=rows, method="inverted_cdf") / STEPS))
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"

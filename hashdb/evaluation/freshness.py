@@ -7,51 +7,48 @@ import numpy as np
 import pyarrow as pa
 
 from hashdb.errors import InputError
-from hashdb.evaluation.results import SMALLEST_LEAD
+from hashdb.evaluation.results import is_ahead
 from hashdb.evaluation.rounds import MAX_QUERIES
 from hashdb.hash_function import Floats
+from hashdb.scale import Lengths
 from hashdb.settings import DEFAULT_K, Rank
 from hashdb.store import Store, connect
+
+COLUMNS = ["store", "rank", "modality", "queries", "p10"]
 
 
 def compared(store: Store) -> pa.Table:
     """The queries are the vectors of labelled items, each of which is left out of its own hits."""
     info, rows, verdicts = store.info(), [], []
-    with store.searcher.database.reading() as (db, _):
-        drawn = f"FROM {db}.hashdb_entries WHERE len(labels) > 0 ORDER BY hash(arrival) LIMIT {MAX_QUERIES}"
-        ids = db.table(f"SELECT id {drawn}")[0]
-    if not len(ids):
+    if not (stored := store.searcher.catalog()).counts.labelled:
         raise InputError("No item has a label, so no result can be judged.")
     with tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
         store.rebuild(path := Path(folder, "fresh.duckdb"))
         with connect(path, collection=store.searcher.database.collection, read_only=True) as fresh:
-            for modality in info["modalities"]:
-                if not len(queries := _queries(store, modality, ids)):
-                    continue
-                searches: dict[tuple[str, Rank], Store] = {
-                    ("existing", "hamming"): store,
-                    ("fresh", "hamming"): fresh,
-                    ("either", "cosine"): store,
-                }
-                own = {key: _precision(one, modality, queries, key[1]) for key, one in searches.items()}
-                rows += [
-                    {
-                        "store": which,
-                        "rank": rank,
-                        "modality": modality,
-                        "queries": len(queries),
-                        "p10": float(scores.mean()),
-                    }
-                    for (which, rank), scores in own.items()
-                ]
-                verdicts.append(_verdict(modality, own["fresh", "hamming"] - own["existing", "hamming"], info["rank"]))
-    return pa.Table.from_pylist(rows, metadata={"verdict": "\n".join(verdicts)})
+            searches: list[tuple[str, Rank, Store]] = [
+                ("existing", "hamming", store),
+                ("fresh", "hamming", fresh),
+                ("either", "cosine", store),
+            ]
+            for modality in stored.modalities:
+                if len(queries := _queries(modality, store, fresh)):
+                    scores = {which: _precision(one, modality, queries, rank) for which, rank, one in searches}
+                    rows += [(which, rank, modality, len(queries), scores[which].mean()) for which, rank, _ in searches]
+                    verdicts.append(_verdict(modality, scores["fresh"] - scores["existing"], info["rank"]))
+    named = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+    return pa.Table.from_pylist(named, metadata={"verdict": "\n".join(verdicts)})
 
 
-def _queries(store: Store, modality: str, ids: pa.ChunkedArray) -> pa.Table:
-    query = """SELECT id, labels, vector FROM hashdb_entries JOIN hashdb_vectors USING (arrival)
-        WHERE modality = ? AND id IN (SELECT unnest(?)) ORDER BY arrival"""
-    return store.sql(query, [modality, ids.to_pylist()])
+def _queries(modality: str, store: Store, fresh: Store) -> pa.Table:
+    """A store that does not normalise refuses a query on another scale, even one of its own items."""
+    bounds = [(0.0, np.inf)]
+    for stored in (store.searcher.catalog(), fresh.searcher.catalog()):
+        if (usual := stored.lengths.get(modality)) and not stored.settings.options().get("normalize"):
+            bounds.append(Lengths(*usual).bounds)
+    query = f"""SELECT id, labels, vector FROM hashdb_entries JOIN hashdb_vectors USING (arrival)
+        WHERE modality = ? AND len(labels) > 0 AND sqrt(list_dot_product(vector::DOUBLE[], vector)) BETWEEN ? AND ?
+        ORDER BY hash(arrival) LIMIT {MAX_QUERIES}"""
+    return store.sql(query, [modality, max(least for least, _ in bounds), min(most for _, most in bounds)])
 
 
 def _precision(store: Store, modality: str, queries: pa.Table, rank: Rank) -> Floats:
@@ -66,7 +63,7 @@ def _precision(store: Store, modality: str, queries: pa.Table, rank: Rank) -> Fl
 
 
 def _verdict(modality: str, gains: Floats, rank: str) -> str:
-    if gains.mean() <= max(SMALLEST_LEAD, 2 * gains.std() / np.sqrt(len(gains))):
+    if not is_ahead(gains):
         return f"{modality} queries: a rebuild is not worth it, since a fresh store's codes do no better."
     unused = "" if rank in ("hamming", "soft") else f" But this store ranks by {rank}, which does not use the codes."
     return f"{modality} queries: a rebuild would raise the codes' p10 by {gains.mean():.3f}.{unused}"

@@ -1,4 +1,4 @@
-"""What is compared: a store replayed in memory, and baselines that use no labels."""
+"""What is compared: a store replayed in memory, baselines that use no labels, and the ranks by the vectors."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -6,22 +6,34 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hashdb.bits import Codes, pack, unpack
-from hashdb.evaluation.rounds import ReplayRound
+from hashdb.evaluation.rounds import ReplayRound, stored_batches
 from hashdb.hash_function import Floats, Version
 from hashdb.hashing.linear import itq
-from hashdb.hashing.rows import Arrays, Rows
-from hashdb.hashing.training import run_round
+from hashdb.hashing.methods import run_round
+from hashdb.hashing.rows import Arrays, Chunk
+from hashdb.index.cosine.blend import Penalties
+from hashdb.index.cosine.calibration import calibrated
+from hashdb.index.cosine.class_model import ClassModel
+from hashdb.index.cosine.nearest import CosineSegment
+from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
+from hashdb.index.cosine.sketch_builder import build_sketches
+from hashdb.index.cosine.sketches import Sketches
 from hashdb.index.weights import weigh_in_numpy
+from hashdb.scale import lengths_of
+from hashdb.schema import Calibration
 from hashdb.settings import Rank, Settings, Train
 
 #: A baseline is fitted on at most this many numbers of a modality's first round.
 SAMPLE_VALUES = 2**23
+#: The blend's weights that are shown, as multiples of the default, or where that is 0 of `FALLBACK`.
+MULTIPLES, FALLBACK = (0.1, 0.3, 1, 3, 10), 0.03
 
 #: Centred vectors -> points whose inner product is their similarity.
 Embed = Callable[[Floats], Floats]
+#: Queries -> (queries, items) for each stored batch in turn. Smaller is nearer.
+Distances = Callable[[Floats], Iterator[Floats]]
 
 
 @dataclass(frozen=True)
@@ -72,43 +84,24 @@ class Baseline:
     seconds: float = 0.0
 
     def after(self, this: ReplayRound) -> "Baseline":
-        fitted, seconds = dict(self.fitted), 0.0
-        for name in this.chunk.widths.keys() - fitted.keys():
-            start = time.perf_counter()
-            sample = this.chunk.sample(SAMPLE_VALUES // sum(this.chunk.widths.values()), partial(_having, name))
-            center = sample.vectors[name].mean(axis=0, dtype=np.float64).astype(np.float32)
-            fitted[name] = center, self.fit(sample.vectors[name] - center)
-            seconds += time.perf_counter() - start
+        new, start = this.chunk.widths.keys() - self.fitted.keys(), time.perf_counter()
+        fitted = self.fitted | {name: self._fit(this.chunk, name) for name in new}
+        seconds = time.perf_counter() - start if new else 0.0
         return replace(self, fitted=fitted, rounds=(*self.rounds, this), seconds=seconds)
 
     def distances(self, modality: str, queries: Floats) -> Iterator[Floats]:
-        """An item that lacks the modality comes last."""
         center, embed = self.fitted[modality]
         opposite = -embed(queries - center)
-        for this in self.rounds:
-            for rows in this.batches():
-                if modality in rows.vectors:
-                    yield np.where(rows.present[modality], opposite @ embed(rows.vectors[modality] - center).T, np.inf)
-                else:
-                    yield np.full((len(queries), len(rows)), np.inf)
+        return _measured(self.rounds, modality, queries, lambda vectors: opposite @ embed(vectors - center).T)
+
+    def _fit(self, chunk: Chunk, name: str) -> tuple[Floats, Embed]:
+        sample = chunk.sample(SAMPLE_VALUES // sum(chunk.widths.values()), lambda rows: rows.present[name])
+        center = sample.vectors[name].mean(axis=0, dtype=np.float64).astype(np.float32)
+        return center, self.fit(sample.vectors[name] - center)
 
 
 def cosine() -> Baseline:
     return Baseline(lambda sample: _unit)
-
-
-def as_given(rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
-    """1 - cosine with no centring, as a search by cosine has it, for each stored batch in turn."""
-    plain = Baseline(lambda sample: _unit, {modality: (np.zeros(queries.shape[1], np.float32), _unit)}, tuple(rounds))
-    return (1 + opposite for opposite in plain.distances(modality, queries))
-
-
-def with_lengths(rank: Rank, rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
-    """In the order of `l2` or `dot`, for each stored batch in turn."""
-    for rows in (rows for this in rounds for rows in this.batches()):
-        vectors = rows.vectors.get(modality, np.zeros((len(rows), queries.shape[1]))).astype(np.float64)
-        distances = np.vecdot(vectors, vectors) / 2 * (rank == "l2") - queries @ vectors.T
-        yield np.where(rows.present.get(modality, False), distances, np.inf)
 
 
 def quantised(bits: int, seed: int) -> Baseline:
@@ -122,10 +115,57 @@ def signs_along(directions: Floats) -> Embed:
     return lambda centred: np.where(centred @ columns > 0, np.float32(1), np.float32(-1))
 
 
-def _unit(centred: Floats) -> Floats:
-    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))[:, None]
-    return np.asarray(centred / np.where(lengths > 0, lengths, 1).astype(np.float32))
+def exact(rank: Rank, rounds: Sequence[ReplayRound], modality: str, queries: Floats) -> Iterator[Floats]:
+    """In the order of a search by `cosine`, `dot` or `l2`, none of which centres the vectors."""
+    asked: Floats = _unit(queries) if rank == "cosine" else queries.astype(np.float64)
+
+    def measure(vectors: Floats) -> Floats:
+        if rank == "cosine":
+            return 1 - asked @ _unit(vectors).T
+        vectors = vectors.astype(np.float64)
+        if rank == "dot":
+            return -asked @ vectors.T
+        # The query's own square changes no order, but without it float32 would lose the distances of long vectors.
+        return np.asarray(np.vecdot(asked, asked)[:, None] + np.vecdot(vectors, vectors) - 2 * asked @ vectors.T)
+
+    return _measured(rounds, modality, queries, measure)
 
 
-def _having(modality: str, rows: Rows) -> NDArray[np.bool_]:
-    return rows.present[modality]
+def blends(rounds: Sequence[ReplayRound], modality: str) -> dict[float, Distances]:
+    """By weight: a store's penalties on exact cosine distances. Only labelled items are ranked, so none is guessed."""
+    labels, segments, done = [], [], 0
+    for rows in stored_batches(rounds):
+        labels.append(Labels(rows.labels.indptr, rows.labels.indices))
+        if len(present := np.flatnonzero(rows.present.get(modality, False))):
+            batch = (done + present).astype(np.uint32), rows.vectors[modality][present]
+            sketches = Sketches.in_memory(build_sketches(batch[0], np.zeros(batch[1].shape[1]), [batch]))
+            sets = LabelSets.in_memory(build_label_sets(sketches, labels[-1].take(present)))
+            segments.append(CosineSegment(sketches, None, sets))
+        done += len(rows)
+    model = ClassModel(segments, calibrated(ClassModel(segments, Calibration.usual(False, 0))))
+    if not model.calibration.classes:  # no labelled item has the modality
+        return {}
+
+    def distances(weight: float, queries: Floats) -> Iterator[Floats]:
+        each = [Penalties(own, model.calibration) for own in model.regressions(queries)]
+        for cosines, part in zip(exact("cosine", rounds, modality, queries), labels, strict=True):
+            yield cosines + weight * np.array([own.of_labels(part) for own in each])
+
+    weights = (float(f"{multiple * (model.calibration.label_weight or FALLBACK):.2g}") for multiple in MULTIPLES)
+    return {weight: partial(distances, weight) for weight in weights}
+
+
+def _measured(
+    rounds: Sequence[ReplayRound], modality: str, queries: Floats, measure: Callable[[Floats], Floats]
+) -> Iterator[Floats]:
+    """`measure` takes a stored batch's vectors. An item that lacks the modality comes last."""
+    for rows in stored_batches(rounds):
+        if modality in rows.vectors:
+            yield np.where(rows.present[modality], measure(rows.vectors[modality]), np.inf)
+        else:
+            yield np.full((len(queries), len(rows)), np.inf)
+
+
+def _unit(vectors: Floats) -> Floats:
+    lengths = lengths_of(vectors.astype(np.float32, copy=False))[:, None]
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1).astype(np.float32))

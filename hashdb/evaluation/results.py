@@ -21,7 +21,7 @@ SCHEMA = pa.schema(
     | {"train_seconds": pa.float64(), "recall": pa.float64(), "label_weight": pa.float64()}
 )
 MAP, P10 = map(METRICS.index, ("map", "p10"))
-#: A lead counts if it is over two standard errors, and over this.
+#: A smaller lead does not count, however sure.
 SMALLEST_LEAD = 0.01
 FROZEN, BLEND = "-frozen", "-blend"
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -52,6 +52,11 @@ def row(number: int, entry: Entry, scorer: Scorer, scores: Floats, seconds: floa
     return cells | entry._asdict() | {"train_seconds": seconds}
 
 
+def is_ahead(leads: Floats) -> bool:
+    """Whether the queries' mean lead is over two standard errors."""
+    return len(leads) > 1 and leads.mean() > max(SMALLEST_LEAD, 2 * leads.std(ddof=1) / np.sqrt(len(leads)))
+
+
 def verdict(number: int, modality: str, scores: Mapping[Entry, Floats]) -> str:
     """The best learned codes against cosine, query by query, in the top 10.
 
@@ -60,10 +65,9 @@ def verdict(number: int, modality: str, scores: Mapping[Entry, Floats]) -> str:
     learned = (entry for entry in scores if entry.method in METHODS)
     best = max(learned, key=lambda entry: scores[entry][:, P10].mean())
     leads = scores[best][:, P10] - scores[COSINE][:, P10]
-    margin = max(SMALLEST_LEAD, 2 * leads.std(ddof=1) / np.sqrt(len(leads))) if len(leads) > 1 else np.inf
-    if leads.mean() > margin:
+    if is_ahead(leads):
         outcome = "hashing helps, with a better top 10 than exact cosine"
-    elif leads.mean() < -margin:
+    elif is_ahead(-leads):
         outcome = "hashing does not help, and exact cosine has the better top 10"
     else:
         outcome = "hashing does not help the top 10 by any margin that these queries can show"

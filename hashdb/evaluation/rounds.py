@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hashdb.errors import InputError, Option
+from hashdb.errors import InputError
 from hashdb.hashing.rows import Chunk, Labels, Rows
 from hashdb.io.batches import BATCH_ROWS, VECTOR, prefixed
 from hashdb.io.hints import ColumnOptions, Context, Hints
@@ -30,6 +29,9 @@ from hashdb.write.stats import ChunkStats, RowMaker
 T = TypeVar("T")
 #: Reads some rows from the start, in the same order every time.
 Batches = Callable[[], Iterable[Rows]]
+Review = Callable[[Source, Schema, Spool], conflicts.Resolution]
+#: No row is dropped for its id.
+EVERY_ROW = conflicts.Resolution(conflicts.NONE, conflicts.NONE)
 #: A round asks at most this many. The standard error of a mean over them is about 0.01.
 MAX_QUERIES = 1000
 
@@ -60,6 +62,10 @@ class ReplayRound:
         return cls(Chunk(number, size, widths, class_rows, known, over), batches, labels, queries)
 
 
+def stored_batches(rounds: Sequence[ReplayRound]) -> Iterator[Rows]:
+    return (rows for this in rounds for rows in this.batches())
+
+
 def held_out(spool: Spool, share: float, random: np.random.Generator) -> NDArray[np.bool_]:
     """A mask of this share of the labelled rows: at least one, but never the only one."""
     labelled = np.flatnonzero(np.concatenate([batch[0].value_lengths() for batch in spool.batches(["labels"])]))
@@ -73,22 +79,16 @@ class QueryPool:
     """A fair sample of the labelled rows added so far. Each draws a lot once, so the sample changes slowly."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._random, self._lots, self._rows = random, np.zeros(0), pa.table({})
+        self._random, self._lots, self.rows = random, np.zeros(0), pa.table({})
 
     def add(self, batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:
             rows = pa.table(batch.filter(batch["labels"].value_lengths().cast(pa.bool_())))
             lots = np.concatenate([self._lots, self._random.random(len(rows))])
             kept = np.argsort(lots)[:MAX_QUERIES]
+            self._lots = lots[kept]
             # A modality that only some chunks have is null in the others' rows.
-            self._lots, self._rows = (
-                lots[kept],
-                pa.concat_tables([self._rows, rows], promote_options="default").take(kept),
-            )
-
-    def batches(self) -> Iterable[pa.RecordBatch]:
-        batches: list[pa.RecordBatch] = self._rows.to_batches()
-        return batches
+            self.rows = pa.concat_tables([self.rows, rows], promote_options="default").take(kept)
 
 
 @dataclass
@@ -100,7 +100,6 @@ class Reader:
     classes: list[str] = field(default_factory=list)
     #: The width of each modality that a stored row has.
     _stored: dict[str, int] = field(default_factory=dict)
-    _spools: Iterator[int] = field(default_factory=count)
 
     def rounds(self, chunks: Sequence[Any], queries: Sequence[Any], holdout: float, seed: int) -> Iterator[ReplayRound]:
         """`queries` is empty, or has one chunk for every round, or one for each."""
@@ -118,24 +117,14 @@ class Reader:
                 pool = QueryPool(random)
                 pool.add(_scored(self._queries(queries[place % len(queries)])))
             number += 1
-            yield self._round(number, self._kept(items), self._kept(pool.batches()))
+            yield self._round(number, items, pool.rows)
 
     def _items(self, given: Any) -> Spool | None:
         context = self.context
-
-        def review(name: str, schema: Schema) -> None:
-            names = list(dict.fromkeys([*context.modalities, *schema.vectors, *schema.contents]))
-            if context.one_modality and len(names) > 1:
-                problem = (
-                    f"{name} brings the modalities to {len(names)} ({', '.join(names)}), but a chosen method takes one."
-                )
-                raise InputError(f"{problem} Pick it with ", Option("modality", {names[0]: "COLUMN"}), ".")
-
-        change = self._prepared("items", given, self.options, context, review)
+        change = self._prepared("items", given, self.options, context, lambda *_: EVERY_ROW)
         if change.features:
-            added = {
-                name: change.modalities.get(name) or Modality(width) for name, width in change.stats.widths.items()
-            }
+            widths = change.stats.widths
+            added = {name: change.modalities.get(name) or Modality(width) for name, width in widths.items()}
             self.context = replace(
                 context,
                 remembered=change.column_options or context.remembered,
@@ -149,11 +138,12 @@ class Reader:
         """They have the items' columns, but need no ids."""
         old = self.context
 
-        def review(name: str, schema: Schema) -> None:
+        def review(source: Source, schema: Schema, spool: Spool) -> conflicts.Resolution:
             if not schema.labels:
-                raise InputError(f"{name} has no label column. A query needs labels to judge its results by.")
+                raise InputError(f"{source.name} has no label column. A query needs labels to judge its results by.")
             if not old.modalities.keys() & {*schema.vectors, *schema.contents}:
-                raise InputError(f"{name} has none of the items' modalities ({', '.join(old.modalities)}).")
+                raise InputError(f"{source.name} has none of the items' modalities ({', '.join(old.modalities)}).")
+            return EVERY_ROW
 
         metadata = [*old.remembered.metadata, *filter(None, [old.remembered.id_column])]
         context = replace(old, remembered=replace(old.remembered, id_column=None, metadata=metadata), id_type=None)
@@ -164,41 +154,30 @@ class Reader:
             raise InputError(f"{change.report.source} has no rows, so it gives no queries.")
         return change.features
 
-    def _prepared(
-        self, kind: str, given: Any, options: IngestOptions, context: Context, review: Callable[[str, Schema], None]
-    ) -> Change:
-        def keep_every_row(source: Source, schema: Schema, spool: Spool) -> conflicts.Resolution:
-            review(source.name, schema)
-            return conflicts.Resolution(conflicts.NONE, conflicts.NONE)
-
+    def _prepared(self, kind: str, given: Any, options: IngestOptions, context: Context, review: Review) -> Change:
         (self.folder / kind).mkdir(exist_ok=True)
         opened = sources.opened(given, Hints(options.columns, context, options.format))
-        change = prepare_source(opened, options, context, self.folder / kind, keep_every_row)
+        change = prepare_source(opened, options, context, self.folder / kind, review)
         log_notes(change.report.notes)
         return change
 
-    def _kept(self, batches: Iterable[pa.RecordBatch]) -> Spool:
-        """Unlike the other spools, it outlives the reading of the next chunk."""
-        return Spool(self.folder / str(next(self._spools)), rebatched(batches, BATCH_ROWS))
-
-    def _round(self, number: int, items: Spool, queries: Spool) -> ReplayRound:
+    def _round(self, number: int, batches: Iterable[pa.RecordBatch], queries: pa.Table) -> ReplayRound:
         stats, known = ChunkStats(), len(self.classes)
-        for batch in items.batches():
-            stats.count(batch, self.context.modalities)
+        items = self._kept(f"items-{number}", (stats.count(batch, self.context.modalities) for batch in batches))
         self.classes = stats.classes_after(self.classes)
-        asked = {label for batch in queries.batches(["labels"]) for label in pc.unique(batch[0].flatten()).to_pylist()}
         self._stored |= stats.widths
-        widths = {name: width for name, width in self._stored.items() if VECTOR + name in queries.schema.names}
-        return ReplayRound.of(
-            number,
-            known,
-            _as_rows(items, self.classes, stats.widths),
-            _as_rows(queries, self.classes + sorted(asked - set(self.classes)), widths),
-        )
+        asked = self._kept(f"queries-{number}", queries.to_batches())
+        unseen = set(pc.list_flatten(queries["labels"]).to_pylist()) - set(self.classes)
+        widths = {name: width for name, width in self._stored.items() if VECTOR + name in asked.schema.names}
+        item_rows, query_rows = RowMaker.of(self.classes, stats.widths), RowMaker.of([*self.classes, *unseen], widths)
+        return ReplayRound.of(number, known, _as_rows(items, item_rows), _as_rows(asked, query_rows))
+
+    def _kept(self, name: str, batches: Iterable[pa.RecordBatch]) -> Spool:
+        """Unlike the other spools, it outlives the reading of the next chunk."""
+        return Spool(self.folder / name, rebatched(batches, BATCH_ROWS))
 
 
-def _as_rows(spool: Spool, classes: list[str], widths: dict[str, int]) -> Batches:
-    rows = RowMaker.of(classes, widths)
+def _as_rows(spool: Spool, rows: RowMaker) -> Batches:
     return lambda: map(rows, spool.batches(rows.columns))
 
 

@@ -3,7 +3,7 @@
 Each of a query's figures is the exact mean over every order of the items that tie.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import digamma
 
-from hashdb.evaluation.rankers import as_given
+from hashdb.evaluation.rankers import Distances, exact
 from hashdb.evaluation.rounds import ReplayRound
 from hashdb.hash_function import Floats
 from hashdb.hashing.rows import Labels, Rows
@@ -21,9 +21,6 @@ from hashdb.hashing.rows import Labels, Rows
 METRICS = ("map", "p10", "p1pct")
 #: Queries are taken in blocks, so that at most this many distances are held at once.
 BLOCK_DISTANCES = 2**25
-
-#: Queries -> (queries, items) for each stored batch in turn. Smaller is nearer.
-Distances = Callable[[Floats], Iterator[Floats]]
 
 
 class Ties(NamedTuple):
@@ -88,23 +85,26 @@ class Scorer:
         classes, asked = len(last.chunk.class_rows), reduce(Rows.joined, last.queries())
         batches = [_with_classes(labels, classes) for this in rounds for labels in this.labels]
         self._labelled = [np.diff(labels.indptr) > 0 for labels in batches]
-        self._members = sparse.vstack(batches, format="csr")[np.concatenate(self._labelled)].tocsc()
+        members = sparse.vstack(batches, format="csr")[np.concatenate(self._labelled)].tocsc()
+        #: Each class's items. SciPy's own indexing would take longer than a query.
+        self._members = np.split(members.indices, members.indptr[1:-1])
 
         labels = _with_classes(asked.labels, classes)
-        answerable = asked.present[modality] & (labels @ np.diff(self._members.indptr) > 0)
+        answerable = asked.present[modality] & (labels @ np.diff(members.indptr) > 0)
         self.modality, self._vectors, self._labels = modality, asked.vectors[modality][answerable], labels[answerable]
-        self.by_cosine: Distances = partial(as_given, rounds, modality)
-        self.items, self.queries = self._members.shape[0], len(self._vectors)
+        self.by_cosine: Distances = partial(exact, "cosine", rounds, modality)
+        self.items, self.queries = members.shape[0], len(self._vectors)
         #: Which queries have a class that first arrived in this round.
         self.new = self._labels[:, last.chunk.known :].sum(axis=1) > 0
 
     def scores(self, ranking: Distances) -> Floats:
         """(queries, metrics and then recall)."""
         scores, neighbours = np.empty((self.queries, len(METRICS) + 1)), self._neighbours
+        classes = np.split(self._labels.indices, self._labels.indptr[1:-1])
         for query, distances in enumerate(self._each_query(ranking)):
             relevant = np.zeros(self.items, np.bool_)
-            for number in _indices(self._labels, query):
-                relevant[_indices(self._members, number)] = True
+            for number in classes[query]:
+                relevant[self._members[number]] = True
             scores[query] = *figures(distances, relevant), recall(distances, neighbours[query])
         return scores
 
@@ -115,13 +115,11 @@ class Scorer:
     def _each_query(self, ranking: Distances) -> Iterator[Floats]:
         step = max(1, BLOCK_DISTANCES // max(1, self.items))
         for start in range(0, self.queries, step):
-            yield from self._distances(ranking, self._vectors[start : start + step])
-
-    def _distances(self, ranking: Distances, vectors: Floats) -> Floats:
-        distances, done = np.empty((len(vectors), self.items), np.float32), 0
-        for part, labelled in zip(ranking(vectors), self._labelled, strict=True):
-            distances[:, done : (done := done + labelled.sum())] = part if labelled.all() else part[:, labelled]
-        return distances
+            vectors = self._vectors[start : start + step]
+            distances, done = np.empty((len(vectors), self.items), np.float32), 0
+            for part, labelled in zip(ranking(vectors), self._labelled, strict=True):
+                distances[:, done : (done := done + labelled.sum())] = part if labelled.all() else part[:, labelled]
+            yield from distances
 
 
 def scorers(rounds: Sequence[ReplayRound]) -> list[Scorer]:
@@ -132,8 +130,3 @@ def scorers(rounds: Sequence[ReplayRound]) -> list[Scorer]:
 def _with_classes(labels: Labels, classes: int) -> Labels:
     cut = labels[:, :classes]
     return sparse.csr_array((cut.data, cut.indices, cut.indptr), (labels.shape[0], classes))
-
-
-def _indices(matrix: "Labels | sparse.csc_array[np.float64]", line: int) -> NDArray[np.int32]:
-    """Where a row of a CSR matrix, or a column of a CSC one, is set. SciPy's own indexing takes longer than a query."""
-    return matrix.indices[matrix.indptr[line] : matrix.indptr[line + 1]]

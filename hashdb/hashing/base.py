@@ -1,25 +1,24 @@
-"""What a learner is (arrays in; codes, a version and a state out), and the parts that learners share."""
+"""What a learner is: arrays in; codes, a version and a state out. A store keeps the state as flat arrays.
+
+A state is a dataclass. Each field is an array, an int, a bool, a dataclass of those, or a dict of either by modality,
+and may be None. An array is saved under its path and then its modality: `state.pairs["text"].gram` is
+`pairs.gram.text`. Stores hold these names, so renaming a field takes a migration.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import fields, is_dataclass
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.errors import InputError
-from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
+from hashdb.hash_function import Floats, HashFunction, Version
 from hashdb.hashing.rows import Arrays, Chunk, Rows
-from hashdb.hashing.saved_state import restore
-from hashdb.scale import FEWEST_ROWS, NARROWEST, lengths_of
 from hashdb.settings import Settings
 
-MAX_HIDDEN = 4096  # the sums grow as its square
-#: Fewer rows say too little of the others to choose their centre, or the directions that tell them apart.
-TOO_FEW = 32
-#: Vectors have one length if its standard deviation is under this share of it.
-ALIKE = 0.02
+T = TypeVar("T")
 
 
 class Learner(ABC):
@@ -28,7 +27,7 @@ class Learner(ABC):
     #: A frozen dataclass of the method's own settings. Each field has a default of the type it takes, and
     #: `__post_init__` raises `InputError` for a value out of range.
     Options: ClassVar[type[Any]]
-    #: A dataclass of what is saved after each round (`saved_state`). It must not grow with the number of items.
+    #: A dataclass of what is saved after each round. It must not grow with the number of items.
     State: ClassVar[type[Any]]
     default_bits: ClassVar[int] = 64
     has_detail_bits: ClassVar[bool] = False
@@ -50,7 +49,7 @@ class Learner(ABC):
     @classmethod
     def class_bits(cls, settings: Settings) -> range:
         """The bits that items of one class share, which the index sorts by."""
-        return range(settings.bits)
+        return range(settings.bits - settings.detail_bits)
 
     @abstractmethod
     def partial_fit(self, chunk: Chunk, train: bool) -> Version:
@@ -101,46 +100,40 @@ def check_ranges(options: object, **ranges: tuple[int | str, int | str]) -> None
             raise InputError(f"{name} must be from {least} to {most}, not {getattr(options, name)}.")
 
 
-def first_feature_map(chunk: Chunk, modality: str, hidden: int, random: np.random.Generator) -> FeatureMap:
-    """Centre on this chunk's mean, scale to length one, and append `hidden` random ReLU units.
-
-    Features that are never negative are counts or energies, whose few large values would drown the rest, so they
-    take a square root first. If the vectors all have one length, it says nothing, and so any other is taken alike.
-    """
-
-    def summarise(rows: Rows) -> Arrays:
-        vectors = rows.vectors[modality]
-        lengths = lengths_of(vectors)
-        return {
-            "lengths": np.array([lengths.sum(), lengths @ lengths]),
-            "rows": np.array(rows.present[modality].sum()),
-            "negative": np.array((vectors < 0).sum()),
-            "values": vectors.sum(0, dtype=np.float64),
-            "roots": np.sqrt(np.abs(vectors), dtype=np.float64).sum(0),
-        }
-
-    sums = chunk.total(summarise)
-    root = not sums["negative"]
-    center, (length, square) = sums["roots" if root else "values"] / sums["rows"], sums["lengths"] / sums["rows"]
-    alike = sums["rows"] >= FEWEST_ROWS and len(center) >= NARROWEST and 0 < square <= (1 + ALIKE**2) * length**2
-    trusted = trusted_center(center / (np.sqrt(length) if root else length) if alike else center, int(sums["rows"]))
-    feature_map = FeatureMap(trusted, root, unit=True, normalize=bool(alike))
-    if not hidden:
-        return feature_map
-    # This scale gives the units together about the variance of the vector they extend.
-    weights = random.standard_normal((hidden, len(center))) * np.sqrt(2 / hidden)
-    return replace(feature_map, hidden=Layer(weights, np.zeros(hidden)))
+def flatten(value: Any, path: str = "", suffix: str = "") -> Arrays:
+    if isinstance(value, dict):
+        parts = [flatten(item, path, f".{modality}") for modality, item in value.items()]
+    elif is_dataclass(value):
+        parts = [flatten(getattr(value, f.name), _under(path, f.name), suffix) for f in fields(value)]
+    else:
+        return {} if value is None else {path + suffix: np.asarray(value)}
+    return {name: array for part in parts for name, array in part.items()}
 
 
-def trusted_center(mean: Floats, rows: int) -> Floats:
-    """A few rows' mean lies beside them, far from the rest. Only the level that its values share is like theirs."""
-    return (
-        mean if rows >= TOO_FEW or len(mean) < NARROWEST else mean.mean() + (mean - mean.mean()) * (rows - 1) / TOO_FEW
-    )
+def restore(kind: Any, arrays: Arrays, path: str = "", suffix: str = "") -> Any:
+    """The inverse of `flatten`. What was never saved comes back as None, zero or an empty dict."""
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+        return restore(kind, arrays, path, suffix) if _first(kind, path) + suffix in arrays else None
+    if get_origin(kind) is dict:
+        kind = get_args(kind)[1]
+        start = _first(kind, path) + "."
+        modalities = [name.removeprefix(start) for name in arrays if name.startswith(start)]
+        return {modality: restore(kind, arrays, path, f".{modality}") for modality in modalities}
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{f.name: restore(f.type, arrays, _under(path, f.name), suffix) for f in fields(kind)})
+    return kind(arrays.get(path + suffix, 0)) if kind in (int, bool) else arrays[path + suffix]
 
 
-def random_function(feature_map: FeatureMap, bits: int, random: np.random.Generator, last_k: int = 1) -> HashFunction:
-    """Random hyperplanes through the centre, for want of labels: Hamming distance then follows the angle."""
-    weights = np.zeros((bits, feature_map.size))
-    weights[:, : len(feature_map.center)] = random.standard_normal((bits, len(feature_map.center)))
-    return HashFunction(feature_map, Layer(weights, np.zeros(bits)), last_k)
+def accumulated(kind: type[T], earlier: T | None, sums: Arrays) -> T:
+    """A dataclass of running sums, with a round's added to its fields by name."""
+    return kind(**{name: array + getattr(earlier, name, 0) for name, array in sums.items()})
+
+
+def _under(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _first(kind: Any, path: str) -> str:
+    """The path of the array whose presence shows that a value of this type was saved."""
+    return _under(path, fields(kind)[0].name) if is_dataclass(kind) else path

@@ -15,9 +15,8 @@ from scipy import linalg, sparse
 
 from hashdb.errors import InputError, Option
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
-from hashdb.hashing.base import MAX_HIDDEN, Learner, check_ranges, first_feature_map, random_function
-from hashdb.hashing.linear import ridge_factor
-from hashdb.hashing.oh_els import hash_projection, stored_sums
+from hashdb.hashing import linear
+from hashdb.hashing.base import Learner, check_ranges
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
 
@@ -65,7 +64,7 @@ def similarity_directions(moments: Moments, beta: float, count: int = 0) -> tupl
     First come the directions in which the classes' means differ. All others share the eigenvalue beta - 1, and Eq. 7
     is zero in them. If the first are fewer than `count`, those with the most variance make up the number.
     """
-    factor = ridge_factor(moments.gram, RIDGE * max(1, len(moments.gram) / moments.rows))
+    factor = linear.ridge_factor(moments.gram, RIDGE * max(1, len(moments.gram) / moments.rows))
     whitened = linalg.solve_triangular(factor, moments.class_sums.T, lower=True)
     basis, singular, _ = linalg.svd(whitened, full_matrices=False)
     real = singular > 1e-6 * singular[0]
@@ -157,7 +156,7 @@ class CphOptions:
 
     def __post_init__(self) -> None:
         check_ranges(self, alpha=("1e-6", "1e6"), beta=(0, "1e6"), references=(1, 10_000))
-        check_ranges(self, last_k=(1, MAX_LAST_K), hidden=(0, MAX_HIDDEN))
+        check_ranges(self, last_k=(1, MAX_LAST_K), hidden=(0, linear.MAX_HIDDEN))
 
 
 @dataclass
@@ -184,16 +183,14 @@ class ConceptPreserving(Learner):
         previous = self.functions.get(modality)
         if previous and not train:
             return {}
-        feature_map = (
-            previous.feature_map if previous else first_feature_map(chunk, modality, options.hidden, self.random(0))
-        )
+        feature_map = previous.feature_map if previous else self._new_feature_map(chunk, modality)
         moments = _moments(chunk, modality, feature_map)
         if moments is None:
             outcome = "its function stays as it was" if previous else "it starts with random projections"
             self.notes.append(f"cph needs a chunk with two or more classes that look different, so {outcome}.")
             if previous:
                 return {}
-            return {modality: random_function(feature_map, self.settings.bits, self.random(1), options.last_k)}
+            return {modality: linear.random_function(feature_map, self.settings.bits, self.random(1), options.last_k)}
 
         references = self.state.references = self._references_for(len(chunk.class_rows))
         if previous:
@@ -209,8 +206,12 @@ class ConceptPreserving(Learner):
 
     def refit(self, chunk: Chunk, name: str) -> HashFunction:
         """The paper has no such step, so it is OH-ELS's. The references stay, since the codes do."""
-        feature_map = first_feature_map(chunk, name, self.options.hidden, self.random(0))
-        return HashFunction(feature_map, hash_projection(stored_sums(chunk, name, feature_map)), self.options.last_k)
+        feature_map = self._new_feature_map(chunk, name)
+        sums = linear.code_sums(chunk, name, feature_map, Rows.signed_codes)
+        return HashFunction(feature_map, linear.hash_projection(sums), self.options.last_k)
+
+    def _new_feature_map(self, chunk: Chunk, name: str) -> FeatureMap:
+        return linear.first_feature_map(chunk, name, self.options.hidden, self.random(0))
 
     def _only_modality(self, chunk: Chunk) -> str:
         names = list(dict.fromkeys([*self.functions, *chunk.widths]))
@@ -273,14 +274,14 @@ def _moments(chunk: Chunk, modality: str, feature_map: FeatureMap) -> Moments | 
     classes = np.flatnonzero(chunk.class_rows)
     if len(classes) < 2:
         return None
-    moments = Moments.centred(chunk.total(partial(_sums, modality, feature_map, classes)), chunk.class_rows[classes])
+
+    def summarise(rows: Rows) -> Arrays:
+        rows = rows.take(rows.labelled)
+        x = feature_map(rows.vectors[modality])
+        return {"rows": np.array(len(x)), "x": x.sum(0), "xx": x.T @ x, "lx": rows.labels[:, classes].T @ x}
+
+    moments = Moments.centred(chunk.total(summarise), chunk.class_rows[classes])
     return moments if np.abs(moments.class_means - moments.mean).max() > 1e-6 else None
-
-
-def _sums(modality: str, feature_map: FeatureMap, classes: NDArray[np.intp], rows: Rows) -> Arrays:
-    rows = rows.take(rows.labelled)
-    x = feature_map(rows.vectors[modality])
-    return {"rows": np.array(len(x)), "x": x.sum(0), "xx": x.T @ x, "lx": rows.labels[:, classes].T @ x}
 
 
 def _picks(wanted: NDArray[np.int64], rows: Rows) -> Picks:

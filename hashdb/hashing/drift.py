@@ -7,9 +7,9 @@ import numpy as np
 
 from hashdb.bits import Bits
 from hashdb.hash_function import Floats, HashFunction, Layer, Version
+from hashdb.hashing.base import flatten, restore
 from hashdb.hashing.likelihood import Anchors, PackedItems, agreement, signs, similarity
 from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows
-from hashdb.hashing.saved_state import flatten, restore
 
 #: The most arriving rows that are scored, and the most stored items that they are ranked against.
 SAMPLE_ROWS = 1000  # more steady the score, at a cost that grows as the square

@@ -1,7 +1,7 @@
 """Online Hashing with Expanding Label Space: codes come from the labels, and the functions are fitted to them.
 
-The W step and Eq. 18 come first, on the paper's arrays transposed. The V and B steps are in `likelihood`.
-`docs/papers.md` lists the departures from the paper.
+The W step comes first, on the paper's arrays transposed. The V and B steps are in `likelihood`, and Eq. 18 is in
+`linear`. `docs/papers.md` lists the departures from the paper.
 """
 
 from dataclasses import dataclass
@@ -14,24 +14,13 @@ from scipy import linalg
 
 from hashdb.bits import Bits
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
-from hashdb.hashing.base import MAX_HIDDEN, Learner, check_ranges, first_feature_map, random_function, summed_margins
-from hashdb.hashing.likelihood import (
-    Anchors,
-    LabelSetCoder,
-    Likelihood,
-    PackedItems,
-    b_step,
-    default_lambda,
-    signs,
-)
-from hashdb.hashing.linear import ridge_solve, square, triangle
+from hashdb.hashing import linear
+from hashdb.hashing.base import Learner, accumulated, check_ranges, summed_margins
+from hashdb.hashing.likelihood import Anchors, LabelSetCoder, Likelihood, PackedItems, b_step, default_lambda, signs
 from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows, covering, covering_sample, distinct
-from hashdb.hashing.saved_state import accumulated
 
 #: Eq. 16's matrix is singular whenever a chunk has fewer distinct codes than bits.
 CLASSIFIER_RIDGE = 0.01
-FUNCTION_RIDGE = 0.3  # more suits few rows, and fits their codes less closely
-ROUNDING = 1e-6  # the share of its trace that covers a float32 Gram matrix's error
 #: The V, B and W steps alternate on this many of a chunk's labelled rows. More cost time in every iteration.
 SAMPLE = 4000
 #: Replayed anchors are drawn from this many past items, and one more for each class they miss. More enlarge the state.
@@ -50,31 +39,7 @@ def w_step(v: Floats, labels: Labels, rows: Floats, previous: Floats, alpha: flo
     gram, cross = v.T @ weighted, labels.T @ weighted
     old = len(previous)
     kept = linalg.solve(gram + alpha * np.eye(len(gram)), (cross[:old] + alpha * previous).T, assume_a="pos")
-    return np.vstack([kept.T, ridge_solve(gram, cross[old:].T, CLASSIFIER_RIDGE).T])
-
-
-def batch_sums(x: Floats, codes: Floats) -> Arrays:
-    """One batch's share of G and K in Eq. 18, and of the means that give the bias.
-
-    G is most of a round's time and of the state, so it is float32.
-    """
-    single = x.astype(np.float32)
-    return {"rows": np.array(len(x)), "x": x.sum(0), "b": codes.sum(0), "xx": single.T @ single, "xb": x.T @ codes}
-
-
-def stored_sums(chunk: Chunk, name: str, feature_map: FeatureMap) -> Arrays:
-    return chunk.total(lambda rows: batch_sums(feature_map(rows.vectors[name]), signs(np.asarray(rows.codes))))
-
-
-def hash_projection(sums: Arrays) -> Layer:
-    """Eq. 18, about the means."""
-    mean = sums["x"] / sums["rows"]
-    gram = np.outer(-sums["x"], mean)
-    gram += sums["xx"]
-    # Features that hardly vary leave little but float32's rounding here, which need not be positive definite.
-    gram[np.diag_indices_from(gram)] += ROUNDING * np.trace(sums["xx"])
-    weights = ridge_solve(gram, sums["xb"] - np.outer(mean, sums["b"]), FUNCTION_RIDGE).T
-    return Layer(weights, sums["b"] / sums["rows"] - weights @ mean)
+    return np.vstack([kept.T, linear.ridge_solve(gram, cross[old:].T, CLASSIFIER_RIDGE).T])
 
 
 @dataclass(frozen=True)
@@ -94,7 +59,7 @@ class OhElsOptions:
 
     def __post_init__(self) -> None:
         check_ranges(self, alpha=("1e-06", "1e+09"), lam=(0, 1000), iterations=(1, 1000))
-        check_ranges(self, new_anchors=(1, MAX_ANCHORS), old_anchors=(1, MAX_ANCHORS), hidden=(0, MAX_HIDDEN))
+        check_ranges(self, new_anchors=(1, MAX_ANCHORS), old_anchors=(1, MAX_ANCHORS), hidden=(0, linear.MAX_HIDDEN))
 
 
 @dataclass(frozen=True)
@@ -104,7 +69,7 @@ class FunctionSums:
     rows: NDArray[np.int64]
     x: Floats
     b: Floats
-    xx: Floats  # G is symmetric, so one triangle is kept
+    xx: Floats  # G is symmetric, so one linear.triangle is kept
     xb: Floats
 
 
@@ -126,14 +91,16 @@ class ExpandingLabelSpace(Learner):
         names = sorted(name for name in chunk.widths if train or name not in self.functions)
         feature_maps = {name: function.feature_map for name, function in self.functions.items()}
         for name in sorted(names - feature_maps.keys()):
-            feature_maps[name] = first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
+            feature_maps[name] = linear.first_feature_map(
+                chunk, name, self.options.hidden, self.random(0, *name.encode())
+            )
         version = {}
         if names and chunk.class_rows.any():
             self.coder = self._learn_codes(chunk)
             if len(chunk.class_rows) == 1:
                 self.notes.append("oh-els has seen only one class, so every row of this round gets the same code.")
             for name in names:
-                sums = chunk.total(partial(_labelled_sums, name, feature_maps[name], self.coder))
+                sums = linear.code_sums(chunk, name, feature_maps[name], partial(_label_codes, self.coder))
                 if sums["rows"]:
                     version[name] = HashFunction(feature_maps[name], self._fit_projection(name, sums))
         for name in names:
@@ -146,16 +113,15 @@ class ExpandingLabelSpace(Learner):
     def refit(self, chunk: Chunk, name: str) -> HashFunction:
         """The paper's second step, on every item."""
         self.rename(name, None)
-        feature_map = first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
-        return HashFunction(feature_map, self._fit_projection(name, stored_sums(chunk, name, feature_map)))
+        feature_map = linear.first_feature_map(chunk, name, self.options.hidden, self.random(0, *name.encode()))
+        sums = linear.code_sums(chunk, name, feature_map, Rows.signed_codes)
+        return HashFunction(feature_map, self._fit_projection(name, sums))
 
     def encode(self, rows: Rows) -> Bits:
         if self.coder is None:
             return super().encode(rows)
-        labelled = rows.labelled
-        codes = np.empty((len(rows), self.settings.bits), np.bool_)
-        codes[labelled] = self.coder(rows.labels[labelled]) > 0
-        codes[~labelled] = super().encode(rows.take(~labelled))
+        codes = _label_codes(self.coder, rows) > 0
+        codes[~rows.labelled] = super().encode(rows.take(~rows.labelled))
         return codes
 
     def _learn_codes(self, chunk: Chunk) -> LabelSetCoder:
@@ -209,29 +175,25 @@ class ExpandingLabelSpace(Learner):
 
     def _fit_projection(self, name: str, sums: Arrays) -> Layer:
         """Add this round to the running sums, and solve Eq. 18 on them."""
-        total = accumulated(FunctionSums, self.state.sums.get(name), sums | {"xx": triangle(sums["xx"])})
+        total = accumulated(FunctionSums, self.state.sums.get(name), sums | {"xx": linear.triangle(sums["xx"])})
         self.state.sums[name] = total
-        return hash_projection(vars(total) | {"xx": square(total.xx, np.float32)})
+        return linear.hash_projection(vars(total) | {"xx": linear.square(total.xx, np.float32)})
 
     def _without_labels(self, chunk: Chunk, name: str, feature_map: FeatureMap, others: Version) -> HashFunction:
         """A first function for a modality that no labelled row has. It enters no running sum."""
-        sums = chunk.total(partial(_paired_sums, name, feature_map, others, self.settings.bits))
+        sums = linear.code_sums(chunk, name, feature_map, partial(_outputs, others, self.settings.bits))
         if sums["rows"]:
             self.notes.append(f"No row with {name} has a label, so it learns from the other modalities of its rows.")
-            return HashFunction(feature_map, hash_projection(sums))
+            return HashFunction(feature_map, linear.hash_projection(sums))
         self.notes.append(f"No row with {name} has a label, so it starts with random projections.")
-        return random_function(feature_map, self.settings.bits, self.random(4, *name.encode()))
+        return linear.random_function(feature_map, self.settings.bits, self.random(4, *name.encode()))
 
 
-def _labelled_sums(name: str, feature_map: FeatureMap, coder: LabelSetCoder, rows: Rows) -> Arrays:
-    wanted = rows.labelled & rows.present[name]
-    return batch_sums(feature_map(rows.vectors[name][wanted]), coder(rows.labels[wanted]))
-
-
-def _paired_sums(name: str, feature_map: FeatureMap, others: Version, bits: int, rows: Rows) -> Arrays:
-    outputs = _outputs(others, bits, rows)
-    wanted = rows.present[name] & outputs.any(1)
-    return batch_sums(feature_map(rows.vectors[name][wanted]), outputs[wanted])
+def _label_codes(coder: LabelSetCoder, rows: Rows) -> Floats:
+    """Zeros for a row with no label."""
+    codes = np.zeros((len(rows), coder.codes.shape[1]))
+    codes[rows.labelled] = coder(rows.labels[rows.labelled])
+    return codes
 
 
 def _outputs(functions: Version, bits: int, rows: Rows) -> Floats:

@@ -31,6 +31,9 @@ class Rows:
     def labelled(self) -> NDArray[np.bool_]:
         return np.diff(self.labels.indptr) > 0
 
+    def signed_codes(self) -> NDArray[np.float64]:
+        return np.where(np.asarray(self.codes), 1.0, -1.0)
+
     def take(self, which: NDArray[Any] | slice) -> "Rows":
         """The rows at these positions, or where this mask is true."""
         return Rows(

@@ -1,7 +1,7 @@
 """The column `hashdb_code`. `encode` adds it to any rows, and `search` scans it a partition at a time."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from hashdb.arrays import to_lists
-from hashdb.bits import Bits, Codes, words_for
+from hashdb.bits import Codes, words_for
 from hashdb.errors import InputError, Option
 from hashdb.index import scan
 from hashdb.index.codes import in_memory
@@ -26,7 +26,7 @@ from hashdb.io.source import rebatched
 from hashdb.search.query_vectors import check_scale, query_vectors
 from hashdb.search.request import Request
 from hashdb.settings import DEFAULT_K, CodeRank
-from hashdb.spark import dataframes, jobs
+from hashdb.spark import dataframes
 from hashdb.storage import changes
 from hashdb.store import Store
 from hashdb.write import snapshots
@@ -55,7 +55,7 @@ def encode(
     """
     state = store.writer.state()
     modalities = state.require_store().modalities
-    with jobs.explained():
+    with dataframes.explained():
         first = dataframes.first_rows(dataframe)
     if not len(first):
         return dataframe.withColumn(CODE, lit(None).cast(TYPE))
@@ -74,7 +74,7 @@ def encode(
 
     def code(rows: pa.Array) -> pa.Array:
         batch = dataframes.known_labels(checker.check(pa.RecordBatch.from_struct_array(rows)), coder.rows.classes)
-        return _to_column(coder.encode(coder.rows(batch)))
+        return to_lists(np.packbits(coder.encode(coder.rows(batch)), axis=1, bitorder="little").astype(np.int16))
 
     coded = arrow_udf(code, TYPE)  # type: ignore[call-overload]
     return dataframe.withColumn(CODE, coded(struct(dataframes.inputs(dataframe, checker.columns))))
@@ -110,14 +110,11 @@ def search(
         )
     weights = _weights(store, request)
     extra = [name for name in dict.fromkeys(request.columns) if name not in ("query", "id", "distance")]
-    with jobs.explained():
+    with dataframes.explained():
         frame = _opened(codes, [CODE, id_column, *extra])
         order = _order(frame, id_column)
-        given = [
-            dataframes.column(frame, CODE).cast(TYPE),
-            *order,
-            *(dataframes.column(frame, n) for n in [id_column, *extra]),
-        ]
+        wanted = [dataframes.column(frame, name) for name in [id_column, *extra]]
+        given = [dataframes.column(frame, CODE).cast(TYPE), *order, *wanted]
         frame = frame.select([column.alias(f"_{place}") for place, column in enumerate(given)])
         ties, shown = frame.columns[1 : 1 + len(order)], frame.columns[1 + len(order) :]
         hits = _nearest(frame, weights, request.k, request.code_radius, ties)
@@ -168,22 +165,15 @@ def _nearest(frame: DataFrame, weights: Weights, k: int, radius: int | None, tie
         found = pa.table(rows.remove_column(0).take(order[hits.arrivals]))
         return found.append_column("query", [hits.queries]).append_column("distance", [hits.distances])
 
-    def parts(batches: jobs.Batches) -> Iterator[pa.Table]:
-        return map(scanned, rebatched(batches, SCAN_ROWS))
-
     def best(a: pa.Table, b: pa.Table) -> pa.Table:
         hits = pa.concat_tables([a, b]).sort_by([(name, "ascending") for name in ["query", "distance", *ties]])
         queries = hits["query"].to_numpy()
         return hits.filter(np.arange(len(hits)) - np.searchsorted(queries, queries) < k)
 
-    hits = jobs.folded(frame, parts, best)
+    hits = dataframes.folded(frame, lambda batches: map(scanned, rebatched(batches, SCAN_ROWS)), best)
     if hits is None:
         return scanned(pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema, timezone="UTC")))
     return hits
-
-
-def _to_column(codes: Bits) -> pa.Array:
-    return to_lists(np.packbits(codes, axis=1, bitorder="little").astype(np.int16))
 
 
 def _from_column(column: pa.Array, bits: int) -> Codes:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hashdb.errors import InputError, Option
-from hashdb.hashing import training
+from hashdb.hashing import methods
 from hashdb.io.roles import RESERVED
 from hashdb.io.source import normalize_name
 from hashdb.limits import MAX_NAME_BYTES
@@ -56,7 +56,7 @@ def prepare(asked: Alteration, state: StoreState, folder: Path) -> Change:
                 catalog.set_modality(db, name, source_column=columns[modality.column])
         if modalities:
             edits.alter_modalities(db, modalities)
-            versions.save_state(db, arrays, training.renamed(stored.settings, arrays, modalities))
+            versions.save_state(db, arrays, methods.renamed(stored.settings, arrays, modalities))
         catalog.set_store(db, altered_at=this.change)
         interface.install(db)
 

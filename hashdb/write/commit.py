@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_arrow, to_matrix
-from hashdb.hashing.training import Outcome
+from hashdb.hashing.methods import Outcome
 from hashdb.index.rerank import fingerprints
 from hashdb.io.batches import ORIGINAL, THUMBNAIL, VECTOR, metadata_names, prefixed
 from hashdb.io.spool import Spool

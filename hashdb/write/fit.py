@@ -14,9 +14,8 @@ from hashdb.bits import Bits, pack
 from hashdb.errors import InputError, Option
 from hashdb.hash_function import Version
 from hashdb.hashing.base import Learner
-from hashdb.hashing.methods import learner_for
+from hashdb.hashing.methods import Outcome, learner_for, refit, run_round
 from hashdb.hashing.rows import Chunk, Reduce, Rows
-from hashdb.hashing.training import Outcome, refit, run_round
 from hashdb.io.batches import ORIGINAL, THUMBNAIL, metadata_names, prefixed
 from hashdb.limits import MAX_ITEMS, MAX_MODALITIES
 from hashdb.report import Report

@@ -67,10 +67,10 @@ def test_the_figures_are_those_of_a_real_store(settings, search):
         assert picked(last, "old_") == pytest.approx(scores[~new].mean(axis=0))
 
 
-@pytest.mark.parametrize("rank", ["l2", "dot"])
-def test_the_figures_of_l2_and_dot_are_those_of_their_distances(rank):
-    items, asked = noisy(0), noisy(900, 30)
-    vectors, queries = matrix(items), matrix(asked)
+@pytest.mark.parametrize(("rank", "offset"), [("l2", 0), ("l2", 20_000), ("dot", 0)])
+def test_the_figures_of_l2_and_dot_are_those_of_their_distances(rank, offset):
+    vectors, queries = matrix(noisy(0)) + offset, matrix(noisy(900, 30)) + offset
+    items, asked = chunk(0, 60, image=vectors.tolist()), chunk(900, 30, image=queries.tolist())
     distances = np.linalg.norm(queries[:, None] - vectors, axis=2) if rank == "l2" else -queries @ vectors.T
     [row] = rows_of(hashdb.evaluate([items], queries=asked, rank=rank), rank)
     assert picked(row) == pytest.approx(np.mean([*map(figures, distances, same_label(asked, items))], axis=0))
@@ -110,6 +110,30 @@ def test_the_blends_figures_and_recall_are_those_of_a_real_store(method, labels)
             assert picked(row) == pytest.approx(np.mean([*map(figures, distances, relevant[:, judged])], 0), abs=0.004)
             found = np.argsort(distances, axis=1)[:, :10]
             assert row["recall"] == pytest.approx(np.mean([*map(np.isin, found, true)]), abs=0.004)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_modality_that_no_labelled_item_has_gets_no_blend():
+    words = matrix(chunk(100)).tolist()
+    chunks, asked = [chunk(0), chunk(100, label=None, text=words)], chunk(900, text=words)
+    table = hashdb.evaluate(chunks, queries=asked, rank="blend", **QUICK)
+    assert rows_of(table, "cosine-as-given", "text") and not rows_of(table, "oh-els-blend", "text")
+
+
+def test_a_store_is_not_asked_with_an_item_that_it_would_refuse_as_a_query():
+    vectors = matrix(chunk())
+    vectors[3] *= 30
+    with hashdb.connect(":memory:", **QUICK) as store:
+        store.ingest(chunk(image=vectors.tolist()))
+        assert hashdb.evaluate(store)["queries"].to_pylist() == [39] * 3
+
+
+@pytest.mark.parametrize(
+    "option", [{"method": "cph"}, {"rank": "soft"}, {"last_k": 2}, {"label_column": "year"}, {"seed": 0}]
+)
+def test_a_store_is_scored_with_no_other_option(option):
+    with hashdb.connect(":memory:") as store, pytest.raises(hashdb.InputError, match="its own settings"):
+        hashdb.evaluate(store, **option)
 
 
 def test_recall_is_the_mean_over_every_order_of_ties():
@@ -244,7 +268,11 @@ def test_an_empty_chunk_is_no_round_and_repeated_ids_are_noted(caplog):
         (chunk(0), {"method": []}, "at least one method"),
         (chunk(0), {"bits": [16, 4]}, "bits must be"),
         (chunk(0), {"method": "cph", "detail_bits": 8}, "no setting 'detail_bits'"),
-        (chunk(0, text=chunk(0)["image"]), {"method": ["oh-els", "cph"]}, "Pick it with modality="),
+        (
+            chunk(0, text=chunk(0)["image"]),
+            {"method": ["oh-els", "cph"]},
+            "cph takes one modality.*Choose one with modality=",
+        ),
         (chunk(0), {"last_k": 0}, "last_k must be"),
         (chunk(0), {"rank": "best"}, "rank must be"),
         (chunk(0), {"plot": "curves.txt"}, "must end in"),

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from hashdb.hashing.methods import resolve_settings
+from hashdb.hashing.methods import resolve_settings, run_round
 from hashdb.hashing.rows import Chunk, Rows
-from hashdb.hashing.training import run_round
 
 UNLABELLED = ()
 

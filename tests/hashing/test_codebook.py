@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 
 from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.hashing.codebook import class_sums
-from hashdb.hashing.codebook.row_coder import within_reach
+from hashdb.hashing.codebook import class_bits
+from hashdb.hashing.codebook.codewords import within_reach
 from hashdb.hashing.linear import itq
 from hashdb.hashing.methods import resolve_settings
 
@@ -310,7 +310,7 @@ def test_never_leaves_the_sums_alone_and_still_gives_codewords():
 
 
 def test_a_large_round_is_thinned_by_class_and_weighted_back(monkeypatch):
-    monkeypatch.setattr(class_sums, "MOST_ROWS", 400)
+    monkeypatch.setattr(class_bits, "MOST_ROWS", 400)
     rows = fed(World().draw([0] * 200 + [1], 10)).state["classes.totals.image"][:, -1]
     assert rows[1] == 10
     assert rows[0] == pytest.approx(2000, rel=0.15) and rows[0] != 2000

@@ -5,7 +5,7 @@ import pytest
 from feeding import Feed, World, hot
 
 from hashdb.errors import InputError
-from hashdb.hashing import likelihood, oh_els
+from hashdb.hashing import likelihood, linear, oh_els
 from hashdb.hashing.likelihood import (
     Anchors,
     LabelSetCoder,
@@ -17,8 +17,9 @@ from hashdb.hashing.likelihood import (
     pair_gradient,
     similarity,
 )
+from hashdb.hashing.linear import batch_sums, hash_projection
 from hashdb.hashing.methods import resolve_settings
-from hashdb.hashing.oh_els import batch_sums, hash_projection, start_codes, w_step
+from hashdb.hashing.oh_els import start_codes, w_step
 from hashdb.hashing.rows import covering, distinct
 
 OH_ELS = {"method": "oh-els", "hidden": 0}
@@ -114,8 +115,8 @@ def test_eq_15_and_16_minimise_eq_14(monkeypatch):
 
 
 def test_eq_18_is_least_squares_with_a_bias(monkeypatch):
-    monkeypatch.setattr(oh_els, "FUNCTION_RIDGE", 0.0)
-    monkeypatch.setattr(oh_els, "ROUNDING", 0.0)
+    monkeypatch.setattr(linear, "FUNCTION_RIDGE", 0.0)
+    monkeypatch.setattr(linear, "ROUNDING", 0.0)
     x = np.random.default_rng(1).standard_normal((len(CODES), 3)) + 2
     expected = np.linalg.lstsq(np.c_[x, np.ones(len(x))], CODES)[0]
     projection = hash_projection(batch_sums(x, CODES))

@@ -9,8 +9,8 @@ import pytest
 from feeding import Feed, World
 
 from hashdb import hashing
+from hashdb.hashing.base import flatten, restore
 from hashdb.hashing.methods import LEARNERS, learner_for, resolve_settings
-from hashdb.hashing.saved_state import flatten, restore
 from hashdb.settings import METHODS
 
 

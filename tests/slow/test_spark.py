@@ -26,7 +26,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import hashdb.spark
-from hashdb.spark import code_column, jobs
+from hashdb.spark import code_column, dataframes
 from hashdb.write import pipeline
 
 #: A small function, and a code that ends in the middle of a byte.
@@ -136,7 +136,7 @@ def test_every_method_gives_the_codes_of_a_local_ingest(frame, path, tmp_path, m
 
 
 def test_columns_keep_their_roles_and_types_and_rows_arrive_in_order_of_id(frame, store, twin, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "PARTITION_BYTES", 4000)
+    monkeypatch.setattr(dataframes, "PARTITION_BYTES", 4000)
     ids = sorted(["007", "Z", "a", "é", "\uffee", "😀", *(f"item {number}" for number in range(34))])
     columns = {
         "sku": ids,
@@ -157,8 +157,10 @@ def test_columns_keep_their_roles_and_types_and_rows_arrive_in_order_of_id(frame
 
 
 def test_no_vector_reaches_the_driver_in_bulk_unless_features_are_kept(frame, path, monkeypatch):
-    fetched, in_id_order = [], jobs.in_id_order
-    monkeypatch.setattr(jobs, "in_id_order", lambda rows, size: fetched.extend(rows.dtypes) or in_id_order(rows, size))
+    fetched, in_id_order = [], dataframes.in_id_order
+    monkeypatch.setattr(
+        dataframes, "in_id_order", lambda rows, size: fetched.extend(rows.dtypes) or in_id_order(rows, size)
+    )
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=40 * WIDTH * 4))
     with hashdb.connect(path, **QUICK) as store, pytest.raises(hashdb.StoreError, match="keep_features=False"):
         hashdb.spark.ingest(store, frame(chunk()))
@@ -273,11 +275,11 @@ def test_the_driver_merges_few_results_however_many_partitions_there_are(spark):
     def added(a, b):
         return a[0] + b[0], a[1] + b[1] + (os.getpid() == driver)
 
-    rows, merges = jobs.folded(
+    rows, merges = dataframes.folded(
         spark.range(100, numPartitions=20), lambda batches: ((len(b), 0) for b in batches), added
     )
     assert rows == 100
-    assert merges <= jobs.FAN_IN
+    assert merges <= dataframes.FAN_IN
 
 
 @pytest.mark.parametrize("settings", [{"bits": 68}, QUICK, {"method": "cph"}], ids=["codebook", "oh-els", "cph"])

@@ -98,6 +98,14 @@ def test_a_class_with_no_items_stops_attracting_queries(few, monkeypatch):
     assert "class 0" not in store.classify("image", strays, 8)["label"].to_pylist()
 
 
+def test_a_round_that_forgets_may_bring_a_new_modality():
+    store = filled(rows=np.arange(200))
+    store.delete(range(50))
+    store.ingest({"id": STORED[200:], "label": LABELS[200:1000], "text": VECTORS[200:1000]}, modality={"text": "text"})
+    hits = store.search("text", QUERIES, rank="hamming", where="id < 200")
+    assert np.mean(LABELS[hits["id"]] == WANTED.repeat(10)) > 0.5  # chance is an eighth
+
+
 def test_train_forgets_even_if_no_row_waits():
     store = filled()
     store.delete([1, 2])

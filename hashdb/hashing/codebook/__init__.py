@@ -11,27 +11,14 @@ from scipy import sparse
 from hashdb.bits import Bits
 from hashdb.errors import InputError
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
-from hashdb.hashing.base import Learner, check_ranges
-from hashdb.hashing.codebook.class_bits import MANY_CLASSES, ManyClasses, PooledSums, with_class_bits
-from hashdb.hashing.codebook.class_sums import ClassSums, tally, tally_round
-from hashdb.hashing.codebook.codewords import LANDMARKS, Codewords, Landmarks, hadamard_words, renewed_landmarks
-from hashdb.hashing.codebook.detail_bits import (
-    FEWEST_PAIRS,
-    PairSums,
-    bit_shares,
-    imitated_projection,
-    own_projection,
-    projected,
-    stored_bits,
-    tally_pairs,
-)
+from hashdb.hashing.base import Learner, accumulated, check_ranges
+from hashdb.hashing.codebook.class_bits import MANY_CLASSES, ClassSums, ManyClasses, PooledSums, tally, thinned_total
+from hashdb.hashing.codebook.codewords import Codewords, Landmarks, RowCoder, extended, renewed_landmarks
+from hashdb.hashing.codebook.detail_bits import PairSums, bit_shares, own_projection, projected, tally_pairs
 from hashdb.hashing.codebook.hidden_units import Features, centred_on, hidden_units
-from hashdb.hashing.codebook.row_coder import RowCoder
 from hashdb.hashing.likelihood import signs
 from hashdb.hashing.linear import nearest_orthonormal
 from hashdb.hashing.rows import Arrays, Chunk, Rows
-from hashdb.hashing.saved_state import accumulated
-from hashdb.settings import Settings
 
 #: A feature map and its ITQ are fitted on at most this many rows and numbers. More fit better, in more time and memory.
 SAMPLE_ROWS, SAMPLE_VALUES = 8192, 2**24
@@ -102,10 +89,6 @@ class Codebook(Learner):
     has_detail_bits = forgets = True
     added_rows_read = ("codewords", "several_labels", "landmarks.", "rows.")
 
-    @classmethod
-    def class_bits(cls, settings: Settings) -> range:
-        return range(settings.bits - settings.detail_bits)
-
     def partial_fit(self, chunk: Chunk, train: bool) -> Version:
         codewords = self._fit_codewords(chunk, train)
         primaries = self._primaries() or self._choose_primaries(chunk)
@@ -134,12 +117,12 @@ class Codebook(Learner):
     def refit(self, chunk: Chunk, name: str) -> HashFunction:
         """The class bits are learned from the labels, as ever. The rest imitate the bits that are stored."""
         self.rename(name, None)
-        codewords = self._added_codewords(len(chunk.class_rows))
+        codewords = self._codewords(len(chunk.class_rows))
         self.state.codewords = codewords.words.astype(np.int8)
         feature_map = self._fit_feature_map(chunk, name, False, codewords)
+        sums = PairSums(**tally_pairs(chunk, name, Features(feature_map), name, Rows.signed_codes))
         for place, bits in enumerate(bit_shares(self._primaries(), self.settings).values()):
-            sums = tally_pairs(chunk, name, Features(feature_map), name, partial(stored_bits, bits))
-            self.state.pairs[_pair(name, place)] = PairSums(**sums)
+            self.state.pairs[_pair(name, place)] = replace(sums, cross=sums.cross[:, bits].copy())
         return self._fit_function(chunk, name, {name: feature_map}, codewords)
 
     def rename(self, old: str, new: str | None) -> None:
@@ -151,7 +134,7 @@ class Codebook(Learner):
         super().rename(old, new)
 
     def ready_to_add(self, classes: int) -> None:
-        codewords = self._added_codewords(classes)
+        codewords = self._codewords(classes)
         self._coder = self._row_coder(self.functions, codewords, codewords.words[:0])
 
     def encode(self, rows: Rows) -> Bits:
@@ -185,19 +168,16 @@ class Codebook(Learner):
         names = [name for name in shares if name in functions] + sorted(functions.keys() - shares.keys())
         return RowCoder(self.settings.bits, {name: functions[name] for name in names}, shares, codewords, rivals)
 
-    def _codewords(self, classes: int) -> Codewords:
+    def _words(self, classes: int) -> Floats:
         """Classes that came with added rows have none saved yet. Each follows from its number and those before."""
         saved, bits = self.state.codewords, len(self.class_bits(self.settings))
-        codewords = Codewords(
-            (np.zeros((0, bits)) if saved is None else saved).astype(np.float32), self.state.several_labels
-        )
-        for number in range(len(codewords.words), classes):
-            preferred = hadamard_words(bits, self.random(HADAMARD))
-            codewords = codewords.extended(number + 1, preferred, self.random(WORDS, 0, number))
-        return codewords
+        words: Floats = (np.zeros((0, bits)) if saved is None else saved).astype(np.float32)
+        for number in range(len(words), classes):
+            words = extended(words, number + 1, self.random(HADAMARD), self.random(WORDS, 0, number))
+        return words
 
-    def _added_codewords(self, classes: int) -> Codewords:
-        state, codewords = self.state, self._codewords(classes)
+    def _codewords(self, classes: int) -> Codewords:
+        state, codewords = self.state, Codewords(self._words(classes), self.state.several_labels)
         if state.several_labels and state.landmarks:
             return replace(codewords, set_codes=state.landmarks.coder(codewords))
         return codewords
@@ -208,8 +188,9 @@ class Codebook(Learner):
         if chunk.kept is not None:
             for sums in (state.classes, state.pooled, state.raw):
                 sums.clear()
-            for name in names if chunk.kept.size else ():
-                self._add_sums(chunk.kept, name, Features(maps[name]), codewords)
+            for name in names:
+                if chunk.kept.size and name in chunk.kept.widths:  # it lacks a modality that this round brings
+                    self._add_sums(chunk.kept, name, Features(maps[name]), codewords)
         elif emptied := list(chunk.emptied):
             for name, kept in state.classes.items():
                 state.classes[name] = (
@@ -222,25 +203,19 @@ class Codebook(Learner):
 
     def _fit_codewords(self, chunk: Chunk, train: bool) -> Codewords:
         state, bits, arriving = self.state, len(self.class_bits(self.settings)), int(chunk.class_rows.sum())
-        words = self._codewords(chunk.known).words
+        words = self._words(chunk.known)
         if bits and arriving and (not state.labels or (train and _outgrown(state.labels, arriving))):
             sample = chunk.sample(_sample_size(chunk), lambda rows: rows.labelled)
             state.several_labels = sample.labels.nnz >= SEVERAL_LABELS * len(sample)
             if not len(words) and self.functions:
-                words = self._words_for_late_labels(sample, bits).astype(np.float32)
-        codewords = Codewords(words, state.several_labels)
-        if len(words) < len(chunk.class_rows):
-            preferred = hadamard_words(bits, self.random(HADAMARD))
-            codewords = codewords.extended(len(chunk.class_rows), preferred, self.random(WORDS, chunk.round))
-        state.codewords = codewords.words.astype(np.int8)
+                words = self._words_for_late_labels(sample, bits)
+        words = extended(words, len(chunk.class_rows), self.random(HADAMARD), self.random(WORDS, chunk.round))
+        state.codewords = words.astype(np.int8)
         state.labels += arriving
-        if not state.several_labels:
-            return codewords
         # A round that does not train keeps the landmarks, and so gives each label set the code it last had.
-        if arriving and (train or not state.landmarks):
-            sample = chunk.sample(LANDMARKS, lambda rows: rows.labelled)
-            state.landmarks = renewed_landmarks(state.landmarks, sample, codewords)
-        return replace(codewords, set_codes=state.landmarks.coder(codewords)) if state.landmarks else codewords
+        if state.several_labels and arriving and (train or not state.landmarks):
+            state.landmarks = renewed_landmarks(state.landmarks, chunk, words)
+        return self._codewords(len(words))
 
     def _words_for_late_labels(self, sample: Rows, bits: int) -> Floats:
         """Items stored before any label have ITQ for class bits. Codewords near those keep them within reach."""
@@ -273,12 +248,9 @@ class Codebook(Learner):
         weights = self._fit_detail_projection(chunk, name, features, maps)
         weights = np.pad(weights, ((0, 0), (0, feature_map.size - weights.shape[1])))
         function = HashFunction(feature_map, Layer(weights, np.zeros(len(weights))))
-        if feature_map.hidden is None:
+        if feature_map.hidden is None or (sums := self._add_sums(chunk, name, features, words)) is None:
             return function
-        ridge, random = self.options.ridge, self.random(THRESHOLDS, chunk.round)
-        if isinstance(sums := self._add_sums(chunk, name, features, words), ManyClasses):
-            return sums.with_class_bits(function, words, ridge, random)
-        return with_class_bits(function, sums, words, ridge, random) if sums else function
+        return sums.with_class_bits(function, words, self.options.ridge, self.random(THRESHOLDS, chunk.round))
 
     def _fit_feature_map(self, chunk: Chunk, name: str, primary: bool, codewords: Codewords) -> FeatureMap:
         """The one that the modality has, unless that is outgrown or lacks the units that labels now need."""
@@ -335,10 +307,8 @@ class Codebook(Learner):
                 targets = partial(projected, primary, Features(maps[primary]), state.detail_projection[primary][bits])
                 tallied = tally_pairs(chunk, name, own, primary, targets)
                 state.pairs[pair] = accumulated(PairSums, state.pairs.get(pair), tallied)
-            imitates = needed and pair in state.pairs and state.pairs[pair].rows >= FEWEST_PAIRS
-            parts.append(
-                imitated_projection(state.pairs[pair], own) if imitates else state.detail_projection[name][bits]
-            )
+            imitation = state.pairs[pair].imitation(own) if needed and pair in state.pairs else None
+            parts.append(state.detail_projection[name][bits] if imitation is None else imitation)
         return np.vstack(parts)
 
     def _add_sums(
@@ -366,7 +336,7 @@ class Codebook(Learner):
         kept = self.state.classes.get(name)
         sums = kept.unpacked(len(chunk.class_rows)) if kept else None
         if chunk.class_rows.any():
-            tallied = tally_round(chunk, name, features, codewords)
+            tallied = thinned_total(chunk, name, partial(tally, features, codewords))
             # With several labels a row, a class's mean also moves when its company does, which is no reason to forget.
             forget = self.options.forget and not (codewords.several_labels or chunk.relabelled)
             sums = ClassSums.first(tallied) if sums is None else sums.plus(tallied, forget)
@@ -394,8 +364,8 @@ class Codebook(Learner):
         if (raw := self.state.raw.get(name)) and raw.rows.any():
             present = np.flatnonzero(raw.rows)
             labels = sparse.eye_array(len(raw.rows), len(codewords.words), format="csr")[present]
-            means = features(raw.vectors[present] / raw.rows[present, None])
-            self.state.classes[name] = ClassSums.first(tally(means, labels, raw.rows[present], codewords)).packed()
+            sums = tally(features, codewords, raw.vectors[present] / raw.rows[present, None], labels, raw.rows[present])
+            self.state.classes[name] = ClassSums.first(sums).packed()
 
 
 def _pictures_first(name: str) -> tuple[bool, str]:

@@ -1,19 +1,30 @@
-"""From class sums to the class bits of a hash function, and to the layers that soft ranking reads."""
+"""A query's class bits: a regression onto the classes, which also gives the layers that soft ranking reads.
 
-from dataclasses import dataclass
+One modality's running sums come first. They are kept so that each class's weight can change.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+from numpy.typing import NDArray
+from scipy import linalg, sparse
 
 from hashdb.hash_function import Floats, HashFunction, Layer
-from hashdb.hashing.codebook.class_sums import ClassSums, Thinning
-from hashdb.hashing.codebook.codewords import Codewords
+from hashdb.hashing.codebook.codewords import TIE_BREAK, Codewords
 from hashdb.hashing.codebook.hidden_units import Features
 from hashdb.hashing.linear import ridge_solve, square, triangle
-from hashdb.hashing.rows import Arrays, Chunk, Rows
+from hashdb.hashing.rows import Arrays, Chunk, Labels, Rows
 
-#: Class scores settle a class bit's soft weight, and its margin only breaks ties.
-TIE_BREAK = 1e-3
+#: About this many of a round's rows feed the sums, which bounds its time. The largest classes are thinned and weighted.
+MOST_ROWS = 100_000
+#: A class is checked for drift each time this many of its rows have arrived, on its last so many features.
+#: Fewer rows notice drift sooner, from a noisier mean. Fewer features cost less, and see less of a shift.
+CHECK_ROWS = 25
+CHECK_FEATURES = 256
+#: Standard deviations past chance that a class's mean must move for rows to fade. Fewer also fade steady classes.
+SIGNIFICANT = 2.5
+
 #: The soft weight that one unit of evidence for a class puts on each class bit. A detail bit's is at most 1.
 EVIDENCE = 0.6  # more ranks by class, and less by likeness
 #: A multi-label query adds the code that its labels are predicted to have, weighing as this many sure classes.
@@ -31,22 +42,166 @@ SLOPE = 25.0
 NO_CHANCE = -1000.0  # the score of a class with no rows
 
 
-def with_class_bits(
-    function: HashFunction, sums: ClassSums, codewords: Codewords, ridge: float, random: np.random.Generator
-) -> HashFunction:
-    """`function`, with a query's class scores carried onto its class bits by a decoder."""
-    seen = sums.rows > 0
+def drawn(keys: NDArray[np.uint64], rates: Floats | float) -> NDArray[np.bool_]:
+    """Each row with its probability, decided by its key alone."""
+    return keys / 2.0**64 <= rates
+
+
+def tally(features_of: Features, codewords: Codewords, vectors: Floats, labels: Labels, weights: Floats) -> Arrays:
+    """The sums of some labelled rows, each standing for `weights` rows."""
+    features = features_of(vectors)
+    codes = np.column_stack([codewords.codes(labels), np.ones(len(weights))])
+    # Where one label is the rule, a row with several is shared out among them, so the classes' rows add up.
+    shares = weights if codewords.several_labels else weights / np.diff(labels.indptr)
+    members = (sparse.diags_array(shares) @ labels).T.astype(np.float32)
+    scaled = features * np.sqrt(weights, dtype=np.float32)[:, None]
+    sums = {
+        "gram": (scaled.T @ scaled).astype(np.float64),
+        "totals": members @ features,
+        "code_gram": codes.T @ (weights[:, None] * codes),
+        "code_totals": members @ codes,
+    }
     if codewords.several_labels:
-        decoder = _label_decoder(sums)
-    else:
-        sums, decoder = sums.balanced(), codewords.words * seen[:, None]
-    targets = sums.totals.T @ decoder
-    if codewords.several_labels:
-        targets += OWN_CODE * sums.codes_by_features().T
-    solved, scores = np.hsplit(regress(sums.gram, np.hstack([targets, sums.totals.T]), ridge), [decoder.shape[1]])
-    margins = class_margins(solved, sums.gram, None if codewords.several_labels else decoder[seen], random)
-    logits = Features(function.feature_map).layer(_logits(scores, sums, codewords.several_labels))
-    return with_layers(function, margins, logits, EVIDENCE * (decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)))
+        sums["code_cross"] = (weights[:, None] * codes[:, :-1]).T.astype(np.float32) @ features
+    return sums
+
+
+def thinned_total(chunk: Chunk, modality: str, sums_of: Callable[[Floats, Labels, Floats], Arrays]) -> Arrays:
+    """Over about `MOST_ROWS` labelled rows: `sums_of` their vectors, their labels and how many rows each stands for."""
+    class_rows = chunk.class_rows
+    if class_rows.sum() > MOST_ROWS and len(chunk.widths) > 1:
+        class_rows = chunk.reduce(lambda rows: rows.labels[rows.present[modality]].sum(axis=0), np.add)
+    class_rates = np.minimum(1, _quota(class_rows) / np.maximum(class_rows, 1))
+
+    def summarise(rows: Rows) -> Arrays:
+        wanted = np.flatnonzero(rows.present[modality] & rows.labelled)
+        labels = rows.labels[wanted]
+        rates = np.maximum.reduceat(class_rates[labels.indices], labels.indptr[:-1])
+        kept = drawn(rows.keys[wanted], rates)
+        return sums_of(rows.vectors[modality][wanted[kept]], labels[kept], 1 / rates[kept])
+
+    return chunk.total(summarise)
+
+
+def _quota(class_rows: NDArray[np.int64]) -> float:
+    """The most rows that a class may give if all together are to give `MOST_ROWS`."""
+    ascending = np.sort(class_rows)
+    left = MOST_ROWS - (np.cumsum(ascending) - ascending)
+    return max(float(np.max(left / np.arange(len(ascending), 0, -1))), CHECK_ROWS)
+
+
+@dataclass(frozen=True)
+class ClassSums:
+    """Features and codes end in a 1, so each last column counts rows."""
+
+    gram: Floats  # (features, features), or its `triangle` when packed
+    totals: Floats  # (classes, features)
+    code_gram: Floats  # (class bits + 1, class bits + 1), of the rows' codes
+    code_totals: Floats  # (classes, class bits + 1)
+    unchecked: Floats  # the last columns of `totals`, over the rows since each class's last check
+    code_cross: Floats | None = None  # (class bits, features), kept only where rows have several labels
+
+    @classmethod
+    def first(cls, tallied: Arrays) -> "ClassSums":
+        return cls(**tallied, unchecked=np.zeros((len(tallied["totals"]), CHECK_FEATURES)))
+
+    def packed(self) -> "ClassSums":
+        """As the state keeps them."""
+        arrays = vars(self) | {"gram": triangle(self.gram)}
+        return replace(self, **{name: np.asarray(a, np.float32) for name, a in arrays.items() if a is not None})
+
+    def unpacked(self, classes: int) -> "ClassSums":
+        """With empty sums for the classes that are new since they were packed."""
+        extra = (0, classes - len(self.totals)), (0, 0)
+        by_class = {name: np.pad(vars(self)[name], extra) for name in ("totals", "code_totals", "unchecked")}
+        return replace(self, gram=square(self.gram), **by_class)
+
+    @property
+    def rows(self) -> Floats:
+        return self.totals[:, -1].astype(np.float64)
+
+    def codes_by_features(self) -> Floats:
+        """`code_cross`. Rows that were summed without it had one label each, so their classes' mean codes give it."""
+        if self.code_cross is not None:
+            return self.code_cross
+        means = self.code_totals[:, :-1] / np.maximum(self.code_totals[:, -1:], 1e-9)
+        return means.T @ self.totals
+
+    def plus(self, tallied: Arrays, forget: bool) -> "ClassSums":
+        """With a round's sums added. With `forget`, a class whose mean has moved first loses weight."""
+        recent = self.unchecked + tallied["totals"][:, -CHECK_FEATURES:]
+        due = recent[:, -1] >= CHECK_ROWS
+        old = self._reweighted(self._still_true(recent, due)) if forget else self
+        if "code_cross" in tallied:
+            old = replace(old, code_cross=old.codes_by_features())
+        sums = {name: vars(old)[name] + array for name, array in tallied.items()}
+        return ClassSums(**sums, unchecked=np.where(due[:, None], 0, recent))
+
+    def without(self, classes: Sequence[int], several_labels: bool) -> "ClassSums":
+        """Those classes lose all their weight. Rows that have other labels too stay in the others' sums."""
+        factors = np.ones(len(self.totals))
+        factors[list(classes)] = 0
+        left = replace(self, totals=factors[:, None] * self.totals) if several_labels else self._reweighted(factors)
+        return replace(
+            left, code_totals=factors[:, None] * self.code_totals, unchecked=factors[:, None] * self.unchecked
+        )
+
+    def balanced(self) -> "ClassSums":
+        """With each class weighing as the root of its rows, so that a large one does not drown the rest."""
+        weights = np.sqrt(self.rows)
+        return self._reweighted(weights / np.maximum(self.rows, 1e-9) * self.rows.sum() / weights.sum())
+
+    def with_class_bits(
+        self, function: HashFunction, codewords: Codewords, ridge: float, random: np.random.Generator
+    ) -> HashFunction:
+        """`function`, with a query's class scores carried onto its class bits by a decoder."""
+        sums, seen = self, self.rows > 0
+        if codewords.several_labels:
+            decoder = _label_decoder(sums)
+        else:
+            sums, decoder = sums.balanced(), codewords.words * seen[:, None]
+        targets = sums.totals.T @ decoder
+        if codewords.several_labels:
+            targets += OWN_CODE * sums.codes_by_features().T
+        solved = regress(sums.gram, np.hstack([targets, sums.totals.T]), ridge)
+        solved, scores = np.hsplit(solved, [decoder.shape[1]])
+        margins = class_margins(solved, sums.gram, None if codewords.several_labels else decoder[seen], random)
+        logits = Features(function.feature_map).layer(_logits(scores, sums, codewords.several_labels))
+        decoder = decoder / (np.sqrt(np.mean(decoder[seen] ** 2)) + 1e-12)
+        return with_layers(function, margins, logits, EVIDENCE * decoder)
+
+    def _still_true(self, recent: Floats, due: NDArray[np.bool_]) -> Floats:
+        """The share of each class's weight to keep, as a Kalman filter on its mean would.
+
+        A shift that sampling explains costs nothing, so a steady class keeps all it has, and so does an absent one.
+        """
+        shares = np.ones(len(self.totals))
+        totals = self.totals[:, -CHECK_FEATURES:].astype(np.float64)
+        earlier = totals - self.unchecked
+        checked = due & (earlier[:, -1] >= CHECK_ROWS)
+        means = totals / np.maximum(totals[:, -1:], 1e-9)
+        scatter = self.gram[-CHECK_FEATURES:, -CHECK_FEATURES:] - totals.T @ means
+        if np.trace(scatter) <= 1e-6 * self.rows.sum():  # only rounding: no scale to judge a shift by
+            return shares
+        before, now = earlier[checked], recent[checked]
+        moved = before / before[:, -1:] - now / now[:, -1:]
+        shift = np.sum(moved**2, axis=1) * self.rows.sum() / np.trace(scatter)
+        deviation = np.sqrt(2) * np.linalg.norm(scatter) / np.trace(scatter)
+        by_chance = (1 / before[:, -1] + 1 / now[:, -1]) * (1 + SIGNIFICANT * deviation)
+        filtered = 1 / (1 + np.maximum(shift - by_chance, 0) * before[:, -1])
+        # A few odd rows must not erase a long history: each `CHECK_ROWS` of them halve it at most.
+        shares[checked] = np.maximum(filtered, 0.5 ** (now[:, -1] / CHECK_ROWS))
+        return shares
+
+    def _reweighted(self, factors: Floats) -> "ClassSums":
+        """As if each class had `factors` times its rows, with the same mean and the same pooled scatter about it."""
+        if np.all(factors == 1):
+            return self
+        overall = factors @ self.rows / self.rows.sum()
+        change = (factors - overall) / np.maximum(self.rows, 1e-9)
+        gram = self.totals.T @ (change[:, None] * self.totals)
+        gram += overall * self.gram
+        return replace(self, gram=gram, totals=factors[:, None] * self.totals)
 
 
 def class_margins(solved: Floats, gram: Floats, words: Floats | None, random: np.random.Generator) -> Floats:
@@ -61,10 +216,8 @@ def class_margins(solved: Floats, gram: Floats, words: Floats | None, random: np
 
 def with_layers(function: HashFunction, margins: Floats, scores: Layer, decoder: Floats) -> HashFunction:
     """`function` keeps its detail bits. `decoder` is (classes, class bits)."""
-    layer, detail = (
-        Features(function.feature_map).layer(TIE_BREAK * margins),
-        function.projection.weights[margins.shape[1] :],
-    )
+    layer = Features(function.feature_map).layer(TIE_BREAK * margins)
+    detail = function.projection.weights[margins.shape[1] :]
     projection = Layer(np.vstack([layer.weights, detail]), np.pad(layer.bias, (0, len(detail))))
     to_bits = Layer(np.pad(decoder.T, ((0, len(detail)), (0, 0))), np.zeros(len(projection.bias)))
     return HashFunction(function.feature_map, projection, scores=scores, decoder=to_bits)
@@ -178,12 +331,11 @@ def _directions(totals: Floats) -> tuple[Floats, Floats]:
 
 def _tally(chunk: Chunk, modality: str, features: Features, codewords: Codewords, earlier: Floats) -> Arrays:
     """`vectors` and `rows` are only for the classes in the chunk."""
-    thinning, arriving = Thinning(chunk, modality), np.flatnonzero(chunk.class_rows)
+    arriving = np.flatnonzero(chunk.class_rows)
     # What each new row must weigh for its class to weigh the root of all its rows.
     balance = 1 / np.maximum(np.sqrt(earlier + chunk.class_rows) + np.sqrt(earlier), 1)
 
-    def summarise(rows: Rows) -> Arrays:
-        vectors, labels, stands_for = thinning(rows)
+    def sums_of(vectors: Floats, labels: Labels, stands_for: Floats) -> Arrays:
         weights = stands_for * (1 if codewords.several_labels else labels @ balance / np.diff(labels.indptr))
         roots, members = np.sqrt(weights, dtype=np.float32)[:, None], labels[:, arriving].T
         scaled = features(vectors) * roots
@@ -194,4 +346,4 @@ def _tally(chunk: Chunk, modality: str, features: Features, codewords: Codewords
             "rows": members @ stands_for,
         }
 
-    return chunk.total(summarise)
+    return thinned_total(chunk, modality, sums_of)

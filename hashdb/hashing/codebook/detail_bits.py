@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
-from hashdb.hashing.base import TOO_FEW
-from hashdb.hashing.codebook.class_sums import MOST_ROWS, drawn
+from hashdb.hashing.codebook.class_bits import MOST_ROWS, drawn
 from hashdb.hashing.codebook.hidden_units import Features
-from hashdb.hashing.likelihood import signs
-from hashdb.hashing.linear import itq, nearest_orthonormal, ridge_solve, square, triangle
+from hashdb.hashing.linear import TOO_FEW, itq, nearest_orthonormal, ridge_solve, square, triangle
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
 
@@ -28,6 +26,13 @@ class PairSums:
     gram: Floats  # a `triangle`
     cross: Floats  # (features, bits)
     rows: NDArray[np.int64]
+
+    def imitation(self, features: Features) -> Floats | None:
+        """(bits, width) directions. Their margins shrink as they explain less, so soft ranking trusts them less."""
+        if self.rows < FEWEST_PAIRS:
+            return None
+        share = PAIR_RIDGE * features.linear / int(self.rows)
+        return features.unfolded(ridge_solve(square(self.gram), self.cross, share))
 
 
 def bit_shares(primaries: list[str], settings: Settings) -> dict[str, slice]:
@@ -70,13 +75,3 @@ def tally_pairs(
 
 def projected(primary: str, features: Features, directions: Floats, rows: Rows) -> Floats:
     return np.asarray(features.centred(rows.vectors[primary]) @ directions.T)
-
-
-def stored_bits(bits: slice, rows: Rows) -> Floats:
-    return signs(np.asarray(rows.codes)[:, bits])
-
-
-def imitated_projection(pairs: PairSums, features: Features) -> Floats:
-    """(bits, width) directions. Their margins shrink as they explain less, so soft ranking trusts them less."""
-    share = PAIR_RIDGE * features.linear / int(pairs.rows)
-    return features.unfolded(ridge_solve(square(pairs.gram), pairs.cross, share))

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from hashdb.hash_function import FeatureMap, Floats, Layer
-from hashdb.hashing.base import trusted_center
-from hashdb.hashing.linear import Spectrum, spectrum
+from hashdb.hashing.linear import Spectrum, spectrum, trusted_center
 from hashdb.scale import NARROWEST
 
 HIDDEN = 1024  # more units tell classes apart better, and the sums grow as their square
