@@ -121,7 +121,7 @@ class RoundRecord(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    """What a modality's held-out labelled items say of the class model. `kernel/blend.h` has the same fields."""
+    """What a modality's held-out labelled items say of the class model. `kernel/cosine.h` has the same fields."""
 
     #: The default. 0 where labels do not help a search.
     label_weight: float

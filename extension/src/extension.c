@@ -1,6 +1,5 @@
 /* What DuckDB calls: the entry point, and each function's batches. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "calls.h"
 
@@ -19,40 +18,28 @@ static const Definition DEFINITIONS[] = {
     {"hashdb_internal_hits_VARCHAR", hits_with_text_ids, "ssDdsbSdbss", 's'},
 };
 
-typedef struct {
-    const Definition *definition;
-    Stores *stores;
-} Registered;
-
-typedef struct {
-    const Definition *definition;
-    Call call;
-} Batch;
-
 static void run_rows(void *argument) {
-    Batch *batch = argument;
-    size_t rows = duckdb_data_chunk_get_size(batch->call.input);
-    for (; batch->call.row < rows; batch->call.row++) batch->definition->of_row(&batch->call);
+    Call *call = argument;
+    for (size_t rows = duckdb_data_chunk_get_size(call->input); call->row < rows; call->row++) call->of_row(call);
 }
 
 static void run_batch(duckdb_function_info info, duckdb_data_chunk input, duckdb_vector output) {
-    const Registered *function = duckdb_scalar_function_get_extra_info(info);
-    Batch batch = {function->definition, {.stores = function->stores, .input = input, .output = output}};
+    Call call = *(const Call *)duckdb_scalar_function_get_extra_info(info);
+    call.input = input, call.output = output;
     char reason[MESSAGE_SIZE], message[MESSAGE_SIZE + 32];
-    if (!attempt(run_rows, &batch, reason)) {
+    if (!attempt(run_rows, &call, reason)) {
         snprintf(message, sizeof message, "hashdb_nearest: %s", reason);
         duckdb_scalar_function_set_error(info, message);
     }
-    free_pool(&batch.call.of_target);
-    free_pool(&batch.call.scratch);
-    free_hits(&batch.call.by_codes);
-    free(batch.call.by_cosine.keys);
-    release(batch.call.snapshot);
+    free_pool(&call.of_target);
+    free_pool(&call.scratch);
+    free(call.hits.keys);
+    release(call.snapshot);
 }
 
-static void free_registered(void *function) {
-    release_stores(((Registered *)function)->stores);
-    free(function);
+static void free_blank(void *blank) {
+    release_stores(((Call *)blank)->stores);
+    free(blank);
 }
 
 static duckdb_logical_type list_of(duckdb_logical_type item) {
@@ -78,12 +65,12 @@ static duckdb_logical_type hits_type(char ids) {
 }
 
 static bool add_function(duckdb_connection connection, const Definition *definition, Stores *stores) {
-    Registered *own = malloc(sizeof *own);
-    if (!own) return false;
-    *own = (Registered){definition, retain_stores(stores)};
+    Call *blank = malloc(sizeof *blank); /* each batch starts as a copy */
+    if (!blank) return false;
+    *blank = (Call){.of_row = definition->of_row, .stores = retain_stores(stores)};
     duckdb_scalar_function function = duckdb_create_scalar_function();
     duckdb_scalar_function_set_name(function, definition->name);
-    duckdb_scalar_function_set_extra_info(function, own, free_registered);
+    duckdb_scalar_function_set_extra_info(function, blank, free_blank);
     duckdb_scalar_function_set_function(function, run_batch);
     duckdb_scalar_function_set_special_handling(function); /* or a NULL would give no hits, and no error */
     for (const char *letter = definition->takes; *letter; letter++) {

@@ -1,7 +1,5 @@
 /* Reads the layouts that manifest.py and snapshot.py describe. */
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "snapshot.h"
 
@@ -50,12 +48,11 @@ typedef struct {
     size_t count;
 } Parts;
 
-/* With a zero after it. */
 static const char *text_in(Pool *pool, ArrayFile *file, const char *name) {
     size_t size = array_length(file, name, 1);
     const char *text = take_array(file, name, 1, size, 1);
     require_sound(text);
-    return memcpy(NEW(pool, char, size + 1), text, size);
+    return terminated(pool, (Text){text, size});
 }
 
 /* A part holds its own name, so that one file cannot pass for another. */
@@ -74,44 +71,42 @@ static ArrayFile *part_for(Pool *pool, const Parts *parts, const char *role) {
     return size ? open_bytes(pool, take_array(parts->tail, role, 1, size, 1), size) : NULL;
 }
 
-size_t code_position(const Segment *segment, size_t row) {
-    require_sound(row < segment->keys.rows && INTACT(segment->codes.file, segment->code_positions + row, 1));
-    require_sound(segment->code_positions[row] < segment->codes.blocks * BLOCK);
-    return segment->code_positions[row];
+size_t position_in(const Segment *segment, const Sketches *sketches, size_t row) {
+    const uint32_t *by_row = sketches ? segment->keys.arrivals : segment->code_positions;
+    ArrayFile *file = sketches ? segment->keys.file : segment->codes.file;
+    require_sound(row < segment->keys.rows && INTACT(file, by_row + row, 1));
+    require_sound(sketches || by_row[row] < segment->codes.blocks * BLOCK);
+    return sketches ? position_of(sketches, by_row[row]) : by_row[row];
 }
 
-size_t sketch_position(const Segment *segment, const Vectors *vectors, size_t row) {
-    require_sound(row < segment->keys.rows && INTACT(segment->keys.file, segment->keys.arrivals + row, 1));
-    return position_of(&vectors->sketches, segment->keys.arrivals[row]);
+size_t mask_size(const Segment *segment, const Sketches *sketches) {
+    return sketches ? (sketches->rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK * 4 : segment->codes.blocks * 2;
 }
 
-/* Gives the segment masks of its own, without these rows, in whose numbering its first is `first`. */
-static void remove_rows(Pool *pool, Segment *segment, size_t modalities, const int64_t *rows, size_t count,
-                        size_t first) {
-    if (!count) return;
-    uint16_t *allowed = duplicate(pool, segment->codes.allowed, segment->codes.blocks, sizeof *allowed);
-    for (size_t i = 0; i < count; i++) {
-        size_t position = code_position(segment, (size_t)rows[i] - first);
-        allowed[position / BLOCK] &= (uint16_t)~(1u << position % BLOCK);
+/* Sorted rows, in whose numbering the segment's first is `first`. */
+typedef struct {
+    const int64_t *rows;
+    size_t count, first;
+} Removed;
+
+/* A copy of a mask, for which NULL allows all, without these rows. */
+static void *without(Pool *pool, const Segment *segment, const Sketches *sketches, const void *mask, Removed removed) {
+    size_t size = mask_size(segment, sketches);
+    uint8_t *live = mask ? duplicate(pool, mask, size, 1) : memset(NEW(pool, char, size), 0xFF, size);
+    for (size_t i = 0; size && i < removed.count; i++) {
+        size_t position = position_in(segment, sketches, (size_t)removed.rows[i] - removed.first);
+        if (position != SIZE_MAX) live[position / 8] &= (uint8_t)~(1u << position % 8);
     }
-    segment->codes.allowed = allowed;
+    return live;
+}
+
+/* Gives the segment masks of its own. */
+static void remove_rows(Pool *pool, Segment *segment, size_t modalities, Removed removed) {
+    if (!removed.count) return;
+    segment->codes.allowed = without(pool, segment, NULL, segment->codes.allowed, removed);
     segment->vectors = duplicate(pool, segment->vectors, modalities, sizeof(Vectors));
-    for (Vectors *own = segment->vectors; own < segment->vectors + modalities; own++) {
-        size_t words = (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
-        uint32_t *live = NEW(pool, uint32_t, words);
-        for (size_t word = 0; word < words; word++) live[word] = own->live ? own->live[word] : UINT32_MAX;
-        for (size_t i = 0; words && i < count; i++) {
-            size_t position = sketch_position(segment, own, (size_t)rows[i] - first);
-            if (position != SIZE_MAX) live[position / SKETCH_BLOCK] &= ~(1u << position % SKETCH_BLOCK);
-        }
-        own->live = live;
-    }
-}
-
-static void read_vectors(ArrayFile *sketches, ArrayFile *sets, size_t width, Vectors *own) {
-    if (!sketches) return;
-    require_sound(read_sketches(sketches, &own->sketches) && own->sketches.width == width);
-    require_sound(sets && read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
+    for (Vectors *own = segment->vectors; own < segment->vectors + modalities; own++)
+        own->live = without(pool, segment, &own->sketches, own->live, removed);
 }
 
 static void read_segment(Pool *pool, const Manifest *manifest, const Parts *parts, Segment *segment) {
@@ -122,8 +117,11 @@ static void read_segment(Pool *pool, const Manifest *manifest, const Parts *part
     segment->vectors = NEW(pool, Vectors, manifest->modality_count);
     for (size_t m = 0; m < manifest->modality_count; m++) {
         ArrayFile *sketches = part_for(pool, parts, formatted(pool, "sketches %zu", m));
+        if (!sketches) continue;
         ArrayFile *sets = part_for(pool, parts, formatted(pool, "sets %zu", m));
-        read_vectors(sketches, sets, manifest->modalities[m].width, segment->vectors + m);
+        Vectors *own = segment->vectors + m;
+        require_sound(read_sketches(sketches, &own->sketches) && own->sketches.width == manifest->modalities[m].width);
+        require_sound(sets && read_label_sets(sets, &own->sets) && sets_fit(&own->sets, &own->sketches));
     }
 }
 
@@ -183,7 +181,7 @@ static void read_saved_segment(Manifest *manifest, Outline *outline, Segment *se
     if (!removed) return;
     const int64_t *rows = take_array(removed, "rows", 8, count = array_length(removed, "rows", 8), 1);
     require_sound(rows);
-    remove_rows(pool, segment, manifest->modality_count, rows, count, 0);
+    remove_rows(pool, segment, manifest->modality_count, (Removed){rows, count, 0});
 }
 
 static void read_manifest(Manifest *manifest, const char *folder, const char *name) {
@@ -239,7 +237,7 @@ void read_parts(Snapshot *snapshot, const char *folder) {
         *segment = manifest->segments[s];
         size_t count = 0, end = first + segment->keys.rows;
         while (count < left && (size_t)removed[count] < end) count++;
-        remove_rows(pool, segment, manifest->modality_count, removed, count, first);
+        remove_rows(pool, segment, manifest->modality_count, (Removed){removed, count, first});
         removed += count, left -= count, first = end;
     }
     if (array_length(own.tail, "keys", 1))

@@ -1,9 +1,6 @@
 /* One row's search, from its arguments to its list of hits. */
 #include <float.h>
 #include <math.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "calls.h"
 
@@ -14,6 +11,12 @@ enum { STATE, MODALITY, VECTOR, K, RANK, FILTERED, AMONG, RADIUS, EXACT, WORDS, 
 
 typedef enum { HAMMING, SOFT, COSINE, BLEND, L2, DOT, RANKS } Rank;
 static const char *const RANK_NAMES[RANKS] = {"hamming", "soft", "cosine", "blend", "l2", "dot"};
+
+/* Rows of a vector, from `first`. */
+typedef struct {
+    duckdb_vector items;
+    size_t first, count;
+} List;
 
 /* What a query is measured against: one modality of a snapshot, by one rank, with the rows that its filter allows. */
 typedef struct Target {
@@ -28,19 +31,23 @@ typedef struct Target {
     size_t count;  /* of the segments that are searched */
     CodeBlocks *codes;
     CosineSegment *sketches;
-    const Vectors **vectors;
     const double *lengths;   /* between which a query must be */
     const ClassModel *model; /* NULL unless labels count */
-    CosineSegment *labelled;
 } Target;
 
-/* The fastest that this CPU can run. */
-static Path paths[MAX_PATHS];
-static CosinePath cosine_paths[MAX_COSINE_PATHS];
+/* A NULL list is empty, as list() of no rows is. */
+static List list_of(Value value) {
+    duckdb_list_entry entry = is_null(value) ? (duckdb_list_entry){0} : READ(duckdb_list_entry, value);
+    return (List){duckdb_list_vector_get_child(value.vector), entry.offset, entry.length};
+}
 
-static void choose_paths(void) {
-    usable_paths(paths);
-    usable_cosine_paths(cosine_paths);
+static Value item(List list, size_t place) { return (Value){list.items, list.first + place}; }
+
+static bool has_null(List list) {
+    const uint64_t *valid = duckdb_vector_get_validity(list.items);
+    for (size_t row = list.first; valid && row < list.first + list.count; row++)
+        if (!has_bit(valid, row)) return true;
+    return false;
 }
 
 /* The target */
@@ -63,61 +70,31 @@ static size_t modality_named(Pool *pool, const Manifest *manifest, Text name) {
     fail("this store has no modality '%.*s'. It has %s", SHOWN(name), others);
 }
 
-/* Of a list with no NULL there. */
-static Id id_at(List ids, size_t place, bool text_ids) {
-    size_t row = ids.first + place;
-    return text_ids ? (Id){.text = text_at(ids.items, row)} : (Id){.number = integer_at(ids.items, row)};
+static Id id_in(Value value, bool text_ids) {
+    return text_ids ? (Id){.text = text_of(value)} : (Id){.number = READ(int64_t, value)};
 }
 
-/* SIZE_MAX unless the segment has a live row with the id at this place in the filter. */
-static size_t allowed_row(const Segment *segment, List among, size_t place) {
-    if (is_null(among.items, among.first + place)) return SIZE_MAX;
-    size_t row = row_with_id(&segment->keys, id_at(among, place, !segment->keys.ids));
-    if (row == SIZE_MAX) return row;
-    size_t position = code_position(segment, row);
-    return segment->codes.allowed[position / BLOCK] >> position % BLOCK & 1 ? row : SIZE_MAX;
-}
-
-static void add_codes(Pool *pool, Target *target, const Segment *segment) {
-    CodeBlocks *codes = target->codes + target->count++;
-    *codes = segment->codes;
-    if (!target->filtered) return;
-    uint16_t *allowed = NEW(pool, uint16_t, codes->blocks);
-    for (size_t place = 0; place < target->among.count; place++) {
-        size_t row = allowed_row(segment, target->among, place);
-        if (row == SIZE_MAX) continue;
-        size_t position = code_position(segment, row);
-        allowed[position / BLOCK] |= (uint16_t)(1u << position % BLOCK);
+/* The mask of the live rows that have these ids. */
+static const void *mask_of(Pool *pool, List among, const Segment *segment, const Sketches *sketches) {
+    uint8_t *mask = NEW(pool, uint8_t, mask_size(segment, sketches));
+    for (size_t place = 0; place < among.count; place++) {
+        if (is_null(item(among, place))) continue;
+        size_t row = row_with_id(&segment->keys, id_in(item(among, place), !segment->keys.ids));
+        if (row == SIZE_MAX || !has_bit(segment->codes.allowed, position_in(segment, NULL, row))) continue;
+        size_t position = position_in(segment, sketches, row);
+        if (position != SIZE_MAX) mask[position / 8] |= (uint8_t)(1u << position % 8);
     }
-    codes->allowed = allowed;
+    return mask;
 }
 
-static void add_sketches(Pool *pool, Target *target, const Segment *segment, const Vectors *own) {
-    target->vectors[target->count] = own;
-    CosineSegment *searched = target->sketches + target->count++;
-    *searched = (CosineSegment){.sketches = &own->sketches, .allowed = own->live};
-    if (!target->filtered) return;
-    uint32_t *allowed = NEW(pool, uint32_t, (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK);
-    for (size_t place = 0; place < target->among.count; place++) {
-        size_t row = allowed_row(segment, target->among, place);
-        size_t position = row == SIZE_MAX ? row : sketch_position(segment, own, row);
-        if (position != SIZE_MAX) allowed[position / SKETCH_BLOCK] |= 1u << position % SKETCH_BLOCK;
-    }
-    searched->allowed = allowed;
-}
-
-static void add_blend(Pool *pool, Target *target, const ClassModel *model) {
-    target->model = model;
-    target->labelled = NEW(pool, CosineSegment, target->count);
-    for (size_t s = 0; s < target->count; s++) {
-        const Vectors *own = target->vectors[s];
-        size_t words = (own->sketches.rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK;
-        uint32_t *both = own->live ? duplicate(pool, own->live, words, sizeof *both) : NULL;
-        for (size_t word = 0; both && word < words; word++) both[word] &= own->sets.labelled[word];
-        target->labelled[s] =
-            (CosineSegment){.sketches = &own->sketches, .allowed = both ? both : own->sets.labelled, .sets = &own->sets};
-        target->sketches[s].sets = &own->sets;
-    }
+static void add_segment(Pool *pool, Target *target, const Segment *segment, const Vectors *own) {
+    const Sketches *sketches = target->rank < COSINE ? NULL : &own->sketches;
+    if (sketches && !sketches->rows) return;
+    const void *mask = target->filtered ? mask_of(pool, target->among, segment, sketches) : NULL;
+    target->codes[target->count] = segment->codes;
+    if (mask && !sketches) target->codes[target->count].allowed = mask;
+    target->sketches[target->count++] =
+        (CosineSegment){sketches, mask ? mask : own->live, &own->sets, .live = own->live};
 }
 
 static Text own_rank(const Snapshot *snapshot, size_t modality) {
@@ -138,23 +115,19 @@ static void aim(Pool *pool, Target *target, const Snapshot *snapshot, bool text_
     target->vector = NEW(pool, float, target->modality->width);
     target->codes = NEW(pool, CodeBlocks, snapshot->segment_count);
     target->sketches = NEW(pool, CosineSegment, snapshot->segment_count);
-    target->vectors = NEW(pool, const Vectors *, snapshot->segment_count);
     for (size_t s = 0; s < snapshot->segment_count; s++) {
         const Segment *segment = snapshot->segments + s;
         require_sound(text_ids == !segment->keys.ids);
-        if (target->rank < COSINE)
-            add_codes(pool, target, segment);
-        else if (segment->vectors[m].sketches.rows)
-            add_sketches(pool, target, segment, segment->vectors + m);
+        add_segment(pool, target, segment, segment->vectors + m);
     }
-    if (target->rank == BLEND && models[m].label_weight > 0) add_blend(pool, target, models + m);
+    if (target->rank == BLEND && models[m].label_weight > 0) target->model = models + m;
 }
 
 /* The arguments */
 
-static bool has(const Call *call, size_t number) { return !is_null(argument(call, number), call->row); }
+static bool has(const Call *call, size_t number) { return !is_null(argument(call, number)); }
 
-static duckdb_vector given(const Call *call, size_t number, const char *name) {
+static Value given(const Call *call, size_t number, const char *name) {
     if (!has(call, number)) fail("%s is NULL", name);
     return argument(call, number);
 }
@@ -164,7 +137,7 @@ static bool same_ids(List a, List b, bool text_ids) {
     if (a.first == b.first) return true;
     if (has_null(a) || has_null(b)) return false;
     for (size_t place = 0; place < a.count; place++) {
-        const Id one = id_at(a, place, text_ids), other = id_at(b, place, text_ids);
+        const Id one = id_in(item(a, place), text_ids), other = id_in(item(b, place), text_ids);
         if (one.number != other.number || !same_text(one.text, other.text)) return false;
     }
     return true;
@@ -173,13 +146,13 @@ static bool same_ids(List a, List b, bool text_ids) {
 static const Target *target_of_row(Call *call, bool text_ids) {
     if (!call->target) call->target = NEW(&call->scratch, Target, 1);
     Target *last = call->target;
-    const Target wanted = {.state = text_at(argument(call, STATE), call->row),
-                           .modality_name = text_at(given(call, MODALITY, "the modality"), call->row),
-                           .rank_name = has(call, RANK) ? text_at(argument(call, RANK), call->row) : (Text){0},
-                           .filtered = flag_at(argument(call, FILTERED), call->row),
-                           .among = list_at(argument(call, AMONG), call->row)};
+    const Target wanted = {.state = text_of(argument(call, STATE)),
+                           .modality_name = text_of(given(call, MODALITY, "the modality")),
+                           .rank_name = has(call, RANK) ? text_of(argument(call, RANK)) : (Text){0},
+                           .filtered = READ(bool, argument(call, FILTERED)),
+                           .among = list_of(argument(call, AMONG))};
     if (!call->snapshot || !same_text(wanted.state, last->state))
-        hold_state(call, string_at(&call->scratch, argument(call, STATE), call->row));
+        hold_state(call, string_argument(call, STATE));
     else if (same_text(wanted.modality_name, last->modality_name) && same_text(wanted.rank_name, last->rank_name) &&
              !wanted.rank_name.bytes == !last->rank_name.bytes &&
              wanted.filtered == last->filtered && same_ids(wanted.among, last->among, text_ids))
@@ -191,7 +164,7 @@ static const Target *target_of_row(Call *call, bool text_ids) {
 }
 
 static void read_vector(const Call *call, const Target *target) {
-    List list = list_at(argument(call, VECTOR), call->row);
+    List list = list_of(argument(call, VECTOR));
     if (list.count != target->modality->width)
         fail("the query has %zu values, but the modality '%s' needs %zu", list.count, target->modality->name,
              target->modality->width);
@@ -209,14 +182,14 @@ static void read_vector(const Call *call, const Target *target) {
 }
 
 static size_t read_k(const Call *call) {
-    double k = double_at(given(call, K, "k"), call->row);
+    double k = READ(double, given(call, K, "k"));
     if (!(k >= 1 && k <= DBL_MAX && k == floor(k))) fail("k must be a whole number, 1 or more, not %g", k);
     return (size_t)fmin(k, UINT32_MAX);
 }
 
 /* As `Request.ranked`, it refuses one that can only be meant for another rank than the store's. */
 static double read_radius(const Call *call, const Target *target) {
-    double radius = has(call, RADIUS) ? double_at(argument(call, RADIUS), call->row) : INFINITY;
+    double radius = has(call, RADIUS) ? READ(double, argument(call, RADIUS)) : INFINITY;
     if (isnan(radius) || (radius < 0 && target->rank != DOT)) fail("radius must be a number, 0 or more, not %g", radius);
     bool is_odd = target->rank < COSINE ? radius > 0 && radius < 1 : target->rank <= BLEND && radius > 2 && !isinf(radius);
     if (is_odd && !target->rank_name.bytes)
@@ -255,22 +228,14 @@ static void put_hit(const Call *call, size_t place, int64_t arrival, double dist
 static void search_codes(Call *call, const Target *target, size_t k, double radius, bool exact) {
     if (exact) fail("exact does not apply to rank := '%s', which misses nothing", RANK_NAMES[target->rank]);
     int16_t weights[64 * MAX_WORDS];
-    int64_t base;
-    const CodeSearch search = {.weights = weights,
-                               .bases = &base,
-                               .queries = 1,
-                               .bits = call->snapshot->manifest->bits,
-                               .k = k,
-                               .radius = (int32_t)fmin(radius, INT32_MAX),
-                               .parts = 1};
-    Hits *hits = &call->by_codes;
-    hits->count = 0;
+    CodeQuery query = {weights, 0, call->snapshot->manifest->bits, k, (int32_t)fmin(radius, INT32_MAX), .parts = 1};
     if (!weigh(target->modality->versions, target->modality->count, target->vector, 1, target->rank == SOFT,
-               paths->vectorised, weights, &base) ||
-        !nearest_codes(target->codes, target->count, &search, 0, paths, hits))
+               fastest_path(), weights, &query.base))
         fail("out of memory");
-    size_t first = add_list(call, hits->count);
-    for (size_t i = 0; i < hits->count; i++) put_hit(call, first + i, hits->arrivals[i], hits->distances[i]);
+    nearest_codes(target->codes, target->count, &query, fastest_path(), &call->hits);
+    size_t first = add_list(call, call->hits.count);
+    for (size_t i = 0; i < call->hits.count; i++)
+        put_hit(call, first + i, (uint32_t)call->hits.keys[i], (double)(call->hits.keys[i] >> 32));
 }
 
 /* For an exact search, the macro adds each item's own distance to the penalty that is given here. That also
@@ -283,12 +248,11 @@ static void search_sketches(Call *call, const Target *target, size_t k, double r
                                .effort = 1,
                                .exact = exact,
                                .metric = target->rank == L2 ? BY_L2 : target->rank == DOT ? BY_DOT : BY_COSINE};
-    Keys *hits = &call->by_cosine;
-    free(hits->keys);
-    if (!(target->model ? nearest_by_blend(target->sketches, target->labelled, target->count, target->model, &query,
-                                           cosine_paths, paths->vectorised, hits)
-                        : nearest_by_cosine(target->sketches, target->count, &query, cosine_paths, hits)))
-        fail("out of memory");
+    Keys *hits = &call->hits;
+    if (target->model)
+        nearest_by_blend(target->sketches, target->count, target->model, &query, fastest_path(), hits);
+    else
+        nearest_by_cosine(target->sketches, target->count, &query, fastest_path(), hits);
     while (!exact && hits->count && distance_of(hits->keys[hits->count - 1]) > radius) hits->count--;
     size_t first = add_list(call, hits->count);
     for (size_t i = 0; i < hits->count; i++)
@@ -297,8 +261,6 @@ static void search_sketches(Call *call, const Target *target, size_t k, double r
 }
 
 static void find_hits(Call *call, bool text_ids) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose_paths);
     const Target *target = target_of_row(call, text_ids);
     if (has(call, KEYWORDS) || (has(call, WORDS) && !has(call, VECTOR)))
         fail("the extension takes only vectors. For words and keywords, use hashdb.register in Python, or hashdb sql");
@@ -307,8 +269,11 @@ static void find_hits(Call *call, bool text_ids) {
         return;
     }
     read_vector(call, target);
-    bool exact = has(call, EXACT) && flag_at(argument(call, EXACT), call->row);
+    bool exact = has(call, EXACT) && READ(bool, argument(call, EXACT));
+    free(call->hits.keys);
+    call->hits = (Keys){0};
     (target->rank >= COSINE ? search_sketches : search_codes)(call, target, read_k(call), read_radius(call, target), exact);
+    if (call->hits.out_of_memory) fail("out of memory");
     require_sound(files_sound(&call->snapshot->manifest->pool) && files_sound(&call->snapshot->pool));
 }
 

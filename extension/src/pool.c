@@ -1,6 +1,5 @@
 #include "pool.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <setjmp.h>
@@ -8,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -27,14 +25,11 @@ static _Thread_local Attempt *innermost;
 
 bool attempt(void (*work)(void *), void *argument, char message[MESSAGE_SIZE]) {
     Attempt this = {.message = message}, *volatile outer = innermost;
-    if (setjmp(this.place)) {
-        innermost = outer;
-        return false;
-    }
+    volatile bool done = false;
     innermost = &this;
-    work(argument);
+    if (!setjmp(this.place)) work(argument), done = true;
     innermost = outer;
-    return true;
+    return done;
 }
 
 void fail(const char *format, ...) {
@@ -86,6 +81,8 @@ void *duplicate(Pool *pool, const void *items, size_t count, size_t size) {
     void *copy = allocate(pool, count, size);
     return count ? memcpy(copy, items, count * size) : copy;
 }
+
+char *terminated(Pool *pool, Text text) { return memcpy(NEW(pool, char, text.size + 1), text.bytes, text.size); }
 
 char *formatted(Pool *pool, const char *format, ...) {
     va_list values;
@@ -149,7 +146,7 @@ bool files_sound(const Pool *pool) {
     return true;
 }
 
-static bool same_file(const struct stat *a, const struct stat *b) {
+bool same_file(const struct stat *a, const struct stat *b) {
     return S_ISREG(a->st_mode) && a->st_ino == b->st_ino && a->st_dev == b->st_dev;
 }
 
@@ -172,27 +169,4 @@ void free_pool(Pool *pool) {
         if (pool->files->mapping) munmap(pool->files->mapping, (size_t)pool->files->status.st_size);
     }
     for (struct Allocation *first; (first = pool->allocations); free(first)) pool->allocations = first->next;
-}
-
-bool is_open_as(const char *path, int descriptor) {
-    struct stat named, opened;
-    return !stat(path, &named) && !fstat(descriptor, &opened) && same_file(&named, &opened);
-}
-
-int descriptor_of(const char *path) {
-    DIR *descriptors = opendir("/dev/fd");
-    int found = -1;
-    for (struct dirent *entry; descriptors && found < 0 && (entry = readdir(descriptors));)
-        if (entry->d_name[0] != '.' && is_open_as(path, atoi(entry->d_name))) found = atoi(entry->d_name);
-    if (descriptors) closedir(descriptors);
-    return found;
-}
-
-bool is_locked(const char *folder) {
-    int descriptor = open(folder, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
-    if (descriptor < 0) return false;
-    bool locked = flock(descriptor, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
-    flock(descriptor, LOCK_UN); /* closing is not enough if a child has just got a copy */
-    close(descriptor);
-    return locked;
 }

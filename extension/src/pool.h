@@ -1,10 +1,9 @@
 /* Memory and files that are given back together, and the failure that ends the work they are for. */
-#ifndef HASHDB_POOL_H
-#define HASHDB_POOL_H
+#pragma once
 
 #include <sys/stat.h>
 
-#include "array_file.h"
+#include "row_keys.h"
 
 #define MESSAGE_SIZE 1024
 /* How messages about the index folder end. */
@@ -34,10 +33,10 @@ void *allocate(Pool *pool, size_t count, size_t size);
 #define NEW(pool, type, count) ((type *)allocate(pool, count, sizeof(type)))
 
 void *duplicate(Pool *pool, const void *items, size_t count, size_t size);
+char *terminated(Pool *pool, Text text); /* with a zero after it */
 char *formatted(Pool *pool, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Each fails unless it finds a sound table of arrays. A file that may be overwritten is copied, less its first bytes.
- */
+/* Each fails unless it finds a sound table of arrays. A file that may be overwritten is copied, less its start. */
 ArrayFile *open_bytes(Pool *pool, const void *bytes, size_t size);
 ArrayFile *map_file(Pool *pool, const char *path);
 ArrayFile *copy_file(Pool *pool, const char *path, size_t skipped);
@@ -50,14 +49,6 @@ bool files_unchanged(const Pool *pool);
 
 void free_pool(Pool *pool);
 
-/* Whether they are of one file, which was not written in between. */
+/* The second also asks that it was not written in between. */
+bool same_file(const struct stat *a, const struct stat *b);
 bool same_state(const struct stat *a, const struct stat *b);
-
-/* Neither opens the file, which would cost DuckDB its lock. The second gives one of this process's, or -1. */
-bool is_open_as(const char *path, int descriptor);
-int descriptor_of(const char *path);
-
-/* Whether another has an exclusive `flock` on it. */
-bool is_locked(const char *folder);
-
-#endif

@@ -1,11 +1,10 @@
 /* One commit of a store, as the C core searches it. It is read from the folder that hashdb/index/folder.py writes. */
-#ifndef HASHDB_SNAPSHOT_H
-#define HASHDB_SNAPSHOT_H
+#pragma once
 
-#include "blend.h"
+#include "cosine.h"
 #include "encode.h"
 #include "pool.h"
-#include "search.h"
+#include "scan.h"
 
 /* One modality's vectors in one segment. sketches.py describes the arrays. */
 typedef struct {
@@ -63,8 +62,12 @@ const char *index_folder(Pool *pool, const char *store, const char *collection);
 void read_tail(Snapshot *snapshot, const char *folder);
 void read_parts(Snapshot *snapshot, const char *folder);
 
-/* A row's place among the codes, and among a modality's sketches. The second is SIZE_MAX if it has no such vector. */
-size_t code_position(const Segment *segment, size_t row);
-size_t sketch_position(const Segment *segment, const Vectors *vectors, size_t row);
+/* A row's place among these sketches, or SIZE_MAX if it has no such vector. With NULL, its place among the codes. */
+size_t position_in(const Segment *segment, const Sketches *sketches, size_t row);
 
-#endif
+/* The bytes of a mask with a bit for each such place. */
+size_t mask_size(const Segment *segment, const Sketches *sketches);
+
+static inline bool has_bit(const void *mask, size_t place) {
+    return ((const uint8_t *)mask)[place / 8] >> place % 8 & 1;
+}

@@ -2,11 +2,13 @@
  *
  * An extension cannot read the database by itself: a connection of its own would see another state than the statement,
  * and would keep the file open for good. So it gives the macro a query, which passes it the newest commit's token. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "calls.h"
@@ -106,6 +108,32 @@ static Snapshot *hold(Call *call, Snapshot *snapshot) {
     return call->snapshot = snapshot;
 }
 
+/* Neither this nor the next opens the file, which would cost DuckDB its lock. */
+static bool is_open_as(const char *path, int descriptor) {
+    struct stat named, opened;
+    return !stat(path, &named) && !fstat(descriptor, &opened) && same_file(&named, &opened);
+}
+
+/* One of this process's, or -1. */
+static int descriptor_of(const char *path) {
+    DIR *descriptors = opendir("/dev/fd");
+    int found = -1;
+    for (struct dirent *entry; descriptors && found < 0 && (entry = readdir(descriptors));)
+        if (entry->d_name[0] != '.' && is_open_as(path, atoi(entry->d_name))) found = atoi(entry->d_name);
+    if (descriptors) closedir(descriptors);
+    return found;
+}
+
+/* Whether another has an exclusive `flock` on it. */
+static bool is_locked(const char *folder) {
+    int descriptor = open(folder, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    if (descriptor < 0) return false;
+    bool locked = flock(descriptor, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+    flock(descriptor, LOCK_UN); /* closing is not enough if a child has just got a copy */
+    close(descriptor);
+    return locked;
+}
+
 static const char *quoted(Pool *pool, const char *text, char quote) {
     char *start = NEW(pool, char, 2 * strlen(text) + 3), *end = start;
     for (*end++ = quote; *text; *end++ = *text++)
@@ -116,11 +144,11 @@ static const char *quoted(Pool *pool, const char *text, char quote) {
 
 void plan_query(Call *call) {
     Pool *pool = &call->scratch;
-    const char *database = string_at(pool, argument(call, 0), call->row);
-    const char *schema = string_at(pool, argument(call, 1), call->row);
-    if (integer_at(argument(call, 3), call->row) != FORMAT)
+    const char *database = string_argument(call, 0);
+    const char *schema = string_argument(call, 1);
+    if (READ(int64_t, argument(call, 3)) != FORMAT)
         fail("the store is not in format %d, which this extension reads. If it is older, " CURE, FORMAT);
-    if (!flag_at(argument(call, 2), call->row))
+    if (!READ(bool, argument(call, 2)))
         fail("enable_external_access is off, so the index folder is not read. " WITHOUT_FOLDER);
     const char *name = formatted(pool, "%s.%s", quoted(pool, database, '"'), quoted(pool, schema, '"'));
 
@@ -160,13 +188,11 @@ typedef struct {
  * already has that file open, and the folder only if the statement knows the random token that it is of. */
 static void find_folder(Opening *this) {
     Call *call = this->call;
-    const char *path =
-        is_null(argument(call, 2), call->row) ? "" : string_at(&call->scratch, argument(call, 2), call->row);
+    const char *path = is_null(argument(call, 2)) ? "" : string_argument(call, 2);
     if (!is_open_as(path, this->place.descriptor)) this->place.descriptor = descriptor_of(path);
     if (this->place.descriptor < 0 || !realpath(path, this->place.path) || stat(path, &this->place.status))
         fail("this database is not in a file on this machine, so it has no index folder. " WITHOUT_FOLDER);
-    const char *collection = string_at(&call->scratch, argument(call, 1), call->row);
-    this->folder = index_folder(&call->scratch, this->place.path, collection);
+    this->folder = index_folder(&call->scratch, this->place.path, string_argument(call, 1));
 }
 
 static void read_folder(void *argument) {
@@ -203,11 +229,11 @@ static bool find_snapshot(Opening *this, char reason[MESSAGE_SIZE]) {
 
 /* A state is a commit's token, a space, and a store's name. */
 void open_state(Call *call) {
-    Store *store = store_named(call->stores, string_at(&call->scratch, argument(call, 0), call->row));
+    Store *store = store_named(call->stores, string_argument(call, 0));
     Opening opening = {.call = call, .store = store, .token = "", .change = INT64_MIN};
-    if (!is_null(argument(call, 3), call->row)) { /* as it is for a commit before all those kept */
-        opening.token = string_at(&call->scratch, argument(call, 3), call->row);
-        opening.change = integer_at(argument(call, 4), call->row);
+    if (!is_null(argument(call, 3))) { /* as it is for a commit before all those kept */
+        opening.token = string_argument(call, 3);
+        opening.change = READ(int64_t, argument(call, 4));
     }
     pthread_mutex_lock(store->lock);
     opening.place.descriptor = store->place.descriptor;
@@ -226,7 +252,7 @@ void open_state(Call *call) {
 
 void hold_state(Call *call, char *state) {
     char *name = strchr(state, ' ');
-    if (!name) fail_as_misused();
+    if (!name) fail(MISUSED);
     *name++ = 0;
     Store *store = store_named(call->stores, name);
     if (!hold(call, kept_snapshot(store, NULL, state)))

@@ -1,1 +1,1 @@
-"""Exact search over packed codes: weights, scans, pruning and re-ranking. No database and no files here."""
+"""The index: its folder and segments, and the searches over them by codes, sketches and terms. No database here."""

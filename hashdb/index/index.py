@@ -64,14 +64,6 @@ class Index:
         """Of the segments that have any vector of this modality."""
         return [part.by_cosine(modality) for part in self.segments if modality in part.sketches]
 
-    def with_sets(self, modality: str) -> list[CosineSegment]:
-        """The same, each with its rows' classes."""
-        return [
-            part.by_cosine(modality)._replace(sets=part.sets[modality])
-            for part in self.segments
-            if modality in part.sets
-        ]
-
     def allowed(self) -> NDArray[np.bool_]:
         """By row."""
         return np.concatenate([np.empty(0, np.bool_), *(part.is_allowed() for part in self.segments)])

@@ -4,17 +4,20 @@ import os
 
 from hashdb.errors import InputError
 
+#: As `kernel/cpu.h` numbers them.
+_NAMES = ["portable", "neon" if os.uname().machine in ("aarch64", "arm64") else "avx2", "avx512"]
+
 try:
     from hashdb.index import _kernel as core
 
-    PATHS = core.paths()
+    PATHS = _NAMES[core.fastest_path() :: -1]
 except ImportError:
     PATHS = []
 
 __all__ = ["core"]
 
 KERNELS = [*PATHS, "numpy"]
-_NUMBERS = {name: number for number, name in enumerate(PATHS)}
+_NUMBERS = {name: number for number, name in enumerate(_NAMES)}
 
 
 def kernel() -> str:

@@ -59,11 +59,11 @@ def nearest(
     path, count = native.path(), len(weights.base)
     k, radius = min(k, MAX_ITEMS), _NO_LIMIT if radius is None else min(radius, _NO_LIMIT)
     if path is None:
-        return Hits(*_in_numpy(segments, weights, k, radius)), 0
+        return _in_numpy(segments, weights, k, radius), 0
 
     def run(some: Weights, first: int = 0, part: int = 0, parts: int = 1) -> tuple[Hits, int]:
-        queries, arrivals, distances, read = native.core.nearest(path, segments, *some, k, radius, first, part, parts)
-        return Hits(np.frombuffer(queries, "i8"), np.frombuffer(arrivals, "i8"), np.frombuffer(distances, "i4")), read
+        queries, keys, read = native.core.nearest(path, segments, *some, k, radius, first, part, parts)
+        return _of_keys(np.frombuffer(queries, np.int64), keys), read
 
     threads = min(threads, count * max(blocks, BLOCKS_A_QUERY) // BLOCKS_A_THREAD)
     if threads <= 1:
@@ -82,11 +82,16 @@ def _joined(run: Callable[[int], tuple[Hits, int]], shares: range, threads: int)
     return Hits(*map(np.concatenate, zip(*hits, strict=True))), sum(read)
 
 
-def _in_numpy(segments: tuple[Searched, ...], weights: Weights, k: int, radius: int) -> tuple[NDArray[Any], ...]:
-    """The scan's twin, which prunes nothing: the queries, arrivals and distances of the hits."""
+def _of_keys(queries: NDArray[np.int64], keys: Any) -> Hits:
+    halves = np.frombuffer(keys, np.uint32)
+    return Hits(queries, halves[::2].astype(np.int64), halves[1::2].astype(np.int32))
+
+
+def _in_numpy(segments: tuple[Searched, ...], weights: Weights, k: int, radius: int) -> Hits:
+    """The scan's twin, which prunes nothing."""
     found = [_keys(segments, signed, base, k, radius) for signed, base in zip(*weights, strict=True)]
     keys = np.concatenate([np.empty(0, np.int64), *found])
-    return np.repeat(np.arange(len(found)), list(map(len, found))), keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)
+    return _of_keys(np.repeat(np.arange(len(found)), list(map(len, found))), keys)
 
 
 def _keys(segments: tuple[Searched, ...], signed: NDArray[np.int16], base: int, k: int, radius: int) -> NDArray[Any]:

@@ -111,7 +111,7 @@ class Segment:
         if (found := self._by_cosine.get(modality)) is None:
             own = self.sketches[modality]
             allowed = None if self.is_whole else self._allowed(*own.layout(self.keys)).view(np.uint32)[:-1]
-            found = self._by_cosine[modality] = CosineSegment(own, allowed)
+            found = self._by_cosine[modality] = CosineSegment(own, allowed, self.sets.get(modality))
         return found
 
     def having(self, modality: str) -> int:

@@ -65,7 +65,7 @@ class View:
                 index, then = self.filtered(Filter(None, None, as_of), db), catalog.calibrations(db, as_of)
                 manifest = replace(manifest, catalog=replace(self.catalog, calibrations=then))
             names = self.catalog.modalities
-            self.models[as_of] = {name: ClassModel(index.with_sets(name), manifest.calibration(name)) for name in names}
+            self.models[as_of] = {name: ClassModel(index.sketches(name), manifest.calibration(name)) for name in names}
         return self.models[as_of]
 
     def filtered_without_file(self, wanted: Filter) -> Index | None:

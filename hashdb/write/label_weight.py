@@ -26,7 +26,7 @@ def follow(indexer: Indexer, before: Catalog | None) -> None:
             snapshot = indexer.current(db, stored, stamp)
         with database.limit_blas():
             models = {
-                name: ClassModel(snapshot.index.with_sets(name), snapshot.manifest.calibration(name))
+                name: ClassModel(snapshot.index.sketches(name), snapshot.manifest.calibration(name))
                 for name in stored.modalities
             }
             new = {

@@ -75,9 +75,9 @@ def test_every_kernel_gives_the_twins_hits(kind, monkeypatch):
 
 def test_an_item_pays_for_how_much_less_likely_its_class_is_than_the_likeliest():
     model, query = model_of("one label"), CosineQuery(QUERIES[0], 300)
-    [regression], plain = model.regressions(QUERIES[:1]), [part._replace(sets=None) for part in model.segments]
+    [regression] = model.regressions(QUERIES[:1])
     own = chances(regression.scores, model.calibration)
-    arrivals, distances = nearest(plain, query)
+    arrivals, distances = nearest(model.segments, query)
     expected = distances[arrivals.argsort()] + 0.1 * np.log(own.max() / own[CLASSES[:300]])
     arrivals, distances = nearest_by_blend(model, model.segments, query, 0.1)
     assert distances[arrivals.argsort()] == pytest.approx(expected, abs=1e-3)

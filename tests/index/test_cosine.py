@@ -8,10 +8,13 @@ import pytest
 
 from hashdb.errors import Damaged
 from hashdb.index import native
+from hashdb.index.cosine.blend import Penalties, nearest_by_blend
+from hashdb.index.cosine.class_model import ClassModel
 from hashdb.index.cosine.nearest import METRICS, CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
 from hashdb.index.cosine.sketches import Sketches
+from hashdb.schema import Calibration
 
 
 @pytest.fixture(params=native.KERNELS, autouse=True)
@@ -65,10 +68,10 @@ def store():
     return parts, clusters[:-30], vectors[-30:], brute_force(vectors[:-30], vectors[-30:])
 
 
-def recall(segments, queries, truth, k, **options):
+def recall(segments, queries, truth, k, search=nearest, **options):
     found = wanted = 0
     for query, row in zip(queries, truth, strict=True):
-        arrivals, distances = nearest(segments, CosineQuery(query, k, **options))
+        arrivals, distances = search(segments, CosineQuery(query, k, **options))
         count = min(k, np.isfinite(row).sum())
         assert len(set(arrivals)) == len(arrivals) == count
         assert np.abs(distances - row[arrivals]).max() < 1e-3
@@ -225,15 +228,21 @@ def test_nothing_to_search_gives_no_hits():
 def test_penalties_join_the_first_scan(follows_the_vectors):
     parts, clusters, queries, truth = store()
     classes = clusters if follows_the_vectors else np.random.default_rng(2).permutation(clusters)
-    costs = np.random.default_rng(3).permutation(np.linspace(0, 3, 40)).astype(np.float32)
-    segments = []
-    for sketches, span in parts:
-        sets = LabelSets.in_memory(one_label_each(sketches, classes[span]))
-        segments.append(CosineSegment(sketches, None, sets, sets.table.summed(costs)))
-    blended = truth + costs[classes]
-    assert recall(segments, queries, blended, 10) >= 0.98
-    for query, row in zip(queries[:5], blended, strict=False):
-        assert set(np.argsort(row)[:10]) <= set(nearest(segments, CosineQuery(query, 10, exact=True))[0])
+    segments = [CosineSegment(own, None, LabelSets.in_memory(one_label_each(own, classes[span]))) for own, span in parts]
+    model, each_class = ClassModel(segments, Calibration.usual(False, 40)), Labels(np.arange(41), np.arange(40))
+
+    def blended(exact):
+        regressions = model.regressions(queries, exact=exact)
+        return truth + 0.3 * np.array([Penalties(own, model.calibration).of_labels(each_class) for own in regressions])[:, classes]
+
+    def search(segments, query):
+        return nearest_by_blend(model, segments, query, 0.3)
+
+    expected = blended(False)
+    assert (expected.argmin(axis=1) != truth.argmin(axis=1)).any()
+    assert recall(segments, queries, expected, 10, search) >= 0.98
+    for query, row in zip(queries[:5], blended(True), strict=False):
+        assert set(np.argsort(row)[:10]) <= set(search(segments, CosineQuery(query, 10, exact=True))[0])
 
 
 def awkward(kind, random, count, width):
@@ -316,11 +325,12 @@ def test_garbage_is_refused_or_searched_but_never_crashes(kernel):
             raw[spoiled] = random.choice([random.integers(0, 256, len(raw)), np.full(len(raw), 255)])[spoiled]
             arrays[name] = raw.view(arrays[name].dtype)[trial % 10 == 0 :]
         try:
-            sets = LabelSets.in_memory(arrays)
-            segment = CosineSegment(Sketches.in_memory(arrays), None, sets, np.zeros(len(sets), np.float32))
-            arrivals, _ = nearest(
-                [segment], CosineQuery(vectors[trial], 20, exact=trial % 3 == 0, metric=[*METRICS][trial // 3 % 3])
-            )
+            segments = [CosineSegment(Sketches.in_memory(arrays), None, LabelSets.in_memory(arrays))]
+            query = CosineQuery(vectors[trial], 20, exact=trial % 3 == 0, metric=[*METRICS][trial // 3 % 3])
+            if query.metric == "cosine":
+                arrivals, _ = nearest_by_blend(ClassModel(segments, Calibration.usual(False, 5)), segments, query, 1)
+            else:
+                arrivals, _ = nearest(segments, query)
             assert len(arrivals) <= len(vectors)
         except (Damaged, ValueError):  # the second for a mean of another width
             refused += 1

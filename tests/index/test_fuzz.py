@@ -16,7 +16,7 @@ from hashdb.index.array_file import PAGE, ArrayFile
 from hashdb.index.codes import CodeBlocks
 from hashdb.index.cosine import partitions
 from hashdb.index.cosine.blend import nearest_by_blend
-from hashdb.index.cosine.class_model import ClassModel
+from hashdb.index.cosine.class_model import TUNING, ClassModel
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.row_labels import Labels, LabelSets, build_label_sets
 from hashdb.index.cosine.sketch_builder import build_sketches
@@ -225,12 +225,19 @@ def test_garbage_with_right_checksums_is_never_followed_out_of_its_array(monkeyp
 def test_parts_and_arrays_that_are_not_of_one_segment_are_refused():
     sketches, sets = (parts_of(FEW)[kind].compiled for kind in ("sketches", "sets"))
     fewer = LabelSets.in_memory(arrays_of(FEW)["sets"] | {"row_sets": np.zeros(FEW - 1, np.uint32)}).compiled
-    for segment, width in (
-        ((sketches, None, None, None), WIDTH - 1),
-        ((Keys.in_memory(arrays_of(FEW)["keys"]).compiled, None, None, None), WIDTH),
-        ((sketches, np.zeros(21, np.uint32), None, None), WIDTH),
-        ((sketches, None, sets, np.ones(2, np.float32)), WIDTH),
-        ((sketches, None, fewer, np.ones(CLASSES, np.float32)), WIDTH),
+    model = np.array([*Calibration.usual(False, CLASSES), *TUNING])
+
+    def search(segment, *constants, width=WIDTH):
+        return _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False, 0, *constants)
+
+    assert search((sketches, None)) and search((sketches, None, sets, None), model)
+    for arguments, width in (
+        ([(sketches, None)], WIDTH - 1),
+        ([(Keys.in_memory(arrays_of(FEW)["keys"]).compiled, None)], WIDTH),
+        ([(sketches, np.zeros(21, np.uint32))], WIDTH),
+        ([(sketches, None, sets, np.zeros(21, np.uint32)), model], WIDTH),
+        ([(sketches, None, sets, None), model[1:]], WIDTH),
+        ([(sketches, None, fewer, None), model], WIDTH),
     ):
         with pytest.raises((Damaged, ValueError)):
-            _kernel.nearest_by_cosine(0, (segment,), np.ones(width, np.float32), 1, np.inf, 1, False, 0)
+            search(*arguments, width=width)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cosine.h"
-#include "search.h"
+#include "scan.h"
 
 static void *contents(const char *name, size_t *size) {
     FILE *file = fopen(name, "rb");
@@ -15,16 +15,14 @@ static void *contents(const char *name, size_t *size) {
 }
 
 /* The queries are float32 vectors. Each is searched by every metric. */
-static bool by_sketches(const char *name, ArrayFile *file, const float *queries, size_t size) {
-    CosinePath paths[MAX_COSINE_PATHS], *path = paths, *end = paths + usable_cosine_paths(paths);
-    while (path < end && strcmp(path->name, name)) path++;
+static bool by_sketches(Path path, ArrayFile *file, const float *queries, size_t size) {
     Sketches sketches;
-    if (path == end || !read_sketches(file, &sketches)) return false;
+    if (!read_sketches(file, &sketches)) return false;
     for (size_t at = 0; at < size / 4; at += sketches.width)
         for (Metric metric = BY_COSINE; metric <= BY_DOT; metric++) {
             const CosineQuery query = {queries + at, sketches.width, 10, INFINITY, 1, false, metric};
             Keys hits;
-            if (!nearest_by_cosine(&(CosineSegment){.sketches = &sketches}, 1, &query, path, &hits)) return false;
+            nearest_by_cosine(&(CosineSegment){.sketches = &sketches}, 1, &query, path, &hits);
             for (size_t i = 0; i < hits.count; i++)
                 printf("%u %.9g\n", (uint32_t)hits.keys[i], distance_of(hits.keys[i]));
         }
@@ -32,16 +30,14 @@ static bool by_sketches(const char *name, ArrayFile *file, const float *queries,
 }
 
 /* The queries are int16 weights. */
-static bool by_codes(const char *name, ArrayFile *file, const int16_t *weights, size_t size) {
-    Path paths[MAX_PATHS], *path = paths, *end = paths + usable_paths(paths);
-    while (path < end && strcmp(path->name, name)) path++;
+static bool by_codes(Path path, ArrayFile *file, const int16_t *weights, size_t size) {
     CodeBlocks blocks;
-    if (path == end || !read_code_blocks(file, &blocks)) return false;
-    size_t bits = 64 * blocks.words, queries = size / 2 / bits;
-    const CodeSearch search = {weights, calloc(queries, 8), queries, bits, 10, INT32_MAX, 0, 1};
-    Hits hits = {0};
-    if (!nearest_codes(&blocks, 1, &search, 0, path, &hits)) return false;
-    for (size_t i = 0; i < hits.count; i++) printf("%ld %d\n", hits.arrivals[i], hits.distances[i]);
+    if (!read_code_blocks(file, &blocks)) return false;
+    for (size_t bits = 64 * blocks.words, at = 0; at < size / 2; at += bits) {
+        Keys hits;
+        nearest_codes(&blocks, 1, &(CodeQuery){weights + at, 0, bits, 10, INT32_MAX, 0, 1}, path, &hits);
+        for (size_t i = 0; i < hits.count; i++) printf("%u %lu\n", (uint32_t)hits.keys[i], hits.keys[i] >> 32);
+    }
     return true;
 }
 
@@ -51,6 +47,8 @@ int main(int count, char **arguments) {
     const void *part = contents(arguments[count - 2], &size);
     if (!open_array_file(&file, part, size)) return 1;
     const void *queries = contents(arguments[count - 1], &size);
-    return !(strcmp(arguments[2], "codes") ? by_sketches(arguments[1], &file, queries, size)
-                                           : by_codes(arguments[1], &file, queries, size));
+    Path path = strcmp(arguments[1], "neon") ? PORTABLE : VECTORISED;
+    if (path > fastest_path()) return 1;
+    return !(strcmp(arguments[2], "codes") ? by_sketches(path, &file, queries, size)
+                                           : by_codes(path, &file, queries, size));
 }

@@ -7,40 +7,31 @@ without a label has its own chance of each class, by the query's regression.
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
 from hashdb.index import native
-from hashdb.index.cosine.class_model import TUNING, Arrivals, ClassModel, Regression, chances
-from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
+from hashdb.index.cosine.class_model import TUNING, ClassModel, Regression, chances
+from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, Found, in_core, nearest
 from hashdb.index.cosine.row_labels import Labels
 from hashdb.limits import MAX_ITEMS
 from hashdb.schema import Calibration
 
 #: A sketch's distance is within this of the true one.
 _SKETCH_ERROR = 0.001
-_LARGEST = float(np.finfo(np.float32).max)
-_TUNING = np.array(TUNING, np.float64)
 
 
 def nearest_by_blend(
     model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, label_weight: float
-) -> tuple[Arrivals, NDArray[np.float32]]:
+) -> Found:
     """As `nearest`. `segments` are the model's own, as a filter sees them.
 
     An exact search gives every item that may be a hit, in any order, each with only its penalty.
     """
-    query = query._replace(k=min(query.k, MAX_ITEMS))
     if (path := native.path()) is None:
         return _in_numpy(model, segments, query, label_weight)
-    pairs = zip(segments, model.labelled, strict=True)
-    searched = tuple(part._replace(sets=own.sets).compiled for part, own in pairs)
-    constants = np.concatenate([[label_weight, *model.calibration[1:]], _TUNING])
-    labelled, vector = tuple(part.compiled for part in model.labelled), np.ascontiguousarray(query.vector, np.float32)
-    asked = query.k, min(query.radius, _LARGEST), min(query.effort, _LARGEST), query.exact
-    found = native.core.nearest_by_blend(path, searched, labelled, constants, vector, *asked)
-    keys = np.frombuffer(found, "u8")
-    return (keys & 0xFFFFFFFF).astype(np.int64), (keys >> 32).astype(np.uint32).view(np.float32)
+    pairs = zip(segments, model.segments, model.sets, strict=True)
+    searched = [(own.sketches.compiled, part.allowed, sets.compiled, own.allowed) for part, own, sets in pairs]
+    return in_core(path, tuple(searched), query, np.array([label_weight, *model.calibration[1:], *TUNING]))
 
 
 class Penalties:
@@ -79,7 +70,7 @@ class Penalties:
 
 def _in_numpy(
     model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, weight: float
-) -> tuple[Arrivals, NDArray[np.float32]]:
+) -> Found:
     """The twin of `kernel/blend.c`, which gives every allowed item its penalty."""
     [regression] = model.regressions(query.vector[None], exact=query.exact)
     arrivals, distances = nearest(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hashdb.hash_function import Floats
 from hashdb.index.cosine.blend import Penalties
-from hashdb.index.cosine.class_model import SEVERAL_LABELS, Arrivals, ClassModel, Regression, chances
+from hashdb.index.cosine.class_model import SEVERAL_LABELS, ClassModel, Regression, chances
 from hashdb.index.cosine.nearest import CosineQuery, nearest
 from hashdb.index.cosine.row_labels import Labels
 from hashdb.schema import Calibration
@@ -83,14 +83,9 @@ def _trial(
 
 def _kept(model: ClassModel, arrival: np.int64, regression: Regression, calibration: Calibration) -> Floats:
     """For each weight, the share of an item's true neighbours that are among its hits."""
-    plain = [part._replace(sets=None) for part in model.segments]
-    arrivals, distances = nearest(plain, CosineQuery(model.as_queries(np.array([arrival]))[0], CANDIDATES))
-    others: Arrivals = arrivals[arrivals != arrival]
-    penalties, labels, distances = (
-        Penalties(regression, calibration),
-        model.labels(others),
-        distances[arrivals != arrival],
-    )
+    arrivals, distances = nearest(model.segments, CosineQuery(model.as_queries(np.array([arrival]))[0], CANDIDATES))
+    others, distances = arrivals[arrivals != arrival], distances[arrivals != arrival]
+    penalties, labels = Penalties(regression, calibration), model.labels(others)
     guesses = penalties.of_scores(regression.scores_of(model.vectors(others)), distances)
     hits = _hits(distances, np.where(labels.sizes > 0, penalties.of_labels(labels), guesses), HITS)
     return np.asarray(np.isin(hits, hits[0]).mean(axis=1))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hashdb.hash_function import Floats
 from hashdb.index.cosine.nearest import CosineQuery, CosineSegment, nearest
 from hashdb.index.cosine.rotation import padded_width, rotate, unrotate
-from hashdb.index.cosine.row_labels import Labels
+from hashdb.index.cosine.row_labels import Labels, LabelSets
 from hashdb.index.cosine.sketches import unit_vectors
 from hashdb.schema import Calibration
 
@@ -109,12 +109,15 @@ class ClassModel:
     calibration: Calibration
 
     @cached_property
+    def sets(self) -> list[LabelSets]:
+        return [part.sets for part in self.segments if part.sets is not None]
+
+    @cached_property
     def labelled(self) -> list[CosineSegment]:
         """The same segments, allowing only the items that have a label."""
-        masks = (part.sets["labelled"] for part in self.segments if part.sets is not None)
         return [
-            part._replace(allowed=mask if part.allowed is None else mask & part.allowed)
-            for part, mask in zip(self.segments, masks, strict=True)
+            part._replace(allowed=sets["labelled"] if part.allowed is None else sets["labelled"] & part.allowed)
+            for part, sets in zip(self.segments, self.sets, strict=True)
         ]
 
     def arrivals(self, labelled: bool | None = None) -> Arrivals:
@@ -131,12 +134,11 @@ class ClassModel:
     def class_rows(self) -> tuple[NDArray[np.int64], int]:
         """How many items have each class, up to the last that is in use, and how many have any."""
         classes, counts, rows = [np.empty(0, np.uint32)], [np.empty(0, np.intp)], 0
-        for part in self.labelled:
-            assert part.sets is not None
-            sets = part.sets["row_sets"][part.allows(np.arange(len(part.sketches), dtype=np.uint32))]
-            classes.append(part.sets["set_classes"])
-            counts.append(np.repeat(np.bincount(sets, minlength=len(part.sets)), part.sets.table.sizes))
-            rows += len(sets)
+        for part, sets in zip(self.labelled, self.sets, strict=True):
+            own = sets["row_sets"][part.allows(np.arange(len(part.sketches), dtype=np.uint32))]
+            classes.append(sets["set_classes"])
+            counts.append(np.repeat(np.bincount(own, minlength=len(sets)), sets.table.sizes))
+            rows += len(own)
         return np.bincount(np.concatenate(classes), np.concatenate(counts)).astype(np.int64), rows
 
     def vectors(self, arrivals: Arrivals) -> Points:
@@ -149,10 +151,9 @@ class ClassModel:
 
     def labels(self, arrivals: Arrivals) -> Labels:
         rows, classes = [np.empty(0, np.intp)], [np.empty(0, np.uint32)]
-        for part in self.segments:
-            assert part.sets is not None
+        for part, sets in zip(self.segments, self.sets, strict=True):
             found, positions = part.find(arrivals)
-            own = part.sets.table.take(part.sets["row_sets"][positions])
+            own = sets.table.take(sets["row_sets"][positions])
             rows.append(np.repeat(found, own.sizes))
             classes.append(own.classes.astype(np.uint32))
         order = np.argsort(every := np.concatenate(rows), kind="stable")
@@ -160,11 +161,10 @@ class ClassModel:
 
     def regressions(self, queries: Floats, own: Arrivals | None = None, exact: bool = False) -> Iterator[Regression]:
         """`own` has, for each query, the stored item that must not vouch for it."""
-        plain = [part._replace(sets=None) for part in self.labelled]
         for start in range(0, len(queries), BATCH):
             units, found = unit_vectors(queries[start : start + BATCH])[0], []
             for row, unit in enumerate(units, start):
-                near = nearest(plain, CosineQuery(unit, TUNING.neighbours + (own is not None), exact=exact))[0]
+                near = nearest(self.labelled, CosineQuery(unit, TUNING.neighbours + (own is not None), exact=exact))[0]
                 found.append((near if own is None else near[near != own[row]])[: TUNING.neighbours])
             vectors, labels = self.vectors(every := np.concatenate(found)), self.labels(every)
             places = np.split(np.arange(len(every)), np.cumsum([*map(len, found)])[:-1])

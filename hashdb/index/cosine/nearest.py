@@ -1,8 +1,8 @@
-"""One query's nearest rows by a metric, or by the blend. `kernel/cosine.h` has the same two structs."""
+"""One query's nearest rows by a metric. `kernel/cosine.h` has the two structs."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ ROUNDING = 2e-5
 #: The distance by `dot` is minus the dot product. They are numbered as in the kernel.
 Metric = Literal["cosine", "l2", "dot"]
 METRICS: dict[str, int] = {"cosine": 0, "l2": 1, "dot": 2}
+#: Arrivals and distances.
+Found = tuple[NDArray[np.int64], NDArray[np.float32]]
 _EPSILON = float(np.finfo(np.float32).eps)
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -31,13 +33,8 @@ class CosineSegment(NamedTuple):
     sketches: Sketches
     #: A bit for each position. None allows every row.
     allowed: NDArray[np.uint32] | None = None
-    #: For a blend, both: each set's penalty is added to the distances of its rows.
+    #: A class model's have these.
     sets: LabelSets | None = None
-    penalties: NDArray[np.float32] | None = None
-
-    @property
-    def compiled(self) -> tuple[object, ...]:
-        return self.sketches.compiled, self.allowed, None if self.sets is None else self.sets.compiled, self.penalties
 
     def allows(self, positions: NDArray[np.uint32]) -> NDArray[np.bool_]:
         if self.allowed is None:
@@ -61,22 +58,26 @@ class CosineQuery(NamedTuple):
     effort: float = 1.0
     #: Return every row that may be in the true top k, each with a lower bound for its distance.
     exact: bool = False
-    #: Penalties go only with `cosine`.
+    #: A blend goes only with `cosine`.
     metric: Metric = "cosine"
 
 
-def nearest(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Arrivals and distances, by distance and then arrival. A zero vector is at a right angle to everything."""
-    vector, k, radius, effort, exact, metric = query
-    k, radius, effort = min(k, MAX_ITEMS), max(min(radius, _LARGEST), -_LARGEST), min(effort, _LARGEST)
+def nearest(segments: Sequence[CosineSegment], query: CosineQuery) -> Found:
+    """By distance and then arrival. A zero vector is at a right angle to everything."""
     if (path := native.path()) is None:
-        return _in_numpy(segments, query._replace(k=k, radius=radius))
-    compiled, vector = tuple([segment.compiled for segment in segments]), np.ascontiguousarray(vector, np.float32)
-    found = native.core.nearest_by_cosine(path, compiled, vector, k, radius, effort, exact, METRICS[metric])
+        return _in_numpy(segments, query._replace(radius=max(min(query.radius, _LARGEST), -_LARGEST)))
+    return in_core(path, tuple([(part.sketches.compiled, part.allowed) for part in segments]), query)
+
+
+def in_core(path: int, segments: tuple[tuple[object, ...], ...], query: CosineQuery, *model: Any) -> Found:
+    """With the constants of a class model, it is a blend."""
+    vector, k, radius, effort, exact, metric = query
+    asked = min(k, MAX_ITEMS), max(min(radius, _LARGEST), -_LARGEST), min(effort, _LARGEST), exact, METRICS[metric]
+    found = native.core.nearest_by_cosine(path, segments, np.ascontiguousarray(vector, np.float32), *asked, *model)
     return np.frombuffer(found, np.uint32)[::2].astype(np.int64), np.frombuffer(found, np.float32)[1::2]
 
 
-def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> Found:
     """The twin, which decodes every allowed row."""
     # But for their lengths, all rows tie for a zero query.
     query = query._replace(exact=query.exact and bool(query.vector.any() or query.metric == "l2"))
@@ -94,7 +95,7 @@ def _in_numpy(segments: Sequence[CosineSegment], query: CosineQuery) -> tuple[ND
 
 def _bounds(segment: CosineSegment, query: CosineQuery) -> Iterator[tuple[NDArray[np.uint32], Floats, Floats]]:
     """Arrivals, and the least and the most that their distances can be. Unless the query is exact, they are one."""
-    sketches, allowed, sets, penalties = segment
+    sketches, allowed, _ = segment
     own = np.linalg.norm(query.vector.astype(np.float64))
     point = rotate(query.vector[None].astype(np.float64) / (own or 1) - sketches["mean"])
     wanted = np.arange(len(sketches))
@@ -116,7 +117,5 @@ def _bounds(segment: CosineSegment, query: CosineQuery) -> Iterator[tuple[NDArra
         elif query.metric == "l2":
             gaps = np.where(np.abs(own - lengths) > 1e-12 * own, own - lengths, 0)  # summed in another order
             bounds = np.sqrt(gaps**2 + 2 * own * lengths * bounds)
-        elif sets is not None and penalties is not None:
-            bounds += penalties[sets["row_sets"][positions]]
         lowest, highest = np.clip(bounds + sides * np.abs(bounds) * _EPSILON, -_LARGEST, _LARGEST).astype(np.float32)
         yield sketches["arrivals"][positions], lowest + 0, highest

@@ -15,8 +15,6 @@ from hashdb.index.rerank import fingerprints
 
 Batch = tuple[NDArray[np.uint32], Points]
 
-#: Values assigned to partitions at a time. More make larger matrix products, and take more memory.
-ASSIGNED_VALUES = 2**22
 #: Values rotated and quantised at a time, few enough to stay in the cache.
 ROTATED_VALUES, QUANTISED_VALUES = 2**15, 2**16
 #: Cover float32 rounding: of a unit vector, and in rotating a point, as a share of its length.
@@ -89,7 +87,7 @@ def _fit(
 
 
 def _slices(points: Points, values: int) -> Iterator[slice]:
-    step = max(values // points.shape[1], 16)
+    step = max(values // padded_width(points.shape[1]), 16)
     return (slice(start, start + step) for start in range(0, len(points), step))
 
 
@@ -102,24 +100,6 @@ def _points(vectors: Points, mean: Points) -> tuple[Points, NDArray[np.float64]]
     return points, lengths
 
 
-def _rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
-    held: list[Batch] = []
-    count = 0
-    for some, vectors in batches:
-        for start in range(0, len(some), size):
-            held.append((some[start : start + size], vectors[start : start + size]))
-            count += len(held[-1][0])
-            if count >= size:
-                yield _joined(held)
-                held, count = [], 0
-    if held:
-        yield _joined(held)
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    return np.concatenate([some for some, _ in batches]), np.concatenate([vectors for _, vectors in batches])
-
-
 def _encode(
     arrivals: NDArray[np.uint32], batches: Iterable[Batch], mean: Points, router: Router, centre: NDArray[np.float64]
 ) -> dict[str, NDArray[Any]]:
@@ -127,19 +107,17 @@ def _encode(
     centroids, rotated_mean = router.centroids, rotate(mean[None])[0]
     columns: dict[str, NDArray[Any]] = {}
     seen = np.zeros(len(arrivals), np.bool_)
-    for some, vectors in _rebatched(batches, ASSIGNED_VALUES // centroids.shape[1]):
+    for some, vectors in ((own[rows], many[rows]) for own, many in batches for rows in _slices(many, QUANTISED_VALUES)):
         places = np.searchsorted(arrivals, some)
         seen[places] = arrivals[places] == some
         points, lengths = _points(vectors, mean)
-        chosen = router(points)
-        for rows in _slices(points, QUANTISED_VALUES):
-            encoded = _quantise(points[rows], centroids[chosen[rows]], rotated_mean, lengths[rows] > 0)
-            encoded |= {"partition": chosen[rows], "lengths": lengths[rows], "prints": fingerprints(vectors[rows])}
-            encoded["centred_errors"] = _centred_errors(vectors[rows], lengths[rows], encoded["factors"][:, 2], centre)
-            for name, values in encoded.items():
-                if name not in columns:
-                    columns[name] = np.empty((len(arrivals), *values.shape[1:]), values.dtype)
-                columns[name][places[rows]] = values
+        encoded = _quantise(points, centroids[chosen := router(points)], rotated_mean, lengths > 0)
+        encoded |= {"partition": chosen, "lengths": lengths, "prints": fingerprints(vectors)}
+        encoded["centred_errors"] = _centred_errors(vectors, lengths, encoded["factors"][:, 2], centre)
+        for name, values in encoded.items():
+            if name not in columns:
+                columns[name] = np.empty((len(arrivals), *values.shape[1:]), values.dtype)
+            columns[name][places] = values
     if not seen.all():
         raise ValueError("the batches do not hold each of the segment's rows once")
     return columns

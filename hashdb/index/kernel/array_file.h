@@ -1,6 +1,5 @@
 /* Named arrays in one buffer, as array_file.py writes them. Nothing in the buffer is trusted. */
-#ifndef HASHDB_ARRAY_FILE_H
-#define HASHDB_ARRAY_FILE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -50,5 +49,3 @@ size_t array_length(const ArrayFile *file, const char *name, size_t item_size);
  * The second is for a large one, and leaves its reader to ask whether each piece is `intact`. */
 const void *take_array(ArrayFile *file, const char *name, size_t item_size, size_t rows, size_t columns);
 const void *take_unchecked(ArrayFile *file, const char *name, size_t item_size, size_t rows, size_t columns);
-
-#endif

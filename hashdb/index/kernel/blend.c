@@ -1,7 +1,7 @@
-#include "blend.h"
-
+/* The blend, and the class model behind it. blend.py and class_model.py are its twin, and say what each constant is. */
 #include <math.h>
-#include <stdlib.h>
+
+#include "cosine.h"
 
 #define MOST_NEIGHBOURS 256
 /* Far past the limit. A damaged class number beyond it is taken for no class. */
@@ -11,11 +11,9 @@
 #define LANES 8
 
 typedef float Lanes __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef void Dots(const float *one, const float *rows, size_t count, size_t padded, float *dots);
 
 /* Of one vector with each of the rows, whose number is padded to a multiple of 4. */
-static inline __attribute__((always_inline)) void dots_of(const float *one, const float *rows, size_t count,
-                                                          size_t padded, float *dots) {
+INLINED void dots_of(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
     for (size_t row = 0; row < count; row += 4) {
         Lanes sums[4] = {{0}};
         for (size_t at = 0; at < padded; at += LANES)
@@ -32,17 +30,22 @@ static void dots_portable(const float *one, const float *rows, size_t count, siz
     dots_of(one, rows, count, padded, dots);
 }
 
-#ifdef __x86_64__
-__attribute__((target("avx2,fma")))
-#endif
-static void dots_vectorised(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
+FOR_VECTORISED static void dots_vectorised(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
     dots_of(one, rows, count, padded, dots);
 }
+
+/* An item's row, and its set with the `count` classes that it has. */
+typedef struct {
+    size_t segment, position, set, count;
+    const uint32_t *classes;
+} Place;
 
 /* One query's regression. Vectors are kept as offsets from the query, or float32 would lose the small distances. */
 typedef struct {
     const ClassModel *model;
-    Dots *dots;
+    Path path;
+    CosineSegment *segments; /* as the search in hand sees them */
+    size_t segment_count;
     size_t padded, count, classes, known; /* `known` is one more than the highest class of any neighbour */
     float *points;                        /* [segment][padded]: the query, as each sees it */
     float *offsets, *own;                 /* [count][padded] of the neighbours, and [padded] of the item in hand */
@@ -53,29 +56,25 @@ typedef struct {
     double best;
 } Regression;
 
-typedef struct {
-    size_t segment, position, set;
-} Place;
-
-/* An item that was written again is in two segments, and allowed in one. */
-static bool find(const CosineSegment *segments, size_t count, uint32_t arrival, Place *place) {
-    for (size_t s = count; s--;) {
-        size_t position = position_of(segments[s].sketches, arrival);
-        const uint32_t *allowed = segments[s].allowed;
-        if (position == SIZE_MAX || (allowed && !(allowed[position / SKETCH_BLOCK] >> position % SKETCH_BLOCK & 1)))
-            continue;
-        *place = (Place){s, position, segments[s].sets->of_rows[position]};
-        return place->set < segments[s].sets->count;
-    }
-    return false;
+/* A set whose bounds are damaged has no classes. */
+static Place place_of(const Regression *this, size_t segment, size_t position, size_t set) {
+    const LabelSets *sets = this->segments[segment].sets;
+    size_t start = sets->class_starts[set], end = sets->class_starts[set + 1];
+    bool sound = start <= end && end <= sets->listed;
+    return (Place){segment, position, set, sound ? end - start : 0, sets->classes + (sound ? start : 0)};
 }
 
-/* How many classes a set has, and where they start. One whose bounds are damaged has none. */
-static size_t classes_of(const LabelSets *sets, size_t set, const uint32_t **classes) {
-    size_t start = sets->table.starts[set], end = sets->table.starts[set + 1];
-    bool sound = start <= end && end <= sets->table.listed;
-    *classes = sets->table.classes + (sound ? start : 0);
-    return sound ? end - start : 0;
+/* An item that was written again is in two segments, and allowed in one. */
+static bool find(const Regression *this, uint32_t arrival, Place *place) {
+    for (size_t s = this->segment_count; s--;) {
+        const CosineSegment *segment = this->segments + s;
+        size_t position = position_of(segment->sketches, arrival);
+        if (position == SIZE_MAX || !allows(segment, position)) continue;
+        if (segment->sets->of_rows[position] >= segment->sets->count) return false;
+        *place = place_of(this, s, position, segment->sets->of_rows[position]);
+        return true;
+    }
+    return false;
 }
 
 /* The item's place among the regression's classes, or `classes` for one that no neighbour has. */
@@ -84,10 +83,10 @@ static size_t column_of(const Regression *this, uint32_t class) {
 }
 
 /* Writes the item's offset from the query, and gives its squared length. */
-static float offset_of(const Regression *this, const CosineSegment *segments, Place place, float *offset) {
+static float offset_of(const Regression *this, Place place, float *offset) {
     const float *point = this->points + place.segment * this->padded;
     float sums[LANES] = {0}, square = 0;
-    decode_row(segments[place.segment].sketches, place.position, offset);
+    decode_row(this->segments[place.segment].sketches, place.position, offset);
     for (size_t at = 0; at < this->padded; at += LANES)
         for (size_t i = 0; i < LANES; i++) offset[at + i] -= point[at + i], sums[i] += offset[at + i] * offset[at + i];
     for (size_t i = 0; i < LANES; i++) square += sums[i];
@@ -96,7 +95,7 @@ static float offset_of(const Regression *this, const CosineSegment *segments, Pl
 
 /* With the first `count` neighbours. */
 static void fill_kernel(Regression *this, const float *offset, float square, size_t count, float *kernel) {
-    this->dots(offset, this->offsets, count, this->padded, kernel);
+    (this->path == PORTABLE ? dots_portable : dots_vectorised)(offset, this->offsets, count, this->padded, kernel);
     for (size_t i = 0; i < count; i++) kernel[i] = expf(fminf(2 * kernel[i] - square - this->squares[i], 0) / this->reach);
 }
 
@@ -165,28 +164,26 @@ static float penalty_of(const Regression *this, double chance) {
     return penalty > 1e-6 ? (float)(this->model->label_weight * penalty) : 0;
 }
 
-static void fill_chances(Regression *this, const CosineSegment *labelled, const Place *places) {
-    const uint32_t *own;
+static void fill_chances(Regression *this, const Place *places) {
     for (size_t i = 0; i < this->count; i++) this->kernel[i] = expf(-this->squares[i] / this->reach);
     double most = fill_logits(this, this->chances), sure = most + this->model->same_logit;
     for (size_t i = 0; i < this->count; i++)
-        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
-            if (this->squares[i] / 2 <= this->same) this->chances[column_of(this, *own)] = most = sure;
+        for (size_t c = 0; this->squares[i] / 2 <= this->same && c < places[i].count; c++)
+            this->chances[column_of(this, places[i].classes[c])] = most = sure;
     to_chances(this, this->chances, most);
     for (size_t c = 0; c <= this->classes; c++) this->best = fmax(this->best, this->chances[c]);
     if (this->model->several_labels) this->best = shared(this, NULL);
 }
 
 /* False if memory ran out. */
-static bool fit(Regression *this, const CosineSegment *labelled, size_t segments, const Keys *near) {
+static bool fit(Regression *this, const Keys *near) {
     Place places[MOST_NEIGHBOURS];
-    const uint32_t *own;
     size_t count = 0;
     float total = 0;
     for (size_t i = 0; i < near->count && count < (size_t)this->model->neighbours; i++) {
-        if (!find(labelled, segments, (uint32_t)near->keys[i], places + count)) continue;
-        total += this->squares[count] = offset_of(this, labelled, places[count], this->offsets + count * this->padded);
-        for (size_t left = classes_of(labelled[places[count].segment].sets, places[count].set, &own); left--; own++)
+        if (!find(this, (uint32_t)near->keys[i], places + count)) continue;
+        total += this->squares[count] = offset_of(this, places[count], this->offsets + count * this->padded);
+        for (const uint32_t *own = places[count].classes; own < places[count].classes + places[count].count; own++)
             if (*own < MOST_CLASSES && *own >= this->known) this->known = *own + 1;
         count++;
     }
@@ -196,40 +193,38 @@ static bool fit(Regression *this, const CosineSegment *labelled, size_t segments
 
     if (!(this->columns = calloc(this->known + 1, sizeof *this->columns))) return false;
     for (size_t i = 0; i < count; i++)
-        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
+        for (const uint32_t *own = places[i].classes; own < places[i].classes + places[i].count; own++)
             if (*own < this->known && !this->columns[*own]) this->columns[*own] = (uint32_t)++this->classes;
     this->weights = calloc((this->classes + 1 + count + 3) * count, sizeof *this->weights);
     this->chances = calloc(2 * this->classes + 2, sizeof *this->chances);
     if (!this->weights || !this->chances) return false;
     for (size_t i = 0; i < count; i++)
-        for (size_t left = classes_of(labelled[places[i].segment].sets, places[i].set, &own); left--; own++)
-            this->weights[column_of(this, *own) * count + i] = 1;
+        for (size_t c = 0; c < places[i].count; c++)
+            this->weights[column_of(this, places[i].classes[c]) * count + i] = 1;
     solve(this, this->weights + (this->classes + 1) * count);
-    fill_chances(this, labelled, places);
+    fill_chances(this, places);
     return true;
 }
 
 /* A set without any class gets the least that its rows' own chances can give them, which is none. */
-static float penalty_of_set(const Regression *this, const LabelSets *sets, size_t set, bool *guesses) {
-    const uint32_t *own;
-    size_t count = classes_of(sets, set, &own);
+static float penalty_of_set(const Regression *this, Place set, bool *guesses) {
     double any = 0;
-    for (size_t i = 0; this->count && i < count; i++) any += (1 - any) * this->chances[column_of(this, own[i])];
-    *guesses |= this->count && !count;
-    return this->count && count ? penalty_of(this, any) : 0;
+    for (size_t c = 0; this->count && c < set.count; c++)
+        any += (1 - any) * this->chances[column_of(this, set.classes[c])];
+    *guesses |= this->count && !set.count;
+    return this->count && set.count ? penalty_of(this, any) : 0;
 }
 
 /* Of an item, by its set or else by its own chances. */
-static float penalty_of_item(Regression *this, const CosineSegment *segments, size_t count, uint64_t key, bool *bare) {
-    const uint32_t *own;
+static float penalty_of_item(Regression *this, uint64_t key, bool *bare) {
     Place place;
     *bare = false;
-    if (!this->count || !find(segments, count, (uint32_t)key, &place)) return 0;
-    if (classes_of(segments[place.segment].sets, place.set, &own)) return segments[place.segment].penalties[place.set];
+    if (!this->count || !find(this, (uint32_t)key, &place)) return 0;
+    if (place.count) return this->segments[place.segment].penalties[place.set];
     *bare = true;
     if (distance_of(key) <= this->same) return 0;
     double *chances = this->chances + this->classes + 1;
-    fill_kernel(this, this->own, offset_of(this, segments, place, this->own), this->count, this->kernel);
+    fill_kernel(this, this->own, offset_of(this, place, this->own), this->count, this->kernel);
     to_chances(this, chances, fill_logits(this, chances));
     return penalty_of(this, shared(this, chances));
 }
@@ -240,27 +235,27 @@ static uint64_t with_distance(uint64_t key, float distance) {
     return (uint64_t)bits << 32 | (uint32_t)key;
 }
 
-static int ascending(const void *a, const void *b) {
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
+/* In place of the hits so far. False if memory ran out. */
+static bool search(const Regression *this, const CosineQuery *query, Keys *hits) {
+    free(hits->keys);
+    nearest_by_cosine(this->segments, this->segment_count, query, this->path, hits);
+    return !hits->out_of_memory;
 }
 
 /* Items without a label are found as if they had no penalty, so more than k are found, and then given their own. */
-static bool search_with_guesses(Regression *this, const CosineSegment *segments, size_t count, CosineQuery query,
-                                const CosinePath *path, Keys *hits) {
+static bool search_with_guesses(Regression *this, CosineQuery query, Keys *hits) {
     size_t k = query.k;
     query.k = (size_t)fmin(fmax((double)k * 2, this->model->guesses * fmax(query.effort, 1)), UINT32_MAX);
     for (int round = 0; round < 2; round++, query.k *= (size_t)this->model->more_guesses) {
-        free(hits->keys);
-        if (!nearest_by_cosine(segments, count, &query, path, hits)) return false;
+        if (!search(this, &query, hits)) return false;
         if (!hits->count) break;
         bool bare, is_all = hits->count < query.k;
         float reached = distance_of(hits->keys[hits->count - 1]);
         for (uint64_t *key = hits->keys; key < hits->keys + hits->count; key++) {
-            float penalty = penalty_of_item(this, segments, count, *key, &bare);
+            float penalty = penalty_of_item(this, *key, &bare);
             if (bare) *key = with_distance(*key, distance_of(*key) + penalty);
         }
-        qsort(hits->keys, hits->count, sizeof *hits->keys, ascending);
+        sort_keys(hits);
         hits->count = hits->count < k ? hits->count : k;
         while (hits->count && distance_of(hits->keys[hits->count - 1]) > query.radius) hits->count--;
         if (is_all || (hits->count == k && distance_of(hits->keys[k - 1]) <= reached)) break;
@@ -268,77 +263,64 @@ static bool search_with_guesses(Regression *this, const CosineSegment *segments,
     return true;
 }
 
-static bool search(Regression *this, const CosineSegment *segments, size_t count, const CosineQuery *query,
-                   const CosinePath *path, bool guesses, Keys *hits) {
-    CosineQuery asked = *query;
-    asked.exact = false;
-    if (!(guesses ? search_with_guesses(this, segments, count, asked, path, hits)
-                  : nearest_by_cosine(segments, count, &asked, path, hits)))
-        return false;
-    if (!query->exact) return true;
-
-    /* Those k items bound the true hits. */
-    if (hits->count == query->k) asked.radius = distance_of(hits->keys[hits->count - 1]) * 1.001f + SKETCH_MARGIN;
-    asked.k = UINT32_MAX, asked.exact = true;
-    free(hits->keys);
-    if (!nearest_by_cosine(segments, count, &asked, path, hits)) return false;
+/* From k hits, which bound the true ones, to every item that may be among those. */
+static bool search_exactly(Regression *this, CosineQuery query, Keys *hits) {
+    if (hits->count == query.k) query.radius = distance_of(hits->keys[hits->count - 1]) * 1.001f + SKETCH_MARGIN;
+    query.k = UINT32_MAX;
+    if (!search(this, &query, hits)) return false;
     bool bare;
     size_t kept = 0;
     for (size_t i = 0; i < hits->count; i++) {
-        float penalty = penalty_of_item(this, segments, count, hits->keys[i], &bare);
-        if (!bare || distance_of(hits->keys[i]) + penalty <= asked.radius)
+        float penalty = penalty_of_item(this, hits->keys[i], &bare);
+        if (!bare || distance_of(hits->keys[i]) + penalty <= query.radius)
             hits->keys[kept++] = with_distance(hits->keys[i], penalty);
     }
     hits->count = kept;
     return true;
 }
 
-/* Writes the query as each segment sees it. False for a zero query. */
-static bool place_query(Regression *this, const CosineSegment *segments, size_t count, const CosineQuery *query) {
-    double length = 0;
-    for (size_t i = 0; i < query->width; i++) length += (double)query->vector[i] * query->vector[i];
-    length = sqrt(length);
-    for (size_t s = 0; length > 0 && s < count; s++) {
-        float *point = this->points + s * this->padded;
-        for (size_t i = 0; i < query->width; i++) point[i] = (float)(query->vector[i] / length - segments[s].sketches->mean[i]);
-        rotate(point, this->own, this->padded);
+/* The model learns from every live item that has a label, whatever the filter. A zero query has no neighbours. */
+static bool learn(Regression *this, const CosineSegment *given, const CosineQuery *query, Keys *near) {
+    double length = length_of(query);
+    if (!(length > 0)) return true;
+    for (size_t s = 0; s < this->segment_count; s++) {
+        const CosineSegment *own = given + s;
+        this->segments[s] = (CosineSegment){own->sketches, own->live, own->sets, .required = own->sets->labelled};
+        place_query(query, length, own->sketches, this->points + s * this->padded, this->own);
     }
-    return length > 0;
+    size_t wanted = (size_t)this->model->neighbours;
+    const CosineQuery asked = {query->vector, query->width, wanted, INFINITY, .effort = 1, .exact = query->exact};
+    return search(this, &asked, near) && fit(this, near);
 }
 
-bool nearest_by_blend(const CosineSegment *segments, const CosineSegment *labelled, size_t count,
-                      const ClassModel *model, const CosineQuery *query, const CosinePath *path, bool vectorised,
-                      Keys *hits) {
+static bool rank(Regression *this, const CosineSegment *given, const CosineQuery *query, float *penalties, Keys *hits) {
+    bool guesses = false;
+    for (size_t s = 0; s < this->segment_count; s++) {
+        this->segments[s] = (CosineSegment){given[s].sketches, given[s].allowed, given[s].sets, .penalties = penalties};
+        for (size_t set = 0; set < given[s].sets->count; set++)
+            *penalties++ = penalty_of_set(this, place_of(this, s, 0, set), &guesses);
+    }
+    CosineQuery asked = *query;
+    asked.exact = false;
+    if (!(guesses ? search_with_guesses(this, asked, hits) : search(this, &asked, hits))) return false;
+    return !query->exact || search_exactly(this, *query, hits);
+}
+
+void nearest_by_blend(const CosineSegment *segments, size_t count, const ClassModel *model, const CosineQuery *query,
+                      Path path, Keys *hits) {
     *hits = (Keys){0};
-    if (!count || !query->k) return true;
-    if (!(model->neighbours >= 1 && model->neighbours <= MOST_NEIGHBOURS - 4 && model->more_guesses >= 1 &&
-          model->more_guesses <= 100))
-        return false;
-    size_t padded = segments->sketches->padded, sets = 0, most = (size_t)model->neighbours;
+    if (!count || !query->k) return;
+    bool fits = model->neighbours >= 1 && model->neighbours <= MOST_NEIGHBOURS - 4 && model->more_guesses >= 1 &&
+                model->more_guesses <= 100;
+    size_t padded = segments->sketches->padded, rows = count + 1 + (fits ? (size_t)model->neighbours + 3 : 0), sets = 0;
     for (size_t s = 0; s < count; s++) sets += segments[s].sets->count;
-    float *floats = calloc((count + 1 + most + 3) * padded + sets, sizeof *floats);
-    CosineSegment *searched = calloc(count, sizeof *searched);
-    Regression this = {.model = model, .dots = vectorised ? dots_vectorised : dots_portable, .padded = padded};
-    Keys near = {0};
-    bool done = floats && searched, guesses = false;
+    float *floats = calloc(rows * padded + sets, sizeof *floats);
+    Regression this = {model, path, calloc(count, sizeof *segments), count, .padded = padded, .points = floats};
+    bool done = fits && floats && this.segments;
     if (done) {
-        this.points = floats, this.own = floats + count * padded, this.offsets = this.own + padded;
-        for (size_t s = 0; s < count; s++)
-            searched[s] = (CosineSegment){.sketches = labelled[s].sketches, .allowed = labelled[s].allowed};
-        const CosineQuery asked = {query->vector, query->width, most, INFINITY, .effort = 1, .exact = query->exact};
-        done = !place_query(&this, segments, count, query) ||
-               (nearest_by_cosine(searched, count, &asked, path, &near) && fit(&this, labelled, count, &near));
+        this.own = floats + count * padded, this.offsets = this.own + padded;
+        done = learn(&this, segments, query, hits) && rank(&this, segments, query, floats + rows * padded, hits);
     }
-    if (done) {
-        float *penalties = this.offsets + (most + 3) * padded;
-        for (size_t s = 0; s < count; s++) {
-            searched[s] = segments[s];
-            searched[s].penalties = penalties;
-            for (size_t set = 0; set < segments[s].sets->count; set++)
-                *penalties++ = penalty_of_set(&this, segments[s].sets, set, &guesses);
-        }
-        done = search(&this, searched, count, query, path, guesses, hits);
-    }
-    free(near.keys), free(searched), free(floats), free(this.columns), free(this.weights), free(this.chances);
-    return done;
+    hits->out_of_memory = !done;
+    free(floats), free(this.segments), free(this.columns), free(this.weights), free(this.chances);
 }

@@ -8,8 +8,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* A row is rescored if its estimate is within this many standard errors of a hit. More miss fewer, and cost time. */
 #define CONFIDENCE 2.3f
@@ -38,7 +36,6 @@
 #define MANY_CANDIDATES 256
 #define ROWS_AHEAD 7
 #define BLOCKS_AHEAD 4
-#define INLINED static inline __attribute__((always_inline))
 #define ROUTED_ROWS 8
 #define GROUP 64
 #define ROUNDS 3
@@ -50,13 +47,13 @@ typedef struct {
 
 typedef struct {
     const CosineQuery *query;
-    const CosinePath *path;
+    const CosineLoops *loops;
     size_t padded, k;
     double length; /* of the query */
     Keys best;     /* a heap of the k lowest keys. In an exact search, their distances are upper bounds */
     Keys possible; /* in an exact search, every row that could be a hit when it was read, by its lower bound */
     float limit;   /* no greater distance can be a hit */
-    bool exact, out_of_memory;
+    bool exact;
 
     /* The query as the current segment sees it. */
     float *point; /* [padded]: scaled, centred and rotated */
@@ -69,11 +66,11 @@ typedef struct {
     uint32_t *blocks;
 
     size_t waiting;
-    uint64_t *candidates; /* inverted keys of places in `rows` */
-    Row *rows;
+    uint64_t candidates[MANY_CANDIDATES + SKETCH_BLOCK]; /* inverted keys of places in `rows` */
+    Row rows[MANY_CANDIDATES + SKETCH_BLOCK];
 } Search;
 
-/* Keys and heaps */
+/* Keys */
 
 /* So that keys compare in order, a distance's sign is flipped, and the rest of a negative one, until the end. */
 static uint64_t key_of(float distance, size_t index) {
@@ -85,49 +82,13 @@ static uint64_t key_of(float distance, size_t index) {
 static uint64_t unflipped(uint64_t key) { return key ^ (key >> 63 ? 1ull << 63 : ~0ull << 32); }
 static float value_of(uint64_t key) { return distance_of(unflipped(key)); }
 
-static void sift_down(uint64_t *heap, size_t count, size_t at, uint64_t key) {
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += heap[child + (child + 1 < count)] > heap[child];
-        if (heap[child] <= key) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
-
-static void make_heap(uint64_t *heap, size_t count) {
-    for (size_t at = count / 2; at--;) sift_down(heap, count, at, heap[at]);
-}
-
-static uint64_t pop(uint64_t *heap, size_t *count) {
-    uint64_t top = heap[0];
-    --*count;
-    sift_down(heap, *count, 0, heap[*count]);
-    return top;
-}
-
-static bool append(Search *search, Keys *keys, uint64_t key) {
-    if (keys->count == keys->room) {
-        uint64_t *grown = realloc(keys->keys, (2 * keys->room + 64) * sizeof *grown);
-        if (!grown) return !(search->out_of_memory = true);
-        keys->keys = grown, keys->room = 2 * keys->room + 64;
-    }
-    keys->keys[keys->count++] = key;
-    return true;
-}
-
 /* The two bounds are the same unless the search is exact. Says whether the row is a hit for now. */
 static bool offer(Search *search, float lowest, float highest, uint32_t arrival) {
-    Keys *best = &search->best;
     if (search->exact) lowest -= fabsf(lowest) * FLT_EPSILON, highest += fabsf(highest) * FLT_EPSILON;
     if (!(lowest <= search->limit)) return false;
-    if (search->exact) append(search, &search->possible, key_of(lowest, arrival));
-    uint64_t key = key_of(highest, arrival);
-    if (best->count < search->k) {
-        if (append(search, best, key) && best->count == search->k) make_heap(best->keys, best->count);
-    } else if (key < best->keys[0]) {
-        sift_down(best->keys, best->count, 0, key);
-    }
-    if (best->count == search->k && value_of(best->keys[0]) < search->limit) search->limit = value_of(best->keys[0]);
+    if (search->exact) add_key(&search->possible, key_of(lowest, arrival));
+    if (keep_lowest(&search->best, search->k, key_of(highest, arrival)) && value_of(*search->best.keys) < search->limit)
+        search->limit = value_of(*search->best.keys);
     return true;
 }
 
@@ -165,6 +126,18 @@ void rotate(float *values, float *scratch, size_t padded) {
     }
 }
 
+double length_of(const CosineQuery *query) {
+    double squares = 0;
+    for (size_t i = 0; i < query->width; i++) squares += (double)query->vector[i] * query->vector[i];
+    return sqrt(squares);
+}
+
+void place_query(const CosineQuery *query, double length, const Sketches *sketches, float *point, float *scratch) {
+    for (size_t i = 0; i < sketches->padded; i++)
+        point[i] = i < sketches->width ? (float)(query->vector[i] / length - sketches->mean[i]) : 0;
+    rotate(point, scratch, sketches->padded);
+}
+
 /* Gives the step, or NaN for what cannot be a point. */
 static float round_point(const float *point, size_t padded, int8_t *rounded) {
     int32_t top = 0, bits;
@@ -192,7 +165,7 @@ static int32_t best_score(const int32_t *dots, const float *units, size_t count)
 
 /* A few rows at a time, which then find each group in the nearest cache. */
 void route(const float *points, size_t rows, size_t padded, const int8_t *routes, const float *units, size_t groups,
-           const CosinePath *path, uint32_t *chosen) {
+           Path path, uint32_t *chosen) {
     int8_t rounded[ROUTED_ROWS * MAX_WIDTH] __attribute__((aligned(64))) = {0};
     for (size_t done = 0, some; done < rows; done += some) {
         int32_t best[ROUTED_ROWS] = {0}, dots[ROUTE_GROUP];
@@ -201,7 +174,7 @@ void route(const float *points, size_t rows, size_t padded, const int8_t *routes
             round_point(points + (done + row) * padded, padded, rounded + row * padded);
         for (size_t first = 0; first < groups * ROUTE_GROUP; first += ROUTE_GROUP)
             for (size_t row = 0, c; row < some; row++) {
-                path->centroid_dots(routes + first * padded, rounded + row * padded, padded, dots);
+                COSINE_LOOPS[path].centroid_dots(routes + first * padded, rounded + row * padded, padded, dots);
                 int32_t score = best_score(dots, units + first, ROUTE_GROUP);
                 if (score <= best[row]) continue;
                 for (c = 0; best_score(dots + c, units + first + c, 1) != score;) c++;
@@ -265,7 +238,7 @@ static float penalty_of_set(const CosineSegment *segment, uint32_t set) {
 }
 
 static float penalty_of_row(const CosineSegment *segment, size_t position) {
-    return segment->sets ? penalty_of_set(segment, segment->sets->of_rows[position]) : 0;
+    return segment->penalties ? penalty_of_set(segment, segment->sets->of_rows[position]) : 0;
 }
 
 /* It never falls as the chord grows. */
@@ -281,7 +254,7 @@ static float distance_at(const Search *search, const CosineSegment *segment, siz
 
 static float least_penalty(const CosineSegment *segment, size_t partition) {
     const LabelSets *sets = segment->sets;
-    if (!sets) return 0;
+    if (!segment->penalties) return 0;
     float least = INFINITY;
     for (size_t i = sets->starts[partition]; i < sets->starts[partition + 1]; i++) {
         float penalty = penalty_of_set(segment, sets->in_partitions[i]);
@@ -297,7 +270,7 @@ static void order_partitions(Search *search, const CosineSegment *segment, float
     int32_t dots[ROUTE_GROUP];
     for (size_t p = 0; p < count; p++) {
         if (count > 1 && p % ROUTE_GROUP == 0)
-            search->path->centroid_dots(sketches->routes + p * search->padded, search->rounded, search->padded, dots);
+            search->loops->centroid_dots(sketches->routes + p * search->padded, search->rounded, search->padded, dots);
         float along = count > 1 ? step * sketches->route_units[p] * (float)dots[p % ROUTE_GROUP] : 0;
         search->order[p] = ~key_of(least_penalty(segment, p) - along, p);
     }
@@ -308,7 +281,7 @@ static void order_partitions(Search *search, const CosineSegment *segment, float
 static uint32_t rows_of(const CosineSegment *segment, size_t block, size_t start, size_t end) {
     size_t first = block * SKETCH_BLOCK;
     if (first >= end) return 0;
-    uint32_t rows = segment->allowed ? segment->allowed[block] : UINT32_MAX;
+    uint32_t rows = allowed_in(segment, block);
     if (start > first) rows &= UINT32_MAX << (start - first);
     if (end - first < SKETCH_BLOCK) rows &= (1u << (end - first)) - 1;
     return rows;
@@ -321,7 +294,7 @@ INLINED void prefetch_bytes(const void *first, size_t size) {
 
 INLINED void prefetch_factors(const CosineSegment *segment, size_t block) {
     const Sketches *sketches = segment->sketches;
-    if (segment->sets) prefetch_bytes(segment->sets->of_rows + block * SKETCH_BLOCK, 4 * SKETCH_BLOCK);
+    if (segment->penalties) prefetch_bytes(segment->sets->of_rows + block * SKETCH_BLOCK, 4 * SKETCH_BLOCK);
     prefetch_bytes(sketches->biases + block * SKETCH_BLOCK, 4 * SKETCH_BLOCK);
     prefetch_bytes(sketches->scales + block * SKETCH_BLOCK, 4 * SKETCH_BLOCK);
 }
@@ -340,7 +313,7 @@ static void rescore_row(Search *search, const CosineSegment *segment, Row candid
         const uint8_t *codes = sketches->codes + position * (search->padded * 3 / 2);
         INTACT(sketches->file, codes, search->padded * 3 / 2);
         float square =
-            search->path->squared_distance(search->point, coded(sketches, partition, codes, row.step), search->padded);
+            search->loops->squared_distance(search->point, coded(sketches, partition, codes, row.step), search->padded);
         /* The decoded vector's length is not quite one. Its error is taken off, so a copy of the query is at 0. */
         chord = (square - row.error * row.error) / (2 * row.norm);
         chord = chord < 0 ? 0 : chord > 2 ? 2 : chord;
@@ -361,7 +334,7 @@ static void rescore(Search *search, const CosineSegment *segment) {
     for (size_t done = 0;; done++) {
         while (taken - done <= ROWS_AHEAD && left && (search->exact || value_of(~heap[0]) <= search->limit)) {
             uint32_t place = queue[taken++ % (ROWS_AHEAD + 1)] =
-                (uint32_t)~(search->exact ? heap[--left] : pop(heap, &left));
+                (uint32_t)~(search->exact ? heap[--left] : pop_key(heap, &left));
             size_t position = search->rows[place].position;
             prefetch_bytes(segment->sketches->codes + position * size, size + 32);
             __builtin_prefetch(segment->sketches->factors + position);
@@ -416,7 +389,7 @@ static void scan_partition(Search *search, const CosineSegment *segment, uint64_
     }
 
     /* With a step of 0, any bytes will do for codes. */
-    float square = search->path->squared_distance(search->point, coded(sketches, partition, search->tables, 0), padded);
+    float square = search->loops->squared_distance(search->point, coded(sketches, partition, search->tables, 0), padded);
     float offset = search->table_offset + margin(search, sketches, square);
     float base = square / 2 * (1 - ROUNDING) - (search->exact ? ROUNDING : COPY_CHORD);
     for (const uint32_t *block = search->blocks; block < search->blocks + count; block++) {
@@ -432,9 +405,9 @@ static void scan_partition(Search *search, const CosineSegment *segment, uint64_
             chord = widest_chord(search, lengths[__builtin_ctz(rows)], lengths[31 - __builtin_clz(rows)]);
             if (chord < -ROUNDING) continue;
         }
-        search->path->sum_tables(sketches->signs + *block * 4ull * padded,
+        search->loops->sum_tables(sketches->signs + *block * 4ull * padded,
                                  sketches->signs + block[BLOCKS_AHEAD] * 4ull * padded, search->tables, padded, sums);
-        uint32_t near = search->path->sift(sums, sketches->biases + first, sketches->scales + first, search->table_step,
+        uint32_t near = search->loops->sift(sums, sketches->biases + first, sketches->scales + first, search->table_step,
                                            offset, chord - base - least, lowest);
         for (near &= rows; near; near &= near - 1) {
             size_t row = (size_t)__builtin_ctz(near), place = search->waiting;
@@ -467,9 +440,7 @@ static float contending(const Search *search, const CosineSegment *segment, size
 /* A partition counts towards the reference by its share of contenders, so a narrow filter reads further. */
 static void search_segment(Search *search, const CosineSegment *segment) {
     const Sketches *sketches = segment->sketches;
-    for (size_t i = 0; i < search->padded; i++)
-        search->point[i] = i < sketches->width ? search->query->vector[i] / search->length - sketches->mean[i] : 0;
-    rotate(search->point, (float *)search->tables, search->padded);
+    place_query(search->query, search->length, sketches, search->point, (float *)search->tables);
     float step = round_point(search->point, search->padded, search->rounded);
     if (isnan(step)) return; /* the mean is damaged */
     fill_tables(search);
@@ -479,7 +450,7 @@ static void search_segment(Search *search, const CosineSegment *segment) {
     float effort = sqrtf(search->query->effort), reach = *sketches->reach * sqrtf(effort), weight = 0, sum = 0;
     float beyond = BEYOND_HITS * sqrtf(effort);
     for (size_t left = sketches->partitions; left;) {
-        uint64_t key = ~pop(search->order, &left);
+        uint64_t key = ~pop_key(search->order, &left);
         bool measured =
             !search->exact && weight >= REFERENCE * effort * sqrtf(fmaxf((float)search->best.count / WATCHED, 1));
         /* A step covers the rounding of the point. */
@@ -501,60 +472,48 @@ static void search_with_zero(Search *search, const CosineSegment *segment) {
     INTACT(sketches->file, sketches->lengths, sketches->rows);
     for (size_t position = 0; position < sketches->rows; position++) {
         float distance = distance_at(search, segment, position, 1);
-        if (!segment->allowed || segment->allowed[position / SKETCH_BLOCK] >> position % SKETCH_BLOCK & 1)
-            offer(search, distance, distance, sketches->arrivals[position]);
+        if (allows(segment, position)) offer(search, distance, distance, sketches->arrivals[position]);
     }
 }
 
 static Keys sorted_hits(Search *search) {
     Keys hits = search->exact ? search->possible : search->best;
+    hits.out_of_memory |= search->best.out_of_memory;
     free(search->exact ? search->best.keys : search->possible.keys);
     size_t count = 0;
     for (size_t i = 0; i < hits.count; i++)
         if (value_of(hits.keys[i]) <= search->limit) hits.keys[count++] = hits.keys[i];
-    hits.count = search->exact || count < search->query->k ? count : search->query->k;
-    make_heap(hits.keys, count);
-    while (count) {
-        uint64_t last = pop(hits.keys, &count);
-        hits.keys[count] = unflipped(last);
-    }
+    hits.count = count;
+    sort_keys(&hits);
+    if (!search->exact && count > search->query->k) hits.count = search->query->k;
+    for (size_t i = 0; i < hits.count; i++) hits.keys[i] = unflipped(hits.keys[i]);
     return hits;
 }
 
-bool nearest_by_cosine(const CosineSegment *segments, size_t count, const CosineQuery *query, const CosinePath *path,
-                       Keys *hits) {
+void nearest_by_cosine(const CosineSegment *segments, size_t count, const CosineQuery *query, Path path, Keys *hits) {
     *hits = (Keys){0};
-    if (!count || !query->k) return true;
+    if (!count || !query->k) return;
     size_t padded = segments->sketches->padded, partitions = 0, largest = 0;
     for (const CosineSegment *segment = segments; segment < segments + count; segment++) {
-        if (segment->sketches->width != query->width) return false;
         if (segment->sketches->partitions > partitions) partitions = segment->sketches->partitions;
         if (segment->sketches->largest > largest) largest = segment->sketches->largest;
     }
-    Search search = {.query = query, .path = path, .padded = padded, .limit = query->radius};
-    for (size_t i = 0; i < query->width; i++) search.length += (double)query->vector[i] * query->vector[i];
-    search.length = sqrt(search.length);
+    Search search = {.query = query, .loops = COSINE_LOOPS + path, .padded = padded, .limit = query->radius};
+    search.length = length_of(query);
     /* But for their lengths, all rows tie for a zero query. */
     search.exact = query->exact && (search.length > 0 || query->metric == BY_L2);
     search.k = search.exact || query->k > WATCHED ? query->k : WATCHED;
 
     /* One allocation, with the arrays that vector loads read first, so that they are aligned. */
-    size_t room = MANY_CANDIDATES + SKETCH_BLOCK, blocks = largest / SKETCH_BLOCK + 2 + BLOCKS_AHEAD;
-    search.point = aligned_alloc(64, (9 * padded + 8 * partitions + 20 * room + 4 * blocks + 63) / 64 * 64);
-    if (!search.point) return false;
+    size_t blocks = largest / SKETCH_BLOCK + 2 + BLOCKS_AHEAD;
+    search.point = aligned_alloc(64, (9 * padded + 8 * partitions + 4 * blocks + 63) / 64 * 64);
+    if ((hits->out_of_memory = !search.point)) return;
     search.rounded = (int8_t *)(search.point + padded);
     search.tables = (uint8_t *)(search.rounded + padded);
     search.order = (uint64_t *)(search.tables + 4 * padded);
-    search.candidates = search.order + partitions;
-    search.rows = (Row *)(search.candidates + room);
-    search.blocks = (uint32_t *)(search.rows + room);
+    search.blocks = (uint32_t *)(search.order + partitions);
 
     for (size_t s = 0; s < count; s++) (search.length > 0 ? search_segment : search_with_zero)(&search, segments + s);
     free(search.point);
-    Keys found = sorted_hits(&search);
-    if (search.out_of_memory)
-        free(found.keys);
-    else
-        *hits = found;
-    return !search.out_of_memory;
+    *hits = sorted_hits(&search);
 }

@@ -1,11 +1,12 @@
-/* Top-k search by cosine or Euclidean distance or by dot product, over the arrays that sketches.py and
+/* Top-k search by cosine or Euclidean distance, by dot product or by the blend, over the arrays that sketches.py and
  * row_labels.py describe. */
-#ifndef HASHDB_COSINE_H
-#define HASHDB_COSINE_H
+#pragma once
 
 #include <string.h>
 
 #include "array_file.h"
+#include "cpu.h"
+#include "keys.h"
 
 #define SKETCH_BLOCK 32
 #define ROUTE_GROUP 64
@@ -30,15 +31,9 @@ typedef struct {
     const double *lengths, *length_range;
 } Sketches;
 
-/* Row r has the classes from starts[r] up to starts[r + 1]. There are `listed` in all. */
 typedef struct {
-    const uint32_t *starts, *classes;
-    size_t listed;
-} Labels;
-
-typedef struct {
-    size_t count, rows, partitions;
-    Labels table;                           /* a row for each set */
+    size_t count, rows, partitions, listed;
+    const uint32_t *class_starts, *classes; /* the classes that each set has, of which there are `listed` in all */
     const uint32_t *of_rows;                /* [position] */
     const uint32_t *starts, *in_partitions; /* the sets that each partition's rows have */
     const uint32_t *labelled;               /* a bit a position */
@@ -49,7 +44,9 @@ bool read_sketches(ArrayFile *file, Sketches *sketches);
 bool read_label_sets(ArrayFile *file, LabelSets *sets);
 
 /* Whether they can be searched together. */
-bool sets_fit(const LabelSets *sets, const Sketches *sketches);
+static inline bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
+    return sets->rows == sketches->rows && sets->partitions == sketches->partitions;
+}
 
 /* The position of the row with this arrival, or SIZE_MAX. */
 size_t position_of(const Sketches *sketches, int64_t arrival);
@@ -64,9 +61,21 @@ void rotate(float *values, float *scratch, size_t padded);
 typedef struct {
     const Sketches *sketches;
     const uint32_t *allowed; /* a bit a position, in (rows + 31) / 32 words. NULL allows all */
-    const LabelSets *sets;   /* that fit the sketches. NULL unless the search is a blend */
-    const float *penalties;  /* [sets->count], none negative, each added to the distances of its set's rows */
+    /* A blend is given these two, */
+    const LabelSets *sets; /* that fit the sketches */
+    const uint32_t *live;  /* what `allowed` is without the filter */
+    /* and sets these two for its own searches. */
+    const uint32_t *required; /* a second `allowed` */
+    const float *penalties;   /* [sets->count], none negative, each added to the distances of its set's rows */
 } CosineSegment;
+
+static inline uint32_t allowed_in(const CosineSegment *segment, size_t block) {
+    return (segment->allowed ? segment->allowed[block] : ~0u) & (segment->required ? segment->required[block] : ~0u);
+}
+
+static inline bool allows(const CosineSegment *segment, size_t position) {
+    return allowed_in(segment, position / SKETCH_BLOCK) >> position % SKETCH_BLOCK & 1;
+}
 
 /* The distance BY_DOT is minus the dot product. Penalties go only with BY_COSINE. */
 typedef enum { BY_COSINE, BY_L2, BY_DOT } Metric;
@@ -80,12 +89,12 @@ typedef struct {
     Metric metric;
 } CosineQuery;
 
-/* A key is a distance's float32 bits << 32 | an arrival. */
-typedef struct {
-    uint64_t *keys;
-    size_t count, room;
-} Keys;
+double length_of(const CosineQuery *query);
 
+/* Writes the query as a segment sees it: scaled, centred and rotated. Both arrays have `padded` values. */
+void place_query(const CosineQuery *query, double length, const Sketches *sketches, float *point, float *scratch);
+
+/* Of a hit. Its bits are a float32's. */
 static inline float distance_of(uint64_t key) {
     uint32_t bits = (uint32_t)(key >> 32);
     float distance;
@@ -115,24 +124,29 @@ typedef struct {
 typedef float SquaredDistance(const float *point, Coded row, size_t padded);
 
 typedef struct {
-    const char *name;
     SumTables *sum_tables;
     SiftRows *sift;
     CentroidDots *centroid_dots;
     SquaredDistance *squared_distance;
-} CosinePath;
+} CosineLoops;
 
-#define MAX_COSINE_PATHS 3
-/* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
-size_t usable_cosine_paths(CosinePath paths[MAX_COSINE_PATHS]);
+extern const CosineLoops COSINE_LOOPS[]; /* [path] */
 
 /* For each of `rows` points, the centroid that points most nearly its way. `chosen` starts as zeros. */
 void route(const float *points, size_t rows, size_t padded, const int8_t *routes, const float *units, size_t groups,
-           const CosinePath *path, uint32_t *chosen);
+           Path path, uint32_t *chosen);
 
-/* Sets `hits` to the nearest rows, in order, for the caller to free. False, with no hits, if memory ran out or a width
- * differs. Segments are searched in the order given, and largest first is quickest. */
-bool nearest_by_cosine(const CosineSegment *segments, size_t count, const CosineQuery *query, const CosinePath *path,
-                       Keys *hits);
+/* Sets `hits` to the nearest rows, in order. Segments are searched as given, and largest first is quickest. */
+void nearest_by_cosine(const CosineSegment *segments, size_t count, const CosineQuery *query, Path path, Keys *hits);
 
-#endif
+/* A `Calibration` of schema.py, and then the `Tuning` of class_model.py. The index carries them here. */
+typedef struct {
+    double label_weight, on_score, on_root, offset, several_labels, classes;
+    double neighbours, reach, ridge, least_reach, same_distance, same_ratio, same_logit, least_chance;
+    double guesses, more_guesses;
+} ClassModel;
+
+/* The same by the blend. An exact search gives every item that may be a hit, in any order, each with only its penalty
+ * for a distance. */
+void nearest_by_blend(const CosineSegment *segments, size_t count, const ClassModel *model, const CosineQuery *query,
+                      Path path, Keys *hits);

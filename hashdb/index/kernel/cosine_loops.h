@@ -1,8 +1,18 @@
-/* The rescoring of a CosinePath. cosine_measure.c includes this once for each, with PATH, TARGET and WIDTH defined. */
+/* The CosineLoops that paths share. cosine_measure.c includes this for each, with PATH, TARGET and WIDTH defined. */
 #define Ints PATH(Ints)
 #define Floats PATH(Floats)
 typedef int32_t Ints __attribute__((vector_size(4 * WIDTH)));
 typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(4), may_alias));
+
+TARGET static uint32_t PATH(sift)(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales,
+                                  float step, float offset, float limit, float *restrict lowest) {
+    uint32_t near = 0;
+    for (size_t row = 0; row < SKETCH_BLOCK; row++) {
+        lowest[row] = biases[row] - scales[row] * (step * sums[row] + offset);
+        near |= ROW_BITS[row] & -(uint32_t)(lowest[row] <= limit);
+    }
+    return near;
+}
 
 TARGET INLINED Floats PATH(squared_gaps)(const float *point, Coded row, size_t at, Ints low) {
     Ints levels = 16 * (Ints)PATH(widen)(row.codes + at) + (low & 15), centroid = (Ints)PATH(widen)(row.centroid + at);

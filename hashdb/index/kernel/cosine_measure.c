@@ -7,9 +7,13 @@
 #endif
 #include "cosine.h"
 
-#define INLINED static inline __attribute__((always_inline))
 typedef float Four __attribute__((vector_size(16)));
 typedef int32_t FourInts __attribute__((vector_size(16)));
+
+/* As a table, so that `sift` is vectorised where lanes cannot each have their own shift. */
+#define FOUR_BITS(first) 1u << (first), 2u << (first), 4u << (first), 8u << (first)
+static const uint32_t ROW_BITS[SKETCH_BLOCK] = {FOUR_BITS(0),  FOUR_BITS(4),  FOUR_BITS(8),  FOUR_BITS(12),
+                                                FOUR_BITS(16), FOUR_BITS(20), FOUR_BITS(24), FOUR_BITS(28)};
 
 static void sum_tables_portable(const uint8_t *signs, const uint8_t *ahead, const uint8_t *tables, size_t padded,
                                 uint16_t sums[SKETCH_BLOCK]) {
@@ -22,16 +26,6 @@ static void sum_tables_portable(const uint8_t *signs, const uint8_t *ahead, cons
         }
         sums[row] = (uint16_t)sum;
     }
-}
-
-static uint32_t sift_portable(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
-                              float offset, float limit, float lowest[SKETCH_BLOCK]) {
-    uint32_t near = 0;
-    for (size_t row = 0; row < SKETCH_BLOCK; row++) {
-        lowest[row] = biases[row] - scales[row] * (step * sums[row] + offset);
-        near |= (uint32_t)(lowest[row] <= limit) << row;
-    }
-    return near;
 }
 
 static void centroid_dots_portable(const int8_t *group, const int8_t *query, size_t padded, int32_t dots[ROUTE_GROUP]) {
@@ -89,18 +83,6 @@ AVX2 static void sum_tables_avx2(const uint8_t *signs, const uint8_t *ahead, con
         odd = _mm256_add_epi16(odd, _mm256_srli_epi16(picked, 8));
     }
     store_sums(both, odd, sums);
-}
-
-AVX2 static uint32_t sift_avx2(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
-                               float offset, float limit, float lowest[SKETCH_BLOCK]) {
-    uint32_t near = 0;
-    for (size_t row = 0; row < SKETCH_BLOCK; row += 8) {
-        __m256 sum = _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(LOAD_128(sums + row)));
-        __m256 low = _mm256_loadu_ps(biases + row) - _mm256_loadu_ps(scales + row) * (step * sum + offset);
-        _mm256_storeu_ps(lowest + row, low);
-        near |= (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(low, _mm256_set1_ps(limit), _CMP_LE_OQ)) << row;
-    }
-    return near;
 }
 
 /* One side of a product has to be unsigned, so the other takes its sign. */
@@ -189,18 +171,6 @@ static void sum_tables_neon(const uint8_t *signs, const uint8_t *ahead, const ui
     vst1q_u16_x4(sums, totals);
 }
 
-static uint32_t sift_neon(const uint16_t sums[SKETCH_BLOCK], const float *biases, const float *scales, float step,
-                          float offset, float limit, float lowest[SKETCH_BLOCK]) {
-    uint32x4_t near = {0}, bits = {1, 2, 4, 8};
-    for (size_t row = 0; row < SKETCH_BLOCK; row += 4, bits <<= 4) {
-        float32x4_t sum = vcvtq_f32_u32(vmovl_u16(vld1_u16(sums + row)));
-        float32x4_t low = vld1q_f32(biases + row) - vld1q_f32(scales + row) * (step * sum + offset);
-        vst1q_f32(lowest + row, low);
-        near |= vcleq_f32(low, vdupq_n_f32(limit)) & bits;
-    }
-    return vaddvq_u32(near);
-}
-
 static void centroid_dots_neon(const int8_t *group, const int8_t *query, size_t padded, int32_t dots[ROUTE_GROUP]) {
     int32x4_t sums[16] = {0};
     for (size_t at = 0; at < padded; at += 4) {
@@ -224,18 +194,12 @@ INLINED int32x4_t widen_neon(const int8_t *bytes) {
 #include "cosine_loops.h"
 #endif
 
-size_t usable_cosine_paths(CosinePath paths[MAX_COSINE_PATHS]) {
-    size_t count = 0;
+const CosineLoops COSINE_LOOPS[] = {
+    [PORTABLE] = {sum_tables_portable, sift_portable, centroid_dots_portable, squared_distance_portable},
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni"))
-        paths[count++] =
-            (CosinePath){"avx512", sum_tables_avx512, sift_avx2, centroid_dots_avx512, squared_distance_avx512};
-    if (__builtin_cpu_supports("avx2"))
-        paths[count++] = (CosinePath){"avx2", sum_tables_avx2, sift_avx2, centroid_dots_avx2, squared_distance_avx2};
+    [VECTORISED] = {sum_tables_avx2, sift_avx2, centroid_dots_avx2, squared_distance_avx2},
+    [AVX_512] = {sum_tables_avx512, sift_avx512, centroid_dots_avx512, squared_distance_avx512},
 #elif defined __aarch64__
-    paths[count++] = (CosinePath){"neon", sum_tables_neon, sift_neon, centroid_dots_neon, squared_distance_neon};
+    [VECTORISED] = {sum_tables_neon, sift_neon, centroid_dots_neon, squared_distance_neon},
 #endif
-    paths[count++] =
-        (CosinePath){"portable", sum_tables_portable, sift_portable, centroid_dots_portable, squared_distance_portable};
-    return count;
-}
+};

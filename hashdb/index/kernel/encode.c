@@ -70,7 +70,7 @@ typedef double Doubles __attribute__((vector_size(32)));
 typedef void Apply(const Layer *layer, const Sparse *inputs, double *outputs);
 
 /* Weights are float32 and sums float64, as in SQL, so that the two agree on a sign. */
-static inline __attribute__((always_inline)) void apply(const Layer *layer, const Sparse *inputs, double *outputs) {
+INLINED void apply(const Layer *layer, const Sparse *inputs, double *outputs) {
     for (size_t first = 0; first < layer->outputs; first += OUTPUTS) {
         const float *block = layer->weights + first * layer->inputs;
         size_t read = layer->inputs_read[first / OUTPUTS];
@@ -89,11 +89,7 @@ static inline __attribute__((always_inline)) void apply(const Layer *layer, cons
 
 static void apply_portable(const Layer *layer, const Sparse *inputs, double *outputs) { apply(layer, inputs, outputs); }
 
-#ifdef __x86_64__
-__attribute__((target("avx2,fma")))
-#endif
-static void
-apply_vectorised(const Layer *layer, const Sparse *inputs, double *outputs) {
+FOR_VECTORISED static void apply_vectorised(const Layer *layer, const Sparse *inputs, double *outputs) {
     apply(layer, inputs, outputs);
 }
 
@@ -125,20 +121,15 @@ static void map_features(const FeatureMap *map, const float *vector, Work *work)
     append(&work->features, x, map->hidden.outputs, map->width);
 }
 
-/* Scores that read fewer inputs than the projection are HashFunction.has_prototypes. */
-static void apply_scores(const Function *function, Work *work, double *outputs) {
-    const Layer *layer = &function->scores;
-    work->apply(layer, &work->features, outputs);
-    if (layer->inputs == function->projection.inputs) return;
-    double best = -INFINITY;
-    for (size_t i = 0; i < layer->outputs; i++) best = fmax(best, outputs[i]);
-    for (size_t i = 0; i < layer->outputs; i++) outputs[i] += BEST_LOG_ODDS - best;
-}
-
 /* Turns the margins into HashFunction.confidence. */
 static void add_evidence(const Function *function, Work *work) {
     double *x = work->dense;
-    apply_scores(function, work, x);
+    work->apply(&function->scores, &work->features, x);
+    if (function->scores.inputs < function->projection.inputs) { /* HashFunction.has_prototypes */
+        double best = -INFINITY;
+        for (size_t i = 0; i < function->scores.outputs; i++) best = fmax(best, x[i]);
+        for (size_t i = 0; i < function->scores.outputs; i++) x[i] += BEST_LOG_ODDS - best;
+    }
     for (size_t i = 0; i < function->scores.outputs; i++) x[i] = fmax(x[i], 0) + log1p(exp(-fabs(x[i])));
     work->evidence.count = 0;
     append(&work->evidence, x, function->scores.outputs, 0);
@@ -167,27 +158,24 @@ static int64_t weigh_one(const Version *versions, size_t count, const float *vec
     return (int64_t)base;
 }
 
-bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, bool vectorised,
+bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, Path path,
            int16_t *weights, int64_t *bases) {
     size_t width = versions->features->width, bits = versions->function->projection.outputs, room = bits;
     for (const Version *version = versions; version < versions + count; version++) {
         if (version->function->projection.inputs > room) room = version->function->projection.inputs;
         if (version->function->scores.outputs > room) room = version->function->scores.outputs;
     }
-    double *numbers = malloc(5 * room * sizeof *numbers);
-    size_t *places = malloc(2 * room * sizeof *places);
-    bool allocated = numbers && places;
-    if (allocated) {
-        Work work = {vectorised ? apply_vectorised : apply_portable,
-                     {0, places, numbers},
-                     {0, places + room, numbers + room},
-                     numbers + 2 * room,
-                     numbers + 3 * room,
-                     numbers + 4 * room};
-        for (size_t q = 0; q < queries; q++)
-            bases[q] = weigh_one(versions, count, vectors + q * width, soft, &work, weights + q * bits);
-    }
+    double *numbers = malloc(room * (5 * sizeof(double) + 2 * sizeof(size_t)));
+    if (!numbers) return false;
+    size_t *places = (size_t *)(numbers + 5 * room);
+    Work work = {path == PORTABLE ? apply_portable : apply_vectorised,
+                 {0, places, numbers},
+                 {0, places + room, numbers + room},
+                 numbers + 2 * room,
+                 numbers + 3 * room,
+                 numbers + 4 * room};
+    for (size_t q = 0; q < queries; q++)
+        bases[q] = weigh_one(versions, count, vectors + q * width, soft, &work, weights + q * bits);
     free(numbers);
-    free(places);
-    return allocated;
+    return true;
 }

@@ -1,8 +1,8 @@
 /* From a query's vector to the weights of its search, by the hash functions that layers.py lays out. */
-#ifndef HASHDB_ENCODE_H
-#define HASHDB_ENCODE_H
+#pragma once
 
 #include "array_file.h"
+#include "cpu.h"
 
 #define OUTPUTS 32 /* in a block */
 
@@ -37,9 +37,6 @@ bool read_function(ArrayFile *file, Function *function);
 bool versions_fit(const Version *versions, size_t count, size_t width, size_t bits);
 
 /* For versions that fit: each query's sum of Hamming distances, or its soft distance, as weights. A code pays `base`,
- * and |weights[b]| for each bit b in which it differs from weights[b] > 0. False if memory ran out.
- * `vectorised` may be set if the CPU has AVX2 and FMA. */
-bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, bool vectorised,
+ * and |weights[b]| for each bit b in which it differs from weights[b] > 0. False if memory ran out. */
+bool weigh(const Version *versions, size_t count, const float *vectors, size_t queries, bool soft, Path path,
            int16_t *weights, int64_t *bases);
-
-#endif

@@ -1,4 +1,4 @@
-/* The loops of a Path. measure.c includes this once for each, with PATH and TARGET defined. */
+/* The CodeLoops of a path. measure.c includes this once for each, with PATH and TARGET defined. */
 #define Vector PATH(Vector)
 #define WIDTH (sizeof(Vector) / sizeof(uint64_t))
 #define VECTORS (BLOCK / WIDTH)

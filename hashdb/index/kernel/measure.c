@@ -98,16 +98,12 @@ INLINED Vector_neon min_neon(Vector_neon a, Vector_neon b) {
 #include "loops.h"
 #endif
 
-size_t usable_paths(Path paths[MAX_PATHS]) {
-    size_t count = 0;
+const CodeLoops CODE_LOOPS[] = {
+    [PORTABLE] = {measure_portable, sift_portable, pass_over_portable},
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vpopcntdq"))
-        paths[count++] = (Path){"avx512", measure_avx512, sift_avx512, pass_over_avx512, true};
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        paths[count++] = (Path){"avx2", measure_avx2, sift_avx2, pass_over_avx2, true};
+    [VECTORISED] = {measure_avx2, sift_avx2, pass_over_avx2},
+    [AVX_512] = {measure_avx512, sift_avx512, pass_over_avx512},
 #elif defined __aarch64__
-    paths[count++] = (Path){"neon", measure_neon, sift_neon, pass_over_neon, true};
+    [VECTORISED] = {measure_neon, sift_neon, pass_over_neon},
 #endif
-    paths[count++] = (Path){"portable", measure_portable, sift_portable, pass_over_portable, false};
-    return count;
-}
+};

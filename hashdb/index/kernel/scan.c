@@ -1,7 +1,6 @@
 /* Which blocks to read, and what to keep from them. */
 #include "scan.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Groups are visited by their bounds, rounded to this many levels. More cost time to clear and walk. */
@@ -30,11 +29,18 @@ typedef struct {
     uint64_t highest; /* of the bounds */
 } Queue;
 
+/* The k lowest keys so far, without the query's base. */
+typedef struct {
+    Keys keys;
+    uint64_t worst; /* only a lower key can enter */
+    size_t k, blocks_read;
+} Best;
+
 /* One query on one share of a segment. */
 typedef struct {
     const CodeBlocks *segment;
     const Query *query;
-    const Path *path;
+    const CodeLoops *loops;
     Best *best;
     size_t part, parts;
     Sets codes, blocks, groups; /* the last two are masks, if the segment is sorted */
@@ -45,7 +51,29 @@ typedef struct {
     size_t bounded, spent;
 } Search;
 
-void prepare_query(Query *query, const int16_t *weights, size_t bits) {
+bool read_code_blocks(ArrayFile *file, CodeBlocks *blocks) {
+    size_t count = array_length(file, "present", 2), starts = array_length(file, "group_starts", 4);
+    size_t words = count ? array_length(file, "codes", 8) / (count * BLOCK) : 0;
+    if (!words || words > MAX_WORDS || count > UINT32_MAX) return false;
+    *blocks = (CodeBlocks){.file = file,
+                           .words = words,
+                           .blocks = count,
+                           .codes = take_unchecked(file, "codes", 8, words * count, BLOCK),
+                           .arrivals = take_unchecked(file, "arrivals", 4, count, BLOCK),
+                           .present = take_array(file, "present", 2, count, 1)};
+    blocks->allowed = blocks->present;
+    if (starts < 2) /* every search reads it all */
+        return is_sound(file) && INTACT(file, blocks->codes, words * count * BLOCK) &&
+               INTACT(file, blocks->arrivals, count * BLOCK);
+    blocks->groups = starts - 1;
+    blocks->block_masks = take_unchecked(file, "block_masks", 8, 2 * words, count + BLOCK);
+    blocks->block_firsts = take_unchecked(file, "block_firsts", 4, count, 1);
+    blocks->group_masks = take_array(file, "group_masks", 8, 2 * words, blocks->groups + BLOCK);
+    blocks->group_starts = take_array(file, "group_starts", 4, starts, 1);
+    return is_sound(file) && count_runs(file, blocks->groups);
+}
+
+static void prepare_query(Query *query, const int16_t *weights, size_t bits) {
     query->count = query->farthest = 0;
     for (size_t word = 0; word * 64 < bits; word++) {
         uint64_t wanted = 0, planes[MAX_PLANES] = {0};
@@ -63,58 +91,26 @@ void prepare_query(Query *query, const int16_t *weights, size_t bits) {
     if (query->leading == query->count) query->leading = 0;
 }
 
-static void sift_down(uint64_t *heap, size_t count, size_t at) {
-    uint64_t key = heap[at];
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1] > heap[child];
-        if (heap[child] <= key) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
-
-/* The keys are a plain list that grows until it holds k, so a huge k costs only the rows found. Then a max-heap. */
-static void keep(Best *best, uint64_t key) {
-    if (best->count == best->k) {
-        best->keys[0] = key;
-        sift_down(best->keys, best->count, 0);
-    } else {
-        if (best->count == best->room) {
-            size_t room = 2 * best->room + 64;
-            uint64_t *keys = realloc(best->keys, room * sizeof *keys);
-            if (!keys) {
-                best->out_of_memory = 1;
-                return;
-            }
-            best->keys = keys;
-            best->room = room;
-        }
-        best->keys[best->count++] = key;
-        if (best->count < best->k) return;
-        for (size_t at = best->count / 2; at-- > 0;) sift_down(best->keys, best->count, at);
-    }
-    best->worst = best->keys[0];
-}
-
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 static uint64_t limit_of(const Search *search) { return search->best->worst >> 32; }
 
 static void read_block(const Search *search, size_t block) {
     const CodeBlocks *segment = search->segment;
+    Best *best = search->best;
     Bounds distances;
     uint64_t near =
-        search->path->measure(&search->codes, block * BLOCK, BLOCK, search->query, 0, limit_of(search), &distances);
+        search->loops->measure(&search->codes, block * BLOCK, BLOCK, search->query, 0, limit_of(search), &distances);
     for (near &= segment->allowed[block]; near; near &= near - 1) {
         size_t lane = (size_t)__builtin_ctzll(near);
         uint64_t key = distances.total[lane] << 32 | segment->arrivals[block * BLOCK + lane];
-        if (key < search->best->worst) keep(search->best, key);
+        if (key < best->worst && keep_lowest(&best->keys, best->k, key)) best->worst = best->keys.keys[0];
     }
 }
 
 static void scan_in_order(const Search *search, size_t first, size_t end) {
     for (size_t block = first; block < end; block++) {
-        block = search->path->pass_over(search->segment, block, end, search->query, limit_of(search));
+        block = search->loops->pass_over(search->segment, block, end, search->query, limit_of(search));
         if (block < end) read_block(search, block);
     }
     search->best->blocks_read += end - first;
@@ -126,7 +122,7 @@ static void read_waiting(Search *search, size_t left) {
     Candidate *waiting = search->waiting, kept[BATCH + GROUP + BLOCKS_AHEAD];
     size_t count = search->waiting_count - left;
     for (size_t i = left; i < BLOCKS_AHEAD; i++) waiting[count + i] = (Candidate){0, 0};
-    size_t found = search->path->sift(segment, waiting, count, search->query, limit_of(search), kept);
+    size_t found = search->loops->sift(segment, waiting, count, search->query, limit_of(search), kept);
     for (size_t i = 0; i < found; i++) {
         prefetch(segment->codes + (size_t)kept[i].block * BLOCK, BLOCK, 0, 1);
         __builtin_prefetch(segment->arrivals + (size_t)kept[i].block * BLOCK);
@@ -188,7 +184,7 @@ static void open_group(Search *search, Entry *groups, size_t group) {
     int shared = shares_word_0(search, group);
     uint64_t known = shared ? entry->leading : 0;
     Bounds bounds;
-    uint64_t near = search->path->measure(&search->blocks, first, count, search->query,
+    uint64_t near = search->loops->measure(&search->blocks, first, count, search->query,
                                           shared ? search->query->leading : 0, limit - known, &bounds);
     /* A block that can only tie is skipped unless it has an earlier arrival. Looking pays only where ties abound. */
     if (shared && (entry->total == limit || (count && near == UINT64_MAX >> (GROUP - count))))
@@ -223,7 +219,7 @@ static void fill_queue(const Search *search, Queue *queue) {
     for (size_t end = search->segment->groups, first; end > 0; end = first) {
         Bounds bounds;
         first = end - smaller(end, GROUP);
-        search->path->measure(&search->groups, first, end - first, search->query, 0, 0, &bounds);
+        search->loops->measure(&search->groups, first, end - first, search->query, 0, 0, &bounds);
         for (size_t group = end; group-- > first;) {
             if (search->parts > 1 && group % search->parts != search->part) continue;
             uint64_t total = bounds.total[group - first];
@@ -281,12 +277,17 @@ static void scan_rest(const Search *search, const Queue *queue) {
     scan_in_order(search, start, end);
 }
 
+static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
+    return (Sets){masks, masks + words * (count + BLOCK), count + BLOCK};
+}
+
 static void scan_pruned(Search *search) {
-    Queue queue = {.groups = malloc(search->segment->groups * sizeof(Entry))};
-    if (!queue.groups) {
-        search->best->out_of_memory = 1;
-        return;
-    }
+    const CodeBlocks *segment = search->segment;
+    search->blocks = masks_of(segment->block_masks, segment->words, segment->blocks);
+    search->groups = masks_of(segment->group_masks, segment->words, segment->groups);
+    Queue queue = {.groups = malloc(segment->groups * sizeof(Entry))};
+    search->best->keys.out_of_memory |= !queue.groups;
+    if (!queue.groups) return;
     fill_queue(search, &queue);
     int finished = visit_groups(search, &queue);
     read_waiting(search, 0);
@@ -294,18 +295,22 @@ static void scan_pruned(Search *search) {
     free(queue.groups);
 }
 
-static Sets masks_of(const uint64_t *masks, size_t words, size_t count) {
-    return (Sets){masks, masks + words * (count + BLOCK), count + BLOCK};
-}
-
-void scan(const CodeBlocks *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best) {
-    Search search = {.segment = segment, .query = query, .path = path, .best = best, .part = part, .parts = parts};
-    search.codes = codes_of(segment);
-    if (!segment->groups) {
-        scan_in_order(&search, segment->blocks * part / parts, segment->blocks * (part + 1) / parts);
-        return;
+size_t nearest_codes(const CodeBlocks *segments, size_t count, const CodeQuery *asked, Path path, Keys *hits) {
+    *hits = (Keys){0};
+    if (asked->base < 0 || asked->base > asked->radius) return 0;
+    Query query;
+    prepare_query(&query, asked->weights, asked->bits);
+    Best best = {.k = asked->k, .worst = (uint64_t)(asked->radius - asked->base) << 32 | UINT32_MAX};
+    size_t part = asked->part, parts = asked->parts;
+    for (const CodeBlocks *segment = segments; segment < segments + count; segment++) {
+        Search search = {segment, &query, CODE_LOOPS + path, &best, part, parts, .codes = codes_of(segment)};
+        if (segment->groups)
+            scan_pruned(&search);
+        else
+            scan_in_order(&search, segment->blocks * part / parts, segment->blocks * (part + 1) / parts);
     }
-    search.blocks = masks_of(segment->block_masks, segment->words, segment->blocks);
-    search.groups = masks_of(segment->group_masks, segment->words, segment->groups);
-    scan_pruned(&search);
+    *hits = best.keys;
+    sort_keys(hits);
+    for (size_t i = 0; i < hits->count; i++) hits->keys[i] += (uint64_t)asked->base << 32;
+    return best.blocks_read;
 }

@@ -1,8 +1,9 @@
-/* Exact top-k search by weighted Hamming distance. */
-#ifndef HASHDB_SCAN_H
-#define HASHDB_SCAN_H
+/* Exact top-k search by weighted Hamming distance. Nothing in this folder knows about Python. */
+#pragma once
 
 #include "array_file.h"
+#include "cpu.h"
+#include "keys.h"
 
 /* Codes lie word by word, so one vector load takes the same word of several codes, one code a lane. A block is the
  * fewest codes that a search can skip. A group is up to GROUP blocks of like codes. */
@@ -10,8 +11,6 @@
 #define GROUP 64
 #define MAX_WORDS 8
 #define MAX_PLANES 16
-
-#define INLINED static inline __attribute__((always_inline))
 
 /* One core waits on memory's latency long before it uses up the bandwidth, so memory is asked for ahead of its use.
  * GCC drops a call to a function that only prefetches, unless it is inlined. */
@@ -47,6 +46,8 @@ typedef struct {
     const uint64_t *group_masks;  /* [all, any][word][groups + BLOCK] */
     const uint32_t *group_starts; /* [groups + 1], in blocks */
 } CodeBlocks;
+
+bool read_code_blocks(ArrayFile *file, CodeBlocks *blocks);
 
 /* Sets of codes, each given by the bits that all of them set and the bits that any sets. With all == any each is one
  * code. An entry's words are `stride` apart. */
@@ -88,31 +89,23 @@ typedef size_t Sift(const CodeBlocks *segment, const Candidate *candidates, size
 typedef size_t PassOver(const CodeBlocks *segment, size_t block, size_t end, const Query *query, uint64_t limit);
 
 typedef struct {
-    const char *name;
     Measure *measure;
     Sift *sift;
     PassOver *pass_over;
-    bool vectorised; /* for `weigh` */
-} Path;
+} CodeLoops;
 
-#define MAX_PATHS 3
-/* Fills `paths` with those this CPU can run, fastest first, and returns their number. */
-size_t usable_paths(Path paths[MAX_PATHS]);
+extern const CodeLoops CODE_LOOPS[]; /* [path] */
 
-/* The k lowest keys so far. A key is distance << 32 | arrival, so its order is the order of results. */
 typedef struct {
-    uint64_t *keys;
-    size_t count, room, k;
-    uint64_t worst; /* only a lower key can enter */
-    size_t blocks_read;
-    int out_of_memory;
-} Best;
+    const int16_t *weights; /* [bits], and `base`, as `weigh` gives them */
+    int64_t base;
+    size_t bits, k;
+    int32_t radius;
+    size_t part, parts; /* each segment is searched in this one of so many shares */
+} CodeQuery;
 
-/* weights[b] > 0 asks for a 1 in bit b, and a code that differs there pays |weights[b]|. */
-void prepare_query(Query *query, const int16_t *weights, size_t bits);
-
-/* Offers `best` the codes of one of `parts` shares of the segment. */
-void scan(const CodeBlocks *segment, const Query *query, const Path *path, size_t part, size_t parts, Best *best);
+/* Sets `hits` to the nearest codes, in order, and gives how many blocks it read. The segments have `bits` bits. */
+size_t nearest_codes(const CodeBlocks *segments, size_t count, const CodeQuery *asked, Path path, Keys *hits);
 
 /* A value's cell is BANDS times the number of its nearest centre, plus the number of the first of `bands` that holds
  * every bit in which they differ. The first band is 0, the last is taken to hold all, and the centres ascend. */
@@ -124,5 +117,3 @@ void assign_cells(const uint64_t *values, size_t count, const uint64_t *centres,
  * of each group to `sizes`, both with room for `count`. Returns the number of groups, or 0 if memory ran out. */
 size_t split_into_groups(const uint64_t *codes, size_t words, size_t count, size_t fill, uint32_t *order,
                          uint32_t *sizes);
-
-#endif

@@ -1,5 +1,4 @@
 /* Puts like codes side by side, so that masks are tight. Any order gives the same results: this one gives them soon. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "scan.h"
@@ -13,16 +12,14 @@
 /* Of the table of recent cells, which is on the stack. A larger one saves more comparisons with every centre. */
 #define CACHE_BITS 12
 
-/* Baseline x86-64 has no instruction to count bits, so the functions that count get a second copy that uses it. */
+/* Baseline x86-64 has no instruction to count bits. Only Python sorts, and there Arrow needs it already. */
 #ifdef __x86_64__
 #define COUNTING __attribute__((target("popcnt")))
-#define CAN_COUNT __builtin_cpu_supports("popcnt")
 #else
 #define COUNTING
-#define CAN_COUNT 1
 #endif
 
-INLINED uint16_t cell_of(uint64_t value, const uint64_t *centres, size_t count, const uint64_t bands[BANDS]) {
+COUNTING static uint16_t cell_of(uint64_t value, const uint64_t *centres, size_t count, const uint64_t bands[BANDS]) {
     size_t place = 0;
     for (size_t left = count; left > 1; left -= left / 2) place += centres[place + left / 2] <= value ? left / 2 : 0;
     if (centres[place] == value) return (uint16_t)(place * BANDS);
@@ -36,11 +33,6 @@ INLINED uint16_t cell_of(uint64_t value, const uint64_t *centres, size_t count, 
     return (uint16_t)(nearest * BANDS + band);
 }
 
-COUNTING static uint16_t cell_of_fast(uint64_t value, const uint64_t *centres, size_t count,
-                                      const uint64_t bands[BANDS]) {
-    return cell_of(value, centres, count, bands);
-}
-
 void assign_cells(const uint64_t *values, size_t count, const uint64_t *centres, size_t centre_count,
                   const uint64_t bands[BANDS], uint16_t *cells) {
     /* Most values are one of a few, so recent answers are remembered. Every slot starts with the answer for 0. */
@@ -51,8 +43,7 @@ void assign_cells(const uint64_t *values, size_t count, const uint64_t *centres,
         uint64_t value = values[i], slot = value * 0x9E3779B97F4A7C15 >> (64 - CACHE_BITS);
         if (cached[slot] != value) {
             cached[slot] = value;
-            answers[slot] = CAN_COUNT ? cell_of_fast(value, centres, centre_count, bands)
-                                      : cell_of(value, centres, centre_count, bands);
+            answers[slot] = cell_of(value, centres, centre_count, bands);
         }
         cells[i] = answers[slot];
     }
@@ -117,8 +108,9 @@ INLINED float gain(const Sample *sample, int column) {
 }
 
 /* The bit that says most about the others, of the few that cut most evenly; or -1 if the sampled codes are all one.
- * Where the sample is all the codes, an even cut is one that falls between two blocks. */
-INLINED int choose_bit(const Sorter *sorter, const uint32_t *items, size_t count) {
+ * Where the sample is all the codes, an even cut is one that falls between two blocks.
+ * It is not inlined, so that a Sample is not on the stack at every depth. */
+COUNTING __attribute__((noinline)) static int choose_bit(const Sorter *sorter, const uint32_t *items, size_t count) {
     Sample sample;
     take_sample(sorter, items, count, &sample);
     int whole = count <= SAMPLE, fill = (int)sorter->fill, unevenness[SAMPLE], keys[64 * MAX_WORDS], best = -1;
@@ -139,20 +131,10 @@ INLINED int choose_bit(const Sorter *sorter, const uint32_t *items, size_t count
     return best;
 }
 
-/* Not inlined, so that a Sample is not on the stack at every depth. */
-COUNTING __attribute__((noinline)) static int choose_bit_fast(const Sorter *sorter, const uint32_t *items,
-                                                              size_t count) {
-    return choose_bit(sorter, items, count);
-}
-
-__attribute__((noinline)) static int choose_bit_slow(const Sorter *sorter, const uint32_t *items, size_t count) {
-    return choose_bit(sorter, items, count);
-}
-
 /* Moves the codes that lack the best bit to the front, and returns their number; or 0 if no bit was found. It is
  * stable, so equal codes stay in order of arrival, and a search can skip the later ones. */
 static size_t partition(const Sorter *sorter, uint32_t *items, size_t count) {
-    int bit = (CAN_COUNT ? choose_bit_fast : choose_bit_slow)(sorter, items, count);
+    int bit = choose_bit(sorter, items, count);
     if (bit < 0) return 0;
     const uint64_t *word = sorter->codes + (size_t)bit / 64 * sorter->stride;
     size_t zeros = 0;

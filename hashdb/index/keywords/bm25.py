@@ -46,7 +46,7 @@ class Bm25:
         blocks = [block for part in parts for block in postings.blocks(part)]
         firsts = np.cumsum([0, *(len(block.lengths) for block in blocks)]).tolist()
         self._blocks = [*zip(firsts, blocks, strict=False)]
-        self._arrivals, self._live = index.arrivals(), _allowed(index)
+        self._arrivals, self._live = index.arrivals(), index.allowed()
         self._lengths = np.concatenate([np.empty(0, np.uint32), *(block.lengths for block in blocks)])
         self._texts = int(np.count_nonzero(live_lengths := self._lengths[self._live]))
         self._mean_length = int(live_lengths.sum()) / max(self._texts, 1)
@@ -60,7 +60,7 @@ class Bm25:
         """
         asked = [own for clause in sorted(clauses(keywords)) if (own := self._weighed(clause))]
         asked.sort(key=lambda own: -own.most)
-        allowed, scores, rows, floor = _allowed(filtered), np.zeros(len(self._live)), NO_ROWS, -SLACK
+        allowed, scores, rows, floor = filtered.allowed(), np.zeros(len(self._live)), NO_ROWS, -SLACK
         left, due = sum(own.most for own in asked), max(MANY_ROWS, k)
         while asked and left >= floor:
             having, counts = _counts((own := asked.pop(0)).found, allowed)
@@ -102,10 +102,6 @@ class Bm25:
             self._weights = self._weights if len(self._weights) < REMEMBERED else {}
             self._weights[clause] = known
         return _Weighed(found, *known) if known[1] else None
-
-
-def _allowed(index: Index) -> NDArray[np.bool_]:
-    return np.concatenate([np.empty(0, np.bool_), *(part.is_allowed() for part in index.segments)])
 
 
 def _counts(found: Found, allowed: NDArray[np.bool_]) -> tuple[Rows, Rows]:

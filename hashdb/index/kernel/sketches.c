@@ -1,6 +1,6 @@
-/* Finds a cosine search's arrays in a file, and checks that they fit together. */
+/* Finds a cosine search's arrays in a file, checks that they fit together, and reads single rows of them. */
 #include "cosine.h"
-#include "search.h"
+#include "row_keys.h"
 
 /* Whether `count` ranges run in order from 0 to `total`. */
 static bool covers(const uint32_t *starts, size_t count, size_t total) {
@@ -44,21 +44,17 @@ bool read_sketches(ArrayFile *file, Sketches *sketches) {
 }
 
 bool read_label_sets(ArrayFile *file, LabelSets *sets) {
-    size_t listed = array_length(file, "partition_sets", 4), bounds = array_length(file, "set_starts", 4);
+    size_t pairs = array_length(file, "partition_sets", 4), bounds = array_length(file, "set_starts", 4);
     size_t rows = array_length(file, "row_sets", 4), starts = array_length(file, "partition_set_starts", 4);
     *sets = (LabelSets){.count = bounds - 1, .rows = rows, .partitions = starts - 1};
-    sets->table.listed = array_length(file, "set_classes", 4);
-    sets->table.starts = take_array(file, "set_starts", 4, bounds, 1);
-    sets->table.classes = take_array(file, "set_classes", 4, sets->table.listed, 1);
+    sets->listed = array_length(file, "set_classes", 4);
+    sets->class_starts = take_array(file, "set_starts", 4, bounds, 1);
+    sets->classes = take_array(file, "set_classes", 4, sets->listed, 1);
     sets->of_rows = take_array(file, "row_sets", 4, rows, 1);
     sets->starts = take_array(file, "partition_set_starts", 4, starts, 1);
-    sets->in_partitions = take_array(file, "partition_sets", 4, listed, 1);
+    sets->in_partitions = take_array(file, "partition_sets", 4, pairs, 1);
     sets->labelled = take_array(file, "labelled", 4, (rows + SKETCH_BLOCK - 1) / SKETCH_BLOCK, 1);
-    return is_sound(file) && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, listed);
-}
-
-bool sets_fit(const LabelSets *sets, const Sketches *sketches) {
-    return sets->rows == sketches->rows && sets->partitions == sketches->partitions;
+    return is_sound(file) && bounds > 1 && starts > 1 && covers(sets->starts, sets->partitions, pairs);
 }
 
 size_t position_of(const Sketches *sketches, int64_t arrival) {
@@ -66,4 +62,19 @@ size_t position_of(const Sketches *sketches, int64_t arrival) {
     size_t row = row_with_arrival(&keys, arrival);
     bool found = row != SIZE_MAX && INTACT(sketches->file, sketches->positions + row, 1);
     return found && sketches->positions[row] < sketches->rows ? sketches->positions[row] : SIZE_MAX;
+}
+
+/* As `Sketches.points`. */
+void decode_row(const Sketches *sketches, size_t position, float *point) {
+    size_t padded = sketches->padded, low = 0, high = sketches->partitions;
+    while (high - low > 1) *(sketches->starts[(low + high) / 2] <= position ? &low : &high) = (low + high) / 2;
+    const uint8_t *codes = sketches->codes + position * (padded * 3 / 2), *halves = codes + padded;
+    INTACT(sketches->file, codes, padded * 3 / 2);
+    INTACT(sketches->file, sketches->factors + position, 1);
+    const int8_t *centroid = sketches->centroids + low * padded;
+    float step = sketches->factors[position].step, centroid_step = sketches->centroid_steps[low];
+    for (size_t i = 0, j = padded / 2; i < padded / 2; i++, j++) {
+        point[i] = step * (float)(16 * (int8_t)codes[i] + (halves[i] & 15)) + centroid_step * centroid[i];
+        point[j] = step * (float)(16 * (int8_t)codes[j] + (halves[i] >> 4)) + centroid_step * centroid[j];
+    }
 }
