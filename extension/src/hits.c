@@ -272,7 +272,8 @@ static void find_hits(Call *call, bool text_ids) {
     bool exact = has(call, EXACT) && READ(bool, argument(call, EXACT));
     free(call->hits.keys);
     call->hits = (Keys){0};
-    (target->rank >= COSINE ? search_sketches : search_codes)(call, target, read_k(call), read_radius(call, target), exact);
+    size_t k = read_k(call);
+    (target->rank >= COSINE ? search_sketches : search_codes)(call, target, k, read_radius(call, target), exact);
     if (call->hits.out_of_memory) fail("out of memory");
     require_sound(files_sound(&call->snapshot->manifest->pool) && files_sound(&call->snapshot->pool));
 }

@@ -31,7 +31,6 @@ typedef struct {
 /* A collection under one name. */
 typedef struct Store {
     struct Store *next;
-    pthread_mutex_t *lock; /* of the next two */
     Place place;
     Snapshot *kept[KEPT]; /* the last used first, and then NULLs */
     char name[];          /* as a statement spells it */
@@ -39,13 +38,15 @@ typedef struct Store {
 
 struct Stores {
     atomic_size_t users;
-    pthread_mutex_t lock;
     Store *newest;
 };
 
+/* Of every `newest`, `place` and `kept`. It is held only to copy them. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
 Stores *new_stores(void) {
     Stores *new = calloc(1, sizeof *new);
-    return new && !pthread_mutex_init(&new->lock, NULL) ? retain_stores(new) : NULL;
+    return new ? retain_stores(new) : NULL;
 }
 
 Stores *retain_stores(Stores *stores) {
@@ -59,20 +60,19 @@ void release_stores(Stores *stores) {
         stores->newest = store->next;
         for (size_t i = 0; i < KEPT; i++) release(store->kept[i]);
     }
-    pthread_mutex_destroy(&stores->lock);
     free(stores);
 }
 
 static Store *store_named(Stores *stores, const char *name) {
-    pthread_mutex_lock(&stores->lock);
+    pthread_mutex_lock(&lock);
     Store *store = stores->newest;
     while (store && strcmp(store->name, name)) store = store->next;
     if (!store && (store = calloc(1, sizeof *store + strlen(name) + 1))) {
-        *store = (Store){.next = stores->newest, .lock = &stores->lock};
+        store->next = stores->newest;
         strcpy(store->name, name);
         stores->newest = store;
     }
-    pthread_mutex_unlock(&stores->lock);
+    pthread_mutex_unlock(&lock);
     if (!store) fail("out of memory");
     return store;
 }
@@ -80,24 +80,24 @@ static Store *store_named(Stores *stores, const char *name) {
 /* Puts it first among those kept. */
 static void keep(Store *store, Snapshot *snapshot) {
     snapshot->users++;
-    pthread_mutex_lock(store->lock);
+    pthread_mutex_lock(&lock);
     size_t place = 0;
     while (place < KEPT - 1 && store->kept[place] != snapshot) place++;
     Snapshot *dropped = store->kept[place];
     memmove(store->kept + 1, store->kept, place * sizeof *store->kept);
     store->kept[0] = snapshot;
-    pthread_mutex_unlock(store->lock);
+    pthread_mutex_unlock(&lock);
     release(dropped);
 }
 
 /* The last used with this manifest and token, or with any where NULL is given. The caller releases it. */
 static Snapshot *kept_snapshot(Store *store, const char *manifest, const char *token) {
     Snapshot *found = NULL;
-    pthread_mutex_lock(store->lock);
+    pthread_mutex_lock(&lock);
     for (Snapshot **at = store->kept; !found && at < store->kept + KEPT && *at; at++)
         if ((!manifest || !strcmp((*at)->manifest_name, manifest)) && (!token || !strcmp((*at)->token, token)))
             (found = *at)->users++;
-    pthread_mutex_unlock(store->lock);
+    pthread_mutex_unlock(&lock);
     if (found && files_sound(&found->manifest->pool) && files_unchanged(&found->manifest->pool)) return found;
     release(found);
     return NULL;
@@ -154,11 +154,11 @@ void plan_query(Call *call) {
 
     Store *store = store_named(call->stores, name);
     int64_t earliest = INT64_MAX; /* no commit before those kept can be answered, so none is read */
-    pthread_mutex_lock(store->lock);
+    pthread_mutex_lock(&lock);
     const Place place = store->place;
     for (size_t i = 0; i < KEPT && store->kept[i]; i++)
         if (store->kept[i]->change < earliest) earliest = store->kept[i]->change;
-    pthread_mutex_unlock(store->lock);
+    pthread_mutex_unlock(&lock);
 
     const char *path = quoted(pool, place.path, '\'');
     struct stat now;
@@ -235,16 +235,16 @@ void open_state(Call *call) {
         opening.token = string_argument(call, 3);
         opening.change = READ(int64_t, argument(call, 4));
     }
-    pthread_mutex_lock(store->lock);
+    pthread_mutex_lock(&lock);
     opening.place.descriptor = store->place.descriptor;
-    pthread_mutex_unlock(store->lock);
+    pthread_mutex_unlock(&lock);
 
     char reason[MESSAGE_SIZE];
     bool found = find_snapshot(&opening, reason);
     if (found) keep(store, call->snapshot);
-    pthread_mutex_lock(store->lock);
+    pthread_mutex_lock(&lock);
     store->place = found ? opening.place : (Place){0}; /* its name may have gone to another file */
-    pthread_mutex_unlock(store->lock);
+    pthread_mutex_unlock(&lock);
     if (!found) fail("%s", reason);
     const char *state = formatted(&call->scratch, "%s %s", opening.token, store->name);
     duckdb_vector_assign_string_element(call->output, call->row, state);

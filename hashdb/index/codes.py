@@ -1,6 +1,6 @@
 """Codes laid out for the scan, in blocks, with the masks that let a search skip blocks.
 
-`kernel/scan.h` has their shapes.
+Like codes are put side by side, so that the masks of their blocks and groups are tight. `kernel/scan.h` has the shapes.
 """
 
 from typing import Any, NamedTuple
@@ -8,10 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hashdb.bits import Codes
+from hashdb.bits import Codes, unpack
 from hashdb.index import native
 from hashdb.index.array_file import ArrayFile, Arrays
-from hashdb.index.code_order import BLOCK, Order, Sizes, gathered, grouped
+
+#: Codes in a block.
+BLOCK = 16
+#: A value of the class bits is a centre if this many items have it. Fewer would make groups that are mostly overhead.
+CENTRE_ITEMS = 64
+#: Centres are found in about this many items, and must be at least this share of them, so that they are not chance.
+CENTRE_SAMPLE, CENTRE_SHARE = 65_536, 1 / 8000
+#: Each item that has no centre's value is compared with them all. This caps the mean, and so the time of a sort.
+COMPARISONS = 500
+#: The most cells a centre has, as in `kernel/scan.h`.
+BANDS = 8
+#: A centre gets a cell for this many of the items that differ from it. Fewer would leave too few to sort by other bits.
+BAND_ITEMS = 600
+#: Items moved at a time, which keeps temporary arrays in the cache.
+_STEP = 16_384
+
+Order = NDArray[np.uint32]
+Sizes = NDArray[np.intp]
 
 
 class CodeBlocks(ArrayFile):
@@ -27,22 +44,17 @@ class CodeBlocks(ArrayFile):
         firsts = np.arange(0, self.length("codes"), self.length("arrivals"))
         return self.take("codes", (self.take("positions", rows) + firsts).ravel()).reshape(len(rows), len(firsts))
 
-    def searched(self, allowed: NDArray[np.uint8] | None = None) -> "Searched":
-        return Searched(self.compiled, allowed, self)
-
 
 class Searched(NamedTuple):
-    """Blocks, with a bit for each position that a search may return, or None for all. The core reads the first two."""
-
-    compiled: object
-    allowed: NDArray[np.uint8] | None
     blocks: CodeBlocks
+    #: A bit for each position that a search may return. None allows all.
+    allowed: NDArray[np.uint8] | None = None
 
 
 def in_memory(codes: Codes, class_bits: range | None = None, fill: int = BLOCK) -> Searched:
     """For (n, words) codes that are no store's. They arrive in the order given."""
     arrays = laid_out(np.ascontiguousarray(codes.T), np.arange(len(codes), dtype=np.uint32), class_bits, fill)
-    return CodeBlocks.in_memory(arrays).searched()
+    return Searched(CodeBlocks.in_memory(arrays))
 
 
 def laid_out(codes: Codes, arrivals: NDArray[np.uint32], class_bits: range | None, fill: int = BLOCK) -> Arrays:
@@ -53,17 +65,17 @@ def laid_out(codes: Codes, arrivals: NDArray[np.uint32], class_bits: range | Non
     sort = class_bits is not None and bool(native.PATHS)  # the NumPy twin prunes nothing
     order, sizes = np.arange(len(arrivals), dtype=np.uint32), np.array([len(arrivals)])
     if class_bits is not None and sort:
-        order, sizes = grouped(codes, class_bits, fill)
+        order, sizes = _grouped(codes, class_bits, fill)
     group_starts = np.append(0, np.cumsum(-(-sizes // fill)))
     used = np.full(group_starts[-1], fill)
     used[group_starts[1:] - 1] -= -sizes % fill
     rows, positions = _in_lanes(order, used)
     lanes = np.empty((len(codes), len(rows)), np.uint64)
     for word, out in zip(codes, lanes, strict=True):
-        gathered(word, rows, out)
+        _gathered(word, rows, out)
     arrays = {
         "codes": lanes,
-        "arrivals": gathered(arrivals, rows, rows),
+        "arrivals": _gathered(arrivals, rows, rows),
         "present": ((1 << used) - 1).astype(np.uint16),
         "positions": positions,
     }
@@ -100,3 +112,64 @@ def _all_and_any(below: Codes, starts: Sizes) -> Codes:
         np.bitwise_and.reduceat(every, starts, out=masks[0, word, :-BLOCK])
         np.bitwise_or.reduceat(some, starts, out=masks[1, word, :-BLOCK])
     return masks
+
+
+def _grouped(codes: Codes, class_bits: range, fill: int) -> tuple[Order, Sizes]:
+    """The order of (words, n) codes, and the sizes of the groups that it falls into. It needs the C core."""
+    word = min(class_bits.start // 64, len(codes) - 1)
+    order, cell_sizes = _by_cell(codes[word] & np.uint64(sum(1 << bit % 64 for bit in class_bits if bit // 64 == word)))
+    sizes, first, groups = np.empty(len(order), np.uint32), 0, 0
+    for size in cell_sizes.tolist():
+        cell, within = order[first : first + size], np.empty(size, np.uint32)
+        groups += native.core.split(codes.take(cell, axis=1), fill, within, sizes[groups:])
+        cell[:] = cell[within]
+        first += size
+    return order, sizes[:groups].astype(np.intp)
+
+
+def _by_cell(values: Codes) -> tuple[Order, Sizes]:
+    """Items go to the centre nearest to their class bits, and there to a cell by how they differ from it."""
+    # Drawn at random, since classes may arrive in turns that a fixed step would fall in with.
+    sample = values if len(values) <= CENTRE_SAMPLE else np.random.default_rng(0).choice(values, CENTRE_SAMPLE)
+    centres = _centres(sample, len(values))
+    cells = np.zeros(len(values), np.uint16)
+    if len(centres):
+        native.core.assign(values, centres, _bands(sample, centres, len(values)), cells)
+    del values, sample
+    sizes = np.bincount(cells)
+    return np.argsort(cells, kind="stable").astype(np.uint32), sizes[sizes > 0]
+
+
+def _centres(sample: Codes, count: int) -> Codes:
+    """The commonest values in a sample of `count` items, in ascending order."""
+    distinct, counts = np.unique(sample, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")
+    shares = counts[commonest] / len(sample)
+    affordable = np.arange(len(shares)) * (1 - np.cumsum(shares)) <= COMPARISONS
+    enough = np.flatnonzero(affordable & (shares >= max(CENTRE_ITEMS / count, CENTRE_SHARE)))
+    return np.sort(distinct[commonest[: enough.max(initial=-1) + 1]])
+
+
+def _bands(sample: Codes, centres: Codes, count: int) -> Codes:
+    """Ever wider masks, from 0 up, which share out evenly the items that differ from their centres.
+
+    Such items differ in some bits more often than in others. Those that differ only in the commonest are kept together,
+    so that their groups share the rest.
+    """
+    bands, cells = np.full(BANDS, 2**64 - 1, np.uint64), np.empty(len(sample), np.uint16)
+    bands[0] = 0
+    native.core.assign(sample, centres, bands, cells)
+    differences = (sample ^ centres[cells // BANDS])[cells % BANDS > 0]
+    wanted = min(count * len(differences) // (len(sample) * len(centres) * BAND_ITEMS), BANDS - 1)
+    if wanted > 1:
+        commonest = np.argsort(-unpack(differences[:, None], 64).sum(axis=0), kind="stable")
+        masks = np.cumsum(np.uint64(1) << commonest.astype(np.uint64))
+        held = [np.mean(differences & ~mask == 0) for mask in masks]
+        bands[1:wanted] = masks[np.searchsorted(held, np.arange(1, wanted) / wanted)]
+    return bands
+
+
+def _gathered(values: NDArray[Any], order: Order, out: NDArray[Any]) -> NDArray[Any]:
+    for first in range(0, len(order), _STEP):
+        out[first : first + _STEP] = values.take(order[first : first + _STEP])
+    return out

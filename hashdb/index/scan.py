@@ -60,9 +60,10 @@ def nearest(
     k, radius = min(k, MAX_ITEMS), _NO_LIMIT if radius is None else min(radius, _NO_LIMIT)
     if path is None:
         return _in_numpy(segments, weights, k, radius), 0
+    compiled = tuple([(part.blocks.compiled, part.allowed) for part in segments])
 
     def run(some: Weights, first: int = 0, part: int = 0, parts: int = 1) -> tuple[Hits, int]:
-        queries, keys, read = native.core.nearest(path, segments, *some, k, radius, first, part, parts)
+        queries, keys, read = native.core.nearest(path, compiled, *some, k, radius, first, part, parts)
         return _of_keys(np.frombuffer(queries, np.int64), keys), read
 
     threads = min(threads, count * max(blocks, BLOCKS_A_QUERY) // BLOCKS_A_THREAD)
@@ -98,7 +99,7 @@ def _keys(segments: tuple[Searched, ...], signed: NDArray[np.int16], base: int, 
     """One query's k lowest `distance << 32 | arrival`."""
     wanted, sizes = pack(signed > 0), np.abs(signed)
     keys = [np.empty(0, np.int64)]
-    for _, allowed, blocks in segments:
+    for blocks, allowed in segments:
         differ = blocks.words ^ wanted[:, None]
         distances = np.full(differ.shape[1], base, np.int64)
         for plane in range(int(sizes.max()).bit_length()):

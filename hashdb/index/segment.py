@@ -104,7 +104,7 @@ class Segment:
         if self._searched is None:
             own = self.codes
             allowed = None if self.is_whole else self._allowed(own["positions"], own["present"].view(np.uint8))
-            self._searched = own.searched(allowed)
+            self._searched = Searched(own, allowed)
         return self._searched
 
     def by_cosine(self, modality: str) -> CosineSegment:

@@ -10,6 +10,7 @@ The tail is one small array file, which each small write makes anew:
 """
 
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -40,7 +41,7 @@ class Snapshot:
         self.ranks: dict[str, Any] = dict(zip(base.modalities, ranks.decode().split(), strict=True))
         same = held and held.manifest is manifest and held._removed == self._removed
         self._segments: list[Segment] = held._segments if held and same else _without(manifest, self._removed)
-        own = [from_roles(base.commit.change, rows, arrays, _in_tail, base)] if rows else []
+        own = [from_roles(base.commit.change, rows, arrays, operator.call, base)] if rows else []
         self.index = Index(self._segments + own, manifest.schema)
 
     @classmethod
@@ -91,10 +92,6 @@ def _changeable(stored: Catalog) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields of its last round, and its own."""
     last = {"rows": stored.last.rows, "codes_checksum": stored.last.codes_checksum}
     return last, {"waiting": stored.waiting, "relabelled_in": stored.relabelled_in}
-
-
-def _in_tail(kind: type[ArrayFile], buffer: memoryview) -> ArrayFile:
-    return kind(buffer)
 
 
 def _without(manifest: Manifest, removed: bytes) -> list[Segment]:

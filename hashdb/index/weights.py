@@ -13,7 +13,6 @@ from hashdb.hash_function import Floats, HashFunction
 SOFT_SCALE = 127
 #: Queries are projected this many at a time, to bound the memory that their features take.
 PROJECTED_ROWS = 256
-_SIGNS = np.array([-1, 1], np.int16)
 
 
 class Weights(NamedTuple):
@@ -42,8 +41,6 @@ def weigh_in_numpy(functions: Sequence[HashFunction], vectors: Floats, softly: b
 def summed(codes: Bits) -> Weights:
     """The sum of the Hamming distances to K codes a query, given as (K, queries, bits)."""
     versions = len(codes)
-    if versions == 1:
-        return Weights(_SIGNS.take(codes[0]), np.zeros(codes.shape[1], np.int64))
     votes = codes.sum(axis=0, dtype=np.int16)
     return Weights(2 * votes - versions, np.minimum(votes, versions - votes).sum(axis=1, dtype=np.int64))
 

@@ -228,12 +228,14 @@ def test_nothing_to_search_gives_no_hits():
 def test_penalties_join_the_first_scan(follows_the_vectors):
     parts, clusters, queries, truth = store()
     classes = clusters if follows_the_vectors else np.random.default_rng(2).permutation(clusters)
-    segments = [CosineSegment(own, None, LabelSets.in_memory(one_label_each(own, classes[span]))) for own, span in parts]
+    segments = [
+        CosineSegment(own, None, LabelSets.in_memory(one_label_each(own, classes[span]))) for own, span in parts
+    ]
     model, each_class = ClassModel(segments, Calibration.usual(False, 40)), Labels(np.arange(41), np.arange(40))
 
     def blended(exact):
-        regressions = model.regressions(queries, exact=exact)
-        return truth + 0.3 * np.array([Penalties(own, model.calibration).of_labels(each_class) for own in regressions])[:, classes]
+        each = (Penalties(own, model.calibration) for own in model.regressions(queries, exact=exact))
+        return truth + 0.3 * np.array([own.of_labels(each_class) for own in each])[:, classes]
 
     def search(segments, query):
         return nearest_by_blend(model, segments, query, 0.3)

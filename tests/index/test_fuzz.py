@@ -90,7 +90,7 @@ def table_of(file):
 
 def by_codes(parts, kind="codes", soft=False, k=10):
     weights = Functions([(parts["features"], parts["function"])] * 2).weigh(QUERY[None], soft)
-    return scan.nearest((parts[kind].searched(),), weights, k)[0]
+    return scan.nearest((codes.Searched(parts[kind]),), weights, k)[0]
 
 
 def by_cosine(parts, vector=QUERY, **options):

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from hashdb.bits import pack, unpack
 from hashdb.hash_function import FeatureMap, HashFunction, Layer
-from hashdb.index import code_order, layers, native, scan
-from hashdb.index.code_order import BLOCK
-from hashdb.index.codes import CodeBlocks, in_memory, laid_out
+from hashdb.index import layers, native, scan
+from hashdb.index.codes import BLOCK, CodeBlocks, Searched, in_memory, laid_out
 from hashdb.index.weights import Weights, soft, summed
 
 
@@ -42,7 +41,7 @@ def some_of(codes, arrivals, class_bits, fill, keep):
     arrays = laid_out(pack(codes[arrivals]).T, arrivals.astype(np.uint32), class_bits, fill)
     allowed = np.zeros(len(arrays["arrivals"]), bool)
     allowed[arrays["positions"]] = keep[arrivals]
-    return CodeBlocks.in_memory(arrays).searched(np.packbits(allowed, bitorder="little"))
+    return Searched(CodeBlocks.in_memory(arrays), np.packbits(allowed, bitorder="little"))
 
 
 def clustered(random, count, bits, centres, noise):
@@ -146,7 +145,7 @@ def classed(random, count, classes, bits=128):
     [(8, range(4)), (64, range(32)), (128, range(64)), (128, range(64, 128)), (128, range(0)), (512, range(256))],
 )
 def test_many_groups_of_classes_and_strays_are_searched_exactly(monkeypatch, bits, class_bits):
-    monkeypatch.setattr(code_order, "BAND_ITEMS", 20)
+    monkeypatch.setattr("hashdb.index.codes.BAND_ITEMS", 20)
     monkeypatch.setattr(scan, "BLOCKS_A_THREAD", 1)
     random = np.random.default_rng(bits)
     every = classed(random, 6004, 7, bits)

@@ -68,9 +68,7 @@ class Penalties:
         return np.where(penalties > 1e-6, penalties, 0)  # less is rounding
 
 
-def _in_numpy(
-    model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, weight: float
-) -> Found:
+def _in_numpy(model: ClassModel, segments: Sequence[CosineSegment], query: CosineQuery, weight: float) -> Found:
     """The twin of `kernel/blend.c`, which gives every allowed item its penalty."""
     [regression] = model.regressions(query.vector[None], exact=query.exact)
     arrivals, distances = nearest(

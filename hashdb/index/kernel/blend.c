@@ -30,8 +30,19 @@ static void dots_portable(const float *one, const float *rows, size_t count, siz
     dots_of(one, rows, count, padded, dots);
 }
 
-FOR_VECTORISED static void dots_vectorised(const float *one, const float *rows, size_t count, size_t padded, float *dots) {
+FOR_VECTORISED static void dots_vectorised(const float *one, const float *rows, size_t count, size_t padded,
+                                           float *dots) {
     dots_of(one, rows, count, padded, dots);
+}
+
+static float dot(const float *a, const float *b, size_t count) {
+    Lanes sums = {0};
+    float total = 0;
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES) sums += *(const Lanes *)(a + at) * *(const Lanes *)(b + at);
+    for (; at < count; at++) total += a[at] * b[at];
+    for (size_t lane = 0; lane < LANES; lane++) total += sums[lane];
+    return total;
 }
 
 /* An item's row, and its set with the `count` classes that it has. */
@@ -85,28 +96,16 @@ static size_t column_of(const Regression *this, uint32_t class) {
 /* Writes the item's offset from the query, and gives its squared length. */
 static float offset_of(const Regression *this, Place place, float *offset) {
     const float *point = this->points + place.segment * this->padded;
-    float sums[LANES] = {0}, square = 0;
     decode_row(this->segments[place.segment].sketches, place.position, offset);
-    for (size_t at = 0; at < this->padded; at += LANES)
-        for (size_t i = 0; i < LANES; i++) offset[at + i] -= point[at + i], sums[i] += offset[at + i] * offset[at + i];
-    for (size_t i = 0; i < LANES; i++) square += sums[i];
-    return square;
+    for (size_t i = 0; i < this->padded; i++) offset[i] -= point[i];
+    return dot(offset, offset, this->padded);
 }
 
 /* With the first `count` neighbours. */
 static void fill_kernel(Regression *this, const float *offset, float square, size_t count, float *kernel) {
     (this->path == PORTABLE ? dots_portable : dots_vectorised)(offset, this->offsets, count, this->padded, kernel);
-    for (size_t i = 0; i < count; i++) kernel[i] = expf(fminf(2 * kernel[i] - square - this->squares[i], 0) / this->reach);
-}
-
-static float dot(const float *a, const float *b, size_t count) {
-    Lanes sums = {0};
-    float total = 0;
-    size_t at = 0;
-    for (; at + LANES <= count; at += LANES) sums += *(const Lanes *)(a + at) * *(const Lanes *)(b + at);
-    for (; at < count; at++) total += a[at] * b[at];
-    for (size_t lane = 0; lane < LANES; lane++) total += sums[lane];
-    return total;
+    for (size_t i = 0; i < count; i++)
+        kernel[i] = expf(fminf(2 * kernel[i] - square - this->squares[i], 0) / this->reach);
 }
 
 /* From each class's 0 and 1 to its weights, by a Cholesky factor. `lower` has room for count rows of count + 3. */

@@ -389,7 +389,8 @@ static void scan_partition(Search *search, const CosineSegment *segment, uint64_
     }
 
     /* With a step of 0, any bytes will do for codes. */
-    float square = search->loops->squared_distance(search->point, coded(sketches, partition, search->tables, 0), padded);
+    float square =
+        search->loops->squared_distance(search->point, coded(sketches, partition, search->tables, 0), padded);
     float offset = search->table_offset + margin(search, sketches, square);
     float base = square / 2 * (1 - ROUNDING) - (search->exact ? ROUNDING : COPY_CHORD);
     for (const uint32_t *block = search->blocks; block < search->blocks + count; block++) {
@@ -406,9 +407,9 @@ static void scan_partition(Search *search, const CosineSegment *segment, uint64_
             if (chord < -ROUNDING) continue;
         }
         search->loops->sum_tables(sketches->signs + *block * 4ull * padded,
-                                 sketches->signs + block[BLOCKS_AHEAD] * 4ull * padded, search->tables, padded, sums);
-        uint32_t near = search->loops->sift(sums, sketches->biases + first, sketches->scales + first, search->table_step,
-                                           offset, chord - base - least, lowest);
+                                  sketches->signs + block[BLOCKS_AHEAD] * 4ull * padded, search->tables, padded, sums);
+        uint32_t near = search->loops->sift(sums, sketches->biases + first, sketches->scales + first,
+                                            search->table_step, offset, chord - base - least, lowest);
         for (near &= rows; near; near &= near - 1) {
             size_t row = (size_t)__builtin_ctz(near), place = search->waiting;
             float distance = distance_at(search, segment, first + row, base + lowest[row]);

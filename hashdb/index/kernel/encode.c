@@ -1,7 +1,6 @@
 #include "encode.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* The weight of a query's surest bit under soft ranking, as in weights.py. */
@@ -9,38 +8,32 @@
 /* The log-odds of the best class, where scores only compare classes, as in hash_function.py. */
 #define BEST_LOG_ODDS 3.0
 
-static Layer read_layer(ArrayFile *file, const char *name, size_t inputs) {
-    char weights[24], bias[24], inputs_read[24];
-    snprintf(weights, sizeof weights, "%s.weights", name);
-    snprintf(bias, sizeof bias, "%s.bias", name);
-    snprintf(inputs_read, sizeof inputs_read, "%s.inputs", name);
+#define LAYER(name) name ".weights", name ".bias", name ".inputs"
+
+static Layer read_layer(ArrayFile *file, const char *weights, const char *bias, const char *read, size_t inputs) {
     size_t outputs = array_length(file, bias, sizeof(float)), blocks = (outputs + OUTPUTS - 1) / OUTPUTS;
     if (!outputs) return (Layer){0};
     if (!inputs) inputs = array_length(file, weights, sizeof(float)) / (blocks * OUTPUTS);
     return (Layer){inputs, outputs, take_array(file, weights, sizeof(float), blocks * OUTPUTS, inputs),
                    take_array(file, bias, sizeof(float), outputs, 1),
-                   take_array(file, inputs_read, sizeof(uint32_t), blocks, 1)};
+                   take_array(file, read, sizeof(uint32_t), blocks, 1)};
 }
 
 bool read_feature_map(ArrayFile *file, FeatureMap *features) {
     size_t width = array_length(file, "center", sizeof(float));
     const uint8_t *flags = take_array(file, "flags", 1, 3, 1);
     if (!width || !flags) return false;
-    *features = (FeatureMap){width,
-                             take_array(file, "center", sizeof(float), width, 1),
-                             flags[0],
-                             flags[1],
-                             read_layer(file, "hidden", width),
-                             flags[2]};
+    const float *center = take_array(file, "center", sizeof(float), width, 1);
+    *features = (FeatureMap){width, center, flags[0], flags[1], read_layer(file, LAYER("hidden"), width), flags[2]};
     return is_sound(file);
 }
 
 bool read_function(ArrayFile *file, Function *function) {
-    function->projection = read_layer(file, "projection", 0);
+    function->projection = read_layer(file, LAYER("projection"), 0);
     if (!function->projection.inputs) return false;
-    function->scores = read_layer(file, "scores", 0);
+    function->scores = read_layer(file, LAYER("scores"), 0);
     if (function->scores.inputs > function->projection.inputs) return false;
-    function->decoder = read_layer(file, "decoder", function->scores.outputs);
+    function->decoder = read_layer(file, LAYER("decoder"), function->scores.outputs);
     return is_sound(file) && function->decoder.outputs == (function->scores.outputs ? function->projection.outputs : 0);
 }
 

@@ -29,20 +29,16 @@ typedef struct {
     uint64_t highest; /* of the bounds */
 } Queue;
 
-/* The k lowest keys so far, without the query's base. */
+/* One query, on one share of each segment in turn. */
 typedef struct {
-    Keys keys;
-    uint64_t worst; /* only a lower key can enter */
-    size_t k, blocks_read;
-} Best;
-
-/* One query on one share of a segment. */
-typedef struct {
-    const CodeBlocks *segment;
     const Query *query;
     const CodeLoops *loops;
-    Best *best;
-    size_t part, parts;
+    size_t k, part, parts;
+    Keys *best;     /* the k lowest so far, without the query's base */
+    uint64_t worst; /* only a lower key can enter */
+    size_t blocks_read;
+
+    const CodeBlocks *segment;
     Sets codes, blocks, groups; /* the last two are masks, if the segment is sorted */
     Candidate waiting[BATCH + GROUP + 2 * BLOCKS_AHEAD];
     size_t waiting_count;
@@ -93,27 +89,26 @@ static void prepare_query(Query *query, const int16_t *weights, size_t bits) {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-static uint64_t limit_of(const Search *search) { return search->best->worst >> 32; }
+static uint64_t limit_of(const Search *search) { return search->worst >> 32; }
 
-static void read_block(const Search *search, size_t block) {
+static void read_block(Search *search, size_t block) {
     const CodeBlocks *segment = search->segment;
-    Best *best = search->best;
     Bounds distances;
     uint64_t near =
         search->loops->measure(&search->codes, block * BLOCK, BLOCK, search->query, 0, limit_of(search), &distances);
     for (near &= segment->allowed[block]; near; near &= near - 1) {
         size_t lane = (size_t)__builtin_ctzll(near);
         uint64_t key = distances.total[lane] << 32 | segment->arrivals[block * BLOCK + lane];
-        if (key < best->worst && keep_lowest(&best->keys, best->k, key)) best->worst = best->keys.keys[0];
+        if (key < search->worst && keep_lowest(search->best, search->k, key)) search->worst = search->best->keys[0];
     }
 }
 
-static void scan_in_order(const Search *search, size_t first, size_t end) {
+static void scan_in_order(Search *search, size_t first, size_t end) {
     for (size_t block = first; block < end; block++) {
         block = search->loops->pass_over(search->segment, block, end, search->query, limit_of(search));
         if (block < end) read_block(search, block);
     }
-    search->best->blocks_read += end - first;
+    search->blocks_read += end - first;
 }
 
 /* Reads all but the last `left` waiting blocks. Few get past the sift, so word 0 of most is never loaded. */
@@ -131,7 +126,7 @@ static void read_waiting(Search *search, size_t left) {
     for (size_t i = 0; i < left; i++) waiting[i] = waiting[count + i];
     search->waiting_count = left;
     search->spent += 2 * found; /* such a block is read again, and breaks the stream */
-    search->best->blocks_read += count;
+    search->blocks_read += count;
 }
 
 /* Returns how many blocks a group has, from `first`. They lie in the segment, whatever `group_starts` holds. */
@@ -191,7 +186,7 @@ static void open_group(Search *search, Entry *groups, size_t group) {
         for (uint64_t lanes = near; lanes; lanes &= lanes - 1) {
             size_t lane = (size_t)__builtin_ctzll(lanes);
             if (known + bounds.total[lane] == limit &&
-                segment->block_firsts[first + lane] >= (uint32_t)search->best->worst)
+                segment->block_firsts[first + lane] >= (uint32_t)search->worst)
                 near ^= (uint64_t)1 << lane;
         }
     bool unfiltered = segment->allowed == segment->present;
@@ -265,7 +260,7 @@ static int visit_groups(Search *search, Queue *queue) {
 }
 
 /* Scans the groups that have not been opened, neighbours in one go. */
-static void scan_rest(const Search *search, const Queue *queue) {
+static void scan_rest(Search *search, const Queue *queue) {
     size_t start = 0, end = 0;
     for (size_t group = search->part; group < search->segment->groups; group += search->parts) {
         if (queue->groups[group].total > limit_of(search)) continue;
@@ -285,8 +280,9 @@ static void scan_pruned(Search *search) {
     const CodeBlocks *segment = search->segment;
     search->blocks = masks_of(segment->block_masks, segment->words, segment->blocks);
     search->groups = masks_of(segment->group_masks, segment->words, segment->groups);
+    search->opened = search->bounded = search->spent = 0;
     Queue queue = {.groups = malloc(segment->groups * sizeof(Entry))};
-    search->best->keys.out_of_memory |= !queue.groups;
+    search->best->out_of_memory |= !queue.groups;
     if (!queue.groups) return;
     fill_queue(search, &queue);
     int finished = visit_groups(search, &queue);
@@ -300,17 +296,17 @@ size_t nearest_codes(const CodeBlocks *segments, size_t count, const CodeQuery *
     if (asked->base < 0 || asked->base > asked->radius) return 0;
     Query query;
     prepare_query(&query, asked->weights, asked->bits);
-    Best best = {.k = asked->k, .worst = (uint64_t)(asked->radius - asked->base) << 32 | UINT32_MAX};
     size_t part = asked->part, parts = asked->parts;
+    uint64_t worst = (uint64_t)(asked->radius - asked->base) << 32 | UINT32_MAX;
+    Search search = {&query, CODE_LOOPS + path, asked->k, part, parts, hits, .worst = worst};
     for (const CodeBlocks *segment = segments; segment < segments + count; segment++) {
-        Search search = {segment, &query, CODE_LOOPS + path, &best, part, parts, .codes = codes_of(segment)};
+        search.segment = segment, search.codes = codes_of(segment);
         if (segment->groups)
             scan_pruned(&search);
         else
             scan_in_order(&search, segment->blocks * part / parts, segment->blocks * (part + 1) / parts);
     }
-    *hits = best.keys;
     sort_keys(hits);
     for (size_t i = 0; i < hits->count; i++) hits->keys[i] += (uint64_t)asked->base << 32;
-    return best.blocks_read;
+    return search.blocks_read;
 }
