@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 Scalar = bool | int | float | str
@@ -32,6 +33,8 @@ DEFAULT_CLASSES, DEFAULT_ITEMS = 3, 100
 DEFAULT_RADIUS = 0.03
 DEFAULT_ENCODING = "utf-8"
 DEFAULT_TIMEOUT = 60.0
+#: In place of a folder for work in progress, for rows that may not touch the disk. No file can be made in it.
+NO_DISK = Path("/dev/null")
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ class Store:
         options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
         given = sources.of(chunk, sql, with_)
         if dry_run:
-            return preview.dry_run(partial(preview.read, self.writer.state(), given, options))
+            return self.writer.dry_run(partial(preview.read, given, options))
         report = self.writer.write(partial(prepare, given, options), train)
         self.searcher.encoders.update(encoders.own)
         return report
@@ -459,7 +459,7 @@ class Store:
         that meet `where` may be deleted. A source that is empty, or lacks more than half of them, needs `force`. The
         report has how many `rows` are new, and how many items are `updated`, `deleted` and `unchanged`.
         """
-        from hashdb.write import preview, sync
+        from hashdb.write import sync
         from hashdb.write.append import IngestOptions
         from hashdb.write.encoders import EncoderOptions
 
@@ -473,7 +473,7 @@ class Store:
             sync.prepare, sync.Sync(source, sql, others, options, _filter(where, parameters), force, dry_run)
         )
         if dry_run:
-            return preview.dry_run(lambda folder: prepare(self.writer.state(), folder).report)
+            return self.writer.dry_run(lambda state, folder: prepare(state, folder).report)
         with landing():
             report = self.writer.write(prepare, "always")
             self.searcher.encoders.update(encoders.own)

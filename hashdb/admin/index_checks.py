@@ -36,7 +36,8 @@ def check(indexer: Indexer, db: Transaction, stored: Catalog) -> None:
         return
     saved = found.snapshot
     try:
-        _check_parts(saved)
+        for part in saved.manifest.parts():  # the tail was checked on opening
+            part.verify()
         if saved.catalog.commit == stored.commit and not changes.same_items(db, stored, _items(saved)):
             raise Damaged("its items are not the store's")
     except Damaged as error:
@@ -47,12 +48,6 @@ def check(indexer: Indexer, db: Transaction, stored: Catalog) -> None:
             f"The store is sound, but its index in {indexer.folder.path} is damaged: {error}. {done}, and the next "
             "search will make it again."
         ) from error
-
-
-def _check_parts(snapshot: Snapshot) -> None:
-    """The tail was checked on opening."""
-    for part in snapshot.manifest.parts():
-        part.verify()
 
 
 def _items(snapshot: Snapshot) -> pa.RecordBatchReader:

@@ -29,8 +29,6 @@ class File(Database):
         self.name, self.collection, self.schema = os.fspath(path), collection, collection or "main"
         self.path = self._path = Path(path).expanduser().resolve()
         self._file, self._holds = file_at(self._path), access.hold
-        #: The thread that is making a small write through the held file.
-        self._small_writer: int | None = None
 
     def exists(self) -> bool:
         with self._faults("read"):
@@ -143,8 +141,8 @@ class Borrowed(Database):
 
     @contextmanager
     def _writers_turn(self, closed: Closed | None) -> Iterator[Path]:
-        with self._faults("write"), self._writer, tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
-            yield Path(folder)
+        with self._faults("write"), self._writer, self.scratch() as folder:
+            yield folder
 
     @contextmanager
     def _connected(self, write: bool, wait: bool = True) -> Iterator[Transaction]:

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,7 +18,7 @@ from hashdb import forks
 from hashdb.errors import Message, NoStoreError, Option, StoreError, summary
 from hashdb.interrupts import committing, interrupted, interruptible, landing
 from hashdb.schema import Catalog, Counts
-from hashdb.settings import DEFAULT_TIMEOUT, Settings
+from hashdb.settings import DEFAULT_TIMEOUT, NO_DISK, Settings
 from hashdb.storage import catalog, interface, migrate
 from hashdb.storage.connection import Closed, Stamp, file_at
 from hashdb.storage.copies import PrivateCopy
@@ -61,6 +63,8 @@ class Database(ABC):
     path: Path | None
     #: Then nothing of it may be left on the disk in the clear.
     encrypted = False
+    #: The thread that is making a small write through the held file.
+    _small_writer: int | None = None
 
     def __init__(self, access: Access) -> None:
         self.read_only, self.threads, self.timeout = access.read_only, access.threads, access.timeout
@@ -84,6 +88,12 @@ class Database(ABC):
     def _writers_turn(self, closed: Closed | None) -> AbstractContextManager[Path]:
         """Keeps other writers out, but not readers. Gives a folder for work in progress."""
 
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for work in progress, away from the store."""
+        with nullcontext(NO_DISK) if self.encrypted else tempfile.TemporaryDirectory(prefix="hashdb-") as folder:
+            yield Path(folder)
+
     def _holding(self, open_once: bool) -> AbstractContextManager[None]:
         """Under the write lock: has this thread use the held file, if there is one or it is to be opened only once."""
         return nullcontext()
@@ -101,8 +111,11 @@ class Database(ABC):
         """For the user's own SQL, which may manage transactions itself. To write, first take `write_lock`."""
 
     @contextmanager
-    def read(self, wait: bool = True) -> Iterator[Transaction]:
-        """A transaction on the store in the current format. If the file has an older one, that is on a private copy."""
+    def read(self, wait: bool = True, users_sql: bool = False) -> Iterator[Transaction]:
+        """A transaction on the store in the current format. If the file has an older one, that is on a private copy.
+
+        A small write's own statements save a tenth of its time by going without, since nothing can change under it.
+        """
         with self.as_stored(wait) as db:
             stamp = self.stamp()
             if stamp != self._current_at:
@@ -111,9 +124,11 @@ class Database(ABC):
                 self._current_at = stamp
                 self._copy.drop()
             if not migrate.is_old(db.format or 0):
-                db.run("BEGIN TRANSACTION READ ONLY")
+                if atomic := users_sql or self._small_writer != threading.get_ident():
+                    db.run("BEGIN TRANSACTION READ ONLY")
                 yield db
-                db.run("ROLLBACK")
+                if atomic:
+                    db.run("ROLLBACK")
                 return
             cursor = self._copy.cursor(db, self.name, self.path, self.threads)
         with self._faults("read"), forks.using(self._copy, self.name), cursor, interruptible(cursor.interrupt):

@@ -47,13 +47,7 @@ def _chosen(db: Transaction, arrivals: Arrivals) -> Iterator[str]:
 
 def columns_at(db: Transaction, names: Sequence[str], arrivals: Arrivals) -> pa.Table:
     """These columns for each arrival, in the order given."""
-    columns = ", ".join(f"e.{quoted(name)}" for name in names)
-    if len(arrivals) <= LISTED_ARRIVALS:
-        # DuckDB orders the few rows of an ordinary query, since `take` would import all of pyarrow.compute.
-        places = f"unnest([{listed(arrivals)}]::BIGINT[]) WITH ORDINALITY AS hit(arrival, place)"
-        few = f"(FROM {db}.hashdb_entries WHERE arrival IN ({listed(arrivals)}))"
-        return db.table(f"SELECT {columns} FROM {few} e JOIN {places} ON e.arrival = hit.arrival ORDER BY hit.place")
-    rows = select(db, f"{db}.hashdb_entries e", columns, np.unique(arrivals))
+    rows = select(db, f"{db}.hashdb_entries", ", ".join(map(quoted, names)), np.unique(arrivals))
     found = to_numpy(rows[0], np.int64)
     order = np.argsort(found)
     return rows.remove_column(0).take(order[np.searchsorted(found[order], arrivals)])

@@ -92,11 +92,7 @@ class Adder:
                 state.stored and change.stats.labels.keys() <= {*self._writer.added.learned(state).classes}
             ):
                 raise _NewClasses
-            ids = [
-                own
-                for batch in (change.features.batches(["id"]) if change.features else ())
-                for own in batch[0].to_pylist()
-            ]
+            ids = change.features.values("id") if change.features else []
             return replace(change, report=replace(change.report, ids=ids))
 
         return self._writer.write(prepare, "later", small=True)

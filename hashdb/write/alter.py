@@ -61,9 +61,8 @@ def prepare(asked: Alteration, state: StoreState, folder: Path) -> Change:
         interface.install(db)
 
     old, moved = state.context.remembered, {normalize_name(name): new for name, new in columns.items()}
-    chosen = {name: name for name, new in modalities.items() if new} | dict(
-        old.modalities
-    )  # files may keep the old name
+    # Files may keep a modality's old name.
+    chosen = {name: name for name, new in modalities.items() if new} | dict(old.modalities)
     remembered = replace(
         old,
         metadata=sorted({normalize_name(new) for name in old.metadata if (new := moved.get(name, name))}),

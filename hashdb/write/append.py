@@ -16,7 +16,7 @@ from hashdb.io.source import Source, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, TrainOrWait
-from hashdb.write import column_types, conflicts, differences, items, sources
+from hashdb.write import conflicts, differences, items, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
 from hashdb.write.encoders import EncoderOptions
@@ -39,7 +39,7 @@ def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path)
     notes: list[str] = []
 
     def resolve(source: Source, schema: Schema, spool: Spool) -> conflicts.Resolution:
-        notes[:] = column_types.check(state, given, source.name, spool)
+        notes[:] = conflicts.check_types(state, given, source.name, spool)
         resolution = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
         if len(resolution.replaced) and options.train != "later" and state.settings.keep_features:
             return differences.without_identical(state, source, spool, resolution)

@@ -51,17 +51,18 @@ class Assignments:
             is_labels = normalize_name(name) in {"labels", "label"} - set(map(normalize_name, stored.metadata))
             return "id" if name == "id" else "labels" if is_labels else "metadata"
 
-        with state.reading() as db, filters.selected(db, stored, self.which, {"id": "id", **computed}) as rows:
+        with (
+            state.reading(users_sql=True) as db,
+            filters.selected(db, stored, self.which, {"id": "id", **computed}) as rows,
+        ):
             batches = filter(len, relations.for_arrow(NAME, _widened(rows, stored.metadata)).arrow(READ_ROWS))
             yield Source(NAME, map(with_roles, batches), notes=notes)
 
 
 def _widened(rows: duckdb.DuckDBPyRelation, held: Mapping[str, str]) -> duckdb.DuckDBPyRelation:
     """SQL gives 2.5 the narrowest type that holds it. A value from Python would be a DOUBLE, or a BIGINT."""
-    wider, exact = (
-        {"decimal": "DOUBLE", "integer": "BIGINT"},
-        {normalize_name(name) for name, kind in held.items() if "DECIMAL" in kind},
-    )
+    wider = {"decimal": "DOUBLE", "integer": "BIGINT"}
+    exact = {normalize_name(name) for name, kind in held.items() if "DECIMAL" in kind}
     columns = (
         f"{quoted(name)}::{relations.replaced(kind, {} if normalize_name(name) in exact else wider)} AS {quoted(name)}"
         if relations.leaves(kind) & wider.keys()

@@ -8,7 +8,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from hashdb.arrays import to_arrow, to_matrix
+from hashdb.arrays import to_arrow, to_flags, to_matrix
 from hashdb.hashing.methods import Outcome
 from hashdb.index.rerank import fingerprints
 from hashdb.io.batches import ORIGINAL, THUMBNAIL, VECTOR, metadata_names, prefixed
@@ -81,33 +81,23 @@ def _evolve_schema(this: PendingCommit, state: StoreState, source: str, spools: 
 def _add_items(
     db: Transaction, state: StoreState, change: Change, fitted: Fitted, coded: Spool, number: int, tail: TailRows
 ) -> None:
-    def numbered(spool: Spool, columns: list[str]) -> Iterator[tuple[entries.Arrivals, pa.RecordBatch]]:
-        start = fitted.first_arrival
-        for batch in spool.batches(columns) if columns else ():
-            yield np.arange(start, start := start + len(batch)), batch
-
     def rows() -> Iterator[pa.RecordBatch]:
         columns = ["id", "labels", *metadata_names(coded.schema), *word_columns(state.settings.bits)]
-        for arrivals, batch in numbered(coded, columns):
-            batch = batch.append_column("arrival", to_arrow(arrivals))
+        for numbers, batch in coded.numbered(columns):
+            batch = batch.append_column("arrival", to_arrow(fitted.first_arrival + numbers))
             batch = batch.append_column("round", to_arrow(np.full(len(batch), fitted.round, np.int32)))
             tail.add(batch)
             yield batch.append_column("hashdb_change", pa.repeat(number, len(batch)))
 
     def by_modality(spool: Spool, prefix: str, title: str) -> Iterator[pa.RecordBatch]:
         """The values that are not null, beside their arrival and modality, and for a picture its original."""
-        columns, originals = (
-            prefixed(spool.schema, prefix),
-            prefixed(spool.schema, ORIGINAL) if prefix == THUMBNAIL else {},
-        )
-        for arrivals, batch in numbered(spool, [*columns.values(), *originals.values()]):
+        columns = prefixed(spool.schema, prefix)
+        originals = prefixed(spool.schema, ORIGINAL) if prefix == THUMBNAIL else {}
+        for numbers, batch in spool.numbered([*columns.values(), *originals.values()]) if columns else ():
             for name, column in columns.items():
-                if len(present := arrivals[(valid := batch[column].is_valid()).to_numpy(zero_copy_only=False)]):
-                    own = {
-                        "arrival": present,
-                        "modality": pa.repeat(name, len(present)),
-                        title: batch[column].drop_null(),
-                    }
+                if len(present := fitted.first_arrival + numbers[to_flags(valid := batch[column].is_valid())]):
+                    own = {"arrival": present, "modality": pa.repeat(name, len(present))}
+                    own[title] = batch[column].drop_null()
                     if name in originals:
                         own["path"], own["fingerprint"] = batch[originals[name]].filter(valid).flatten()
                     yield pa.record_batch(own)
@@ -180,10 +170,8 @@ def _save_learning(this: PendingCommit, state: StoreState, change: Change, fitte
                 "hashdb_modalities", modality=name, round=fitted.round, mean=[], **catalog.modality_columns(modality)
             )
         # Seen from itself, a lone vector would have no direction.
-        mean, (shortest, longest) = (
-            total / stats.vectors[name] * (stats.vectors[name] > 1),
-            stats.scales[name].usual or (None, None),
-        )
+        mean = total / stats.vectors[name] * (stats.vectors[name] > 1)
+        shortest, longest = stats.scales[name].usual or (None, None)
         catalog.set_modality(db, name, mean=mean.tolist(), shortest=shortest, longest=longest)
     fitted.before.functions.save(db, fitted.round, outcome.version, fitted.before.newest)
     versions.save_state(db, fitted.before.arrays, outcome.state)

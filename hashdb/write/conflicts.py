@@ -1,20 +1,22 @@
-"""Ids that are repeated in a chunk, or already stored."""
+"""A chunk against the store, before any time goes into training: ids that are taken, and columns of another type."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from hashdb.errors import InputError, Message, Option
+from hashdb.io.batches import metadata_names
 from hashdb.io.roles import Schema
 from hashdb.io.spool import Spool
 from hashdb.settings import OnConflict
-from hashdb.storage import entries
+from hashdb.storage import entries, metadata
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.transaction import Transaction
+from hashdb.write import sources
 from hashdb.write.state import StoreState
 
 NONE = np.empty(0, np.int64)
@@ -38,20 +40,15 @@ class Resolution(NamedTuple):
 def find(state: StoreState, spool: Spool, last_wins: bool = False) -> Clash:
     """Only the clashes come back from DuckDB, so the ids need not fit in memory."""
 
-    def numbered() -> Iterator[pa.RecordBatch]:
-        done = 0
-        for batch in spool.batches(["id"]):
-            yield batch.append_column("row", pa.array(np.arange(done, done := done + len(batch))))
+    def numbered() -> pa.RecordBatchReader:
+        batches = (batch.append_column("row", pa.array(rows)) for rows, batch in spool.numbered(["id"]))
+        return pa.RecordBatchReader.from_batches(pa.schema([spool.schema.field("id"), ("row", pa.int64())]), batches)
 
     if spool.rows <= entries.LISTED_ARRIVALS:
-        return _among_few(state, [own for batch in spool.batches(["id"]) for own in batch[0].to_pylist()], last_wins)
-    schema = pa.schema([spool.schema.field("id"), pa.field("row", pa.int64())])
-    scratch = nullcontext(Transaction(duckdb.connect(), "memory", "main")) if state.stored is None else None
-    with scratch or state.reading() as db:
-        repeats = entries.repeated(db, pa.RecordBatchReader.from_batches(schema, numbered()), last_wins)
-        if scratch:
-            return Clash(repeats, NONE, NONE)
-        return Clash(repeats, *entries.matching(db, pa.RecordBatchReader.from_batches(schema, numbered())))
+        return _among_few(state, spool.values("id"), last_wins)
+    with state.reading() if state.stored else nullcontext(Transaction(duckdb.connect(), "memory", "main")) as db:
+        repeats = entries.repeated(db, numbered(), last_wins)
+        return Clash(repeats, *(entries.matching(db, numbered()) if state.stored else (NONE, NONE)))
 
 
 def _among_few(state: StoreState, ids: list[int | str], last_wins: bool) -> Clash:
@@ -78,18 +75,11 @@ def resolve(state: StoreState, rule: OnConflict, source: str, schema: Schema, sp
 
 
 def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, *problem: str) -> None:
-    if not len(rows):
-        return
-    place = int(rows[0])
-    for batch in spool.batches(["id"]):
-        if place < len(batch):
+    for numbers, batch in spool.numbered(["id"]) if len(rows) else ():
+        for own in batch["id"].filter(numbers == rows[0]).to_pylist():
             others = f"; {len(rows) - 1:,} more like it" if len(rows) > 1 else ""
-            raise InputError(
-                f"{source}, column {column or 'id'!r}, row {rows[0]} (rows count from 0{others}): "
-                f"the id {batch['id'][place].as_py()!r} ",
-                *problem,
-            )
-        place -= len(batch)
+            place = f"{source}, column {column or 'id'!r}, row {rows[0]} (rows count from 0{others})"
+            raise InputError(f"{place}: the id {own!r} ", *problem)
 
 
 def without(batches: Iterable[pa.RecordBatch], rows: Arrivals) -> Iterator[pa.RecordBatch]:
@@ -100,3 +90,26 @@ def without(batches: Iterable[pa.RecordBatch], rows: Arrivals) -> Iterator[pa.Re
         keep[rows[first:last] - done] = False
         done += len(batch)
         yield batch if first == last else batch.filter(keep)
+
+
+def check_types(state: StoreState, given: Any, source: str, rows: Spool, thorough: bool = False) -> list[str]:
+    """Gives notes. Unless `thorough`, it looks only at text that meets another type, and leaves the rest to the commit.
+
+    A file's types may have been guessed, so its text may turn out to be numbers, or stored numbers to be codes. A
+    program that passes text for a number has made a mistake.
+    """
+    held = state.context.metadata
+    names = [
+        name
+        for name in metadata_names(rows.schema)
+        if name in held and (thorough or (held[name] != "VARCHAR" and rows.schema.field(name).type == pa.string()))
+    ]
+    if not names:
+        return []
+    with state.reading() as db:
+        wider = metadata.wider_types(db, held, rows.reader, names, source, lenient=sources.is_file(given))
+    return [
+        f"The column {name!r} held {held[name]}, and is text from now on, since {source} has values that are not."
+        for name, kind in wider.items()
+        if kind == "VARCHAR"
+    ]

@@ -32,7 +32,7 @@ def delete(indexer: Indexer, which: list[Any] | Filter, missing: Missing) -> Del
     database, emptied = indexer.database, False
     with landing(), indexer.write_lock(small=True, open_once=True):
         stored = database.to_write()
-        with database.read() as db:
+        with database.read(users_sql=isinstance(which, Filter)) as db:
             if stored is None:
                 raise database.missing(db)
             if isinstance(which, Filter):

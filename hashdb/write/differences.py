@@ -91,12 +91,16 @@ def compare(state: StoreState, spool: Spool, clash: conflicts.Clash, labels: boo
     names = [name for name in ("labels", ABSENT, *columns) if name in spool.schema.names]
 
     def numbered() -> Iterator[pa.RecordBatch]:
-        done = 0
-        for batch in spool.batches(names):
-            rows = np.arange(done, done := done + len(batch))
+        for rows, batch in spool.numbered(names):
             yield batch.append_column("hashdb_row", pa.array(rows)).append_column("arrival", pa.array(arrivals[rows]))
 
-    if len(clash.stored_rows) and (labels or columns):
+    if labels and not columns and spool.rows <= entries.LISTED_ARRIVALS:  # in a quarter of the time of a join
+        with state.reading() as db:
+            old = entries.columns_at(db, ["labels"], clash.stored_arrivals)[0].to_pylist()
+        new = [own for batch in spool.batches(names) for own in batch.to_pylist()]
+        for row, had in zip(clash.stored_rows, old, strict=True):
+            flags[0, row] = {*new[row]["labels"]} != {*had} and "labels" not in new[row].get(ABSENT, ())
+    elif len(clash.stored_rows) and (labels or columns):
         reader = pa.RecordBatchReader.from_batches(next(numbered()).schema, numbered())
         groups = [["labels"] * labels, columns, *([column] for column in origins.values())]
         with state.reading() as db:
@@ -115,9 +119,9 @@ def without_identical(
         return resolution
     columns = [*{**stored.metadata, **dict.fromkeys(metadata_names(spool.schema))}]
     found = compare(state, spool, conflicts.find(state, spool, last_wins=True), True, columns)
-    same, done = (found.arrivals != entries.ABSENT) & ~found.labels & ~found.metadata, 0
-    for batch in spool.batches(["id", *given.values()]):
-        batch, rows = contents.marked(batch, [*stored.modalities]), slice(done, done := done + len(batch))
+    same = (found.arrivals != entries.ABSENT) & ~found.labels & ~found.metadata
+    for rows, batch in spool.numbered(["id", *given.values()]):
+        batch = contents.marked(batch, [*stored.modalities])
         for name, modality in stored.modalities.items():
             has = to_flags(batch[given[name]].is_valid()) if name in given else False
             as_words = given.get(name) == CONTENT + name and not modality.has_pictures and name in found.originals

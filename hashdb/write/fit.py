@@ -149,10 +149,8 @@ class AddedRows:
             )
             learner.ready_to_add(len(classes))
         coder = Coder(RowMaker.of(lesson.numbered(classes), stats.widths), learner.encode, state.settings.bits)
-        number, warnings = (
-            number - state.stored.last.waiting,
-            _check_vectors(state, source, stats, before.newest, lesson),
-        )
+        number -= state.stored.last.waiting
+        warnings = _check_vectors(state, source, stats, before.newest, lesson)
         return Fitted(number, first_arrival, stats.rows, before, classes, coder, warnings=warnings)
 
 

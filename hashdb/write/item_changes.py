@@ -23,7 +23,7 @@ from hashdb.report import Report
 from hashdb.schema import ABSENT
 from hashdb.storage import catalog, entries
 from hashdb.storage.transaction import Transaction
-from hashdb.write import column_types, conflicts, differences, items
+from hashdb.write import conflicts, differences, items
 from hashdb.write.append import IngestOptions
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.differences import HAD, SAME, Compared, Flags
@@ -60,13 +60,9 @@ class Changes:
         (schema, batches), stored = reading, state.require_store()
         # Whatever role a column of words or paths has been given, the vectors must follow it. No batch is checked yet.
         for name, own in stored.modalities.items():
-            if (
-                own.encoder
-                and own.column in schema.metadata
-                and own.column
-                and name not in {*schema.vectors, *schema.contents}
-            ):
-                schema.contents[name] = schema.metadata[own.column], own.encoder.content
+            column = schema.metadata.get(own.column or "")
+            if own.encoder and column and name not in {*schema.vectors, *schema.contents}:
+                schema.contents[name] = column, own.encoder.content
         if names := [*schema.vectors, *schema.contents]:
             stored.require_features(
                 "Changing an item's vectors", " Ingest it with ", Option("on_conflict", "replace"), "."
@@ -89,17 +85,8 @@ class Changes:
         origins = {own.column for own in stored.modalities.values()}
         columns = [name for name in metadata_names(spool.schema) if is_whole or name in origins]
         compared = differences.compare(state, spool, clash, bool(schema.labels), columns)
-
-        return cls(
-            source,
-            schema,
-            spool,
-            options,
-            state,
-            folder,
-            compared,
-            {name: _changes(spool, schema, compared, name, is_whole) for name in names},
-        )
+        modalities = {name: _changes(spool, schema, compared, name, is_whole) for name in names}
+        return cls(source, schema, spool, options, state, folder, compared, modalities)
 
     @property
     def new(self) -> Flags:
@@ -118,7 +105,7 @@ class Changes:
         if columns and updated.any():
             rows = self.spool.batches(["id", *columns, *[ABSENT] * (ABSENT in self.spool.schema.names)])
             updates = Spool(self.folder / "updates", conflicts.without(rows, np.flatnonzero(~updated)))
-            notes += column_types.check(state, given, name, updates)
+            notes += conflicts.check_types(state, given, name, updates)
         # A file of changes may name its ids and labels in a way of its own.
         old, chosen = state.context.remembered, self.schema.remembered
         remembered = replace(old, metadata=chosen.metadata, modalities={**chosen.modalities, **old.modalities})
@@ -132,10 +119,8 @@ class Changes:
         embedder = Embedder(
             self.source, self.schema, stored.modalities, self.options.encoders, self.options.skip_unreadable
         )
-        embedded = Spool(
-            self.folder / "embedded",
-            rebatched(embedder.apply(self._arriving(arriving), int(arriving.sum())), BATCH_ROWS),
-        )
+        batches = embedder.apply(self._arriving(arriving), int(arriving.sum()))
+        embedded = Spool(self.folder / "embedded", rebatched(batches, BATCH_ROWS))
         stats, moves = ChunkStats(), Counter[tuple[str, str]]()
         with state.reading() as db:
             whole = (self._completed(db, batch, moves) for batch in embedded.batches())
@@ -160,9 +145,8 @@ class Changes:
     def _arriving(self, wanted: Flags) -> Iterator[pa.RecordBatch]:
         """Their ids, labels and content, with the parts that each sets. Words that stay as they are are left out."""
         content = prefixed(self.spool.schema, VECTOR) | prefixed(self.spool.schema, CONTENT)
-        sets, done = {"": self.compared.labels, **self.modalities}, 0
-        for batch in self.spool.batches(["id", "labels", *content.values()]):
-            rows = np.arange(done, done := done + len(batch))
+        sets = {"": self.compared.labels, **self.modalities}
+        for rows, batch in self.spool.numbered(["id", "labels", *content.values()]):
             picked = np.flatnonzero(wanted[rows])
             columns = {"id": batch["id"].take(picked), "labels": batch["labels"].take(picked)}
             for name, column in content.items():

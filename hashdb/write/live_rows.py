@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hashdb.hashing.methods import learner_for
 from hashdb.hashing.rows import Chunk, Rows
@@ -62,11 +63,7 @@ def _forgets(stored: Catalog) -> bool:
 
 
 def _label_counts(db: Transaction, arrivals: Arrivals) -> Counter[str]:
-    return Counter(
-        label
-        for chunk in entries.columns_at(db, ["labels"], arrivals)[0].chunks
-        for label in chunk.flatten().to_pylist()
-    )
+    return Counter(pc.list_flatten(entries.columns_at(db, ["labels"], arrivals)[0]).to_pylist())
 
 
 def _chunk(db: Transaction, state: StoreState, like: Chunk, classes: list[str], arrivals: Arrivals) -> Chunk:

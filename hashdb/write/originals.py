@@ -37,9 +37,8 @@ def picture_file(cell: Any, folder: Path) -> bytes | Path:
 def fingerprint(file: bytes | Path) -> int | None:
     """None for a file that cannot be read."""
     with suppress(OSError, ValueError):
-        return (
-            zlib.crc32(file) if isinstance(file, bytes) else zlib.crc32(file.read_bytes()) if file.is_file() else None
-        )
+        if isinstance(file, bytes) or file.is_file():
+            return zlib.crc32(file if isinstance(file, bytes) else file.read_bytes())
     return None
 
 

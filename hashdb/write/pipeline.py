@@ -29,6 +29,13 @@ class Writer:
     def state(self) -> StoreState:
         return load(self.database, self.asked)
 
+    def dry_run(self, report_on: Callable[[StoreState, Path], Report]) -> Report:
+        """It takes no lock."""
+        with self.database.scratch() as folder:
+            report = report_on(self.state(), folder)
+        log_notes(report.notes)
+        return report
+
     def write(self, prepare: Prepare, train: TrainOrWait, small: bool = False) -> Report:
         """A `small` write is likely one of many, and goes through the held file if there is one."""
         with (

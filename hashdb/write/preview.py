@@ -1,9 +1,7 @@
 """A dry run of `ingest`: the chunk is read and checked to its end, and nothing is embedded, learned or written."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,9 @@ from hashdb.io.hints import Hints
 from hashdb.io.roles import Schema
 from hashdb.io.source import progress
 from hashdb.io.spool import Spool
-from hashdb.report import Report, log_notes
+from hashdb.report import Report
 from hashdb.storage import catalog, metadata
-from hashdb.write import column_types, conflicts, sources
+from hashdb.write import conflicts, sources
 from hashdb.write.append import IngestOptions, no_rows, review
 from hashdb.write.embed import Embedder
 from hashdb.write.fit import doubts_about_labels, next_round
@@ -25,15 +23,7 @@ from hashdb.write.state import StoreState
 from hashdb.write.stats import ChunkStats
 
 
-def dry_run(report_on: Callable[[Path], Report]) -> Report:
-    """It takes no lock, so its folder for work in progress is a temporary one."""
-    with TemporaryDirectory(prefix="hashdb-") as folder:
-        report = report_on(Path(folder))
-    log_notes(report.notes)
-    return report
-
-
-def read(state: StoreState, given: Any, options: IngestOptions, folder: Path) -> Report:
+def read(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Report:
     context, stats, first = state.context, ChunkStats(), list[pa.RecordBatch]()
 
     def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -50,7 +40,7 @@ def read(state: StoreState, given: Any, options: IngestOptions, folder: Path) ->
 
     embedder.attach(stats.widths)
     next_round(state, source.name, stats)
-    notes = report.notes + column_types.check(state, given, source.name, spool, thorough=True)
+    notes = report.notes + conflicts.check_types(state, given, source.name, spool, thorough=True)
     dropped, replaced, _ = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
     kept, known = ChunkStats(), []
     for batch in conflicts.without(spool.batches(["id", "labels"]), dropped):

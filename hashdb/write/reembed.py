@@ -128,13 +128,11 @@ def _given(move: Move, state: StoreState, having: Arrivals, folder: Path) -> New
     valid = np.concatenate([batch[1].is_valid().to_numpy(zero_copy_only=False) for batch in spool.batches()])
     _refuse(state, np.setdiff1d(having, clash.stored_arrivals[valid]), f"have no vector in {source.name}")
 
-    def batches_by_arrival() -> Iterator[pa.RecordBatch]:
-        done = 0
-        for batch in spool.batches():
-            arrivals = clash.stored_arrivals[done : (done := done + len(batch))]
-            yield pa.record_batch({"arrival": arrivals, "vector": batch[1]}).drop_null()
-
-    return None, state.require_store().modalities[name].column, source.name, batches_by_arrival()
+    by_arrival = (
+        pa.record_batch({"arrival": clash.stored_arrivals[rows], "vector": batch[1]}).drop_null()
+        for rows, batch in spool.numbered()
+    )
+    return None, state.require_store().modalities[name].column, source.name, by_arrival
 
 
 def _embedded(move: Move, state: StoreState, having: Arrivals) -> New:

@@ -48,9 +48,9 @@ class StoreState:
         return self.stored
 
     @contextmanager
-    def reading(self) -> Iterator[Transaction]:
-        """The store that this is the state of."""
-        with self.database.read() as db:
+    def reading(self, users_sql: bool = False) -> Iterator[Transaction]:
+        """The store that this is the state of. The user's SQL gets a transaction in which it cannot write."""
+        with self.database.read(users_sql=users_sql) as db:
             self.database.check_unchanged(db, self.stored)
             yield db
 

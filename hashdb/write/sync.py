@@ -109,7 +109,7 @@ def _first(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
         )
     options = replace(sync.options, train="always")
     change = (
-        Change(preview.read(state, given, options, folder))
+        Change(preview.read(given, options, state, folder))
         if sync.dry_run
         else append.prepare(given, options, state, folder)
     )
@@ -161,7 +161,7 @@ def _missing(sync: Sync, state: StoreState, source: Source, matched: Arrivals) -
     """The items in scope that the source lacks, and the first few ids of them."""
     if not (len(matched) or sync.force):
         raise InputError(f"{source.name} has no rows, so a sync would delete every item in scope. ", *_MEANT)
-    with state.reading() as db:
+    with state.reading(users_sql=True) as db:
         missing = filters.passing(db, state.require_store(), sync.scope or Filter(None))
         in_scope = int(missing.sum())
         missing[matched[matched != entries.ABSENT]] = False

@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -364,13 +365,14 @@ def test_collections_and_an_open_connection_use_the_folder_too(indexed, path):
     assert sorted(entry.name for entry in folder(path).parent.iterdir()) == ["%2E%2E%2Fother", "main"]
 
 
-def test_an_encrypted_store_has_no_folder_and_no_backup_in_the_clear(path, tmp_path):
+def test_an_encrypted_store_has_no_folder_and_no_backup_in_the_clear(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))  # so that a temporary file fails the call
     with duckdb.connect() as connection:
         with suppress(duckdb.CatalogException):  # later releases want this to write without OpenSSL
             connection.execute("SET force_mbedtls_unsafe = true")
         connection.execute(f"ATTACH '{path}' AS secret (ENCRYPTION_KEY 'key'); USE secret")
         with hashdb.connect(connection) as store:
-            store.ingest(titled(0, 40))
+            assert store.ingest(titled(0, 5000), dry_run=True).rows == store.ingest(titled(0, 5000)).rows == 5000
             assert store.search(keywords="17")["id"].to_pylist() == [17]
             assert store.info()["index"]["state"] == "in memory"
             with pytest.raises(hashdb.StoreError, match="is encrypted"):
