@@ -43,6 +43,22 @@ def test_partition_folders_give_columns_to_a_folder_and_to_its_files(tmp_path):
         assert column(store, "zip") == ["02134", None] * 6
 
 
+def test_a_column_may_be_categorical_in_only_some_parts(tmp_path):
+    pq.write_table(TABLE[:6], tmp_path / "0.parquet")
+    FRAME[6:].astype({"label": "category"}).to_parquet(tmp_path / "1.parquet", index=False)
+    (store := new_store()).ingest(tmp_path)
+    assert_holds(store)
+
+
+@pytest.mark.parametrize("mark", ["", "\N{BYTE ORDER MARK}"])
+@pytest.mark.parametrize("quoting", [0, 1])
+def test_csv_files_that_were_joined_end_to_end_are_one_table(tmp_path, mark, quoting):
+    frame = FRAME.assign(image=[*map(json.dumps, VECTORS.tolist())])
+    parts = (mark + part.to_csv(index=False, quoting=quoting) for part in (frame[:5], frame[5:]))
+    (store := new_store()).ingest(write(tmp_path / "all.csv", "".join(parts)))
+    assert_holds(store)
+
+
 @pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json", ".hoodie/hoodie.properties"])
 def test_a_table_whose_files_hold_deleted_rows_is_refused(tmp_path, log):
     pq.write_to_dataset(TABLE, tmp_path / "set", partition_cols=["label"])

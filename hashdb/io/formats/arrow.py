@@ -93,7 +93,7 @@ def joined(folder: Path, paths: list[Path], read: Callable[[Path], Batches], hin
     schemas = [first.schema for number in range(len(paths)) if (first := next(part(number), None)) is not None]
     if not schemas:
         return
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    schema = pa.unify_schemas([*map(_without_dictionaries, schemas)], promote_options="permissive")
     if len(paths) > 1:
         names = first_few((path.relative_to(folder) for path in paths), 4)
         notes.append(f"{folder} is one round, of {len(paths):,} files: {names}")
@@ -102,6 +102,12 @@ def joined(folder: Path, paths: list[Path], read: Callable[[Path], Batches], hin
             held = batch.schema.names
             columns = [batch[f.name].cast(f.type) if f.name in held else pa.nulls(len(batch), f.type) for f in schema]
             yield pa.record_batch(columns, schema=schema)
+
+
+def _without_dictionaries(schema: pa.Schema) -> pa.Schema:
+    """A column may be categorical in only some parts."""
+    fields = (own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in schema)
+    return pa.schema(fields, schema.metadata)
 
 
 def _partitions(paths: list[Path], hints: Hints) -> dict[str, pa.Array]:

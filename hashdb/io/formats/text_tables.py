@@ -23,7 +23,7 @@ from hashdb.io.formats.cells import UNKNOWN, Column
 from hashdb.io.formats.header import DELIMITERS, TOP_LINES, Layout
 from hashdb.io.formats.unpacking import BLOCK, Unreadable, check_archive, scratch
 from hashdb.io.hints import Hints
-from hashdb.io.source import READ_ROWS, Batches, first_few, normalize_name, with_absent
+from hashdb.io.source import READ_ROWS, UNNAMED, Batches, first_few, normalize_name, with_absent
 from hashdb.io.vector_text import NUMBER
 from hashdb.limits import MAX_LINE_BYTES
 from hashdb.schema import as_integer
@@ -97,15 +97,28 @@ def _surveyed(path: Path, layout: Layout, columns: list[Column], notes: list[str
 
 
 def _cells(path: Path, layout: Layout) -> Batches:
-    """As text. No batch is empty, and blank lines at the end are never rows."""
+    """As text. No batch is empty. Blank lines at the end are never rows, nor is the header of a file joined on."""
     keep_blank, blanks = layout.delimiter == _NO_DELIMITER, list[pa.RecordBatch]()
     for batch in _parsed(path, layout):
+        batch = _without_header(batch, layout.names)
         filled = pc.not_equal(pc.utf8_trim_whitespace(pc.binary_join_element_wise(*batch.columns, "")), "")
         if filled.true_count:
             end = pc.indices_nonzero(filled)[-1].as_py() + 1
             yield from filter(len, [*blanks, batch[:end]]) if keep_blank else [batch.filter(filled)]
             blanks, batch = [], batch[end:]
         blanks += [batch] if keep_blank else []
+
+
+def _without_header(batch: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
+    """One word, or numbers, could as well be an item. A file that is joined on may bring its byte order mark."""
+    if len(names) < 2 or all(name.isdecimal() or name == UNNAMED for name in names):
+        return batch
+    same = pa.repeat(True, len(batch))
+    for texts, name in zip(reversed(batch.columns), reversed(names), strict=True):
+        same = pc.and_(same, pc.equal(pc.utf8_trim(texts, '\N{BYTE ORDER MARK} "'), name.strip(' "')))
+        if not same.true_count:
+            return batch
+    return batch.filter(pc.invert(same))
 
 
 def _parsed(path: Path, layout: Layout) -> Batches:
