@@ -3,9 +3,8 @@
 All four read the index's sketches and the labels as they are now, so they work under every method, without training.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from numbers import Real
@@ -23,13 +22,12 @@ from hashdb.index.cosine.class_model import SEVERAL_LABELS, Arrivals, ClassModel
 from hashdb.index.cosine.near_pairs import near_pairs
 from hashdb.index.cosine.nearest import COPY_DISTANCE
 from hashdb.index.cosine.partitions import nearest_centroids, settled
+from hashdb.index.index import Index
 from hashdb.schema import Calibration
 from hashdb.search.query_vectors import query_vectors
 from hashdb.search.searcher import Searcher
 from hashdb.search.view import View
 
-#: What is usual for a query is found again after each round, and this many times as the labelled items double.
-REFITS = 8
 _WITHOUT_FEATURES = (
     " Ingest the data into a store that keeps them. Here, a search with ",
     Option("columns", "labels"),
@@ -38,6 +36,8 @@ _WITHOUT_FEATURES = (
 
 #: Labelled items that a query's strangeness is set beside. More place it better, and delay a first call.
 HELD_OUT = 500
+#: They are those of the index without its tail, so that few writes change them, unless those are fewer than this.
+FEWEST_HELD_OUT = 32
 
 #: Of `duplicates`. A larger answer is refused, which bounds memory.
 MOST_PAIRS = 10_000_000
@@ -102,9 +102,9 @@ class Questions:
 
     def __init__(self, searcher: Searcher) -> None:
         self._searcher = searcher
-        #: By modality: those of the last view asked about, and the last reference with what it was made for.
+        #: By modality: those of the last view asked about, and the last reference with its manifest's name.
         self._items: dict[str, Items] = {}
-        self._references: dict[str, tuple[object, Floats]] = {}
+        self._references: dict[str, tuple[str, Floats]] = {}
 
     def classify(self, modality: str, vectors: Any, k: int) -> pa.Table:
         k = whole_number("k", k, 1)
@@ -112,11 +112,11 @@ class Questions:
 
         def answer(items: Items) -> pa.Table:
             items.require_two_classes("classify")
-            stored = items.view.catalog
-            key = stored.last[:2], items.calibration, int(REFITS * math.log2(max(stored.counts.labelled, 1)))
-            if (known := self._references.get(modality)) is None or known[0] != key:
-                known = self._references[modality] = key, reference(items)
-            return classify(items, known[1], queries, k)
+            manifest = items.view.snapshot.manifest
+            if (known := self._references.get(modality)) is None or known[0] != manifest.name:
+                folded = Index(manifest.segments, manifest.schema).sketches(modality)
+                known = self._references[modality] = manifest.name, reference(replace(items.model, segments=folded))
+            return classify(items, known[1] if len(known[1]) >= FEWEST_HELD_OUT else reference(items.model), queries, k)
 
         return self._ask("classify", modality, answer)
 
@@ -151,10 +151,10 @@ def _name(call: str, modality: object) -> str:
     return modality
 
 
-def reference(items: Items) -> Floats:
+def reference(model: ClassModel) -> Floats:
     """How strange the store's own labelled items are as queries."""
-    sample = np.random.default_rng(0).permutation(items.model.arrivals(labelled=True))[:HELD_OUT]
-    return np.array([*map(_strangeness, items.model.of_items(sample))])
+    sample = np.random.default_rng(0).permutation(model.arrivals(labelled=True))[:HELD_OUT]
+    return np.array([*map(_strangeness, model.of_items(sample))])
 
 
 def novelty(strangeness: Floats, usual: Floats) -> Floats:

@@ -30,7 +30,8 @@ from hashdb.spark import dataframes
 from hashdb.storage import changes
 from hashdb.store import Store
 from hashdb.write import snapshots
-from hashdb.write.fit import untrained_coder
+from hashdb.write.fit import Lesson, check_vectors, untrained_coder
+from hashdb.write.stats import ChunkStats
 
 #: A task scans this many codes at a time.
 SCAN_ROWS = 2**18
@@ -70,7 +71,9 @@ def encode(
         )
     checker.schema = replace(checker.schema, vectors=vectors, metadata={})
     widths = {name: modalities[name].width for name in vectors}
-    coder = untrained_coder(state, widths, checker(first, 0))
+    stats = ChunkStats()
+    coder = untrained_coder(state, widths, stats.count(checker(first, 0), modalities))
+    check_vectors(state, f"The {dataframes.NAME}", stats, state.all_learned.newest, Lesson())
 
     def code(rows: pa.Array) -> pa.Array:
         batch = dataframes.known_labels(checker.check(pa.RecordBatch.from_struct_array(rows)), coder.rows.classes)

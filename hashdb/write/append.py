@@ -81,12 +81,12 @@ def prepare_source(
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
+    embedder.attach(stats.widths, partial(items.samples, state, spool))
+    read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if stats.widths.keys().isdisjoint({*stored, *options.columns.modalities, *schema.remembered.modalities}):
         for (new, width), old in product(stats.widths.items(), stored):
             if width == stored[old].width and {new, old} != {"image", "text"} and not schema.exported:
                 raise unknown_modality(source.name, new, old)
-    embedder.attach(stats.widths, partial(items.samples, state, spool))
-    read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if len(dropped) or schema.contents:
         stats = ChunkStats()
         kept = embedder.apply(conflicts.without(spool.batches(), dropped), read - len(dropped))

@@ -117,7 +117,7 @@ def fit(
         chunk = chunk if train == "never" else live_rows.with_forgetting(chunk, state, numbered, leaving)
         outcome = run_round(state.settings, before.arrays, before.newest, chunk, train)
     seconds, coder = time.perf_counter() - start, Coder(rows, outcome.encode, state.settings.bits)
-    warnings = _check_vectors(state, source, stats, before.newest | outcome.version, lesson)
+    warnings = check_vectors(state, source, stats, before.newest | outcome.version, lesson)
     return Fitted(number, first_arrival, stats.rows, before, classes, coder, outcome, seconds, warnings)
 
 
@@ -150,7 +150,7 @@ class AddedRows:
             learner.ready_to_add(len(classes))
         coder = Coder(RowMaker.of(lesson.numbered(classes), stats.widths), learner.encode, state.settings.bits)
         number -= state.stored.last.waiting
-        warnings = _check_vectors(state, source, stats, before.newest, lesson)
+        warnings = check_vectors(state, source, stats, before.newest, lesson)
         return Fitted(number, first_arrival, stats.rows, before, classes, coder, warnings=warnings)
 
 
@@ -171,7 +171,7 @@ def untrained_coder(state: StoreState, widths: Mapping[str, int], batch: pa.Reco
     return fit(state, "", stats, lambda rows: rows(batch[:0]).reduce, "never", Lesson(), none).coder
 
 
-def _check_vectors(state: StoreState, source: str, stats: ChunkStats, functions: Version, lesson: Lesson) -> list[str]:
+def check_vectors(state: StoreState, source: str, stats: ChunkStats, functions: Version, lesson: Lesson) -> list[str]:
     """Refuses those on another scale than a function can take, and gives warnings."""
     if lesson.stored and not lesson.new_model:
         return []

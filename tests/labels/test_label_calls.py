@@ -52,6 +52,16 @@ def test_probabilities_follow_the_true_chances_where_classes_overlap():
     assert column(best, "probability").mean() == pytest.approx(true.mean(), abs=0.04)
 
 
+@pytest.mark.parametrize("rows", [20, 200])
+def test_classify_gives_one_answer_however_long_the_store_has_been_open(tmp_path, rows):
+    with hashdb.connect(tmp_path / "s.duckdb") as store:
+        store.ingest(chunk(rows=rows))
+        for first in 1000, 2000, 3000:
+            store.add(chunk(first, rows=3))
+            with hashdb.connect(tmp_path / "s.duckdb") as fresh:
+                assert store.classify("image", CENTRES + 1) == fresh.classify("image", CENTRES + 1)
+
+
 def test_novelty_marks_the_digits_that_were_never_labelled():
     labels = pa.array(DIGITS[:1200], mask=DIGITS[:1200] > 6)
     best = store_of(PIXELS[:1200], labels).classify("image", PIXELS[1200:], k=1)

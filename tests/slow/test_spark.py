@@ -312,6 +312,14 @@ def test_encode_names_its_mistakes(spark, frame, store, tmp_path):
         encoded.collect()
 
 
+def test_encode_refuses_vectors_on_another_scale_as_an_ingest_does(spark, frame, path):
+    with hashdb.connect(path, method="oh-els") as store:
+        store.ingest(chunk())
+        longer = chunk(image=list(255 * matrix(chunk())))
+        with pytest.raises(hashdb.InputError, match="another scale"):
+            hashdb.spark.encode(store, frame(longer))
+
+
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """Three rounds with few distinct codes, whose ids fall as the items arrive."""

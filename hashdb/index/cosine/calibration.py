@@ -37,7 +37,7 @@ NEARLY = 0.95
 def calibrated(model: ClassModel) -> Calibration:
     (counts, rows), random = model.class_rows(), np.random.default_rng(0)
     usual = Calibration.usual(bool(counts.sum() >= SEVERAL_LABELS * max(rows, 1)), int(np.count_nonzero(counts)))
-    if usual.classes < 2:
+    if min(usual.classes, rows) < 2:
         return usual
     sample = random.permutation(model.arrivals(labelled=True))[:HELD_OUT]
     regressions, (starts, classes) = [*model.of_items(sample)], model.labels(sample)
