@@ -1,6 +1,5 @@
 """The commands that inspect, copy or serve a whole store, and the one that measures the methods without a store."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,7 @@ from .options import Connect, command
 @options.format_option
 def sql(connect: Connect, statement: str, form: str) -> None:
     """Run SQL on the store's database."""
-    with connect() as store:
-        output.show(store.sql(statement), form)
+    output.show(connect().sql(statement), form)
 
 
 @command("--db shop.duckdb")
@@ -28,8 +26,7 @@ def sql(connect: Connect, statement: str, form: str) -> None:
 def info(connect: Connect, form: str) -> None:
     """Show the store's counts, modalities and settings, the file's collections, and the scan kernel in use."""
     try:
-        with connect(read_only=True) as store:
-            output.show_record(store.info(), form)
+        output.show_record(connect(read_only=True).info(), form)
     except NoStoreError as error:
         given = click.get_current_context().params
         if given["collection"] or not error.collections:
@@ -41,15 +38,13 @@ def info(connect: Connect, form: str) -> None:
 @options.format_option
 def rounds(connect: Connect, form: str) -> None:
     """List the rounds, each with the previous version's score on its rows."""
-    with connect(read_only=True) as store:
-        output.show(store.rounds(), form)
+    output.show(connect(read_only=True).rounds(), form)
 
 
 @command("--db backup.duckdb")
 def verify(connect: Connect) -> None:
     """Check each round's codes and version against their checksums, and the tables against each other."""
-    with connect(read_only=True) as store:
-        store.verify()
+    connect(read_only=True).verify()
     click.echo("OK: the checksums hold and the tables agree.")
 
 
@@ -57,27 +52,24 @@ def verify(connect: Connect) -> None:
 @click.argument("folder")
 def export(connect: Connect, folder: str) -> None:
     """Write the items and their codes to FOLDER, as one Parquet file a round."""
-    with connect(read_only=True) as store:
-        for path in store.export(folder):
-            click.echo(path)
+    for path in connect(read_only=True).export(folder):
+        click.echo(path)
 
 
 @command()
 def compact(connect: Connect) -> None:
     """Write the file anew, which gives back the space of deleted items and erases their data."""
-    with connect() as store:
-        file = Path(store.info()["store"]).expanduser()
-        before = file.stat().st_size
-        store.compact()
-        click.echo(f"Compacted {file} from {before / 1e6:,.1f} MB to {file.stat().st_size / 1e6:,.1f} MB.")
+    file = Path((store := connect()).info()["store"]).expanduser()
+    before = file.stat().st_size
+    store.compact()
+    click.echo(f"Compacted {file} from {before / 1e6:,.1f} MB to {file.stat().st_size / 1e6:,.1f} MB.")
 
 
 @command("friday.duckdb")
 @click.argument("copy", metavar="COPY.duckdb")
 def backup(connect: Connect, copy: str) -> None:
     """Write a verified copy of the whole file, while others go on using it."""
-    with connect(read_only=True) as store:
-        click.echo(f"Wrote and verified {store.backup(copy)}.")
+    click.echo(f"Wrote and verified {connect(read_only=True).backup(copy)}.")
 
 
 @command("--db photos.duckdb --port 8080")
@@ -98,7 +90,7 @@ def serve(
 ) -> None:
     """Serve a search page and an HTTP API."""
     try:
-        from hashdb.server import access, app, service
+        from hashdb.server import access, service
     except ModuleNotFoundError as error:
         raise missing_extra("server", "hashdb serve", error) from error
 
@@ -107,13 +99,9 @@ def serve(
         raise click.ClickException(
             f"Other machines may reach {outside[0]!r}, so it needs a token. Set HASHDB_TOKEN, or pass --token."
         )
-    with connect(read_only=not writable, hold=True) as store:
-        name = store.info()["store"]
-        with service.listen(host, port) as listener, service.training(store) if writable else nullcontext():
-            application = app.create(store, allowed, writable)
-            mode = "writable" if writable else "read-only"
-            click.echo(f"Serving {name} ({mode}) at {service.url(listener)} until Ctrl-C.", err=True)
-            service.run(application, listener)
+    store = connect(read_only=not writable, hold=True)
+    told = f"Serving {store.info()['store']} ({'writable' if writable else 'read-only'}) at "
+    service.serve(store, allowed, writable, host, port, lambda url: click.echo(f"{told}{url} until Ctrl-C.", err=True))
 
 
 @command(
@@ -151,8 +139,7 @@ def evaluate(
 ) -> None:
     """Replay labelled files as rounds, and score the methods. Without files, say whether a rebuild is worth it."""
     threads = click.get_current_context().params["threads"]
-    with nullcontext(files) if files else connect(read_only=True) as given:
-        table = hashdb.evaluate(given, queries=queries or None, threads=threads, **asked, **own)
+    table = hashdb.evaluate(files or connect(read_only=True), queries=queries or None, threads=threads, **asked, **own)
     rows = [list(row.values()) for row in table.to_pylist()]
     if form == "table":
         rows = [[round(cell, 3) if isinstance(cell, float) else cell for cell in row] for row in rows]

@@ -4,8 +4,8 @@ import functools
 import inspect
 import json
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, get_args
 
 import click
@@ -16,7 +16,7 @@ from hashdb.settings import DEFAULT_ENCODING, DEFAULT_TIMEOUT, METHODS, DecimalM
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
-#: Opens the store that `--db` names, with any further arguments of `hashdb.connect`.
+#: Opens the store that `--db` names until the command ends, with any further arguments of `hashdb.connect`.
 Connect = Callable[..., "hashdb.Store"]
 #: The context's `obj` when the process ends with the command.
 OWN_PROCESS = object()
@@ -74,9 +74,19 @@ def command(*examples: str) -> Callable[[Command], click.Command]:
         def run(db: str, collection: str | None, threads: int | None, timeout: float, **given: Any) -> None:
             if db == ":memory:":
                 raise click.BadParameter("a store in memory would end with the command. Name a file", param_hint="--db")
-            connect = functools.partial(hashdb.connect, db, collection=collection, threads=threads, timeout=timeout)
-            with _reported():
-                function(connect, **given)
+
+            def connect(**more: Any) -> "hashdb.Store":
+                store = hashdb.connect(db, collection=collection, threads=threads, timeout=timeout, **more)
+                return opened.enter_context(store)
+
+            logging.getLogger("hashdb").addHandler(notes := _Notes())
+            try:
+                with ExitStack() as opened:
+                    function(connect, **given)
+            except hashdb.Error as error:
+                raise click.ClickException(spelled(error.message, as_flag)) from error
+            finally:
+                logging.getLogger("hashdb").removeHandler(notes)
 
         made = main.command()(run)
         lines = "".join(f"\n  hashdb {made.name} {example}".rstrip() for example in examples or [""])
@@ -87,7 +97,7 @@ def command(*examples: str) -> Callable[[Command], click.Command]:
     return register
 
 
-def _as_flag(option: Option) -> str:
+def as_flag(option: Option) -> str:
     name, value = {"database": "db"}.get(option.name, option.name.rstrip("_").replace("_", "-")), option.value
     if isinstance(value, dict):
         return " ".join(f"--{name} {key}={inner}" for key, inner in value.items())
@@ -96,19 +106,7 @@ def _as_flag(option: Option) -> str:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(spelled(record.getMessage() if record.args else record.msg, _as_flag), err=True)
-
-
-@contextmanager
-def _reported() -> Iterator[None]:
-    log, notes = logging.getLogger("hashdb"), _Notes()
-    log.addHandler(notes)
-    try:
-        yield
-    except hashdb.Error as error:
-        raise click.ClickException(spelled(error.message, _as_flag)) from error
-    finally:
-        log.removeHandler(notes)
+        click.echo(spelled(record.getMessage() if record.args else record.msg, as_flag), err=True)
 
 
 def stacked(*options: Decorator) -> Decorator:

@@ -73,7 +73,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
+        is_exact = Decimal(repr(float(value))) == value  # or else a double would lose some of its digits
+        return int(value) if value == value.to_integral_value() else float(value) if is_exact else format(value, "f")
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, float) and not math.isfinite(value):
@@ -82,7 +83,7 @@ def _plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    value = _plain(value)
+    value = repr(value) if value in (math.inf, -math.inf) else _plain(value)  # only JSON has to make those null
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -1,9 +1,7 @@
 """The commands that find items, or ask what their labels can tell."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -13,8 +11,6 @@ from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_R
 
 from . import options, output
 from .options import Connect, command
-
-T = TypeVar("T")
 
 query_options = options.stacked(
     click.option("--image", metavar="FILE", help="A file of vectors, a JSON list, a picture, or - for standard input."),
@@ -73,33 +69,22 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 @click.option("--explain", is_flag=True, help="Show the search's plan and what it read, in place of its hits.")
 @columns_option
 @options.format_option
-def query(
-    connect: Connect, image: str | None, text: str | None, vector: dict[str, str], form: str, **asked: Any
-) -> None:
+def query(connect: Connect, form: str, **asked: Any) -> None:
     """Find the items nearest to a vector, a picture, words, or a stored item."""
-    given = _queries(image, text, vector)
+    given = _queries(asked)
     if (len(given) + bool(asked["id"]) or bool(asked["like"] or asked["keywords"] is not None)) != 1:
         raise click.ClickException(
             "Give exactly one of --image, --text, --vector NAME=FILE and --id, or --like or --keywords."
         )
-    modality, value = given[0] if given else (None, None)
+    store, encoding = connect(read_only=True), asked.pop("encoding")
+    modality, value = _resolved(store, *given[0], encoding, words_find_pictures=True) if given else (None, None)
     asked |= {"label": asked["label"] or None, "id": asked["id"] or None}
-    with _opened(value, asked.pop("encoding"), text is not None) as value, connect(read_only=True) as store:
-        if text is not None and isinstance(value, str) and (pictures := _pictures_for_words(store)):
-            modality, value = pictures, Words(value)
-        hits = _in_modality(store, modality, image is not None, lambda name: store.search(name, value, **asked))
-        if asked["explain"]:
-            return output.show_record(hits, form)
-        if len(asked["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
-            _note_unknown(store, asked["label"])
+    hits = store.search(modality, value, **asked)
+    if asked["explain"]:
+        return output.show_record(hits, form)
+    if len(asked["label"] or ()) > bool(len(hits)):  # with one label, a hit shows that it is known
+        _note_unknown(store, asked["label"])
     output.show(hits, form)
-
-
-def _pictures_for_words(store: "hashdb.Store") -> str | None:
-    """In a store without a modality called text, the pictures that words can find."""
-    modalities = store.info()["modalities"]
-    names = [name for name, own in modalities.items() if own.get("content") == "pictures"]
-    return None if "text" in modalities or len(names) != 1 else names[0]
 
 
 def _note_unknown(store: "hashdb.Store", labels: tuple[str, ...]) -> None:
@@ -121,25 +106,19 @@ def _note_unknown(store: "hashdb.Store", labels: tuple[str, ...]) -> None:
 @options.format_option
 def get(connect: Connect, ids: tuple[str, ...], form: str, **asked: Any) -> None:
     """Show items by their ids, in the order given."""
-    with connect(read_only=True) as store:
-        output.show(store.get(ids, **asked), form)
+    output.show(connect(read_only=True).get(ids, **asked), form)
 
 
 @command("--image feat.npy")
 @query_options
 @click.option("-k", metavar="N", type=int, default=DEFAULT_CLASSES, help="The most labels for each query.")
 @options.format_option
-def classify(
-    connect: Connect, image: str | None, text: str | None, vector: dict[str, str], encoding: str, k: int, form: str
-) -> None:
+def classify(connect: Connect, encoding: str, k: int, form: str, **asked: Any) -> None:
     """Give the likeliest labels of a vector, a picture or words, and say how novel it is."""
-    given = _queries(image, text, vector)
-    if len(given) != 1:
+    if len(given := _queries(asked)) != 1:
         raise click.ClickException("Give exactly one of --image, --text and --vector NAME=FILE.")
-    [(modality, argument)] = given
-    with _opened(argument, encoding, text is not None) as value, connect(read_only=True) as store:
-        found = _in_modality(store, modality, image is not None, lambda name: store.classify(name, value, k))
-    output.show(found, form)
+    store = connect(read_only=True)
+    output.show(store.classify(*_resolved(store, *given[0], encoding), k), form)
 
 
 @command("--radius 0.01")
@@ -148,8 +127,8 @@ def classify(
 @options.format_option
 def duplicates(connect: Connect, modality: str | None, radius: float, form: str) -> None:
     """List the pairs of items whose vectors are nearly the same, whatever their labels."""
-    with connect(read_only=True) as store:
-        output.show(store.duplicates(_modality(store, modality), radius), form)
+    store = connect(read_only=True)
+    output.show(store.duplicates(_modality(store, modality), radius), form)
 
 
 @command("--modality image -k 20")
@@ -158,8 +137,8 @@ def duplicates(connect: Connect, modality: str | None, radius: float, form: str)
 @options.format_option
 def audit(connect: Connect, modality: str | None, k: int, form: str) -> None:
     """List the labels that look wrong, the worst first."""
-    with connect(read_only=True) as store:
-        output.show(store.audit(_modality(store, modality), k), form)
+    store = connect(read_only=True)
+    output.show(store.audit(_modality(store, modality), k), form)
 
 
 @command("--format csv")
@@ -168,39 +147,39 @@ def audit(connect: Connect, modality: str | None, k: int, form: str) -> None:
 @options.format_option
 def suggest(connect: Connect, modality: str | None, k: int, form: str) -> None:
     """List the unlabelled items most worth labelling."""
-    with connect(read_only=True) as store:
-        output.show(store.suggest(_modality(store, modality), k), form)
+    store = connect(read_only=True)
+    output.show(store.suggest(_modality(store, modality), k), form)
 
 
 def _modality(store: "hashdb.Store", modality: str | None) -> str:
-    names = [modality] if modality else list(store.info()["modalities"])
+    names = [modality] if modality else list(store.searcher.catalog().modalities)
     if len(names) > 1:
         raise click.ClickException(f"This store has several modalities, so give --modality one of {', '.join(names)}.")
     return names[0]
 
 
-def _queries(image: str | None, text: str | None, vector: dict[str, str]) -> list[tuple[str, str]]:
-    """Each modality that was named, and its argument."""
-    return [(name, value) for name, value in (("image", image), ("text", text), *vector.items()) if value is not None]
+def _queries(asked: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Takes the queries out of the options. Each is its option, the modality that it names, and its argument."""
+    given = [(name, name, value) for name in ("image", "text") if (value := asked.pop(name)) is not None]
+    return given + [("vector", name, value) for name, value in asked.pop("vector").items()]
 
 
-def _opened(value: str | None, encoding: str, is_text: bool) -> AbstractContextManager[Any]:
-    """The usual query, a .npy file, is spared the import of the other readers."""
-    if value is None or value.lower().endswith(".npy" if is_text else (".npy", *PICTURE_SUFFIXES)):
-        return nullcontext(value and Path(value))
-    from hashdb.io.query_files import from_argument
+def _resolved(
+    store: "hashdb.Store", option: str, modality: str, argument: str, encoding: str, words_find_pictures: bool = False
+) -> tuple[str, Any]:
+    """The modality and the query, as the library takes them."""
+    value: Any = Path(argument)
+    # The usual query, a .npy file, is spared the import of the other readers.
+    if not argument.lower().endswith(".npy" if option == "text" else (".npy", *PICTURE_SUFFIXES)):
+        from hashdb.io.query_files import from_argument
 
-    return from_argument(value, click.open_file("-", "rb"), encoding)
-
-
-def _in_modality(store: "hashdb.Store", modality: Any, by_image: bool, ask: Callable[[Any], T]) -> T:
-    """`--image` also reaches a store's only modality, if that has a name such as `embedding`."""
-    try:
-        return ask(modality)
-    except hashdb.InputError:
-        names = list(store.info()["modalities"])
-        if not by_image or len(names) > 1 or names[0] in ("image", "text"):
-            raise
-    answer = ask(names[0])
-    click.echo(f"This store has no modality 'image', so its only one, {names[0]!r}, was searched.", err=True)
-    return answer
+        opened = from_argument(argument, click.open_file("-", "rb"), encoding)
+        value = click.get_current_context().with_resource(opened)
+    modalities = store.searcher.catalog().modalities
+    first, pictures = next(iter(modalities)), [name for name, own in modalities.items() if own.has_pictures]
+    if option == "image" and len(modalities) == 1 and first not in ("image", "text"):
+        click.echo(f"This store has no modality 'image', so its only one, {first!r}, was searched.", err=True)
+        return first, value
+    if words_find_pictures and option == "text" and isinstance(value, str) and "text" not in modalities:
+        return (pictures[0], Words(value)) if len(pictures) == 1 else (modality, value)
+    return modality, value

@@ -8,6 +8,9 @@ from pathlib import Path
 import click
 
 import hashdb
+from hashdb.errors import spelled
+
+from .options import as_flag
 
 LOOK_SECONDS = 1.0
 #: A query can only be run to see whether it has changed. It waits this many times as long as that took.
@@ -34,8 +37,8 @@ def repeat(sync: Callable[[], object], files: list[Path]) -> None:
                 synced, told = seen, ""
             except hashdb.Error as error:
                 synced = synced if isinstance(error, hashdb.BusyError) else seen
-                if told != (told := str(error)):
-                    click.echo(f"Error: {error}", err=True)
+                if told != (told := spelled(error.message, as_flag)):
+                    click.echo(f"Error: {told}", err=True)
 
 
 def _state(files: list[Path]) -> object:

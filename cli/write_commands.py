@@ -41,24 +41,22 @@ def ingest(connect: Connect, chunks: tuple[str, ...], sql: str | None, settings:
         raise click.ClickException(f"There is no file {missing[0]}.")
     if asked["with_"] and len(chunks) > 1:
         raise click.ClickException("--with describes the rows of one file. Ingest the files one at a time.")
+    store, done = connect(**settings), 0
     if asked["dry_run"]:
-        with connect(**settings) as store:
-            for chunk in chunks or [None]:
-                _show_preview(store.ingest(chunk, sql=sql, **asked))
+        for chunk in chunks or [None]:
+            _show_preview(store.ingest(chunk, sql=sql, **asked))
         return
-    done = 0
     try:
-        with connect(**settings) as store:
-            for chunk in chunks or [None]:
-                with _change(last=done + 1 >= len(chunks)) as landed:
-                    report = store.ingest(chunk, sql=sql, **asked)
-                    done += 1
-                    _show_new_store(report)
-                    _show(report)
-                    if report.round is None and report.unchanged:
-                        click.echo(f"All {report.unchanged:,} rows of {report.source} are stored as they are.")
-                if landed.interrupted and chunks[done:]:
-                    raise KeyboardInterrupt
+        for chunk in chunks or [None]:
+            with _change(last=done + 1 >= len(chunks)) as landed:
+                report = store.ingest(chunk, sql=sql, **asked)
+                done += 1
+                _show_new_store(report)
+                _show(report)
+                if report.round is None and report.unchanged:
+                    click.echo(f"All {report.unchanged:,} rows of {report.source} are stored as they are.")
+            if landed.interrupted and chunks[done:]:
+                raise KeyboardInterrupt
     except KeyboardInterrupt:
         if not done:
             raise
@@ -81,16 +79,16 @@ def add(connect: Connect, rows: str, settings: dict[str, Any], **asked: Any) -> 
             given = json.loads(rows)
         except ValueError as error:
             raise click.ClickException(f"The rows are not a file, and not valid JSON: {error}.") from error
-    with connect(**settings) as store, _change():
-        report = store.add(given, **asked)
+    with _change():
+        report = connect(**settings).add(given, **asked)
         click.echo(f"Added {_counted(report.rows, 'item', 'items')}{_some(report.ids)}.")
 
 
 @command()
 def train(connect: Connect) -> None:
     """Learn from the added rows that wait, and forget the items that have left."""
-    with connect() as store, _change():
-        if (report := store.train()).round is None:
+    with _change():
+        if (report := connect().train()).round is None:
             click.echo("No rows are waiting.")
         _show(report)
 
@@ -109,8 +107,8 @@ def update(connect: Connect, file: str | None, set: dict[str, str], **asked: Any
 
     Or use --where and --set.
     """
-    with connect() as store, _change():
-        report = store.update(file, set=set or None, **asked)
+    with _change():
+        report = connect().update(file, set=set or None, **asked)
         unknown = f" Passed over {_counted(report.skipped, 'unknown id', 'unknown ids')}." * bool(report.skipped)
         click.echo(f"Updated {_counted(report.updated, 'item', 'items')}, {report.replaced:,} with new codes.{unknown}")
         _show(replace(report, skipped=0))
@@ -130,24 +128,22 @@ def sync(connect: Connect, source: str | None, watch: bool, settings: dict[str, 
 
     Only items that meet --where may be deleted.
     """
-    with connect(**settings) as store:
+    store = connect(**settings)
 
-        def once() -> hashdb.Report:
-            with _change(last=not watch) as landed:
-                report = store.sync(source, **asked)
-                if not watch or report.rows or report.updated or report.deleted:
-                    _show_new_store(report)
-                    _show_sync(report, asked["dry_run"])
-            if watch and landed.interrupted:
-                raise KeyboardInterrupt
-            return report
+    def once() -> None:
+        with _change(last=not watch) as landed:
+            report = store.sync(source, **asked)
+            if not watch or report.rows or report.updated or report.deleted:
+                _show_new_store(report)
+                _show_sync(report, asked["dry_run"])
+        if watch and landed.interrupted:
+            raise KeyboardInterrupt
 
-        if not watch:
-            once()
-            return
-        known = store.searcher.catalog().source if source is None and asked["sql"] is None else None
-        files = known["files"] * (not known["sql"]) if known else [source, *asked["with_"]] if source else []
-        repeat(once, [*map(Path, files)])
+    if not watch:
+        return once()
+    known = store.searcher.catalog().source if source is None and asked["sql"] is None else None
+    files = known["files"] * (not known["sql"]) if known else [source, *asked["with_"]] if source else []
+    repeat(once, [*map(Path, files)])
 
 
 @command("chip card", "spam --remove")
@@ -159,8 +155,8 @@ def rename_label(connect: Connect, old: str, new: str | None, remove: bool, trai
     """Rename a label. If items have the new one, the two are merged."""
     if remove == (new is not None):
         raise click.ClickException("Give either the new label or --remove, and not both.")
-    with connect() as store, _change():
-        report = store.rename_label(old, new, train=train)
+    with _change():
+        report = connect().rename_label(old, new, train=train)
         click.echo(f"Changed the label of {_counted(report.updated, 'item', 'items')}.")
         _show(report)
 
@@ -174,8 +170,8 @@ def alter(connect: Connect, **asked: Any) -> None:
     """Rename, drop or retype columns and modalities, or pin the store's rank."""
     if not any(asked.values()):
         raise click.ClickException("Give --rename, --drop, --types or --rank.")
-    with connect() as store, _change():
-        store.alter(**asked)
+    with _change():
+        connect().alter(**asked)
         click.echo("Altered the store.")
 
 
@@ -188,8 +184,8 @@ def alter(connect: Connect, **asked: Any) -> None:
 @click.option("--id-column", metavar="COLUMN", help="The ids, in a file.  [default: id]")
 def reembed(connect: Connect, modality: str, source: str, **asked: Any) -> None:
     """Move a modality to another model, or to the vectors in a file. If it is stopped, run it again to go on."""
-    with connect() as store, _change():
-        report = store.reembed(modality, source, **asked)
+    with _change():
+        report = connect().reembed(modality, source, **asked)
         click.echo(f"Round {report.round}: moved {_counted(report.rows, 'item', 'items')} to {report.source}.")
 
 
@@ -199,8 +195,8 @@ def reembed(connect: Connect, modality: str, source: str, **asked: Any) -> None:
 @options.missing_option
 def delete(connect: Connect, ids: tuple[str, ...], **asked: Any) -> None:
     """Delete items by id or by --where. Put -- before an id that starts with a minus."""
-    with connect() as store, _change():
-        click.echo(f"Deleted {_counted(store.delete(ids or None, **asked), 'item', 'items')}.")
+    with _change():
+        click.echo(f"Deleted {_counted(connect().delete(ids or None, **asked), 'item', 'items')}.")
 
 
 @command("better.duckdb --bits 256")
@@ -208,8 +204,8 @@ def delete(connect: Connect, ids: tuple[str, ...], **asked: Any) -> None:
 @options.with_settings
 def rebuild(connect: Connect, new: str, settings: dict[str, Any]) -> None:
     """Train a new store afresh from the kept features, with this one's settings unless others are given."""
-    with connect(read_only=True) as store, _change():
-        _show(store.rebuild(new, **settings))
+    with _change():
+        _show(connect(read_only=True).rebuild(new, **settings))
 
 
 @command()
@@ -218,7 +214,8 @@ def upgrade(connect: Connect) -> None:
 
     Any write does both. An earlier hashdb cannot open the upgraded store.
     """
-    with connect() as store, _change():
+    store = connect()
+    with _change():
         done = "Upgraded the store." if store.upgrade() else "The store is already in the current format."
         click.echo(f"{done} Its index is {store.info()['index']['state']}.")
 

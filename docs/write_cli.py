@@ -12,8 +12,8 @@ OPENING = """<!-- Written by write_cli.py from the help texts in cli/. Edit thos
 # Command line
 
 `hashdb COMMAND --help` adds examples. Results go to stdout, and notes and errors to stderr. An error exits with a
-non-zero status. A table cuts long cells, but never ids. JSON is one array of objects. In CSV, text that a spreadsheet
-would run as a formula gets a leading apostrophe.
+non-zero status. A table cuts long cells, but never ids. JSON is one array of objects, in which a decimal too long
+for a double is a string. In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
 
 `HASHDB_KERNEL` forces a scan: `avx512`, `avx2`, `neon`, `portable` or `numpy`.
 

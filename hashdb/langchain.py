@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashdb.errors import InputError, NoStoreError, missing_extra
+from hashdb.search.request import Request
 from hashdb.store import connect
 
 try:
@@ -149,10 +150,10 @@ class HashDB(VectorStore):
         least, wanted = options.pop("score_threshold", None) or 0, options.pop("filter", None)
         options = _filtered(wanted, options) if wanted else options
         with suppress(NoStoreError):
-            hits = self.store.search(_MODALITY, vector, k, columns=columns, **options).to_pylist()
-            rank = options.get("rank") or self.store.searcher.catalog().rank
-            for hit in hits:
-                hit["relevance"] = _relevance(hit["distance"], "fused" if options.get("keywords") is not None else rank)
+            request = Request(modality=_MODALITY, vectors=vector, k=k, columns=columns, **options)
+            plan, found = self.store.searcher.planned(request)
+            rank = "fused" if plan.is_fused else "cosine" if plan.name == "rerank" else str(plan.request.rank)
+            hits = [hit | {"relevance": _relevance(hit["distance"], rank)} for hit in found.to_pylist()]
             return [hit for hit in hits if hit["relevance"] >= least]
         return []
 

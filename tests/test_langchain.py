@@ -133,6 +133,15 @@ def test_a_search_has_the_stores_rank():
     assert relevance == [1 / (1 + distance) for distance in expected]
 
 
+@pytest.mark.parametrize(("pinned", "options"), [({"rank": "l2"}, {}), ({}, {"last_k": 1})], ids=str)
+def test_relevance_goes_by_the_rank_that_the_search_had(path, pinned, options):
+    filled(database=path)
+    documents = HashDB(Letters(), path, **pinned)
+    distances = [score for _, score in documents.similarity_search_with_score("a", **options)]
+    relevance = [score for _, score in documents.similarity_search_with_relevance_scores("a", **options)]
+    assert relevance == [1 / (1 + distance) for distance in distances] and max(distances) > 1
+
+
 def test_diversity_keeps_what_keywords_found():
     texts = ["a" * 20 + "b" * (row % 8) + "c" * (row // 8) for row in range(64)]
     documents = HashDB.from_texts([*texts, "aabbb E-404"], Letters())

@@ -11,8 +11,7 @@ from hashdb.errors import InputError
 from hashdb.index.cosine.sketches import unit_vectors
 from hashdb.index.index import Index
 from hashdb.index.weights import Weights
-from hashdb.schema import Catalog
-from hashdb.search import fetch
+from hashdb.schema import Catalog, as_stored
 from hashdb.search.request import Request
 
 Vectors = NDArray[np.float32]
@@ -58,8 +57,7 @@ def with_queries(examples: Weights, queries: Weights, request: Request) -> Weigh
 
 
 def without(index: Index, ids: list[Any], stored: Catalog) -> Index:
-    allowed = index.allowed()
+    allowed, own = index.allowed(), [one for given in ids if (one := as_stored(given, stored.id_type)) is not None]
     for start, part in index.numbered():  # in an earlier round's view, an item can be in two segments
-        found = fetch.find(stored, Index([part], index.schema), ids, "skip")
-        allowed[[start + row for row, _ in found]] = False
+        allowed[[start + row for row in map(part.find, own) if row is not None]] = False
     return index.restricted(allowed)

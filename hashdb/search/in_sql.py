@@ -18,17 +18,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hashdb.arrays import to_arrow, to_numpy, whole
-from hashdb.errors import InputError, StoreError, summary
+from hashdb.arrays import to_arrow, to_flags, to_numpy, whole
+from hashdb.errors import Damaged, InputError, StoreError, summary
 from hashdb.forks import freed_in_child
+from hashdb.index.index import Index
+from hashdb.index.scan import Hits
 from hashdb.schema import Words
-from hashdb.search.query_vectors import own_encoders
-from hashdb.search.statements import Commit, Commits
+from hashdb.search import plans, rankings
+from hashdb.search.query_vectors import encoded, own_encoders
+from hashdb.search.request import Request
+from hashdb.search.searcher import Searcher
+from hashdb.search.view import View
+from hashdb.storage.backends import Borrowed
+from hashdb.storage.database import Access
 from hashdb.storage.transaction import Connection, literal, quoted
+from hashdb.write.indexer import Indexer
 
+#: Each hit's query, and the hits.
+Found = tuple[NDArray[np.int64], pa.StructArray]
 PLAN = "hashdb_nearest (LOAD the hashdb extension, or call hashdb.register)"
 
-_registered: WeakKeyDictionary[Connection, Commits] = WeakKeyDictionary()
+_registered: WeakKeyDictionary[Connection, "Commits"] = WeakKeyDictionary()
 #: Held to change `_registered`, and to use one of its cursors.
 _lock = freed_in_child(threading.RLock())
 
@@ -101,13 +111,9 @@ def _hits(
         changes = [row for row in range(start + 1, end) if among[row] != among[row - 1]] if is_filtered else []
         for first, last in pairwise([start, *changes, end]):
             allowed = among[first : first + 1].flatten().cast(commit.id_type) if is_filtered else None
-            queries = (
-                _matrix(vectors[first:last])
-                if kind == "vectors"
-                else [*map(Words, words[first:last])]
-                if kind
-                else None
-            )
+            queries: Any = _matrix(vectors[first:last]) if kind == "vectors" else None
+            if kind == "words":
+                queries = [*map(Words, words[first:last])]
             asked = {"k": _whole(k), "rank": rank, "radius": radius, "exact": bool(is_exact)}
             places, hits = commit.search(modality, queries, terms and [terms] * (last - first), allowed, asked)
             counts.append(np.bincount(places, minlength=last - first))
@@ -118,7 +124,7 @@ def _hits(
     return pa.concat_arrays([pa.ListArray.from_arrays(to_arrow(offsets), pa.concat_arrays(found))])
 
 
-def _commit(state: str) -> Commit:
+def _commit(state: str) -> "Commit":
     store, _, token = state.rpartition(" ")
     database, schema, external_access = json.loads(store)
     with _lock:
@@ -146,3 +152,99 @@ def _matrix(vectors: pa.ListArray) -> NDArray[np.float64]:
             f"The queries must all have their modality's width, but have {widths[0]} and {widths[1]} values."
         )
     return to_numpy(values, np.float64).reshape(len(vectors), widths[0].as_py())
+
+
+class Commit:
+    """A store as one of the application's statements sees it, which is the commit whose token that has read."""
+
+    def __init__(self, searcher: Searcher) -> None:
+        self.searcher, self._view = searcher, searcher.view()
+        self.token, self.id_type = self._view.catalog.commit.token, self._view.index.schema.field("id").type
+        self._last_filter: tuple[pa.Array, Index] | None = None
+
+    def search(self, modality: str | None, queries: Any, keywords: Any, among: pa.Array | None, options: Any) -> Found:
+        """No plan needs the file, since the macro measures an exact search's distances itself."""
+        if queries is None and not keywords:
+            return self._described(Hits.numbered([]))
+        if modality is None and queries is not None:
+            raise InputError("The modality is NULL.")
+        if options["exact"] and (keywords or isinstance(queries, list)):
+            raise InputError("In SQL, an exact search takes a vector, and no words or keywords.")
+        request = Request(modality=modality, vectors=queries, keywords=keywords or None, **options)
+        try:
+            if isinstance(queries, list):
+                vectors, words = encoded(queries, str(modality), self._view.catalog, self.searcher.encoders)
+                request = request.changed(vectors=vectors, words_for_pictures=words)
+            # On one thread, since DuckDB shares the rows among its own.
+            plan = plans.choose(self._with_terms() if keywords else self._view, request)
+            plan.index = plan.index if among is None else self._among(among)
+            if not plan.request.exact:
+                return self._described(rankings.best(plan, request.k))
+            [query] = plans.completed(plan).queries
+            each = (rankings.by_sketches(plan, query, request.k, vector) for vector in np.asarray(query.vectors))
+            return self._described(Hits.numbered([*each]))
+        except Damaged as error:
+            self.searcher.indexer.discard(self._view.snapshot)
+            self.token = ""  # so that the next statement makes the index again
+            raise StoreError(f"The store's index is damaged ({error}). Repeat the statement to mend it.") from error
+
+    def _described(self, hits: Hits) -> Found:
+        ids, distances = whole(self._view.index.locate(hits.arrivals)[1]), to_arrow(hits.distances.astype(np.float64))
+        columns = [ids, distances, to_arrow(hits.arrivals)]
+        return hits.queries, pa.StructArray.from_arrays(columns, ["id", "distance", "arrival"])
+
+    def _with_terms(self) -> View:
+        self._view.require_text()
+        if not self._view.snapshot.manifest.keywords:
+            with self.searcher.reading(keywords=True) as (_, view):
+                if view.catalog.commit.token != self.token:
+                    raise StoreError("The store has been written since this statement began. Repeat it.")
+                self._view, self._last_filter = view, None
+        return self._view
+
+    def _among(self, ids: pa.Array) -> Index:
+        import pyarrow.compute as pc
+
+        if (last := self._last_filter) is None or not last[0].equals(ids):
+            index = self._view.index
+            keep = to_flags(pc.is_in(index.table(["id"])[0], ids))
+            last = self._last_filter = pa.concat_arrays([ids]), index.restricted(keep)  # a copy outlives DuckDB's batch
+        return last[1]
+
+
+class Commits:
+    """The latest of each store that one DuckDB instance has been asked about. One thread at a time may use it."""
+
+    def __init__(self, cursor: Connection) -> None:
+        self._cursor = cursor
+        self._latest: dict[tuple[str, str, bool], Commit] = {}
+        self._cursors: dict[str, Connection] = {}
+        #: The user's functions and model objects, by modality.
+        self.encoders: dict[str, Any] = {}
+
+    def find(self, database: str, schema: str, external_access: bool, token: str, may_read: bool) -> Commit | None:
+        held = self._latest.get(key := (database, schema, external_access))
+        if held and held.token == token:
+            return held
+        if not (may_read and self._is_at(database, schema, token)):
+            return None
+        if database not in self._cursors:
+            self._cursors[database] = self._cursor.cursor().execute(f"USE {quoted(database)}.main")
+        opened = Borrowed(self._cursors[database], schema, Access(read_only=True))
+        if not external_access:
+            opened.path = None  # and so it has no folder
+        same = held and held.searcher.database.path == opened.path
+        searcher = held.searcher if held and same else Searcher(opened, Indexer(opened), self.encoders)
+        found = self._latest[key] = Commit(searcher)
+        return found if found.token == token else None
+
+    def close(self) -> None:
+        for cursor in (*self._cursors.values(), self._cursor):
+            cursor.close()
+
+    def _is_at(self, database: str, schema: str, token: str) -> bool:
+        """Not if it has been closed, or is another instance than the statement's."""
+        query = f"SELECT arg_max(token, change)::VARCHAR FROM {quoted(database)}.{quoted(schema)}.hashdb_commits"
+        with suppress(duckdb.Error):
+            return self._cursor.execute(query).fetchall() == [(token,)]
+        return False

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
@@ -14,7 +14,7 @@ from hashdb.errors import InputError, Option
 from hashdb.limits import MAX_EXAMPLES, MAX_LAST_K
 from hashdb.schema import Catalog, normalize_label
 from hashdb.settings import DEFAULT_K, CodeRank, Rank
-from hashdb.storage.filters import Condition, Filter, Parameters, all_of
+from hashdb.storage.filters import Filter, Parameters
 
 #: Distances are summed in float32, where penalties much larger than this makes would drown the cosine.
 MAX_LABEL_WEIGHT = 100
@@ -44,8 +44,8 @@ class Request:
 
     where: str | None = None
     parameters: Any = None
-    #: In place of `where`.
-    conditions: Sequence[Condition] = ()
+    #: Gives the `where`, for a caller who may not write SQL.
+    conditions: Callable[[Catalog], str] | None = None
     label: Any = None
     radius: float | None = None
     as_of: int | None = None
@@ -61,13 +61,13 @@ class Request:
     words_for_pictures: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.modality, str | None):
+        if not (self.modality is None or isinstance(self.modality, str)):
             raise InputError('The first argument is the name of a modality, as in search("image", vectors).')
         self._check_query()
         self.k, self.offset = whole_number("k", self.k, 1), whole_number("offset", self.offset, 0)
-        for name, most in (("last_k", MAX_LAST_K), ("as_of", None), ("rerank", None)):
-            if getattr(self, name) is not None:
-                setattr(self, name, whole_number(name, getattr(self, name), 1, most))
+        self.last_k = None if self.last_k is None else whole_number("last_k", self.last_k, 1, MAX_LAST_K)
+        self.as_of = None if self.as_of is None else whole_number("as_of", self.as_of, 1)
+        self.rerank = None if self.rerank is None else whole_number("rerank", self.rerank, 1)
         if self.radius is not None and not (isinstance(self.radius, Real) and not math.isnan(self.radius)):
             raise InputError(f"radius must be a number, not {self.radius!r}.")
         if self.group_by is not None or self.group_size != 1:
@@ -87,6 +87,8 @@ class Request:
 
     def ranked(self, stored: Catalog, ranks: Mapping[str, Rank]) -> "Request":
         """With the rank that it names, or else the one that it gets. `ranks` has the store's, for each modality."""
+        if self.modality is not None:
+            stored.modality(self.modality)
         if self.rank is not None:
             return self
         settled = self.changed(rank=ranks[self.modality or next(iter(ranks))])
@@ -97,12 +99,9 @@ class Request:
         settled.exact &= settled.rank not in _BY_CODES or self.rerank is not None  # which are exact as they are
         settled._check_rank(", which this search has unless it names another")
         if self.radius is not None and not math.isinf(self.radius):
-            is_codes, is_cosine = (
-                settled.rank in _BY_CODES and not self.rerank,
-                settled.rank in ("cosine", "blend"),
-            )
-            if (is_cosine and self.radius > FARTHEST) or (is_codes and 0 < self.radius < 1):
-                cure = Option("rank", "hamming" if is_cosine else "cosine")
+            too_large = settled.rank in ("cosine", "blend") and self.radius > FARTHEST
+            if too_large or (settled.rank in _BY_CODES and not self.rerank and 0 < self.radius < 1):
+                cure = Option("rank", "hamming" if too_large else "cosine")
                 problem = f"The radius {self.radius:g} is no distance of {settled.rank}, by which this store ranks."
                 raise InputError(f"{problem} If it is meant for another rank, name that, as in ", cure, ".")
         return settled
@@ -133,7 +132,7 @@ class Request:
         effort, weight = self.effort, self.label_weight
         if not (_is_number(effort) and 0 < effort <= sys.float_info.max):
             raise InputError(Option("effort"), f" must be a finite number above 0, not {effort!r}.")
-        if not isinstance(self.exact, bool | np.bool_):
+        if not isinstance(self.exact, (bool, np.bool_)):
             raise InputError(Option("exact"), f" must be True or False, not {self.exact!r}.")
         if weight is not None and not (_is_number(weight) and 0 <= weight <= MAX_LABEL_WEIGHT):
             raise InputError(Option("label_weight"), f" must be a number from 0 to {MAX_LABEL_WEIGHT}, not {weight!r}.")
@@ -151,22 +150,11 @@ class Request:
         ):
             if given and self.rank not in ranks:
                 others = [part for rank in ranks for part in (" or ", Option("rank", rank))][1:]
-                raise InputError(
-                    Option(name),
-                    " does not apply to ",
-                    Option("rank", self.rank),
-                    f"{why}. It goes with ",
-                    *others,
-                    ".",
-                )
+                own = Option("rank", self.rank)
+                raise InputError(Option(name), " does not apply to ", own, f"{why}. It goes with ", *others, ".")
         if self.id is not None and (self.last_k is not None or (self.rank == "soft" and not why)):
-            raise InputError(
-                "A search by id uses the item's stored code, so ",
-                Option("last_k"),
-                " and ",
-                Option("rank", "soft"),
-                " do not apply.",
-            )
+            both = Option("last_k"), " and ", Option("rank", "soft")
+            raise InputError("A search by id uses the item's stored code, so ", *both, " do not apply.")
 
     def _check_keywords(self) -> None:
         given, self.keywords = self.keywords, several(self.keywords)
@@ -192,7 +180,7 @@ class Request:
         return self.by_cosine or self.rerank is not None
 
     def filter(self, stored: Catalog) -> Filter | None:
-        where = all_of(self.conditions, stored) if self.conditions else self.where
+        where = self.conditions(stored) if self.conditions else self.where
         if where is self.label is self.as_of is None:
             return None
         return Filter(where, self.label, self.as_of, Parameters.of(self.parameters))
@@ -203,4 +191,4 @@ class Request:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, float | int | Real) and not isinstance(value, bool)
+    return isinstance(value, (float, int, Real)) and not isinstance(value, bool)

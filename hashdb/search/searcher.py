@@ -14,7 +14,7 @@ from hashdb.index.folder import Stamp
 from hashdb.io import query_input
 from hashdb.schema import Catalog
 from hashdb.search import fetch, hits, plans
-from hashdb.search.plans import Plan, Versions
+from hashdb.search.plans import Plan
 from hashdb.search.query_vectors import encoded
 from hashdb.search.request import Request
 from hashdb.search.view import View
@@ -38,8 +38,7 @@ class Searcher:
         self, database: Database, indexer: Indexer, encoders: "dict[str, Own]", rank: Rank | None = None
     ) -> None:
         """`encoders` has the user's functions and model objects, by modality. `rank` is yet to be pinned."""
-        self.rank = rank
-        self.database, self.encoders, self._indexer, self.versions = database, encoders, indexer, Versions()
+        self.database, self.indexer, self.encoders, self.rank = database, indexer, encoders, rank
         self._watched = database.stamp() is not None
         self._view: tuple[Stamp | None, View] | None = None
         #: Has the `snapshot` that each thread last took.
@@ -47,42 +46,43 @@ class Searcher:
 
     def search(self, request: Request, wait: bool = True) -> pa.Table:
         """One that needs the file, and may not `wait` for it, raises `BusyError`."""
-        return self._encoded_search(request, wait)[1]
+        return self.planned(request, wait)[1]
 
     def explain(self, request: Request) -> dict[str, Any]:
-        plan, found = self._encoded_search(request, True)
+        plan, found = self.planned(request)
         return plan.explained(len(found))
 
     def search_if_instant(self, request: Request) -> pa.Table | None:
         """The answer, if it takes nothing but a scan of the codes in hand. One of the sketches may read them all."""
-        if (latest := self._indexer.latest) and latest.stamp and latest.stamp == self.database.stamp():
+        if (latest := self.indexer.latest) and latest.stamp and latest.stamp == self.database.stamp():
             view = self._view_of(latest)
-            if (wanted := request.filter(view.catalog)) is None or wanted in view.remembered:
+            request, wanted = request.ranked(view.catalog, view.ranks), request.filter(view.catalog)
+            if not request.reads_vectors and (wanted is None or wanted in view.remembered):
                 with suppress(Damaged):
-                    plan = plans.choose(view, request, self.versions)
-                    return None if plan.from_file or plan.name != "codes" else hits.run(plan, None, self.database.cores)
+                    plan = plans.choose(view, request, self.database.cores)
+                    return None if plan.from_file else hits.run(plan)
         return None
 
     def get(self, ids: list[Any], columns: list[Any], missing: Missing, most_bytes: int | None = None) -> pa.Table:
-        def read(view: View, db: Transaction | None) -> pa.Table:
-            names = ["id", *fetch.column_names(view.catalog, view.index, columns)]
-            if db is None and fetch.has_vectors(view.index, names):
+        def read(view: View, db: Transaction | None = None) -> pa.Table:
+            names = ["id", *fetch.column_names(view, columns)]
+            if db is None and fetch.has_vectors(view, names):
                 with self.reading() as (db, view):
                     return read(view, db)
-            rows, arrivals = np.array(fetch.find(view.catalog, view.index, ids, missing), np.int64).reshape(-1, 2).T
+            rows, arrivals = np.array(fetch.find(view, ids, missing), np.int64).reshape(-1, 2).T
             if most_bytes:
-                fetch.check_columns(view.catalog, view.index, names, arrivals, most_bytes)
-            return pa.Table.from_arrays(fetch.columns(db, view.catalog, view.index, names, rows, arrivals), names)
+                fetch.check_columns(view, names, arrivals, most_bytes)
+            return pa.Table.from_arrays(fetch.columns(db, view, names, rows, arrivals), names)
 
-        return self.ask(lambda view: read(view, None))
+        return self.ask(read)
 
     def catalog(self, wait: bool = True) -> Catalog:
         """The one that a search would go by, so the file is read only if the index is not known to be current."""
         return self.view(wait).catalog
 
-    def ask(self, question: Callable[[View], T], wait: bool = True) -> T:
+    def ask(self, question: Callable[[View], T]) -> T:
         """Of a current view, without the file."""
-        return self.mending(lambda: question(self.view(wait)))
+        return self.mending(lambda: question(self.view()))
 
     def mending(self, read: Callable[[], T], left: int = MENDINGS) -> T:
         """If the index turns out to be damaged, it is made again, and so is the call."""
@@ -91,7 +91,7 @@ class Searcher:
         except Damaged as error:
             if not (left and (used := getattr(self._used, "snapshot", None)) and (damaged := used())):
                 raise StoreError(f"The index of {self.database.name} is damaged: {error}.") from error
-            self._indexer.discard(damaged)
+            self.indexer.discard(damaged)
         return self.mending(read, left - 1)
 
     def view(self, wait: bool = True) -> View:
@@ -108,17 +108,18 @@ class Searcher:
         def attempt() -> tuple[Transaction, View]:
             with ExitStack() as trying:
                 db, stamp = trying.enter_context(database.stamped(wait))
-                latest = self._indexer.latest
+                latest = self.indexer.latest
                 known = latest and stamp and latest.stamp == stamp
                 stored = latest.snapshot.catalog if latest and known else database.catalog(db, stamp)
-                view = self._view_of(Stamped(stamp, self._indexer.current(db, stored, stamp, keywords)))
+                view = self._view_of(Stamped(stamp, self.indexer.current(db, stored, stamp, keywords)))
                 stack.push(trying.pop_all())
                 return db, view
 
         with ExitStack() as stack:
             yield retry(attempt, database.name, database.timeout if wait else 0)
 
-    def _encoded_search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
+    def planned(self, request: Request, wait: bool = True) -> tuple[Plan, pa.Table]:
+        """As `search`, with the plan that it took."""
         if request.modality is None or not query_input.has_content(request.vectors):
             return self.mending(lambda: self._search(request, wait))
         # Before the file is held, since a model may take long to load.
@@ -132,28 +133,23 @@ class Searcher:
         except InputError:
             if self.catalog(wait).modalities == stored.modalities:
                 raise
-        return self._encoded_search(request, wait)  # the modality has just moved to another model
+        return self.planned(request, wait)  # the modality has just moved to another model
 
     def _search(self, request: Request, wait: bool) -> tuple[Plan, pa.Table]:
         view, plan, cores = self._without_waiting(), None, self.database.cores
         if keywords := request.keywords is not None:
-            from hashdb.search.by_keywords import require_text
-
-            require_text(view := view or self.view(wait))
+            (view := view or self.view(wait)).require_text()
         if view and view.snapshot.manifest.keywords >= keywords:
-            plan = plans.choose(view, request, self.versions)
+            plan = plans.choose(view, request, cores)
         if plan is None or plan.from_file:
-            with self.reading(wait, keywords) as (db, now):
-                if plan is None or now is not view:
-                    plan = plans.choose(now, request, self.versions)
-                db = plans.load(plan, self.versions, db)
-                if plan.keeps_file:
-                    return plan, hits.run(plan, db, cores)
-        return plan, hits.run(plan, None, cores)
+            with self.reading(wait, keywords) as (db, view):
+                if (plan := plans.choose(view, request, cores, db)).db:
+                    return plan, hits.run(plan)
+        return plan, hits.run(plan)
 
     def _without_waiting(self) -> View | None:
         """A view that has every write that has returned, if one can be had at once."""
-        indexer, stamp = self._indexer, self.database.stamp()
+        indexer, stamp = self.indexer, self.database.stamp()
         if not stamp:
             return None
         if (latest := indexer.latest) and latest.stamp == stamp:
@@ -180,5 +176,5 @@ class Searcher:
         self._used.snapshot = weakref.ref(snapshot)
         if (held := self._view) and held[1].snapshot is snapshot and stamp in (None, held[0]):
             return held[1]
-        self._view = stamp, (view := View(snapshot, self._watched, self.rank))
+        self._view = stamp, (view := View(snapshot, self._watched, self.rank, held[1] if held else None))
         return view

@@ -7,15 +7,18 @@ from typing import Any
 
 import duckdb
 
+from hashdb.errors import InputError, Option, missing_extra
 from hashdb.index.cosine.class_model import ClassModel
+from hashdb.index.folder import Memory
 from hashdb.index.index import Index
+from hashdb.index.layers import Functions
 from hashdb.index.snapshot import Snapshot, ranks_of
 from hashdb.settings import Rank
-from hashdb.storage import catalog, expressions, filters, history
+from hashdb.storage import catalog, changes, expressions, filters, history
 from hashdb.storage.expressions import Definitions, Depends, Expression
 from hashdb.storage.filters import Filter
 from hashdb.storage.transaction import Connection, Transaction
-from hashdb.write.snapshots import with_history
+from hashdb.write import snapshots
 
 #: How many filters' answers are remembered. Each costs two bits an item.
 REMEMBERED = 16
@@ -24,17 +27,14 @@ REMEMBERED = 16
 class View:
     """It lasts for as long as the database's macros are known not to change."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        watched: bool,
-        rank: Rank | None,
-        index: Index | None = None,
-        source: str | None = None,
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, watched: bool, rank: Rank | None, before: "View | None" = None) -> None:
         """A file is `watched` for changes. An application's connection is not, and has settings of its own."""
-        self.snapshot, self.catalog, self.index = snapshot, snapshot.catalog, index or snapshot.index
-        self._watched, self._rank, self._source = watched, rank, source
+        self.snapshot, self.catalog, self.index = snapshot, snapshot.catalog, snapshot.index
+        self._watched, self._rank = watched, rank
+        #: In an earlier round's view, SQL for the items as they were.
+        self._source: str | None = None
+        #: The hash functions that were read, each with the key of the modality's newest at that time.
+        self._read: dict[tuple[str, int | None, int | None], tuple[str, Functions]] = before._read if before else {}
         #: By modality, that of a search that names none.
         self.ranks = ranks_of(self.catalog, snapshot.index.segments, rank) if rank else snapshot.ranks
         self._definitions: Definitions | None = None
@@ -50,12 +50,39 @@ class View:
 
     def as_of(self, number: int, db: Transaction) -> "View":
         """For a round after which some item was relabelled. It has one more segment, of those items as they were."""
-        if (then := self.earlier.get(number)) is None:
-            former = with_history(db, self.snapshot, number)
-            index = Index([*self.index.segments, *filter(None, [former])], self.index.schema)
-            then = View(self.snapshot, self._watched, self._rank, index, history.with_current(db, self.catalog, number))
-            self.earlier = {number: then}
+        then = View(self.snapshot, self._watched, self._rank, self)
+        former = snapshots.with_history(db, self.snapshot, number)
+        then.index = Index([*self.index.segments, *filter(None, [former])], self.index.schema)
+        then._source = history.with_current(db, self.catalog, number)
+        self.earlier = {number: then}
         return then
+
+    def functions(
+        self, modality: str, last_k: int | None, as_of: int | None, db: Transaction | None = None
+    ) -> Functions | None:
+        """Those that `last_k` and `as_of` choose. The index has only the default ones, so others need `db` at first."""
+        usual = self.snapshot.manifest.functions[modality]
+        if as_of is None and (last_k or 0) <= len(usual.pairs):
+            return usual if last_k in (None, len(usual.pairs)) else Functions(usual.pairs[-(last_k or 0) :])
+        newest, key, read = usual.pairs[-1][1].text("key"), (modality, last_k, as_of), self._read
+        if key in read and read[key][0] == newest:
+            return read[key][1]
+        if db is None:
+            return None
+        if not (records := changes.versions(db, self.catalog, modality, last_k, as_of)):
+            raise InputError(f"The modality {modality!r} had not yet appeared in round {as_of}.")
+        found = snapshots.functions(db, records, modality, [usual, *(own for _, own in read.values())], Memory())
+        self._read = dict([*read.items(), (key, (newest, found))][-REMEMBERED:])
+        return found
+
+    def require_text(self) -> None:
+        """For a search by keywords, before their index is built."""
+        try:
+            from hashdb.index.keywords import bm25, texts  # noqa: F401 - the first needs the extra
+        except ModuleNotFoundError as error:
+            raise missing_extra("keywords", "A search by keywords", error) from error
+        if not texts.text_fields(self.index.schema):
+            raise InputError(Option("keywords"), " are looked for in text metadata, and this store has none.")
 
     def class_models(self, as_of: int | None = None, db: Transaction | None = None) -> dict[str, ClassModel]:
         """With `as_of`, the first call needs `db`."""

@@ -1,15 +1,38 @@
 """What the server sends back. Ids are always strings, since many JSON readers round integers past 2**53."""
 
+import json
+import re
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from hashdb.errors import Option, spelled
 from hashdb.schema import Content
+from hashdb.server.bodies import Alter, Ingest, Search, Sync, Update
+
+_WRITING = Ingest.model_fields | Update.model_fields | Sync.model_fields | Alter.model_fields
+
+
+def in_json_terms(text: str) -> str:
+    """A request has only some of the options. A later sentence that advises another is left out."""
+
+    def spell(option: Option) -> str:
+        if option.name in _WRITING or (option.name in Search.model_fields and option.value is None):
+            return f'"{option.name}"' + ("" if option.value is None else f": {json.dumps(option.value)}")
+        return f"\0{option}"
+
+    first, *later = re.split(r"(?<=[^.]\.) ", spelled(text, spell))
+    return " ".join([first.replace("\0", ""), *(sentence for sentence in later if "\0" not in sentence)])
+
+
+Notes = list[Annotated[str, BeforeValidator(in_json_terms)]]
 
 
 class Answer(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, ser_json_bytes="base64", ser_json_inf_nan="null")
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, coerce_numbers_to_str=True, ser_json_bytes="base64", ser_json_inf_nan="null"
+    )
 
 
 class Problem(Answer):
@@ -92,26 +115,6 @@ class Listing(Items):
     total: int
 
 
-class Defaults(Answer):
-    #: By modality, that of a search that names none; and those that the page offers.
-    ranks: dict[str, str]
-    offered: list[str]
-    keywords: bool
-
-
-class Spelling(Answer):
-    #: As it would be stored. None for what a file means by no label.
-    label: str | None
-    items: int
-    #: For a new label, one in use that it may be a slip for.
-    near: str | None
-
-
-class Original(Answer):
-    path: str | None
-    picture: str | None
-
-
 class Hit(Stored):
     query: int
     distance: int | float
@@ -184,7 +187,7 @@ class Ingested(Answer):
     new_classes: list[str]
     trained: bool
     score: float | None
-    notes: list[str]
+    notes: Notes
 
 
 class Added(Answer):
@@ -193,14 +196,14 @@ class Added(Answer):
     skipped: int
     replaced: int
     new_classes: list[str]
-    notes: list[str]
+    notes: Notes
 
 
 class Updated(Answer):
     updated: int
     skipped: int
     new_classes: list[str]
-    notes: list[str]
+    notes: Notes
 
 
 class Synced(Answer):
@@ -211,12 +214,12 @@ class Synced(Answer):
     unchanged: int
     examples: dict[str, list[str]]
     """The first few ids that are `added`, `updated` and `deleted`."""
-    notes: list[str]
+    notes: Notes
 
 
 class Altered(Answer):
     rank: str | None
-    notes: list[str]
+    notes: Notes
 
 
 class Deleted(Answer):

@@ -1,16 +1,16 @@
 """What a request may hold. No field is ever read as a path, a URL or SQL."""
 
 import base64
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
+from hashdb.errors import InputError
 from hashdb.limits import MAX_EXAMPLES, MAX_LABELS_A_ROW, MAX_LAST_K, MAX_MODALITIES, MAX_WIDTH
-from hashdb.schema import Words
+from hashdb.schema import Catalog, Words, normalize_label
 from hashdb.search.request import MAX_LABEL_WEIGHT
 from hashdb.settings import DEFAULT_CLASSES, DEFAULT_ITEMS, DEFAULT_K, DEFAULT_RADIUS, Missing, OnConflict, Rank, Train
-from hashdb.storage.filters import Condition
+from hashdb.storage import filters
 from hashdb.storage.transaction import literal, quoted
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -66,17 +66,6 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class Lenient(Condition):
-    """Also has the tests that go by what a person means, where SQL's do not."""
-
-    def sql(self, columns: Sequence[str]) -> str:
-        column, equal = quoted(self.column), Condition(self.column, "=", self.value).sql(columns)
-        equal = f"coalesce({column}::VARCHAR, '') = ''" if self.value is None else equal
-        lowered = f"cast_to_type(lower({column}::VARCHAR), {column}), lower({literal(str(self.value))})"
-        tests = {"is": equal, "is not": f"({equal}) IS NOT TRUE", "icontains": f"contains({lowered})"}
-        return tests.get(self.operator) or super().sql(columns)
-
-
 class Filter(Body):
     column: Text
     """`id`, `round` or a metadata column."""
@@ -93,6 +82,21 @@ class Filter(Body):
             raise ValueError("null goes only with '=', '!=', 'is' and 'is not'")
         return self
 
+    def sql(self, stored: Catalog) -> str:
+        """Its text is only ever a known column or a literal."""
+        if self.column not in (known := ["id", "round", *stored.metadata]):
+            raise InputError(f"There is no column {self.column!r}. Filters take {', '.join(known)}.")
+        column, values = quoted(self.column), self.value if isinstance(self.value, list) else [self.value]
+        # DuckDB casts a quoted literal to the column's type, so a string also serves for a date or a large id.
+        value = ", ".join(literal(value) if isinstance(value, str) else repr(value) for value in values) or "NULL"
+        equal = f"coalesce({column}::VARCHAR, '') = ''" if self.value is None else f"{column} = {value}"
+        lowered = f"cast_to_type(lower({column}::VARCHAR), {column}), lower({literal(str(self.value))})"
+        tests = {"is": equal, "is not": f"({equal}) IS NOT TRUE", "in": f"{column} IN ({value})"}
+        tests |= {"contains": f"contains({column}, {value})", "icontains": f"contains({lowered})"}
+        if self.value is None:
+            tests |= {"=": f"{column} IS NULL", "!=": f"{column} IS NOT NULL"}
+        return tests.get(self.operator, f"{column} {self.operator} {value}")
+
 
 class Scope(Body):
     labels: Labels = []
@@ -104,9 +108,13 @@ class Scope(Body):
     def is_given(self) -> bool:
         return bool(self.filters or self.labels)
 
-    @property
-    def conditions(self) -> list[Condition]:
-        return [Lenient(given.column, given.operator, given.value) for given in self.filters]
+    def conditions(self, stored: Catalog) -> str:
+        return " AND ".join(given.sql(stored) for given in self.filters)
+
+    def sql(self, stored: Catalog) -> str | None:
+        """Of the filters and the labels."""
+        labels = tuple(normalize_label(label) or "" for label in self.labels) or None
+        return filters.Filter(self.conditions(stored) or None, labels).sql() or None
 
 
 class Selection(Scope):
@@ -270,10 +278,6 @@ class Change(Item):
     expected_labels: Labels | None = None
     """Unless the item has just these, in any order, nothing is changed and the status is 409."""
 
-    @property
-    def changed(self) -> tuple[bool, set[str], set[str]]:
-        return "labels" in self.model_fields_set, set(self.metadata), set(self.texts)
-
 
 class Update(Scope):
     """Give `items`, or else `set` with `filters` or `labels`."""
@@ -287,9 +291,8 @@ class Update(Scope):
     def _all_change_the_same(self) -> Self:
         if (self.items is not None) == self.is_given or self.is_given != (self.set is not None):
             raise ValueError("give either items, or set with filters or labels")
-        if self.items and (
-            others := [row for row, item in enumerate(self.items) if item.changed != self.items[0].changed]
-        ):
+        changed = [("labels" in item.model_fields_set, {*item.metadata}, {*item.texts}) for item in self.items or ()]
+        if others := [row for row, own in enumerate(changed) if own != changed[0]]:
             raise ValueError(f"items.{others[0]} sets other fields than items.0. Send them apart")
         return self
 

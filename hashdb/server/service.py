@@ -5,13 +5,14 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 import uvicorn
-from fastapi import FastAPI
 
 from hashdb.errors import BusyError, Error, InputError
+from hashdb.server import app
+from hashdb.server.access import Access
 from hashdb.store import Store
 from hashdb.write import live_rows
 
@@ -24,7 +25,24 @@ MANY_ROWS = 1000
 log = logging.getLogger("hashdb")
 
 
-def listen(host: str, port: int) -> socket.socket:
+def serve(store: Store, access: Access, writable: bool, host: str, port: int, tell: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM. Requests under way are finished first. `tell` is given the URL."""
+    with suppress(KeyboardInterrupt), _listen(host, port) as listener, ExitStack() as training:
+        # Once it has stopped, uvicorn raises the signal again, which by default would leave the store open.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        config = uvicorn.Config(app.create(store, access, writable), log_level="warning", ws="none")
+        if writable:
+            stop = threading.Event()
+            thread = threading.Thread(target=_train_when_due, args=(store, stop), name="hashdb training")
+            training.callback(thread.join)
+            training.callback(stop.set)
+            thread.start()
+        address, port = listener.getsockname()[:2]
+        tell(f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -34,33 +52,8 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def url(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    return f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
-
-
-def run(app: FastAPI, listener: socket.socket) -> None:
-    """Until Ctrl-C or SIGTERM. Requests under way are finished first."""
-    # Once it has stopped, uvicorn raises the signal again, which by default would end the process with the store open.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
-
-
-@contextmanager
-def training(store: Store) -> Iterator[None]:
-    """In the background, on the rows that wait, whichever process added them."""
-    stop = threading.Event()
-    thread = threading.Thread(target=_train_when_due, args=(store, stop), name="hashdb training")
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 def _train_when_due(store: Store, stop: threading.Event) -> None:
+    """On the rows that wait, whichever process added them."""
     pause, since = PAUSE_SECONDS[0], time.monotonic()
     while not stop.wait(LOOK_SECONDS):
         try:

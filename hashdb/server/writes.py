@@ -1,4 +1,4 @@
-"""A request's items as an Arrow table in which each column's role is stated, so that none is guessed."""
+"""The routes that write. Items become an Arrow table in which each column's role is stated, so that none is guessed."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,30 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from fastapi import APIRouter
 
 from hashdb.errors import InputError, summary
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Catalog, Content, as_stored, normalize_label
-from hashdb.server.bodies import (
-    MAX_COLUMNS,
-    Add,
-    Edit,
-    Ingest,
-    Item,
-    NewVector,
-    Reembed,
-    RenameLabel,
-    Scope,
-    Seen,
-    Sync,
-    Update,
-)
-from hashdb.server.reads import require_content
+from hashdb.server import answers, bodies
+from hashdb.server.bodies import MAX_COLUMNS, Item, NewVector
+from hashdb.server.reads import Served, require_content
 from hashdb.storage import catalog
-from hashdb.storage.filters import Filter, all_of
+from hashdb.storage.filters import Filter
 from hashdb.storage.transaction import listed, literal
-from hashdb.store import Store
 from hashdb.write.alter import prepare_label
 from hashdb.write.assignments import Assignments
 from hashdb.write.change import Change
@@ -44,31 +32,39 @@ MOMENTS = {
     "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), pa.timestamp("us")),
 }
+#: Each kind of content's field in an item, and its type.
+CONTENTS: dict[Content, Any] = {"text": ("texts", pa.string()), "pictures": ("pictures", pa.binary())}
+
+router = APIRouter()
 
 
-def ingest(store: Store, asked: Ingest) -> Report:
+@router.post("/ingest", response_model=answers.Ingested)
+def ingest(store: Served, asked: bodies.Ingest) -> Report:
+    """Adds the items as one round, whole or not at all. Needs `--writable`."""
     table, modality = _items(store.searcher.catalog(), asked.items)
     return store.ingest(table, train=asked.train, on_conflict=asked.on_conflict, modality=modality)
 
 
-def add(store: Store, asked: Add) -> Report:
+@router.post("/add", response_model=answers.Added)
+def add(store: Served, asked: bodies.Add) -> Report:
+    """Stores a few items at once. The server trains on them later. Needs `--writable`."""
     table, modality = _items(store.searcher.catalog(), asked.items)
     return store.add(table, on_conflict=asked.on_conflict, modality=modality)
 
 
-def update(store: Store, asked: Update) -> Report:
-    """Changed items wait for the server's next training."""
+@router.post("/update", response_model=answers.Updated)
+def update(store: Served, asked: bodies.Update) -> Report:
+    """Sets labels, metadata, words, pictures or vectors. The server trains on them later. Needs `--writable`."""
     stored = store.searcher.catalog()
-    _refuse_paths(stored, asked.set or (asked.items[0].metadata if asked.items else ()))
     if asked.items is None:
         values = dict(asked.set or {})
         for name in values.keys() - {"labels"}:
-            _check_name(name)
+            _check_name(stored, name)
         moments = {normalize_name(name): f"::{kind}" for name, kind in stored.metadata.items() if kind in MOMENTS}
         for name, value in values.items():
             if isinstance(value, str):
                 values[name] = literal(value) + moments.get(normalize_name(name), "")
-        return store.update(where=where(store, asked), set=values, train="later")
+        return store.update(where=asked.sql(stored), set=values, train="later")
     table, modality = _items(stored, asked.items, "labels" in asked.items[0].model_fields_set)
     seen = {
         own.id: {*map(normalize_label, own.expected_labels)} for own in asked.items if own.expected_labels is not None
@@ -77,32 +73,44 @@ def update(store: Store, asked: Update) -> Report:
     return store.update(changes, missing=asked.missing, modality=modality, train="later")
 
 
-def edit(store: Store, asked: Edit) -> Report:
+@router.post("/delete")
+def delete(store: Served, asked: bodies.Delete) -> answers.Deleted:
+    """If any id is unknown, none is deleted, unless `missing` is `skip`. Needs `--writable`."""
+    where = asked.sql(store.searcher.catalog())
+    return answers.Deleted(deleted=store.delete(asked.ids, where=where, missing=asked.missing))
+
+
+@router.post("/ui/edit", include_in_schema=False)
+def edit(store: Served, asked: bodies.Edit) -> int:
     """Unlike an update's values, the text never changes a column's type."""
     stored, values = store.searcher.catalog(), {"labels": f"[{listed(map(str, asked.labels))}]::VARCHAR[]"}
-    _refuse_paths(stored, asked.cells)
     for name, text in asked.cells.items():
         if (kind := stored.metadata.get(name)) is None:
             raise InputError(f"There is no metadata column {name!r}.")
+        _check_name(stored, name)
         is_nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
         values[name] = f"({'NULL' if text is None else literal(text)}){'::JSON' * is_nested}::{kind}"
-    changes = Assignments(Filter(_is_item(stored, asked)), values)
-    return store.update(Expecting(changes, {asked.id: {*map(normalize_label, asked.expected_labels)}}), train="later")
+    seen = {asked.id: {*map(normalize_label, asked.expected_labels)}}
+    return store.update(Expecting(Assignments(Filter(_is_item(stored, asked)), values), seen), train="later").updated
 
 
-def delete_unchanged(store: Store, asked: Seen) -> int:
+@router.post("/ui/delete", include_in_schema=False)
+def delete_unchanged(store: Served, asked: bodies.Seen) -> int:
     """0 if the item has other labels than those expected."""
     own, seen = "coalesce(labels, [])", f"[{listed(map(str, asked.expected_labels))}]::VARCHAR[]"
     same = f"list_has_all({own}, {seen}) AND list_has_all({seen}, {own})"
     return store.delete(where=f"{_is_item(store.searcher.catalog(), asked)} AND {same}")
 
 
-def _is_item(stored: Catalog, asked: Seen) -> str:
+def _is_item(stored: Catalog, asked: bodies.Seen) -> str:
     own = as_stored(asked.id, stored.id_type)
     return "false" if own is None else f"id = {listed([own])}"
 
 
-def rename_label(store: Store, asked: RenameLabel) -> Report:
+@router.post("/rename-label", response_model=answers.Updated)
+def rename_label(store: Served, asked: bodies.RenameLabel) -> Report:
+    """Renames a label, merges it into another, or takes it off every item. Needs `--writable`."""
+
     def prepare(state: StoreState, folder: Path) -> Change:
         with state.reading() as db:
             counts = catalog.label_counts(db)
@@ -116,36 +124,49 @@ def rename_label(store: Store, asked: RenameLabel) -> Report:
     return store.writer.write(prepare, "always")
 
 
-def sync(store: Store, asked: Sync) -> Report:
+@router.post("/sync", response_model=answers.Synced)
+def sync(store: Served, asked: bodies.Sync) -> Report:
+    """Makes the store, or the part of it in scope, equal to these items. Needs `--writable`."""
     stored, labelled = store.searcher.catalog(), any("labels" in item.model_fields_set for item in asked.items)
     if labelled and (bare := [row for row, item in enumerate(asked.items) if "labels" not in item.model_fields_set]):
         raise InputError(f"items.{bare[0]} has no labels, and others have. Give each item a list, or none of them.")
-    _refuse_paths(stored, {name for item in asked.items for name in item.metadata})
     table, modality = _items(stored, asked.items, labelled) if asked.items else (pa.table({}), {})
-    return store.sync(table, modality=modality, where=where(store, asked), force=asked.force, dry_run=asked.dry_run)
+    return store.sync(table, modality=modality, where=asked.sql(stored), force=asked.force, dry_run=asked.dry_run)
 
 
-def _refuse_paths(stored: Catalog, names: Iterable[str]) -> None:
-    """A change to the column of a modality's files has them read, and these would be the server's own."""
-    paths = {normalize_name(own.column) for own in stored.modalities.values() if own.has_pictures and own.column}
-    if named := [name for name in names if normalize_name(name) in paths]:
-        raise InputError(f"The column {named[0]!r} names files, which a request may not do. Send the picture itself.")
-
-
-def reembed(store: Store, asked: Reembed) -> Report:
+@router.post("/reembed", response_model=answers.Ingested)
+def reembed(store: Served, asked: bodies.Reembed) -> Report:
+    """Moves a modality to these vectors, which every item that has it must have. Needs `--writable`."""
     vectors = pa.array([item.vector for item in asked.items], pa.list_(pa.float64()))
     own = _column("vector", vectors, role="modality", modality=asked.modality, encoder=None)
     return store.reembed(asked.modality, _table([*_ids(asked.items, store.searcher.catalog().id_type), own]))
 
 
-def where(store: Store, asked: Scope) -> str | None:
-    labels = tuple(normalize_label(label) or "" for label in asked.labels) or None
-    return Filter(all_of(asked.conditions, store.searcher.catalog()) or None, labels).sql() or None
+@router.post("/alter", response_model=answers.Altered)
+def alter(store: Served, asked: bodies.Alter) -> Report:
+    """Renames, drops or retypes columns and modalities, or pins the store's rank. Needs `--writable`."""
+    return store.alter(**dict(asked))
+
+
+@router.post("/train", response_model=answers.Ingested)
+def train(store: Served) -> Report:
+    """Learns now from the added items that wait. Needs `--writable`."""
+    return store.train()
+
+
+@router.post("/compact", status_code=204)
+def compact(store: Served) -> None:
+    """Gives back the space of deleted items, and erases their data. Needs `--writable`."""
+    store.compact()
 
 
 def _items(stored: Catalog, items: Sequence[Item], labelled: bool = True) -> tuple[pa.Table, dict[str, str]]:
     """And the column of each modality that is given as words or pictures."""
-    columns = [*_ids(items, stored.id_type), *[_labels(items)] * labelled, *_metadata(items, stored.metadata)]
+    columns = [*_ids(items, stored.id_type)]
+    if labelled:
+        labels = pa.array([[*map(str, item.labels)] for item in items], pa.list_(pa.string()))
+        columns.append(_column("labels", labels, role="labels"))
+    columns += _metadata(items, stored)
     for name, cells in _by_key(item.vectors for item in items).items():
         stored.modality(name)
         vectors = pa.array(cells, pa.list_(pa.float64()))
@@ -153,12 +174,13 @@ def _items(stored: Catalog, items: Sequence[Item], labelled: bool = True) -> tup
 
     # The store remembers a choice of column, so any other than its own would change how it reads the next file.
     usual, chosen = stored.column_options["modalities"], {}
-    for name, content, values in _contents(items):
-        require_content(name, stored.modality(name), content)
-        if any(name in item.vectors for item in items):
-            raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
-        chosen[name] = stored.modalities[name].column or usual.get(name, name)
-        columns.append(_column(chosen[name], values))
+    for content, (field, kind) in CONTENTS.items():
+        for name, cells in _by_key(getattr(item, field) for item in items).items():
+            require_content(name, stored.modality(name), content)
+            if any(name in item.vectors for item in items):
+                raise InputError(f"The modality {name!r} is given both as vectors and as {content}. Send them apart.")
+            chosen[name] = stored.modalities[name].column or usual.get(name, name)
+            columns.append(_column(chosen[name], pa.array(cells, kind)))
     return _table(columns), chosen
 
 
@@ -180,11 +202,6 @@ def _by_key(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: [row.get(key) for row in rows] for key in keys}
 
 
-def _labels(items: Sequence[Item]) -> Column:
-    labels = pa.array([list(map(str, item.labels)) for item in items], pa.list_(pa.string()))
-    return _column("labels", labels, role="labels")
-
-
 def _ids(items: Sequence[Item | NewVector], id_type: str) -> Iterator[Column]:
     if all(item.id is None for item in items):
         return
@@ -197,10 +214,10 @@ def _ids(items: Sequence[Item | NewVector], id_type: str) -> Iterator[Column]:
     yield _column("id", pa.array(ids), role="id")
 
 
-def _metadata(items: Sequence[Item], stored: Mapping[str, str]) -> Iterator[Column]:
-    types = {normalize_name(name): kind for name, kind in stored.items()}
+def _metadata(items: Sequence[Item], stored: Catalog) -> Iterator[Column]:
+    types = {normalize_name(name): kind for name, kind in stored.metadata.items()}
     for name, cells in _by_key(item.metadata for item in items).items():
-        _check_name(name)
+        _check_name(stored, name)
         try:
             values = pa.array(cells)
             if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(normalize_name(name), ""))):
@@ -210,14 +227,11 @@ def _metadata(items: Sequence[Item], stored: Mapping[str, str]) -> Iterator[Colu
         yield _column(name, values, role="metadata")
 
 
-def _check_name(name: str) -> None:
+def _check_name(stored: Catalog, name: str) -> None:
     # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
     if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
         raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
-
-
-def _contents(items: Sequence[Item]) -> Iterator[tuple[str, Content, pa.Array]]:
-    for name, cells in _by_key(item.texts for item in items).items():
-        yield name, "text", pa.array(cells, pa.string())
-    for name, cells in _by_key(item.pictures for item in items).items():
-        yield name, "pictures", pa.array(cells, pa.binary())
+    # The files that a modality's column names are read, now or by `reembed`, and these would be the server's own.
+    paths = {normalize_name(own.column) for own in stored.modalities.values() if own.has_pictures and own.column}
+    if normalize_name(name) in paths:
+        raise InputError(f"The column {name!r} names files, which a request may not do. Send the picture itself.")

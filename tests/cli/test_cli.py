@@ -161,6 +161,13 @@ def test_sql_prints_any_type_and_no_rows(stocked, cli):
     assert cli("sql", "FROM hashdb_items LIMIT 0").stdout.split()[:3] == ["id", "round", "year"]
 
 
+def test_no_number_is_printed_as_another(stocked, cli):
+    query = "SELECT 1234567890123456789.25 AS long, 1.50 AS short, '-inf'::DOUBLE AS low"
+    assert cli("sql", query, "--format", "csv").stdout.splitlines()[1] == "1234567890123456789.25,1.5,-inf"
+    assert cli("sql", query).stdout.split()[-3:] == ["1234567890123456789.25", "1.5", "-inf"]
+    assert cli.rows("sql", query) == [{"long": "1234567890123456789.25", "short": 1.5, "low": None}]
+
+
 def test_the_environment_names_the_store_and_the_kernel(stocked, path):
     result = CliRunner().invoke(main, ["info"], env={"HASHDB_DB": str(path), "HASHDB_KERNEL": "numpy"})
     assert result.output.split()[-2:] == ["kernel", "numpy"]

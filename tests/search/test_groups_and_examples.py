@@ -1,6 +1,7 @@
 """Pages that fit together, `group_by`, and `like` and `unlike`."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from samples import blobs, pairs
 
@@ -75,6 +76,13 @@ def test_fewer_groups_than_k_give_them_all_and_an_unknown_column_is_named(store)
     assert sorted(LABELS[ids(store.search(id=5, k=20, group_by="labels"))]) == sorted(set(LABELS))
     with pytest.raises(hashdb.InputError, match="no column 'chapter' to group by"):
         store.search(id=5, group_by="chapter")
+
+
+def test_zeros_are_one_group_and_so_are_nans():
+    sizes = np.array([0.0, -0.0, np.nan, -np.nan, 1.0] * 4)
+    with hashdb.connect(":memory:") as small:
+        small.ingest({"id": range(20), "image": VECTORS[:20], "size": pa.array(sizes)})
+        assert len(small.search("image", QUERIES[0], group_by="size")) == 3
 
 
 @pytest.mark.parametrize("options", [{"rank": "cosine"}, {"rank": "soft"}, {"rerank": 50}], ids=str)

@@ -362,7 +362,7 @@ def test_a_store_that_is_not_searched_by_keywords_never_loads_the_engine(large, 
 store = hashdb.connect(sys.argv[1])
 store.ingest({{"id": [-1], "image": [{CENTRES[0].tolist()}], "title": ["visa"]}})
 store.search(id=-1, columns="title")
-print([name for name in sys.modules if "tantivy" in name or name.endswith((".keywords", "by_keywords"))])"""
+print([name for name in sys.modules if "tantivy" in name or name.endswith(".keywords")])"""
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "[]\n"
     assert keyword_files(path) == []
 

@@ -31,6 +31,7 @@ def file(tmp_path_factory):
         (QUERY | {"rank": "cosine"}, "sketches", ["sketches"], []),
         (QUERY | {"rank": "blend", "label_weight": 1}, "sketches", ["sketches", "classes"], []),
         ({"keywords": "fox"}, "keywords", ["terms"], []),
+        ({"keywords": "fox", "rank": "blend", "as_of": 3}, "keywords", ["terms"], []),
         (QUERY | {"keywords": "fox"}, "codes+keywords", ["codes", "terms"], []),
         (QUERY | {"rank": "cosine", "exact": True}, "exact", ["sketches"], ["vectors"]),
         ({"id": 2, "rank": "cosine"}, "sketches", ["sketches"], ["vectors"]),

@@ -194,6 +194,8 @@ def test_only_a_file_that_was_ingested_is_ever_read(path, tmp_path):
             ("/update", {"items": [{"id": 0, "metadata": {"File": str(other)}}]}),
             ("/update", {"filters": where("id", "=", 0), "set": {"file": str(other)}}),
             ("/sync", {"items": [{"id": 0, "metadata": {"file": str(other)}}]}),
+            ("/add", {"items": [{"id": 2, "vectors": {"image": [1, 2, 3]}, "metadata": {"file": str(other)}}]}),
+            ("/ingest", {"items": [{"id": 2, "vectors": {"image": [1, 2, 3]}, "metadata": {"file": str(other)}}]}),
             ("/ui/edit", {"id": 0, "labels": [], "expected_labels": [], "cells": {"file": str(other)}}),
         ):
             assert "names files" in refused(client, route, **body)

@@ -469,6 +469,8 @@ def test_an_error_or_a_note_names_an_option_as_a_request_spells_it(writer):
     assert taken.endswith('Pass "on_conflict": "skip" or "on_conflict": "replace", or change the ids.')
     pointless = refusal(writer.post("/ingest", json={"items": [item()], "on_conflict": "skip"}))
     assert pointless.endswith('so "on_conflict": "skip" cannot match its rows.')
+    bare_item = refusal(writer.post("/ingest", json={"items": [{"id": 1}]}))
+    assert bare_item.endswith("no column holds a modality. The columns are id, labels.")
 
 
 def test_metadata_cannot_take_another_role(store, path):

@@ -147,6 +147,8 @@ def test_watch_syncs_when_the_file_changes_and_outlives_a_bad_one(path, tmp_path
         assert "40 added" in child.stdout.readline() and "Watching" in child.stdout.readline()
         file.write_bytes(b"half written")
         assert "Error" in child.stdout.readline()
+        saved(chunk()[:5], file)
+        assert "--force" in child.stdout.readline()
         saved(chunk()[:30], file)
         assert "10 deleted" in child.stdout.readline()
         time.sleep(0.1)
