@@ -8,7 +8,7 @@
 -- used, so that it can be created without them.
 -- list() of no rows is a NULL list, which must allow no item. Only a NULL of no type stands for no filter.
 -- For an exact search the functions give every item that may be a hit, with only its penalty. Its own distance is
--- taken here, as in by_cosine.py, since only the statement can read the kept vectors. A penalty of -1 stands for l2, and
+-- taken here, as in rankings.py, since only the statement can read the kept vectors. A penalty of -1 stands for l2, and
 -- one of -2 for dot.
 CREATE OR REPLACE MACRO ${db}.hashdb_nearest(
     modality, vector, k := 10, rank := NULL, among := NULL, radius := NULL, exact := false, keywords := NULL
