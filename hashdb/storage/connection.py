@@ -334,8 +334,12 @@ def _own_lock(path: Path, status: os.stat_result, descriptors: set[int]) -> Posi
 
 
 def _release_all() -> None:
+    """A daemon thread that frees a connection while the interpreter exits aborts the process."""
+    watchers = [thread for thread in threading.enumerate() if thread.name == "hashdb hold"]
     for file in list(_files.values()):
         file.release(wait=False)
+    for thread in watchers:
+        thread.join()
 
 
 _files: WeakValueDictionary[Path, SharedFile] = WeakValueDictionary()

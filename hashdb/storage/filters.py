@@ -1,6 +1,6 @@
 """Which items pass a search's `where`, `label` and `as_of`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -16,7 +16,7 @@ from hashdb.checks import as_python
 from hashdb.errors import InputError, Option, summary
 from hashdb.schema import Catalog
 from hashdb.storage.entries import LOAD_ROWS
-from hashdb.storage.transaction import Connection, Transaction, listed, literal, quoted
+from hashdb.storage.transaction import Connection, Transaction, listed, quoted
 
 
 @dataclass(frozen=True)
@@ -51,31 +51,6 @@ class Filter(NamedTuple):
         parts = [] if self.as_of is None else [f"round <= {self.as_of}"]
         parts += [] if self.labels is None else [f"list_has_any(labels, [{listed(self.labels)}])"]
         return " AND ".join(parts + ([] if self.where is None else [_one_expression("where", self.where)]))
-
-
-class Condition(NamedTuple):
-    """A filter from a caller who may not write SQL. Its text is only ever a known column or a literal."""
-
-    column: str
-    operator: str
-    value: Any
-
-    def sql(self, columns: Sequence[str]) -> str:
-        if self.column not in columns:
-            raise InputError(f"There is no column {self.column!r}. Filters take {', '.join(columns)}.")
-        column = quoted(self.column)
-        if self.value is None:
-            return f"{column} IS NULL" if self.operator == "=" else f"{column} IS NOT NULL"
-        # DuckDB casts a quoted literal to the column's type, so a string also serves for a date or a large id.
-        values = self.value if self.operator == "in" else [self.value]
-        value = ", ".join(literal(value) if isinstance(value, str) else repr(value) for value in values) or "NULL"
-        if self.operator == "contains":
-            return f"contains({column}, {value})"
-        return f"{column} IN ({value})" if self.operator == "in" else f"{column} {self.operator} {value}"
-
-
-def all_of(conditions: Sequence[Condition], stored: Catalog) -> str:
-    return " AND ".join(condition.sql(["id", "round", *stored.metadata]) for condition in conditions)
 
 
 @contextmanager

@@ -165,3 +165,12 @@ def test_a_writer_is_told_how_closing_changed_the_stamp(held, path, hold):
     database.release()
     status = path.stat()
     assert told == [(written, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, 0, 0, 0, 0))]
+
+
+def test_no_thread_that_could_free_the_connection_outlives_the_exit_handlers(file):
+    program = """import atexit, sys, threading
+atexit.register(lambda: print(threading.active_count()))
+import hashdb.storage.connection
+hashdb.storage.connection.POLL_SECONDS = 0.5
+hashdb.connect(sys.argv[1], hold=True).info()"""
+    assert subprocess.check_output([sys.executable, "-c", program, file], text=True) == "1\n"
