@@ -171,6 +171,8 @@ def completed(plan: Plan, db: Transaction | None = None) -> Plan:
         elif own:
             plan.queries = [Query(own[0][0], examples.combined(asked, own, request))]
             plan.functions = None if request.by_cosine else view.functions(own[0][0], request.last_k, request.as_of, db)
+        elif asked is None and request.last_k:
+            raise InputError("These examples count by their stored codes, so ", Option("last_k"), " needs a query.")
         else:
             plan.queries = [Query(request.modality, asked, votes=examples.votes(codes, len(request.like), bits))]
         if not request.id:

@@ -106,6 +106,13 @@ def test_by_the_codes_the_distance_is_the_sum_of_those_to_the_examples(store):
     assert pairs(store.search(like=4)) == pairs(store.search(id=4))
 
 
+def test_last_k_is_refused_where_the_examples_count_only_by_their_codes(store):
+    with pytest.raises(hashdb.InputError, match="last_k needs a query"):
+        store.search(like=[4, 9], last_k=2)
+    for options in {"vectors": QUERIES[0]}, {"rank": "soft"}, {"rerank": 20}:
+        assert len(store.search("image", like=[4, 9], last_k=2, **options)) == 10
+
+
 @pytest.mark.parametrize("rank", ["hamming", "cosine", "blend"])
 def test_unlike_steers_away_from_its_examples_with_a_query_or_without(store, rank):
     avoided = ids(store.search("image", QUERIES[1], 3, rank=rank))
