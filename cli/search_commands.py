@@ -35,6 +35,7 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 @click.option("--id", metavar="ID", multiple=True, help="More like this stored item; if repeated, like each of them.")
 @click.option("--like", metavar="ID", multiple=True, help="An example of what to find. Repeat it for each.")
 @click.option("--unlike", metavar="ID", multiple=True, help="An example of what to steer away from.")
+@click.option("--modality", metavar="NAME", help="Whose vectors --id or --like goes by.  [default: the item's first]")
 @click.option("--keywords", metavar="WORDS", help="Rank the text in the metadata by BM25, alone or fused with a query.")
 @click.option("-k", metavar="N", type=int, default=DEFAULT_K, help="The most rows for each query.")
 @click.option("--offset", metavar="N", type=int, default=0, help="Pass over this many hits of each query.")
@@ -69,15 +70,17 @@ most_items = click.option("-k", metavar="N", type=int, default=DEFAULT_ITEMS, he
 @click.option("--explain", is_flag=True, help="Show the search's plan and what it read, in place of its hits.")
 @columns_option
 @options.format_option
-def query(connect: Connect, form: str, **asked: Any) -> None:
+def query(connect: Connect, form: str, modality: str | None, **asked: Any) -> None:
     """Find the items nearest to a vector, a picture, words, or a stored item."""
     given = _queries(asked)
     if (len(given) + bool(asked["id"]) or bool(asked["like"] or asked["keywords"] is not None)) != 1:
         raise click.ClickException(
             "Give exactly one of --image, --text, --vector NAME=FILE and --id, or --like or --keywords."
         )
+    if given and modality is not None:
+        raise click.ClickException(f"--{given[0][0]} names the modality, so leave out --modality.")
     store, encoding = connect(read_only=True), asked.pop("encoding")
-    modality, value = _resolved(store, *given[0], encoding, words_find_pictures=True) if given else (None, None)
+    modality, value = _resolved(store, *given[0], encoding, words_find_pictures=True) if given else (modality, None)
     asked |= {"label": asked["label"] or None, "id": asked["id"] or None}
     hits = store.search(modality, value, **asked)
     if asked["explain"]:

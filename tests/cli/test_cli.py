@@ -107,6 +107,16 @@ def test_query_ranks_by_cosine_and_by_the_blend(stocked, cli, files, tmp_path):
     assert "--label-weight does not apply to --rank hamming. It goes with --rank blend." in refusal
 
 
+def test_stored_items_are_searched_by_the_modality_that_is_named(cli, path):
+    with hashdb.connect(path) as store:
+        store.ingest(chunk().append_column("text", chunk()["image"][::-1]))
+        for option in ("id", "like"):
+            expected = store.search("text", columns="*", **{option: 3}).to_pylist()
+            assert cli.rows("query", f"--{option}", 3, "--modality", "text") == expected
+            assert cli.rows("query", f"--{option}", 3) != expected
+    assert "leave out --modality" in cli("query", "--image", "q.npy", "--modality", "text", ok=False).stderr
+
+
 def test_explain_shows_the_plan_in_place_of_the_hits(stocked, cli, files):
     [plan] = cli.rows("query", "--image", "q.npy", "-k", 3, "--label", "bee", "--explain")
     assert (plan["plan"], plan["candidates"], plan["hits"]) == ("sketches", 13, 6)
