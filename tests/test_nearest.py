@@ -137,6 +137,10 @@ class TestNearest:
             for options, hits in zip(asked, expected, strict=True):
                 assert np.allclose(nearest(connection, **options), hits, rtol=1e-12)
 
+    def test_exact_is_refused_where_the_store_ranks_by_its_codes(self, connect, small):
+        with connect(small, read_only=True) as connection, pytest.raises(duckdb.Error, match="rank := 'hamming'"):
+            nearest(connection, exact=True)
+
     def test_many_classes_do_too(self, connect, path):
         with hashdb.connect(path) as store:
             store.ingest(chunk(0, 900, 4, label=[str(row % 300) for row in range(900)]))

@@ -115,7 +115,8 @@ def _hits(
             if kind == "words":
                 queries = [*map(Words, words[first:last])]
             asked = {"k": _whole(k), "rank": rank, "radius": radius, "exact": bool(is_exact)}
-            places, hits = commit.search(modality, queries, terms and [terms] * (last - first), allowed, asked)
+            each = None if terms is None else [terms] * (last - first)
+            places, hits = commit.search(modality, queries, each, allowed, asked)
             counts.append(np.bincount(places, minlength=last - first))
             found.append(hits)
         start = end
@@ -170,7 +171,7 @@ class Commit:
             raise InputError("The modality is NULL.")
         if options["exact"] and (keywords or isinstance(queries, list)):
             raise InputError("In SQL, an exact search takes a vector, and no words or keywords.")
-        request = Request(modality=modality, vectors=queries, keywords=keywords or None, **options)
+        request = Request(modality=modality, vectors=queries, keywords=keywords, **options)
         try:
             if isinstance(queries, list):
                 vectors, words = encoded(queries, str(modality), self._view.catalog, self.searcher.encoders)
@@ -178,8 +179,10 @@ class Commit:
             # On one thread, since DuckDB shares the rows among its own.
             plan = plans.choose(self._with_terms() if keywords else self._view, request)
             plan.index = plan.index if among is None else self._among(among)
-            if not plan.request.exact:
+            if not request.exact:
                 return self._described(rankings.best(plan, request.k))
+            if not plan.request.exact:  # the macro would take the codes' distances for penalties
+                raise InputError(f"exact does not apply to rank := '{plan.request.rank}', which misses nothing.")
             [query] = plans.completed(plan).queries
             each = (rankings.by_sketches(plan, query, request.k, vector) for vector in np.asarray(query.vectors))
             return self._described(Hits.numbered([*each]))

@@ -155,6 +155,7 @@ def test_sql_takes_a_radius_exactness_words_and_keywords():
         ]
     assert found("'card chip'") == pairs(store.search("text", "card chip"))
     assert found("'card chip', keywords := 'n7'") == pairs(store.search("text", "card chip", keywords="n7"))
+    assert found("'card chip', keywords := ''") == pairs(store.search("text", "card chip", keywords=""))
     assert found("NULL, keywords := 'n7'") == pairs(store.search(keywords="n7"))
     joined = """SELECT f.id, count(*), min(n.distance)
         FROM hashdb_features f, hashdb_nearest('text', f.vector, 3, exact := true) n"""
