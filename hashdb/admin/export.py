@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from hashdb.arrays import to_arrow
 from hashdb.errors import InputError, StoreError, summary
 from hashdb.io import relations
-from hashdb.io.batches import BATCH_ROWS, THUMBNAIL, VECTOR, prefixed
+from hashdb.io.batches import BATCH_ROWS, ORIGINAL, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.source import ROLE, normalize_name, progress
 from hashdb.report import log_notes
 from hashdb.schema import Catalog
@@ -86,8 +86,9 @@ def _for_spark(db: Transaction, stored: Catalog) -> dict[str, Recast]:
 
 
 def exported(
-    db: Transaction, stored: Catalog, start: int, end: int, recast: Mapping[str, Recast]
+    db: Transaction, stored: Catalog, start: int, end: int, recast: Mapping[str, Recast], paths: bool = False
 ) -> Iterator[pa.RecordBatch]:
+    """With `paths`, the rows also say where their pictures' files are on this machine."""
     words = word_columns(stored.settings.bits)
     for first in range(start, end, BATCH_ROWS):
         arrivals = entries.live_between(db, first, min(first + BATCH_ROWS, end))
@@ -96,10 +97,10 @@ def exported(
             for name, kind in recast.items():
                 values = relations.cast(db.connection, batch[name], kind.sql_type)
                 batch = batch.set_column(batch.schema.get_field_index(name), name, values)
-            yield _with_roles(batch, stored, recast)
+            yield _with_roles(batch, stored, recast, paths)
 
 
-def _with_roles(batch: pa.RecordBatch, stored: Catalog, recast: Mapping[str, Recast]) -> pa.RecordBatch:
+def _with_roles(batch: pa.RecordBatch, stored: Catalog, recast: Mapping[str, Recast], paths: bool) -> pa.RecordBatch:
     """Each column states its role, so that `ingest` takes it back as it was."""
     fields, columns = [], []
 
@@ -117,6 +118,8 @@ def _with_roles(batch: pa.RecordBatch, stored: Catalog, recast: Mapping[str, Rec
         add(name, batch[name], role="metadata", **({"type": stored.metadata[name]} if name in recast else {}))
     for name, column in prefixed(batch.schema, THUMBNAIL).items():
         add(f"hashdb_thumbnail_{name}", batch[column], role="thumbnail", modality=name)
+        if paths:
+            add(f"hashdb_original_{name}", batch[ORIGINAL + name], role="original", modality=name)
     size = -(-stored.settings.bits // 8)
     as_bytes = entries.codes_of(batch, stored.settings.bits).view(np.uint8)[:, :size]
     add("hashdb_code", pa.FixedSizeListArray.from_arrays(to_arrow(as_bytes), size), role="code")

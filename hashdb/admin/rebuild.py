@@ -11,7 +11,7 @@ from hashdb.errors import InputError
 from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import Source
 from hashdb.report import Report
-from hashdb.storage import entries
+from hashdb.storage import catalog, entries
 from hashdb.storage.database import Database
 from hashdb.write import append, pipeline
 from hashdb.write.change import Change
@@ -29,7 +29,7 @@ def rebuild(database: Database, new: Database, asked: Mapping[str, object]) -> R
 
     def batches() -> Iterator[pa.RecordBatch]:
         with database.reading() as (db, now):
-            yield from exported(db, now, 0, now.last.end, {})
+            yield from exported(db, now, 0, now.last.end, {}, paths=True)
 
     def refuse_if_taken() -> None:
         if new.exists():
@@ -44,7 +44,8 @@ def rebuild(database: Database, new: Database, asked: Mapping[str, object]) -> R
         change = append.prepare(source, append.IngestOptions(), replace(state, context=context), folder)
         # The ids of deleted items are not given out again.
         change.stats.largest_id = max(change.stats.largest_id, stored.counts.next_id - 1)
-        return change
+        kept = {name: own._replace(model_round=0) for name, own in stored.modalities.items()}
+        return replace(change, modalities=kept, edit=lambda this: catalog.set_store(this.db, source=stored.source))
 
     refuse_if_taken()
     return pipeline.Writer(new, Indexer(new), stored.settings.inherited(asked)).write(prepare, "always")

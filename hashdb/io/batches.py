@@ -77,8 +77,7 @@ class Checker:
         if self.whole_items and empty.any():
             with self.locating([*schema.vectors, *schema.contents], first_row, columns["id"]):
                 raise BadCell(int(empty.argmax()), "the row has no modality at all. It needs at least one vector")
-        thumbnails = {THUMBNAIL + name: given[column] for name, column in schema.thumbnails.items()}
-        return pa.record_batch(columns | modalities | thumbnails)
+        return pa.record_batch(columns | modalities | {name: given[own] for name, own in schema.pictures.items()})
 
     def _ids(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
         stored = self.context.id_type

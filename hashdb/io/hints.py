@@ -108,7 +108,8 @@ class Hints:
     @cached_property
     def text(self) -> set[str]:
         """Columns whose cells must not be taken for numbers or dates."""
-        names = {self.label, "labels", *self.stored_text}
+        words = (normalize_name(own.column) for own in self.context.modalities.values() if own.column)
+        names = {self.label, "labels", *self.stored_text, *words}
         return names | {self.id} if self.context.id_type == pa.string() else names - {self.id}
 
     @cached_property

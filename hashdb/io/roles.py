@@ -46,9 +46,9 @@ class Schema:
     exported: bool = False
     #: Those of the store that an export came from.
     settings: Settings | None = None
-    #: From an export: what made the vectors, and the pictures' thumbnails.
+    #: From an export: what made the vectors, and the columns about its pictures, by their names in a checked batch.
     encoders: dict[str, Encoder] = field(default_factory=dict)
-    thumbnails: dict[str, str] = field(default_factory=dict)
+    pictures: dict[str, str] = field(default_factory=dict)
     #: What the store remembers once this chunk is in.
     remembered: ColumnOptions = field(default_factory=ColumnOptions)
     notes: list[str] = field(default_factory=list)
@@ -167,8 +167,8 @@ def _take_exported(free: "Columns", schema: Schema, is_new: bool) -> None:
             schema.labels = [column.name]
         elif stated["role"] == "metadata":
             schema.metadata[column.name] = column.name
-        elif stated["role"] == "thumbnail":
-            schema.thumbnails[stated["modality"]] = column.name
+        elif stated["role"] in ("thumbnail", "original"):
+            schema.pictures[f"hashdb_{stated['role']}:{stated['modality']}"] = column.name
         elif stated["role"] == "modality":
             schema.vectors[stated["modality"]] = [column.name]
             if stated["encoder"]:

@@ -192,14 +192,16 @@ def differences(
             test = f"{old if name in stored else new} IS NOT NULL"
         elif (given := sql_type(rows.schema.field(name).type, db)) == stored[name]:
             test = f"{new} IS DISTINCT FROM {old}"
-        else:  # the cast must lose nothing, though text may spell one number in several ways
+        else:  # the cast must lose nothing, though text may spell a fraction in several ways
             cast = f"TRY_CAST({new} AS {stored[name]})"
-            lost = (
-                f"({cast} IS NULL) <> ({new} IS NULL)"
-                if given == "VARCHAR"
-                else f"TRY_CAST({cast} AS {given}) IS DISTINCT FROM {new}"
-            )
-            test = f"{cast} IS DISTINCT FROM {old} OR {lost}"
+            back = "DOUBLE" if given == "VARCHAR" and stored[name].startswith(("DOUBLE", "DECIMAL")) else given
+            lost = f"TRY_CAST({cast} AS {back}) IS DISTINCT FROM TRY_CAST({new} AS {back})"
+            test = f"{cast} IS DISTINCT FROM {old} OR {lost} OR ({cast} IS NULL) <> ({new} IS NULL)"
+            try:
+                if "STRUCT" in given:  # apart from the transaction, which an error would end
+                    duckdb.connect().execute(f"SELECT TRY_CAST(NULL::{given} AS {stored[name]})")
+            except duckdb.BinderException:  # they have no key in common
+                test = f"{new} IS NOT NULL OR {old} IS NOT NULL"
         return (
             f"(({test})"
             + f" AND NOT list_contains(new.{ABSENT}, {literal(name)})" * (ABSENT in rows.schema.names)

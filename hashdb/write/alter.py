@@ -91,10 +91,12 @@ def _names(asked: Alteration, stored: Catalog) -> tuple[Names, Names]:
     for new in asked.rename.values():
         if not (isinstance(new, str) and new == new.strip() and new and new.isprintable()):
             raise InputError(Option("rename"), f" needs a new name that is not blank or padded, not {new!r}.")
-        if normalize_name(new) in RESERVED or normalize_name(new).startswith("hashdb_"):
+        if normalize_name(new) in (*RESERVED, "label") or normalize_name(new).startswith("hashdb_"):
             raise InputError(f"{new!r} is a name that the store uses itself. Choose another.")
-    for names, present in ((columns, stored.metadata), (modalities, stored.modalities)):
-        taken = {normalize_name(name): name for name in present}
+    # A column may share a modality's name only if it has its words, or later vectors would be taken for metadata.
+    owners = {name: own.column or name for name, own in stored.modalities.items() if modalities.get(name, name)}
+    for names, present, also in ((columns, stored.metadata, owners), (modalities, stored.modalities, {})):
+        taken = {normalize_name(name): owner for name, owner in (also | {name: name for name in present}).items()}
         for name, new in names.items():
             if new and taken.setdefault(normalize_name(new), name) != name:
                 raise InputError(f"{name!r} cannot be renamed, since {new!r} is taken. Rename or drop that first.")

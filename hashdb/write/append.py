@@ -98,7 +98,7 @@ def prepare_source(
         report, skipped=read - spool.rows - unchanged, replaced=len(replaced), unchanged=unchanged, notes=notes
     )
     if not spool.rows:
-        attached = {name: new for name, new in embedder.modalities().items() if name in stored and new != stored[name]}
+        attached = {name: new for name, new in embedder.modalities().items() if name in stored}
         return replace(Change(report) if unchanged else all_skipped(report), modalities=attached)
     executor, modalities = one_pass or LocalExecutor(spool, folder), embedder.modalities()
     return Change(report, schema.remembered, executor, stats, spool, modalities, replaced, inherited=schema.settings)

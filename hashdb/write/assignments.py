@@ -36,10 +36,13 @@ class Assignments:
     def opened(self, state: StoreState) -> Iterator[Source]:
         stored = state.require_store()
         computed = {name: value for name, value in self.values.items() if isinstance(value, str)}
-        known = {"labels", "label", *map(normalize_name, stored.metadata)}
-        notes = tuple(
-            f"The store gains the column {name!r}." for name in self.values if normalize_name(name) not in known
-        )
+        held, labels = {*map(normalize_name, stored.metadata)}, state.context.remembered.label_column or "label"
+        of_labels = {"labels", "label", normalize_name(labels)} - held
+        new = [name for name in self.values if normalize_name(name) not in held | of_labels]
+        # A column of that name would take the modality's place in every later chunk.
+        if taken := [name for name in new if normalize_name(name) in map(normalize_name, stored.modalities)]:
+            raise InputError(Option("set"), f" cannot change the modality {taken[0]!r}. Give update rows with ids.")
+        notes = tuple(f"The store gains the column {name!r}." for name in new)
 
         def with_roles(batch: pa.RecordBatch) -> pa.RecordBatch:
             constants = {name: [value] * len(batch) for name, value in self.values.items() if name not in computed}
@@ -48,8 +51,7 @@ class Assignments:
             return table.cast(pa.schema(fields)).combine_chunks().to_batches()[0]
 
         def role(name: str) -> str:
-            is_labels = normalize_name(name) in {"labels", "label"} - set(map(normalize_name, stored.metadata))
-            return "id" if name == "id" else "labels" if is_labels else "metadata"
+            return "id" if name == "id" else "labels" if normalize_name(name) in of_labels else "metadata"
 
         with (
             state.reading(users_sql=True) as db,

@@ -56,7 +56,7 @@ def commit(indexer: Indexer, state: StoreState, change: Change, fitted: Fitted |
             metadata.update(db, change.updates.reader, metadata_names(change.updates.schema), number)
 
         known = state.context.modalities
-        edited = {name: new for name, new in change.modalities.items() if name in known and known[name] != new}
+        edited = {name: new for name, new in change.modalities.items() if name in known}
         for name, modality in edited.items():
             catalog.set_modality(db, name, **catalog.modality_columns(modality))
         options = change.column_options and asdict(change.column_options)

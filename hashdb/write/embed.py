@@ -15,7 +15,7 @@ from hashdb.errors import InputError, Option
 from hashdb.io.batches import CONTENT, ORIGINAL, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.column_values import VECTORS
 from hashdb.io.roles import Schema
-from hashdb.io.source import Source, progress, rebatched
+from hashdb.io.source import Source, normalize_name, progress, rebatched
 from hashdb.limits import MAX_WIDTH
 from hashdb.schema import Modality
 from hashdb.write.encoders import EncoderOptions, resolve
@@ -61,7 +61,7 @@ class Embedder:
                 self._columns[name] = column or None, column is None
 
     def modalities(self) -> dict[str, Modality]:
-        """Those that have an encoder, as they are after the chunk."""
+        """Those that have an encoder, as they are after the chunk, if it changes them."""
         found, titles = {}, {column: title for title, column in self._schema.metadata.items()}
         for name in self.encoders.keys() & self._widths.keys():
             old = self._stored.get(name) or Modality(self._widths[name])
@@ -69,9 +69,10 @@ class Embedder:
             if name in self._schema.contents and name in self._models:
                 column, unchecked = column or titles.get(self._schema.contents[name][0]), False
             elif name in self._schema.encoders and name not in self._stored:  # an export's
-                column = name if name in self._schema.metadata else None
+                chosen = normalize_name(self._schema.remembered.modalities.get(name, name))
+                column = next((title for title in self._schema.metadata if normalize_name(title) == chosen), None)
             found[name] = old._replace(encoder=self.encoders[name], column=column, unchecked=unchecked)
-        return found
+        return {name: new for name, new in found.items() if new != self._stored.get(name)}
 
     def apply(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterable[pa.RecordBatch]:
         return self._encoded(batches, rows) if self._schema.contents else batches

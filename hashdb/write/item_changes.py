@@ -6,6 +6,7 @@ Metadata changes in place. An item whose labels or content change arrives again,
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,16 +110,16 @@ class Changes:
         # A file of changes may name its ids and labels in a way of its own.
         old, chosen = state.context.remembered, self.schema.remembered
         remembered = replace(old, metadata=chosen.metadata, modalities={**chosen.modalities, **old.modalities})
-        change = Change(
-            Report(name, roles=self.schema.roles(), notes=notes), remembered if updates else None, updates=updates
-        )
+        report, asked = Report(name, roles=self.schema.roles(), notes=notes), self.options.encoders
+        embedder = Embedder(self.source, self.schema, stored.modalities, asked, self.options.skip_unreadable)
+        samples = partial(items.samples, state, self.spool)
+        if asked.models:
+            embedder.attach({}, samples)
+        change = Change(report, remembered if updates else None, modalities=embedder.modalities(), updates=updates)
         if not arriving.any():
             return change
 
         stored.require_features("Changing labels", " Ingest the item with ", Option("on_conflict", "replace"), ".")
-        embedder = Embedder(
-            self.source, self.schema, stored.modalities, self.options.encoders, self.options.skip_unreadable
-        )
         batches = embedder.apply(self._arriving(arriving), int(arriving.sum()))
         embedded = Spool(self.folder / "embedded", rebatched(batches, BATCH_ROWS))
         stats, moves = ChunkStats(), Counter[tuple[str, str]]()
@@ -129,9 +130,12 @@ class Changes:
         returning = np.concatenate(
             [conflicts.NONE, *(to_numpy(batch[0], np.int64) for batch in embedded.batches(["hashdb_arrival"]))]
         )
+        if asked.models:  # for a modality that is new
+            embedder.attach(stats.widths, samples)
         notes += embedder.notes()
         return replace(
             change,
+            report=replace(report, skipped=int(arriving.sum()) - spool.rows),
             column_options=remembered,
             executor=LocalExecutor(spool, self.folder) if spool.rows else None,
             stats=stats,

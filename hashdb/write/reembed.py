@@ -103,7 +103,13 @@ def prepare(move: Move, state: StoreState, folder: Path) -> Change:
 
     moved = {name: Modality(width, encoder, column, model_round=stored.last.round + 1)}
     executor, lesson = LocalExecutor(spool, folder), Lesson(stored=True, new_model=name)
-    return Change(Report(source), None, executor, stats, modalities=moved, lesson=lesson, edit=edit)
+    roles = state.context.remembered
+    if (old := stored.modalities[name].column) and old != column:  # later rows must not be embedded from the old one
+        chosen = {name: str(column)} if normalize_name(roles.modalities.get(name, "")) == normalize_name(old) else {}
+        roles = replace(
+            roles, modalities={**roles.modalities, **chosen}, metadata=sorted({*roles.metadata, normalize_name(old)})
+        )
+    return Change(Report(source), roles, executor, stats, modalities=moved, lesson=lesson, edit=edit)
 
 
 New = tuple[Encoder | None, str | None, str, Iterator[pa.RecordBatch]]

@@ -1,6 +1,7 @@
 """From whatever a caller passes as a chunk to a `Source`."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,9 @@ from hashdb.io.hints import Hints
 from hashdb.io.source import READ_ROWS, Source
 from hashdb.storage.database import Database
 from hashdb.storage.transaction import quoted
+
+#: A query that may hold a password is not recorded, since `info` and every copy of the store would show it.
+CREDENTIALS = re.compile(r"(password|passwd|pwd|token|secret|_key)\s*[=']|://[^/\s']*:[^/\s']*@", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def _selected(db: duckdb.DuckDBPyConnection, sql: str) -> Iterator[Source]:
                 db.execute(statement)
                 for new in attached() - before:
                     stack.callback(db.execute, f"DETACH {quoted(new)}")
-            name = " ".join(last.query.split())  # without the ATTACH, which may hold a password
+            name = "<query>" if CREDENTIALS.search(last.query) else " ".join(last.query.split())
             reader = relations.for_arrow(name, db.sql(last.query)).arrow(READ_ROWS)
         except duckdb.Error as error:
             raise failed_query(error) from error

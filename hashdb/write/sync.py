@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -30,9 +29,7 @@ from hashdb.write.state import StoreState
 EXAMPLES = 5
 #: A sync trains once this share of the items are new or changed, or so many; but not for fewer than the last.
 TRAINED_SHARE, MANY_ROWS, FEWEST_ROWS = 0.05, 1000, 32
-#: A query that may hold a password is not remembered, since `info` and every copy of the store would show it.
-_CREDENTIALS = re.compile(r"(password|passwd|pwd|token|secret|_key)\s*[=']|://[^/\s']*:[^/\s']*@", re.IGNORECASE)
-_FORGOTTEN = "The query may hold a password, so it is not remembered. To sync again, give it again."
+_FORGOTTEN = "The source is not remembered, since {}. To sync again, give it again."
 _MEANT = ("If that is meant, pass ", Option("force", True), ".")
 
 
@@ -48,12 +45,12 @@ class Sync:
     dry_run: bool = False
 
     def remembered(self) -> dict[str, Any] | None:
-        """As JSON gives it back. None for rows in memory, or for parameters that JSON would change."""
+        """None for rows in memory."""
         files = [self.chunk] * (self.sql is None) + [*self.others]
         if not all(isinstance(file, str | os.PathLike) for file in files):
             return None
         scope, options = self.scope or Filter(None), self.options
-        record = {
+        return {
             "files": [str(Path(file).expanduser().absolute()) for file in files],
             "sql": self.sql,
             "where": scope.where,
@@ -62,16 +59,19 @@ class Sync:
             "format": asdict(options.format),
             "skip_unreadable": options.skip_unreadable,
         }
-        return record if json.loads(json.dumps(record, default=repr)) == record else None
 
     def recalled(self, state: StoreState) -> "Sync":
-        if (record := state.require_store().source) is None:
+        if (record := (stored := state.require_store()).source) is None:
             raise InputError("This store has not been synced with a file or a query yet. Name one.")
         own = self.options
         if self.others or own.columns != ColumnOptions(metadata=[]) or own.format != TextFormat():
             raise InputError("The last source is read as it was before. To read it with other options, name it.")
         files, where = record["files"], record["where"]
         columns, text = ColumnOptions(**record["columns"]), TextFormat(**record["format"])
+        # Metadata and words may have been renamed or dropped since, which the store's own memory of them follows.
+        vectors = {name for name, modality in stored.modalities.items() if not modality.column}
+        chosen = {name: column for name, column in columns.modalities.items() if name in vectors}
+        columns = replace(columns, modalities=chosen, metadata=())
         skips = own.skip_unreadable or record["skip_unreadable"]
         options = replace(own, columns=columns, format=text, skip_unreadable=skips)
         scope = self.scope or (None if where is None else Filter(where, parameters=Parameters.of(record["parameters"])))
@@ -86,10 +86,13 @@ def prepare(sync: Sync, state: StoreState, folder: Path) -> Change:
         record = sync.remembered()
     given = sources.of(sync.chunk, sync.sql, sync.others)
     change = _changes(sync, given, state, folder) if state.stored else _first(sync, given, state, folder)
-    if record and _CREDENTIALS.search(sync.sql or ""):
-        record, change = None, replace(change, report=replace(change.report, notes=[*change.report.notes, _FORGOTTEN]))
-    elif record is None:
+    if record is None:
         return change
+    secret = sources.CREDENTIALS.search(sync.sql or "")
+    if secret or json.loads(json.dumps(record, default=repr)) != record:
+        record = None  # and the one before is forgotten, or it would be taken for this one
+        why = "it may hold a password" if secret else "a parameter is not a number or a string"
+        change.report.notes.append(_FORGOTTEN.format(why))
     if sync.dry_run or record == (state.stored and state.stored.source):
         return change
     return replace(change, edit=lambda this: catalog.set_store(this.db, source=record))
@@ -135,6 +138,8 @@ def _changes(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
         and rows.modalities.keys().isdisjoint({*stored.modalities, *options.columns.modalities})
     ):
         raise append.unknown_modality(source.name, next(iter(rows.modalities)), next(iter(stored.modalities)))
+    if rows and not (sync.force or sync.dry_run):
+        _refuse_old_vectors(rows, state)
     gone, examples = _missing(sync, state, source, rows.compared.arrivals if rows else conflicts.NONE)
     change = Change(Report(source.name, deleted=len(gone), examples={"added": [], "updated": [], "deleted": examples}))
     if rows:
@@ -151,10 +156,24 @@ def _changes(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
         )
         if not sync.dry_run:
             change = rows.change(given, rows.changed | new, rows.compared.metadata | new)
-        change = replace(change, report=replace(report, roles=rows.schema.roles(), notes=change.report.notes))
+            added, skipped = change.stats.rows - len(change.replaced), change.report.skipped
+            updated = report.updated + report.rows - added - skipped
+            report = replace(report, rows=added, updated=updated, skipped=skipped)
+        report = replace(report, roles=rows.schema.roles(), notes=change.report.notes)
+        change = replace(change, report=report, column_options=rows.schema.remembered)
     # Rows that wait can only be trained on in a round of their own, which then takes these too.
     trains = not stored.waiting and has_enough(state, change.stats.rows)
     return replace(change, replaced=np.union1d(change.replaced, gone), train="always" if trains else "later")
+
+
+def _refuse_old_vectors(rows: Changes, state: StoreState) -> None:
+    """A source that has not followed a `reembed` would undo it."""
+    for name, modality in state.require_store().modalities.items():
+        if modality.model_round and name in rows.schema.vectors:
+            with state.reading() as db:
+                if 2 * (rows.modalities[name] & ~rows.new).sum() > entries.count(db):
+                    problem = f"{rows.source.name} would replace most vectors of {name!r}, which reembed has moved to "
+                    raise InputError(problem, "another model. Give it that model's vectors, or none. ", *_MEANT)
 
 
 def _missing(sync: Sync, state: StoreState, source: Source, matched: Arrivals) -> tuple[Arrivals, list[Any]]:

@@ -197,6 +197,29 @@ def test_new_words_are_embedded_again_and_all_else_stays(texts, edit):
     assert pairs(texts.search("text", "added later", 1, rank="cosine")) == [(99, 0)]
 
 
+@pytest.mark.parametrize("road", ["rebuild", "export"])
+def test_a_copy_of_a_store_knows_which_column_has_its_words(tmp_path, road):
+    store, copy = hashdb.connect(":memory:"), tmp_path / "copy.duckdb"
+    store.ingest({"id": [1, 2], "Body": ["a b", "c d"]}, modality={"text": "body"}, encoder={"text": by_words})
+    if road == "rebuild":
+        store.rebuild(copy)
+    with hashdb.connect(copy, encoder={"text": by_words}, hold=True) as new:
+        if road == "export":
+            new.ingest(*store.export(tmp_path / "exported"))
+        new.update(where="id = 2", set={"body": "'redacted'"})
+        assert pairs(new.search("text", "redacted", 1, rank="cosine")) == [(2, 0)]
+
+
+@pytest.mark.parametrize("old", ["text", "body"])
+def test_after_reembedding_another_column_later_rows_are_embedded_from_that_one(old):
+    store, chosen = hashdb.connect(":memory:"), {"text": "body"} if old == "body" else None
+    store.ingest({"id": [1, 2], old: ["a b", "c d"], "title": ["e", "f"]}, modality=chosen, encoder={"text": by_words})
+    store.reembed("text", by_words, column="title")
+    store.add({"id": 3, old: "g h", "title": "i"})
+    store.update({"id": 1, old: "j k"})
+    assert store.search("text", ["e", "i"], rank="cosine", radius=0.01)["id"].to_pylist() == [1, 3]
+
+
 def test_the_same_words_or_vector_make_no_round_and_null_words_take_the_vector_away(texts):
     same = {"id": [3], "text": sentences(1, 3)["text"], "image": matrix(chunk(0, 60))[3:4], "year": [1]}
     assert texts.update(same).round is None
@@ -283,6 +306,11 @@ def test_pictures_are_embedded_again_only_if_they_changed_and_reembed_needs_thei
     opened.clear()
     report = store.sync()
     assert (report.updated, report.unchanged, len(opened)) == (1, 4, 1)
+    store.rebuild(tmp_path / "rebuilt.duckdb")
+    assert hashdb.connect(tmp_path / "rebuilt.duckdb").sync().unchanged == 5
+    (folder / "broken.png").write_bytes(b"no picture")
+    report = store.sync(skip_unreadable=True)
+    assert (report.rows, report.updated, report.skipped, report.unchanged) == (0, 0, 1, 5)
     store.reembed("image", lambda pictures: pixels(pictures, 3))
     assert pairs(store.search("image", folder / "1.png", 1)) == [("1.png", 0)] and all(
         store.thumbnails(["0.png", "1.png"])

@@ -1,5 +1,6 @@
 """`sync` makes a store equal to its source, and `alter` changes its columns."""
 
+import datetime
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import CENTRES, bare, by_words, chunk, contents, matrix, pairs, saved, sentences
+from samples import CENTRES, bare, by_letters, by_words, chunk, contents, matrix, pairs, saved, sentences
 
 import hashdb
 
@@ -204,6 +205,8 @@ def test_alter_refuses_what_would_lose_a_value_or_a_name():
         ({"types": {"code": "DOUBLE"}}, "would change '007', of the item 39"),
         ({"types": {"year": "INT); DROP TABLE hashdb_entries; --"}}, "not one of DuckDB's types"),
         ({"rename": {"price": "YEAR"}}, "is taken"),
+        ({"rename": {"price": "image"}}, "is taken"),
+        ({"rename": {"price": "label"}}, "the store uses itself"),
         ({"rename": {"price": "distance"}}, "the store uses itself"),
         ({"rename": {"price": "cost"}, "drop": "price"}, "both renamed and dropped"),
         ({"drop": ["year", "colour"]}, "no metadata column 'colour'"),
@@ -242,6 +245,7 @@ def test_the_analysts_example_runs_as_written():
 
 def test_a_query_that_may_hold_a_password_is_not_remembered(store, path, tmp_path):
     store.sync(file := saved(chunk(), tmp_path / "rows.parquet"))
+    saved(chunk(0, 80), file)
     report = store.sync(sql=f"FROM '{file}' WHERE 'user=shop password=hunter2' <> ''")
     assert "not remembered" in report.notes[-1] and b"hunter2" not in path.read_bytes()
     with pytest.raises(hashdb.InputError, match="Name one"):
@@ -256,3 +260,65 @@ def test_a_column_of_vectors_under_another_name_is_not_silently_a_second_modalit
         getattr(store, call)(rows)
     getattr(store, call)(rows, modality={"image": "embedding"})
     assert [*store.info()["modalities"]] == ["image"]
+
+
+def test_a_source_that_cannot_be_remembered_does_not_leave_the_one_before_it_to_be_repeated(tmp_path):
+    store, day = hashdb.connect(":memory:"), datetime.date(2024, 3, 1)
+    store.sync(saved(chunk(day=[day] * 40), tmp_path / "all.parquet"))
+    report = store.sync(saved(chunk(100, 5), tmp_path / "new.parquet"), where="day > ?", parameters=[day])
+    assert "not remembered" in report.notes[-1]
+    with pytest.raises(hashdb.InputError, match="Name one"):
+        store.sync()
+
+
+def test_roles_given_to_a_later_sync_are_remembered_and_the_last_source_follows_alter(tmp_path):
+    store, file = hashdb.connect(":memory:"), tmp_path / "rows.parquet"
+    rows = chunk(label=None, kind=["a", "b"] * 20).rename_columns({"image": "embedding"})
+    store.sync(rows, modality={"image": "embedding"})
+    store.sync(saved(rows, file), label_column="kind", modality={"image": "embedding"}, metadata="year")
+    store.sync(rows.drop_columns("kind").append_column("kind", [["b", "a"] * 20]))
+    assert store.get(0)["labels"].to_pylist() == [["b"]]
+    store.alter(rename={"image": "photo", "year": "made"})
+    saved(rows.rename_columns({"year": "made"}), file)
+    store.sync()
+    assert ([*store.info()["modalities"]], store.get(0)["labels"].to_pylist()) == (["photo"], [["a"]])
+
+
+@pytest.mark.parametrize("stored", [35, 40])
+def test_an_encoder_named_to_sync_is_checked_and_kept_whether_or_not_rows_arrive(stored):
+    store, rows = hashdb.connect(":memory:"), pa.table(sentences(40) | {"vector": by_words(sentences(40)["text"])})
+    store.sync(rows[:stored])
+    with pytest.raises(hashdb.InputError, match="did not make the vectors"):
+        store.sync(rows, encoder={"vector": lambda texts: np.array(by_letters(texts))[:, :16]})
+    store.sync(rows, encoder={"vector": by_words})
+    store.update({"id": 3, "text": "other words"})
+    assert pairs(store.search("vector", "other words", 1, rank="cosine")) == [(3, 0)]
+    with pytest.raises(hashdb.InputError, match="cannot take"):
+        store.sync(rows.drop_columns("text"), encoder={"vector": "another/model"}, force=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"), [(7, "007", "007"), (1.5, "1.50", 1.5), ({"a": 1}, {"b": 2}, {"a": None, "b": 2})]
+)
+def test_a_value_of_another_type_is_unchanged_only_if_it_is_the_same(tmp_path, old, new, expected):
+    store = hashdb.connect(":memory:")
+    store.sync(chunk(0, 4, code=[old] * 4))
+    report = store.sync(saved(chunk(0, 4, code=[new] * 4), tmp_path / "rows.parquet"))
+    assert (report.updated, store.get(0)["code"].to_pylist()) == (4 * (old != expected), [expected])
+
+
+def test_a_source_with_the_old_models_vectors_does_not_undo_a_reembed():
+    store, moved = hashdb.connect(":memory:"), chunk(image=list(-matrix(chunk())))
+    store.sync(chunk())
+    store.reembed("image", moved)
+    with pytest.raises(hashdb.InputError, match="would replace most vectors of 'image'"):
+        store.sync(chunk())
+    assert (store.sync(moved).unchanged, store.sync(chunk(), force=True).updated) == (40, 40)
+
+
+def test_words_in_a_csv_are_words_even_if_all_look_like_numbers(tmp_path):
+    store, file = hashdb.connect(":memory:", encoder={"text": by_words}), tmp_path / "edits.csv"
+    store.sync(sentences(4))
+    file.write_text("id,text\n1,1984\n")
+    store.update(file)
+    assert pairs(store.search("text", "1984", 1, rank="cosine")) == [(1, 0)]

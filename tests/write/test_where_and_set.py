@@ -99,3 +99,12 @@ def test_an_expression_widens_a_column_as_its_value_would(store, value):
     store.update(where="id = 0", set={"stock": value})
     store.update({"id": [1], "stock": [123456.789]})
     assert (store.info()["metadata"]["stock"], column(store, "stock")[:2]) == ("DOUBLE", [2.5, 123456.789])
+
+
+def test_set_makes_no_metadata_of_the_label_column_or_a_modality():
+    store = hashdb.connect(":memory:")
+    store.ingest(chunk(rows=6).rename_columns({"label": "kind"}), label_column="kind")
+    store.update(where="id = 1", set={"kind": "'fox'"})
+    with pytest.raises(hashdb.InputError, match="cannot change the modality 'Image'"):
+        store.update(where="id = 1", set={"Image": [2.0] * 12})
+    assert (store.get(1)["labels"].to_pylist(), [*store.info()["metadata"]]) == ([["fox"]], ["year"])
