@@ -35,7 +35,8 @@ class SegmentMaker:
         """Of any size. `arrivals` are those of its rows, in the order in which it gives them."""
         if not len(arrivals):
             return None
-        if unsorted := bool((np.diff(arrivals) < 0).any()):
+        # An earlier round's rows come from a join, whose order may differ from one query to the next.
+        if unsorted := bool(db.as_of or (np.diff(arrivals) < 0).any()):
             arrivals = np.sort(arrivals)
         made = self._of(changes.rows(db, self.stored, source, columns.BATCH_ROWS, unsorted), since, len(arrivals))
         sketches = {}

@@ -116,3 +116,15 @@ def test_the_commands_get_and_page(cli, path):
         == ROWS.select(["id", "image"])[4:5].to_pylist()
     )
     assert "No item has the id '99'" in cli("get", 4, 99, ok=False).stderr
+
+
+def test_items_that_were_relabelled_out_of_order_keep_their_own_labels_and_vectors_in_an_earlier_round(tmp_path):
+    def first_round():
+        asked = {"rank": "cosine", "exact": True, "as_of": 1, "columns": ["labels", "image"]}
+        return store.search("image", CENTRES[0], 60, **asked).to_pylist()
+
+    with hashdb.connect(tmp_path / "shuffled.duckdb") as store:
+        store.ingest(chunk(0, 60, note=["text changes the plan of a join"] * 60))
+        expected = first_round()
+        store.update({"id": np.random.default_rng(1).permutation(60)[:10], "label": ["dog"] * 10})
+        assert first_round() == expected
