@@ -99,21 +99,19 @@ def _hits(
 ) -> pa.ListArray:  # fmt: skip
     """Each argument is a column. Neighbouring rows that differ only in their queries are searched as one batch."""
     vectors, among, words, start, counts, found = whole(vectors), whole(among), words.to_pylist(), 0, [], []
-    kinds = [
-        "vectors" if valid else None if own is None else "words"
-        for valid, own in zip(vectors.is_valid().to_pylist(), words, strict=True)
-    ]
+    kinds = zip(vectors.value_lengths().to_pylist(), (own is not None for own in words), strict=True)
     options = (column.to_pylist() for column in (states, modalities, ks, ranks, filtered, radii, exact, keywords))
-    for (kind, state, modality, k, rank, is_filtered, radius, is_exact, terms), rows in groupby(
+    for ((width, is_text), state, modality, k, rank, is_filtered, radius, is_exact, terms), rows in groupby(
         zip(kinds, *options, strict=True)
     ):
         commit, end = _commit(state), start + sum(1 for _ in rows)
         changes = [row for row in range(start + 1, end) if among[row] != among[row - 1]] if is_filtered else []
         for first, last in pairwise([start, *changes, end]):
             allowed = among[first : first + 1].flatten().cast(commit.id_type) if is_filtered else None
-            queries: Any = _matrix(vectors[first:last]) if kind == "vectors" else None
-            if kind == "words":
-                queries = [*map(Words, words[first:last])]
+            if is_text and (width is None or commit.takes_for_words(modality, width)):
+                queries: Any = [*map(Words, words[first:last])]
+            else:
+                queries = None if width is None else _matrix(vectors[first:last])
             asked = {"k": _whole(k), "rank": rank, "radius": radius, "exact": bool(is_exact)}
             each = None if terms is None else [terms] * (last - first)
             places, hits = commit.search(modality, queries, each, allowed, asked)
@@ -148,11 +146,7 @@ def _matrix(vectors: pa.ListArray) -> NDArray[np.float64]:
     values = vectors.flatten()
     if values.null_count:
         raise InputError("The query holds a NULL.")
-    if len(widths := vectors.value_lengths().unique()) > 1:
-        raise InputError(
-            f"The queries must all have their modality's width, but have {widths[0]} and {widths[1]} values."
-        )
-    return to_numpy(values, np.float64).reshape(len(vectors), widths[0].as_py())
+    return to_numpy(values, np.float64).reshape(len(vectors), len(vectors[0]))
 
 
 class Commit:
@@ -162,6 +156,11 @@ class Commit:
         self.searcher, self._view = searcher, searcher.view()
         self.token, self.id_type = self._view.catalog.commit.token, self._view.index.schema.field("id").type
         self._last_filter: tuple[pa.Array, Index] | None = None
+
+    def takes_for_words(self, modality: str, width: int) -> bool:
+        """Text that reads as a list of this many numbers, as the footnote "[1]" does."""
+        own = self._view.catalog.modalities.get(modality)
+        return bool(own and own.encoder and own.encoder.takes("text") and width != own.width)
 
     def search(self, modality: str | None, queries: Any, keywords: Any, among: pa.Array | None, options: Any) -> Found:
         """No plan needs the file, since the macro measures an exact search's distances itself."""

@@ -162,3 +162,14 @@ def test_sql_takes_a_radius_exactness_words_and_keywords():
     assert [[*row.values()] for row in store.sql(f"{joined} GROUP BY 1 ORDER BY 1").to_pylist()] == [
         [item, 3, 0] for item in range(60)
     ]
+
+
+def test_sql_takes_text_for_words_unless_it_is_a_vector_of_the_right_width():
+    def counts(texts):
+        return np.array([[text.count(mark) for mark in "[]12abcd"] for text in texts], np.float32)
+
+    notes = ["a b", "[1]", "c d", "[1, 2]", "[]"]
+    store = hashdb.connect(":memory:", encoder={"text": counts})
+    store.ingest({"id": range(5), "text": notes})
+    join = "SELECT n.id FROM unnest(?) WITH ORDINALITY q(note, place), hashdb_nearest('text', note, 1) n ORDER BY place"
+    assert store.sql(join, [[*notes, "[0, 0, 0, 0, 0, 0, 1, 1]"]])["id"].to_pylist() == [0, 1, 2, 3, 4, 2]
