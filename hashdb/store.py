@@ -175,7 +175,7 @@ class Store:
         the chunk, and writes nothing. `encoding` is that of a text file, such as "cp1252", and `decimal` the mark
         before its numbers' fractions.
         """
-        from hashdb.write import preview, sources
+        from hashdb.write import sources
         from hashdb.write.append import IngestOptions, prepare
         from hashdb.write.encoders import EncoderOptions
 
@@ -185,10 +185,11 @@ class Store:
         one_of("on_conflict", on_conflict, OnConflict)
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
-        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
+        text = TextFormat(encoding, decimal)
+        options = IngestOptions(train, on_conflict, columns, encoders, skip_unreadable, text, dry_run)
         given = sources.of(chunk, sql, with_)
         if dry_run:
-            return self.writer.dry_run(partial(preview.read, given, options))
+            return self.writer.dry_run(partial(prepare, given, options))
         report = self.writer.write(partial(prepare, given, options), train)
         self.searcher.encoders.update(encoders.own)
         return report
@@ -428,7 +429,7 @@ class Store:
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         given = Assignments(which, set) if which and set is not None else changes
         encoders, text = EncoderOptions(known=self.searcher.encoders), TextFormat(encoding, decimal, clear_blanks)
-        options = IngestOptions(train, columns=columns, encoders=encoders, format=text)
+        options = IngestOptions(train, columns=columns, encoders=encoders, skip_unreadable=None, format=text)
         return self.writer.write(partial(prepare, given, options, missing), train, small=True)
 
     def sync(
@@ -467,13 +468,12 @@ class Store:
             raise InputError("Give either a source or sql, and not both.")
         columns = ColumnOptions.of(id_column, label_column, multi_hot, modality, metadata)
         encoders = EncoderOptions.of(encoder, query_prefix, document_prefix, self.searcher.encoders)
-        options = IngestOptions("always", "error", columns, encoders, skip_unreadable, TextFormat(encoding, decimal))
+        text = TextFormat(encoding, decimal)
+        options = IngestOptions("always", "error", columns, encoders, skip_unreadable, text, dry_run)
         others = with_ if isinstance(with_, list | tuple) else [] if with_ is None else [with_]
-        prepare = partial(
-            sync.prepare, sync.Sync(source, sql, others, options, _filter(where, parameters), force, dry_run)
-        )
+        prepare = partial(sync.prepare, sync.Sync(source, sql, others, options, _filter(where, parameters), force))
         if dry_run:
-            return self.writer.dry_run(lambda state, folder: prepare(state, folder).report)
+            return self.writer.dry_run(prepare)
         with landing():
             report = self.writer.write(prepare, "always")
             self.searcher.encoders.update(encoders.own)

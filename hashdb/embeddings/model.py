@@ -111,6 +111,12 @@ class Model(ABC):
             raise InputError(f"Cannot use the query: {error}.") from error
 
 
+def opened_only(given: bytes | Path) -> Picture:
+    """Refuses a picture as a model would, and keeps nothing of it."""
+    _pictures().upright(given)
+    return Picture(b"", b"", False)
+
+
 @contextmanager
 def needs_extra(content: str) -> Iterator[None]:
     try:

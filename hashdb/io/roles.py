@@ -14,7 +14,7 @@ from hashdb.io.hints import ColumnOptions, Context
 from hashdb.io.source import ROLE, SAVED_RANGE, UNNAMED, first_few, is_index, normalize_name
 from hashdb.io.types import dotted_names, is_list, is_number, is_numbers, is_spark_vector, mostly, mostly_true
 from hashdb.io.vector_text import LIKE_A_NUMBER, NUMBER, VECTOR_WIDTH, is_raw_numbers, packs_numbers, prints_numbers
-from hashdb.schema import PICTURE_SUFFIXES, Content, Encoder
+from hashdb.schema import PICTURE_SUFFIXES, Content, Encoder, Modality
 from hashdb.settings import Settings
 
 #: Metadata of these names is kept with `_` added.
@@ -140,13 +140,27 @@ def _sort_modalities(first: pa.RecordBatch, named: dict[str, list[str]], context
     for modality, columns in named.items():
         own, kind = context.modalities.get(modality), first[columns[0]].type
         # Words may end in ".png", and a path need not. Where the store knows which its strings are, it decides.
-        if len(columns) == 1 and own and own.encoder and own.column and kind == pa.null():
+        if len(columns) == 1 and own and own.encoder and _is_for_encoder(columns[0], first[columns[0]], own):
             schema.contents[modality] = (columns[0], own.encoder.content)
         elif len(columns) == 1 and (content := content_of(first[columns[0]])):
             known = own.encoder if own and pa.types.is_string(kind) else None
             schema.contents[modality] = (columns[0], known.content if known else content)
         else:
             schema.vectors[modality] = columns
+
+
+def _is_for_encoder(name: str, column: pa.Array, own: Modality) -> bool:
+    """Words such as "[1]" or a hash stay words in the column that has always held them, unless they spell a vector."""
+
+    def spells_vector(cell: str) -> bool:
+        count = len(NUMBER.findall(cell))
+        return (count == own.width or (count >= VECTOR_WIDTH and "." in cell)) and bool(
+            _BRACKETED.search(cell) or prints_numbers(cell)
+        )
+
+    if column.type == pa.string() and normalize_name(name) == normalize_name(own.column or ""):
+        return not mostly_true(column, spells_vector)
+    return bool(own.column) and column.type == pa.null()
 
 
 def _take_exported(free: "Columns", schema: Schema, is_new: bool) -> None:

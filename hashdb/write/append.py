@@ -16,7 +16,7 @@ from hashdb.io.source import Source, progress, rebatched
 from hashdb.io.spool import Spool
 from hashdb.report import Report
 from hashdb.settings import OnConflict, TrainOrWait
-from hashdb.write import conflicts, differences, items, sources
+from hashdb.write import conflicts, differences, items, preview, sources
 from hashdb.write.change import Change, LocalExecutor
 from hashdb.write.embed import Embedder
 from hashdb.write.encoders import EncoderOptions
@@ -31,8 +31,10 @@ class IngestOptions:
     on_conflict: OnConflict = "error"
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     encoders: EncoderOptions = field(default_factory=EncoderOptions)
-    skip_unreadable: bool = False
+    #: None in a call that has no such option.
+    skip_unreadable: bool | None = False
     format: TextFormat = field(default_factory=TextFormat)
+    dry_run: bool = False
 
 
 def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Change:
@@ -51,7 +53,7 @@ def prepare(given: Any, options: IngestOptions, state: StoreState, folder: Path)
         change.report.notes.extend(notes)
         return change
 
-    if worth_trying(state, given, options.train, options.on_conflict):
+    if not options.dry_run and worth_trying(state, given, options.train, options.on_conflict):
         with suppress(Unforeseen):
             return attempt(OnePass(state))
     return attempt(None)
@@ -68,19 +70,22 @@ def prepare_source(
 ) -> Change:
     """The whole chunk is checked, and `resolve` has said which rows to drop, before any time goes into embedding."""
     stats, stored = ChunkStats(), context.modalities
+    needed = preview.lightened if options.dry_run and options.on_conflict != "replace" else iter
     with opened as source:
         if not (reading := checked(source, options.columns, context)):
             return no_rows(source.name)
         schema, batches = reading
         report = review(source, schema, context, options.on_conflict, adding=options.train == "later")
-        embedder = Embedder(source, schema, stored, options.encoders, options.skip_unreadable)
-        batches = (stats.count(batch, stored) for batch in progress(batches, "Reading", source.rows))
+        embedder = Embedder(source, schema, stored, options.encoders, options.skip_unreadable, options.dry_run)
+        batches = needed(stats.count(batch, stored) for batch in progress(batches, "Reading", source.rows))
         if schema.contents:
             one_pass, spool = None, Spool(folder / "checked", batches)
         else:
             batches = rebatched(batches, BATCH_ROWS)
             spool = one_pass.run(folder, batches, stats) if one_pass else Spool(folder / "checked", batches)
 
+    if options.dry_run:
+        report = replace(report, preview=preview.columns(schema, next(spool.batches()), stats.widths))
     embedder.attach(stats.widths, partial(items.samples, state, spool))
     read, (dropped, replaced, unchanged) = spool.rows, resolve(source, schema, spool)
     if stats.widths.keys().isdisjoint({*stored, *options.columns.modalities, *schema.remembered.modalities}):
@@ -90,7 +95,7 @@ def prepare_source(
     if len(dropped) or schema.contents:
         stats = ChunkStats()
         kept = embedder.apply(conflicts.without(spool.batches(), dropped), read - len(dropped))
-        spool = Spool(folder / "kept", (stats.count(batch, stored) for batch in rebatched(kept, BATCH_ROWS)))
+        spool = Spool(folder / "kept", needed(stats.count(batch, stored) for batch in rebatched(kept, BATCH_ROWS)))
         if embedder.skipped:  # an item must not be deleted in favour of a picture that was then left out
             replaced = resolve(source, schema, spool).replaced
     notes = report.notes + embedder.notes()

@@ -92,8 +92,8 @@ def without(batches: Iterable[pa.RecordBatch], rows: Arrivals) -> Iterator[pa.Re
         yield batch if first == last else batch.filter(keep)
 
 
-def check_types(state: StoreState, given: Any, source: str, rows: Spool, thorough: bool = False) -> list[str]:
-    """Gives notes. Unless `thorough`, it looks only at text that meets another type, and leaves the rest to the commit.
+def check_types(state: StoreState, given: Any, source: str, rows: Spool) -> list[str]:
+    """Gives notes. It looks only at text that meets another type, and leaves the rest to the commit.
 
     A file's types may have been guessed, so its text may turn out to be numbers, or stored numbers to be codes. A
     program that passes text for a number has made a mistake.
@@ -102,7 +102,7 @@ def check_types(state: StoreState, given: Any, source: str, rows: Spool, thoroug
     names = [
         name
         for name in metadata_names(rows.schema)
-        if name in held and (thorough or (held[name] != "VARCHAR" and rows.schema.field(name).type == pa.string()))
+        if name in held and held[name] != "VARCHAR" and rows.schema.field(name).type == pa.string()
     ]
     if not names:
         return []

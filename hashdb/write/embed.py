@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hashdb import embeddings
 from hashdb.arrays import to_lists
-from hashdb.embeddings.model import Model, Picture
+from hashdb.embeddings.model import Model, Picture, opened_only
 from hashdb.errors import InputError, Option
 from hashdb.io.batches import CONTENT, ORIGINAL, THUMBNAIL, VECTOR, prefixed
 from hashdb.io.column_values import VECTORS
@@ -34,11 +34,12 @@ class Embedder:
         schema: Schema,
         stored: Mapping[str, Modality],
         asked: EncoderOptions,
-        skip_unreadable: bool,
+        skip_unreadable: bool | None,
+        dry_run: bool,
     ) -> None:
         """Refuses a mix of encoders at once. No model is loaded until there is a row for it, or it is attached."""
         self._source, self._schema, self._skip_unreadable = source, schema, skip_unreadable
-        self._stored, self._own = stored, asked.own
+        self._stored, self._own, self._dry_run = stored, asked.own, dry_run
         self.encoders = resolve(source.name, schema, stored, asked)
         self.skipped: list[str] = []
         self._models: dict[str, Model] = {}
@@ -49,7 +50,7 @@ class Embedder:
 
     def attach(self, widths: Mapping[str, int], samples: Callable[[str], Iterable[Sample]] = lambda _: ()) -> None:
         """Checks each encoder that is named for vectors that it did not make. `widths` are the chunk's."""
-        self._widths |= widths
+        self._widths |= {name: width for name, width in widths.items() if name not in self._schema.contents}
         for name in self.encoders.keys() & self._widths.keys():
             is_new = not self.encoders[name].revision
             if (is_new or name in self._own) and self._model(name).width() is None and is_new:
@@ -113,8 +114,8 @@ class Embedder:
         for batch in progress(rebatched(batches, FULL_SIZE_ROWS if full_size else ENCODE_ROWS), "Embedding", rows):
             keep = np.ones(len(batch), np.bool_)
             for name, column in prefixed(batch.schema, CONTENT).items():
-                model, inputs = self._model(name), batch[column].to_pylist()
-                if model.encoder.content == "pictures":
+                inputs = batch[column].to_pylist()
+                if self.encoders[name].content == "pictures":
                     opened = [self._picture(name, batch["id"][row].as_py(), cell) for row, cell in enumerate(inputs)]
                     keep &= [cell is None or picture is not None for cell, picture in zip(inputs, opened, strict=True)]
                     files = [
@@ -135,23 +136,26 @@ class Embedder:
     def _vectors(self, name: str, inputs: list[Any]) -> pa.Array:
         if not (given := [value for value in inputs if value is not None]):
             return pa.nulls(len(inputs), VECTORS)
+        present = np.array([value is not None for value in inputs])
+        if self._dry_run:
+            return to_lists(np.ones((len(given), self._widths.get(name, 1)), np.float32), present)
         vectors = (model := self._model(name)).encode(given)
         self._check_width(name, vectors.shape[1])
         if model.encoder.content == "text":
             self._cut[name] += model.count_cut(given)
-        return to_lists(vectors, np.array([value is not None for value in inputs]))
+        return to_lists(vectors, present)
 
     def _picture(self, name: str, item: object, cell: Any) -> Picture | None:
         if cell is None:
             return None
+        read = opened_only if self._dry_run else self._model(name).open
         try:
-            picture = self._model(name).open(picture_file(cell, self._source.folder))
+            picture = read(picture_file(cell, self._source.folder))
         except InputError as error:
             problem = f"{self._source.name}, column {self._schema.contents[name][0]!r}, id {item!r}: {error}"
             if not self._skip_unreadable:
-                raise InputError(
-                    f"{problem}. To go on without it, pass ", Option("skip_unreadable", True), "."
-                ) from error
+                cure = (" To go on without it, pass ", Option("skip_unreadable", True), ".")
+                raise InputError(f"{problem}.", *cure * (self._skip_unreadable is False)) from error
             self.skipped.append(problem)
             return None
         self._misread[name] += picture.misread

@@ -157,7 +157,11 @@ class AddedRows:
 def next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, int]:
     """Its number and its first arrival, if it is within the limits."""
     number, first_arrival = (state.stored.last.round + 1, state.stored.last.end) if state.stored else (1, 0)
-    if len(stats.widths.keys() | state.context.modalities.keys()) > MAX_MODALITIES:
+    names = [*{**state.context.modalities, **stats.widths}]
+    if state.context.one_modality and len(names) > 1:
+        problem = f"The method cph takes one modality, but there are {len(names)}: {', '.join(names)}. Choose one with "
+        raise InputError(problem, Option("modality", {names[0]: "COLUMN"}), ", or use the method codebook or oh-els.")
+    if len(names) > MAX_MODALITIES:
         limit = f"{source}: a store takes up to {MAX_MODALITIES} modalities."
         raise InputError(f"{limit} Keep some columns as ", Option("metadata"), ".")
     if first_arrival + stats.rows > MAX_ITEMS:

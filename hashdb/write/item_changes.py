@@ -101,17 +101,16 @@ class Changes:
     def change(self, given: Any, arriving: Flags, updated: Flags) -> Change:
         """The `arriving` rows make a round, and the `updated` ones set their metadata."""
         state, name, stored = self.state, self.source.name, self.state.require_store()
-        columns, updates = metadata_names(self.spool.schema), None
-        notes = [*self.source.notes, *self.schema.notes]
-        if columns and updated.any():
-            rows = self.spool.batches(["id", *columns, *[ABSENT] * (ABSENT in self.spool.schema.names)])
-            updates = Spool(self.folder / "updates", conflicts.without(rows, np.flatnonzero(~updated)))
-            notes += conflicts.check_types(state, given, name, updates)
+        updates, notes = self._updates("updates", updated), [*self.source.notes, *self.schema.notes]
+        notes += conflicts.check_types(state, given, name, updates) if updates else []
         # A file of changes may name its ids and labels in a way of its own.
         old, chosen = state.context.remembered, self.schema.remembered
         remembered = replace(old, metadata=chosen.metadata, modalities={**chosen.modalities, **old.modalities})
-        report, asked = Report(name, roles=self.schema.roles(), notes=notes), self.options.encoders
-        embedder = Embedder(self.source, self.schema, stored.modalities, asked, self.options.skip_unreadable)
+        report, options = Report(name, roles=self.schema.roles(), notes=notes), self.options
+        asked = options.encoders
+        embedder = Embedder(
+            self.source, self.schema, stored.modalities, asked, options.skip_unreadable, options.dry_run
+        )
         samples = partial(items.samples, state, self.spool)
         if asked.models:
             embedder.attach({}, samples)
@@ -133,10 +132,16 @@ class Changes:
         if asked.models:  # for a modality that is new
             embedder.attach(stats.widths, samples)
         notes += embedder.notes()
+        if (
+            embedder.skipped
+        ):  # such a row sets nothing, or its item would have the path of one picture and the vector of another
+            kept = np.isin(np.arange(len(arriving)), embedded.values("hashdb_row"))
+            updates = self._updates("kept", updated & (kept | ~arriving))
         return replace(
             change,
             report=replace(report, skipped=int(arriving.sum()) - spool.rows),
             column_options=remembered,
+            updates=updates,
             executor=LocalExecutor(spool, self.folder) if spool.rows else None,
             stats=stats,
             features=spool,
@@ -145,6 +150,12 @@ class Changes:
             returning=returning,
             lesson=Lesson(relabelled=bool(self.compared.labels.any()), heirs=heirs),
         )
+
+    def _updates(self, title: str, wanted: Flags) -> Spool | None:
+        if not ((columns := metadata_names(self.spool.schema)) and wanted.any()):
+            return None
+        rows = self.spool.batches(["id", *columns, *[ABSENT] * (ABSENT in self.spool.schema.names)])
+        return Spool(self.folder / title, conflicts.without(rows, np.flatnonzero(~wanted)))
 
     def _arriving(self, wanted: Flags) -> Iterator[pa.RecordBatch]:
         """Their ids, labels and content, with the parts that each sets. Words that stay as they are are left out."""
@@ -156,7 +167,8 @@ class Changes:
             for name, column in content.items():
                 columns[column] = batch[column].take(pa.array(picked, mask=~sets[name][rows[picked]]))
             columns |= {_SETS + name: (flags | self.new)[rows[picked]] for name, flags in sets.items()}
-            yield pa.record_batch(columns | {"hashdb_arrival": self.compared.arrivals[rows[picked]]})
+            columns |= {"hashdb_row": rows[picked], "hashdb_arrival": self.compared.arrivals[rows[picked]]}
+            yield pa.record_batch(columns)
 
     def _completed(self, db: Transaction, batch: pa.RecordBatch, moves: Counter[tuple[str, str]]) -> pa.RecordBatch:
         """With all else that their items have. `moves` counts the items that swap one label for another."""

@@ -10,7 +10,7 @@ from hashdb.report import Report, log_notes
 from hashdb.schema import Catalog
 from hashdb.settings import PAPERS_CLASSES, TrainOrWait
 from hashdb.storage.database import Database
-from hashdb.write import label_weight
+from hashdb.write import label_weight, preview
 from hashdb.write.change import Change
 from hashdb.write.commit import commit
 from hashdb.write.fit import AddedRows, fit
@@ -29,10 +29,11 @@ class Writer:
     def state(self) -> StoreState:
         return load(self.database, self.asked)
 
-    def dry_run(self, report_on: Callable[[StoreState, Path], Report]) -> Report:
+    def dry_run(self, prepare: Prepare) -> Report:
         """It takes no lock."""
         with self.database.scratch() as folder:
-            report = report_on(self.state(), folder)
+            state = self.state()
+            report = preview.foreseen(prepare(state, folder), state)
         log_notes(report.notes)
         return report
 

@@ -1,66 +1,53 @@
-"""A dry run of `ingest`: the chunk is read and checked to its end, and nothing is embedded, learned or written."""
+"""A dry run: a change is prepared with no model run, and then checked in place of being learned and written."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hashdb.arrays import to_python
-from hashdb.io.batches import CONTENT, VECTOR, checked, metadata_names
-from hashdb.io.hints import Hints
+from hashdb.io.batches import CONTENT, VECTOR, metadata_names, prefixed
 from hashdb.io.roles import Schema
-from hashdb.io.source import progress
-from hashdb.io.spool import Spool
 from hashdb.report import Report
-from hashdb.storage import catalog, metadata
-from hashdb.write import conflicts, sources
-from hashdb.write.append import IngestOptions, no_rows, review
-from hashdb.write.embed import Embedder
-from hashdb.write.fit import doubts_about_labels, next_round
+from hashdb.storage import metadata
+from hashdb.write.change import Change
+from hashdb.write.fit import check_vectors, doubts_about_labels, next_round
 from hashdb.write.state import StoreState
-from hashdb.write.stats import ChunkStats
 
 
-def read(given: Any, options: IngestOptions, state: StoreState, folder: Path) -> Report:
-    context, stats, first = state.context, ChunkStats(), list[pa.RecordBatch]()
-
-    def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
-        first[:] = first or [batch]
-        return stats.count(batch, context.modalities).select(["id", "labels", *metadata_names(batch.schema)])
-
-    with sources.opened(given, Hints(options.columns, context, options.format), state.database) as source:
-        if not (reading := checked(source, options.columns, context)):
-            return no_rows(source.name).report
-        schema, batches = reading
-        report = review(source, schema, context, options.on_conflict)
-        embedder = Embedder(source, schema, context.modalities, options.encoders, options.skip_unreadable)
-        spool = Spool(folder / "checked", map(counted, progress(batches, "Reading", source.rows)))
-
-    embedder.attach(stats.widths)
-    next_round(state, source.name, stats)
-    notes = report.notes + conflicts.check_types(state, given, source.name, spool, thorough=True)
-    dropped, replaced, _ = conflicts.resolve(state, options.on_conflict, source.name, schema, spool)
-    kept, known = ChunkStats(), []
-    for batch in conflicts.without(spool.batches(["id", "labels"]), dropped):
-        kept.count(batch, {})
-    if state.stored:
+def foreseen(change: Change, state: StoreState) -> Report:
+    """Refuses what the fit and the commit would."""
+    report, stats, held = change.report, change.stats, state.context.metadata
+    for rows in filter(None, (change.updates, change.features)) if held else ():
         with state.reading() as db:
-            known = catalog.classes(db)
-    classes = kept.classes_after(known)
-    return replace(
-        report,
-        rows=kept.rows,
-        new_classes=classes[len(known) :],
-        skipped=len(dropped),
-        replaced=len(replaced),
-        notes=[*notes, *doubts_about_labels(classes, classes[len(known) :])],
-        preview=_columns(schema, first[0], stats.widths),
-    )
+            metadata.wider_types(db, held, rows.reader, metadata_names(rows.schema), report.source)
+    if not change.executor:
+        return report
+    next_round(state, report.source, stats)
+    before = state.all_learned
+    new = (classes := stats.classes_after(before.classes))[len(before.classes) :]
+    given = {name for name, own in state.context.modalities.items() if not own.encoder} & stats.scales.keys()
+    stats = replace(stats, scales={name: stats.scales[name] for name in given})
+    notes = [
+        *doubts_about_labels(classes, new),
+        *check_vectors(state, report.source, stats, before.newest, change.lesson),
+    ]
+    count = report.rows if report.examples else stats.rows
+    return replace(report, rows=count, new_classes=new, notes=[*report.notes, *notes])
 
 
-def _columns(schema: Schema, batch: pa.RecordBatch, widths: dict[str, int]) -> dict[str, tuple[str, Any]]:
+def lightened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Only the first keeps its vectors, so that a dry run needs no room for a copy of its chunk."""
+    for number, batch in enumerate(batches):
+        for column in prefixed(batch.schema, VECTOR).values() if number else ():
+            nulls = pa.nulls(len(batch), batch[column].type)
+            batch = batch.set_column(batch.schema.get_field_index(column), column, nulls)
+        yield batch
+
+
+def columns(schema: Schema, batch: pa.RecordBatch, widths: dict[str, int]) -> dict[str, tuple[str, Any]]:
     """Each column's type in the store, and its first value that is not null."""
     stored_as = {"id": "id", "labels": "labels"}
     stored_as |= {f"modality {name}": VECTOR + name for name in schema.vectors}

@@ -196,8 +196,12 @@ def _originals(
     if not (modality.has_pictures and move.column is None) and not (are_paths and not modality.encoder):
         return "text", cells
     known, originals = features.pictures(db, move.modality, having, "path, fingerprint"), []
-    for cell, path, before in zip(cells, known["path"].to_pylist(), known["fingerprint"].to_pylist(), strict=True):
-        files = ((Path(place), fingerprint(Path(place))) for place in (path, cell) if place)
+    # A sync leaves alone a picture that has only moved, so it may now be where the last source says.
+    source = Path(next(iter(stored.source["files"]), "") if stored.source else "")
+    home, ids = source if source.is_dir() else source.parent, entries.columns_at(db, ["id"], having)[0].to_pylist()
+    for own, cell, path, before in zip(ids, cells, *(column.to_pylist() for column in known.columns[-2:]), strict=True):
+        places = path, cell, home / (cell or str(own))
+        files = ((Path(place), fingerprint(Path(place))) for place in places if place)
         originals.append(next((file for file in files if file[1] is not None and before in (None, file[1])), None))
     return "pictures", originals
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.errors import InputError, Option
+from hashdb.errors import InputError, Message, Option
 from hashdb.io.hints import ColumnOptions, Hints, TextFormat
 from hashdb.io.source import Source
 from hashdb.limits import MAX_NAME_BYTES
@@ -19,7 +19,7 @@ from hashdb.report import Report
 from hashdb.storage import catalog, entries, filters
 from hashdb.storage.entries import Arrivals
 from hashdb.storage.filters import Filter, Parameters
-from hashdb.write import append, conflicts, live_rows, preview, sources
+from hashdb.write import append, conflicts, live_rows, sources
 from hashdb.write.append import IngestOptions
 from hashdb.write.change import Change
 from hashdb.write.differences import Flags
@@ -42,7 +42,12 @@ class Sync:
     #: Only these items may be deleted.
     scope: Filter | None
     force: bool = False
-    dry_run: bool = False
+
+    def doubts(self, problem: str) -> list[str]:
+        """Refuses it unless it is meant. A dry run only says so, since it is how to see what would be lost."""
+        if not (self.force or self.options.dry_run):
+            raise InputError(problem, *_MEANT)
+        return [] if self.force else [Message("This sync would be refused: ", problem, *_MEANT)]
 
     def remembered(self) -> dict[str, Any] | None:
         """None for rows in memory."""
@@ -93,7 +98,7 @@ def prepare(sync: Sync, state: StoreState, folder: Path) -> Change:
         record = None  # and the one before is forgotten, or it would be taken for this one
         why = "it may hold a password" if secret else "a parameter is not a number or a string"
         change.report.notes.append(_FORGOTTEN.format(why))
-    if sync.dry_run or record == (state.stored and state.stored.source):
+    if record == (state.stored and state.stored.source):
         return change
     return replace(change, edit=lambda this: catalog.set_store(this.db, source=record))
 
@@ -110,12 +115,7 @@ def _first(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
         raise InputError(
             "sync needs kept features, to tell what has changed, and so not ", Option("keep_features", False), "."
         )
-    options = replace(sync.options, train="always")
-    change = (
-        Change(preview.read(given, options, state, folder))
-        if sync.dry_run
-        else append.prepare(given, options, state, folder)
-    )
+    change = append.prepare(given, sync.options, state, folder)
     if not change.report.roles:
         raise InputError(f"{change.report.source} has no rows, so there is nothing to make a store of.")
     if "id" not in change.report.roles.values():
@@ -138,45 +138,45 @@ def _changes(sync: Sync, given: Any, state: StoreState, folder: Path) -> Change:
         and rows.modalities.keys().isdisjoint({*stored.modalities, *options.columns.modalities})
     ):
         raise append.unknown_modality(source.name, next(iter(rows.modalities)), next(iter(stored.modalities)))
-    if rows and not (sync.force or sync.dry_run):
-        _refuse_old_vectors(rows, state)
-    gone, examples = _missing(sync, state, source, rows.compared.arrivals if rows else conflicts.NONE)
+    notes = [*_old_vectors(sync, rows, state)] if rows else []
+    gone, examples = _missing(sync, state, source, rows.compared.arrivals if rows else conflicts.NONE, notes)
     change = Change(Report(source.name, deleted=len(gone), examples={"added": [], "updated": [], "deleted": examples}))
     if rows:
         new, edited = rows.new, rows.changed | rows.compared.metadata
         ids = pa.chunked_array([batch[0] for batch in rows.spool.batches(["id"])])
         if ids.type == pa.string() and (pc.max(pc.binary_length(ids.filter(new))).as_py() or 0) > MAX_NAME_BYTES:
             raise InputError(f"{source.name}: an id has more than {MAX_NAME_BYTES:,} bytes, which is the limit.")
+        shown = change.report.examples | {"added": _some(ids, new), "updated": _some(ids, edited & ~new)}
+        change = rows.change(given, rows.changed | new, rows.compared.metadata | new)
+        added, written = change.stats.rows - len(change.replaced), int((edited | new).sum())
         report = replace(
             change.report,
-            rows=int(new.sum()),
-            updated=int((edited & ~new).sum()),
-            unchanged=int((~edited & ~new).sum()),
-            examples=change.report.examples | {"added": _some(ids, new), "updated": _some(ids, edited & ~new)},
+            rows=added,
+            updated=written - added - change.report.skipped,
+            deleted=len(gone),
+            unchanged=len(new) - written,
+            examples=shown,
         )
-        if not sync.dry_run:
-            change = rows.change(given, rows.changed | new, rows.compared.metadata | new)
-            added, skipped = change.stats.rows - len(change.replaced), change.report.skipped
-            updated = report.updated + report.rows - added - skipped
-            report = replace(report, rows=added, updated=updated, skipped=skipped)
-        report = replace(report, roles=rows.schema.roles(), notes=change.report.notes)
         change = replace(change, report=report, column_options=rows.schema.remembered)
+    change.report.notes.extend(notes)
     # Rows that wait can only be trained on in a round of their own, which then takes these too.
     trains = not stored.waiting and has_enough(state, change.stats.rows)
     return replace(change, replaced=np.union1d(change.replaced, gone), train="always" if trains else "later")
 
 
-def _refuse_old_vectors(rows: Changes, state: StoreState) -> None:
+def _old_vectors(sync: Sync, rows: Changes, state: StoreState) -> Iterator[str]:
     """A source that has not followed a `reembed` would undo it."""
     for name, modality in state.require_store().modalities.items():
         if modality.model_round and name in rows.schema.vectors:
             with state.reading() as db:
                 if 2 * (rows.modalities[name] & ~rows.new).sum() > entries.count(db):
                     problem = f"{rows.source.name} would replace most vectors of {name!r}, which reembed has moved to "
-                    raise InputError(problem, "another model. Give it that model's vectors, or none. ", *_MEANT)
+                    yield from sync.doubts(f"{problem}another model. Give it that model's vectors, or none. ")
 
 
-def _missing(sync: Sync, state: StoreState, source: Source, matched: Arrivals) -> tuple[Arrivals, list[Any]]:
+def _missing(
+    sync: Sync, state: StoreState, source: Source, matched: Arrivals, notes: list[str]
+) -> tuple[Arrivals, list[Any]]:
     """The items in scope that the source lacks, and the first few ids of them."""
     if not (len(matched) or sync.force):
         raise InputError(f"{source.name} has no rows, so a sync would delete every item in scope. ", *_MEANT)
@@ -185,11 +185,9 @@ def _missing(sync: Sync, state: StoreState, source: Source, matched: Arrivals) -
         in_scope = int(missing.sum())
         missing[matched[matched != entries.ABSENT]] = False
         gone = np.flatnonzero(missing)
-        if 2 * len(gone) > in_scope and not (sync.force or sync.dry_run):
-            problem = (
-                f"{source.name} lacks {len(gone):,} of the {in_scope:,} items in scope, which a sync would delete. "
-            )
-            raise InputError(problem, *_MEANT)
+        if 2 * len(gone) > in_scope:
+            lacks = f"{source.name} lacks {len(gone):,} of the {in_scope:,} items in scope"
+            notes += sync.doubts(f"{lacks}, which a sync would delete. ")
         return gone, entries.columns_at(db, ["id"], gone[:EXAMPLES])[0].to_pylist()
 
 

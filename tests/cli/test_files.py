@@ -49,9 +49,9 @@ def test_a_dry_run_shows_the_columns_and_classes_and_makes_no_store(tmp_path, mo
 
 def test_a_dry_run_finds_what_the_store_would_refuse_and_leaves_its_bytes(in_store, made, tmp_path):
     FRAME.assign(label=["Ash", "elm.", *LABELS[2:]]).to_csv("a.csv", index=False)
-    FRAME.assign(stock=True).to_csv("b.csv", index=False)
+    FRAME.assign(stock=False).to_csv("b.csv", index=False)
     assert "already stored" in run("ingest", "a.csv", "--dry-run").stderr
-    assert "holds BOOLEAN" in run("ingest", "b.csv", "--dry-run").stderr
+    assert "holds BOOLEAN" in run("ingest", "b.csv", "--dry-run", "--on-conflict", "replace").stderr
     result = run("ingest", "a.csv", "--dry-run", "--on-conflict", "replace")
     assert "2 new classes ('Ash', 'elm.'), 12 replaced" in result.stdout
     assert "'ash' and 'Ash'; 'elm' and 'elm.'" in result.stderr

@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 from samples import CENTRES, bare, by_letters, by_words, chunk, contents, matrix, pairs, saved, sentences
 
 import hashdb
@@ -114,6 +115,7 @@ def test_a_source_that_looks_like_a_mistake_is_refused_unless_it_is_meant(store,
             store.sync(source)
     report = store.sync(chunk()[:19], dry_run=True)
     assert (report.deleted, report.examples["deleted"], store.info()["items"]) == (21, [19, 20, 21, 22, 23], 40)
+    assert "would be refused: <Table> lacks 21" in report.notes[0]
     assert (store.sync(chunk()[:19], force=True).deleted, store.sync(chunk()[:0], force=True).deleted) == (21, 19)
 
 
@@ -322,3 +324,78 @@ def test_words_in_a_csv_are_words_even_if_all_look_like_numbers(tmp_path):
     file.write_text("id,text\n1,1984\n")
     store.update(file)
     assert pairs(store.search("text", "1984", 1, rank="cosine")) == [(1, 0)]
+
+
+def outcome(call, *given, **options):
+    try:
+        report = call(*given, **options)
+    except hashdb.InputError as error:
+        return str(error)
+    return counts(report), report.skipped, report.replaced, report.new_classes
+
+
+@pytest.mark.parametrize(
+    ("call", "rows", "options", "expected"),
+    [
+        ("sync", chunk(year=["soon"] * 40), {}, "no type fits both"),
+        ("sync", chunk(year=[[1]] * 40), {}, "no type fits both"),
+        ("sync", chunk(0, 41, image=None), {}, "would have no vector"),
+        ("sync", chunk(image=list(matrix(chunk()) * 1000)), {}, "another scale"),
+        ("sync", chunk(text=list(matrix(chunk()))), {}, "takes one modality"),
+        ("sync", chunk(label=["new"] * 40), {}, "((0, 40, 0, 0), 0, 0, ['new'])"),
+        ("ingest", chunk(50).rename_columns({"image": "other"}), {}, "If that is the store's"),
+        ("ingest", chunk(year=[1, *chunk()["year"][1:].to_pylist()]), {"on_conflict": "replace"}, "39), 0, 1, [])"),
+        ("ingest", chunk(0, 2100), {"on_conflict": "skip"}, "((2060, 0, 0, 0), 40, 0, [])"),
+    ],
+)
+def test_a_dry_run_gives_the_counts_and_refusals_of_the_real_call(call, rows, options, expected):
+    store = hashdb.connect(":memory:", method="cph")
+    store.ingest(chunk())
+    tried = outcome(getattr(store, call), rows, dry_run=True, **options)
+    assert expected in str(tried)
+    assert tried == outcome(getattr(store, call), rows, **options)
+
+
+def test_words_that_look_like_numbers_are_words_in_the_column_of_words():
+    store = hashdb.connect(":memory:", encoder={"text": by_words})
+    store.ingest(sentences(6))
+    for own, words in enumerate(["[1]", "5f" * 32, "1.5 2.5 3.5"], 10):
+        store.add({"id": own, "text": words})
+        assert pairs(store.search("text", by_words([words])[0], 1, rank="cosine")) == [
+            (own, pytest.approx(0, abs=1e-5))
+        ]
+    store.add({"id": 20, "text": str([0.5] * 16)})
+    assert pairs(store.search("text", [0.5] * 16, 1, rank="cosine")) == [(20, pytest.approx(0, abs=1e-5))]
+    with pytest.raises(hashdb.InputError, match="12 values, where 16"):
+        store.add({"id": 21, "text": str([0.5] * 12)})
+
+
+def pixels(pictures):
+    return [np.asarray(picture.resize((2, 2)), float).ravel() - 128 for picture in pictures]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for own in range(3):
+        Image.fromarray(np.random.default_rng(own).integers(0, 255, (4, 4, 3), np.uint8)).save(folder / f"{own}.png")
+    (folder / "list.csv").write_text("id,image,year\n0,0.png,1\n1,1.png,1\n2,2.png,1\n")
+    return folder
+
+
+def test_a_row_whose_picture_is_skipped_changes_nothing(store, path, photos):
+    store.sync(file := photos / "list.csv", encoder={"image": pixels}, skip_unreadable=True)
+    file.write_text("id,image,year\n0,0.png,1\n1,1.png,1\n2,lost.png,2\n3,list.csv,2\n")
+    before = Path(path).read_bytes()
+    assert outcome(store.sync, dry_run=True) == outcome(store.sync) == ((0, 0, 0, 2), 2, 0, [])
+    assert Path(path).read_bytes() == before
+    assert "does not exist. To go on" in outcome(store.sync, file, dry_run=True)
+    assert outcome(store.update, file, missing="skip").endswith("does not exist.")
+
+
+@pytest.mark.parametrize("source", ["", "list.csv"])
+def test_reembed_finds_pictures_that_a_sync_has_followed_to_another_place(photos, source):
+    store = hashdb.connect(":memory:", encoder={"image": pixels})
+    store.sync(photos / source)
+    assert store.sync(photos.rename(photos.with_name("moved")) / source).unchanged == 3
+    assert store.reembed("image", pixels).rows == 3
