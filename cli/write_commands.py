@@ -118,7 +118,12 @@ def update(connect: Connect, file: str | None, set: dict[str, str], **asked: Any
 @click.argument("source", metavar="[FILE|FOLDER]", required=False, type=click.Path())
 @options.source_options
 @options.where_options
-@click.option("--force", is_flag=True, help="Go on even if the source is empty, or lacks over half of the items.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Go on even if the source is empty, lacks over half of the items, or would replace over half their vectors "
+    "after a reembed.",
+)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @click.option("--watch", is_flag=True, help="Then sync again whenever the source changes, until Ctrl-C.")
 @options.with_settings

@@ -1,6 +1,8 @@
 """What a request may hold. No field is ever read as a path, a URL or SQL."""
 
 import base64
+import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
@@ -84,11 +86,10 @@ class Filter(Body):
 
     def sql(self, stored: Catalog) -> str:
         """Its text is only ever a known column or a literal."""
-        if self.column not in (known := ["id", "round", *stored.metadata]):
+        if self.column not in (known := {"id": stored.id_type, "round": "INTEGER", **stored.metadata}):
             raise InputError(f"There is no column {self.column!r}. Filters take {', '.join(known)}.")
         column, values = quoted(self.column), self.value if isinstance(self.value, list) else [self.value]
-        # DuckDB casts a quoted literal to the column's type, so a string also serves for a date or a large id.
-        value = ", ".join(literal(value) if isinstance(value, str) else repr(value) for value in values) or "NULL"
+        value = ", ".join(self._literal(value, known[self.column]) for value in values) or "NULL"
         equal = f"coalesce({column}::VARCHAR, '') = ''" if self.value is None else f"{column} = {value}"
         lowered = f"cast_to_type(lower({column}::VARCHAR), {column}), lower({literal(str(self.value))})"
         tests = {"is": equal, "is not": f"({equal}) IS NOT TRUE", "in": f"{column} IN ({value})"}
@@ -96,6 +97,14 @@ class Filter(Body):
         if self.value is None:
             tests |= {"=": f"{column} IS NULL", "!=": f"{column} IS NOT NULL"}
         return tests.get(self.operator, f"{column} {self.operator} {value}")
+
+    def _literal(self, value: object, kind: str) -> str:
+        """DuckDB casts text, a literal or a column, to the other side's type, and rounds: '5.4' would equal 5."""
+        if not isinstance(value, str):
+            is_text = kind.startswith("VARCHAR") and self.operator[0] not in "<>"
+            return literal(json.dumps(value)) if is_text else repr(value)
+        is_exact = re.match(r"\w*INT(EGER)?\b|DECIMAL", kind) and re.fullmatch(r"-?[0-9]+\.[0-9]+", value)
+        return value if is_exact else literal(value)
 
 
 class Scope(Body):
@@ -315,7 +324,7 @@ class Sync(Scope):
 
     items: Annotated[list[Item], _up_to(MAX_BATCH)]
     force: bool = False
-    """Go on even if there are no items, or they lack over half of those in scope."""
+    """Go on even if there are no items, they lack over half of those in scope, or they would undo most of a reembed."""
     dry_run: bool = False
 
 

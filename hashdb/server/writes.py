@@ -1,6 +1,7 @@
 """The routes that write. Items become an Arrow table in which each column's role is stated, so that none is guessed."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import pyarrow as pa
 from fastapi import APIRouter
 
 from hashdb.errors import InputError, summary
+from hashdb.io.hints import ColumnOptions
 from hashdb.io.source import ROLE, normalize_name
 from hashdb.report import Report
 from hashdb.schema import Catalog, Content, as_stored, normalize_label
@@ -32,6 +34,7 @@ MOMENTS = {
     "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), pa.timestamp("us")),
 }
+DECIMAL = re.compile(r"DECIMAL\(\d+,(\d+)\)")
 #: Each kind of content's field in an item, and its type.
 CONTENTS: dict[Content, Any] = {"text": ("texts", pa.string()), "pictures": ("pictures", pa.binary())}
 
@@ -57,13 +60,10 @@ def update(store: Served, asked: bodies.Update) -> Report:
     """Sets labels, metadata, words, pictures or vectors. The server trains on them later. Needs `--writable`."""
     stored = store.searcher.catalog()
     if asked.items is None:
-        values = dict(asked.set or {})
-        for name in values.keys() - {"labels"}:
-            _check_name(stored, name)
-        moments = {normalize_name(name): f"::{kind}" for name, kind in stored.metadata.items() if kind in MOMENTS}
-        for name, value in values.items():
-            if isinstance(value, str):
-                values[name] = literal(value) + moments.get(normalize_name(name), "")
+        values = {}
+        for name, given in (asked.set or {}).items():
+            value = given if name == "labels" else _typed(stored, name, [given])[0].as_py()
+            values[name] = literal(value) if isinstance(value, str) else value
         return store.update(where=asked.sql(stored), set=values, train="later")
     table, modality = _items(stored, asked.items, "labels" in asked.items[0].model_fields_set)
     seen = {
@@ -166,7 +166,8 @@ def _items(stored: Catalog, items: Sequence[Item], labelled: bool = True) -> tup
     if labelled:
         labels = pa.array([[*map(str, item.labels)] for item in items], pa.list_(pa.string()))
         columns.append(_column("labels", labels, role="labels"))
-    columns += _metadata(items, stored)
+    for name, cells in _by_key(item.metadata for item in items).items():
+        columns.append(_column(name, _typed(stored, name, cells), role="metadata"))
     for name, cells in _by_key(item.vectors for item in items).items():
         stored.modality(name)
         vectors = pa.array(cells, pa.list_(pa.float64()))
@@ -214,23 +215,26 @@ def _ids(items: Sequence[Item | NewVector], id_type: str) -> Iterator[Column]:
     yield _column("id", pa.array(ids), role="id")
 
 
-def _metadata(items: Sequence[Item], stored: Catalog) -> Iterator[Column]:
-    types = {normalize_name(name): kind for name, kind in stored.metadata.items()}
-    for name, cells in _by_key(item.metadata for item in items).items():
-        _check_name(stored, name)
-        try:
-            values = pa.array(cells)
-            if pa.types.is_string(values.type) and (moment := MOMENTS.get(types.get(normalize_name(name), ""))):
-                values = values.cast(moment)
-        except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"The metadata {name!r} cannot be read as one type: {summary(error)}") from error
-        yield _column(name, values, role="metadata")
+def _typed(stored: Catalog, name: str, cells: list[Any]) -> pa.Array:
+    _check_name(stored, name)
+    held = next((kind for own, kind in stored.metadata.items() if normalize_name(own) == normalize_name(name)), "")
+    kind = pa.decimal128(38, int(scale[1])) if (scale := DECIMAL.fullmatch(held)) else MOMENTS.get(held)
+    try:
+        values = pa.array(cells)
+        return values.cast(kind) if kind and pa.types.is_string(values.type) else values
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"The metadata {name!r} cannot be read as one type: {summary(error)}") from error
 
 
 def _check_name(stored: Catalog, name: str) -> None:
-    # Inside an ingest, a column that starts with hashdb_ can stand for a modality.
-    if normalize_name(name) in ("", "id", "labels") or normalize_name(name).startswith("hashdb_"):
-        raise InputError(f"Metadata cannot be called {name!r}. Choose another name.")
+    # A new column must not take a name by which later chunks give their ids, their labels or a modality.
+    usual = ColumnOptions(**stored.column_options)
+    roles = ("label", usual.label_column or "", usual.id_column or "", *stored.modalities, *usual.modalities.values())
+    taken = {*map(normalize_name, roles)} - {*map(normalize_name, stored.metadata)}
+    if normalize_name(name) in ("", "id", "labels", *taken) or normalize_name(name).startswith("hashdb_"):
+        raise InputError(
+            f"Metadata cannot be called {name!r}, which has another use in this store. Choose another name."
+        )
     # The files that a modality's column names are read, now or by `reembed`, and these would be the server's own.
     paths = {normalize_name(own.column) for own in stored.modalities.values() if own.has_pictures and own.column}
     if normalize_name(name) in paths:

@@ -132,6 +132,25 @@ def test_update_and_delete_take_filters_and_their_strings_are_values(client):
     assert len(stored(client)) == 10
 
 
+def test_both_forms_of_update_read_a_string_alike_and_cut_none_short(client):
+    post(client, "/update", items=[{"id": 0, "metadata": {"price": "2.25"}}])
+    post(client, "/update", filters=where("id", "=", 1), set={"price": "2.5"})
+    assert [item["metadata"]["price"] for item in stored(client, 0, 1, 2)] == ["2.25", "2.50", "1.50"]
+    for cells in ({"day": "2020-05-05T23:00:00"}, {"price": "1.504"}):
+        assert "cannot be read" in refused(client, "/update", items=[{"id": 0, "metadata": cells}])
+        assert "cannot be read" in refused(client, "/update", labels=["ant"], set=cells)
+
+
+def test_an_integer_names_one_string_id_and_metadata_takes_no_column_of_the_stores_files(path):
+    rows = chunk(0, 4, id=["5", "05", "5.4", "a"]).rename_columns(["sku", "kind", "emb", "year"])
+    hashdb.connect(path).ingest(rows, id_column="sku", label_column="kind", modality={"image": "emb"})
+    with in_process(path, writable=True) as client:
+        for name in ("sku", "kind", "emb", "image"):
+            assert "cannot be called" in refused(client, "/update", items=[{"id": 5, "metadata": {name: "x"}}])
+        assert post(client, "/delete", filters=where("id", "=", 5)) == {"deleted": 1}
+        assert [item["id"] for item in stored(client, "5", "05", "5.4")] == ["05", "5.4"]
+
+
 def test_of_writers_who_saw_the_same_labels_one_wins_and_the_others_are_told(client):
     def relabel(label):
         items = [{"id": own, "labels": [label], "expected_labels": [old]} for own, old in ((0, "ant"), ("1", "bee "))]

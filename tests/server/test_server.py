@@ -190,6 +190,8 @@ def test_columns_and_thumbnails_come_only_on_request(client):
     ("column", "operator", "value", "passes"),
     [
         ("year", ">", 2010.5, lambda year: year > 2010),
+        ("year", ">", "2009.6", lambda year: year > 2009),
+        ("price", "<", "1.504", lambda price: price is not None),
         ("year", "<=", 2005, lambda year: year <= 2005),
         ("year", "!=", -1, lambda year: True),
         ("year", "in", [2001, 2002, 2003], lambda year: 2001 <= year <= 2003),
@@ -455,7 +457,10 @@ def test_a_delete_is_whole_or_not_at_all(writer):
         ([item(metadata={"new": 1}), item(metadata={"NEW": 1})], "same name"),
         ([item(metadata={f"column {number}": 1}) for number in range(101)], "limit is 100"),
         ([item(metadata={"photo": {"path": "cat.png"}})], "metadata.photo"),
-        *[([item(metadata={name: "1"})], "cannot be called") for name in (" ID", "Labels", "hashdb_content:image")],
+        *[
+            ([item(metadata={name: "1"})], "cannot be called")
+            for name in (" ID", "Labels", "hashdb_content:image", "Image", "label")
+        ],
     ],
 )
 def test_a_wrong_ingest_is_told_its_cause_and_writes_nothing(writer, copy, items, cause):
