@@ -27,6 +27,7 @@ function problem(status, detail) {
   if (status === 409) return new Problem(`Someone else got there first. ${detail}`, { status });
   if (status === 413) return new Problem("That is too large to send.", { detail });
   if (detail.startsWith("Cannot filter")) return new Problem("A value does not suit its column.", { detail });
+  if (detail.includes("is not in the store.")) return new Problem("Someone else has deleted an item.", { detail });
   const namesAField = /^[\w.]+: |"\w+"[: ]/.test(detail);
   return namesAField ? new Problem("The server cannot answer that.", { detail }) : new Problem(detail);
 }

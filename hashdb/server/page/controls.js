@@ -52,7 +52,7 @@ export async function draw(now, state, signal) {
   if (asked !== typedFor) [typed.value, keywords.value, typedFor] = [state.q, state.keywords, asked];
   showHint();
   $("choose").hidden = pictureModalities(store).length === 0;
-  keywords.hidden = !store.defaults.keywords;
+  keywords.hidden = !store.defaults.keywords && !state.keywords;
   drawRound(state);
   drawFilters(state);
   // A failure is left for the search to report.
@@ -89,7 +89,9 @@ export function suit(state, query) {
   fill(modality, choices, byCode ? "" : (query?.fields?.modality ?? ""), (name) => name || "all, by its learned code");
   $("modality-option").hidden = modalities(store).length < 2 || choices.length === 0;
 
-  fill(group, ["", "labels", ...columnsExcept(/^(STRUCT|MAP|UNION)|\]$/)], state.group, (name) => name || "Nothing");
+  // A column that has since been dropped is listed while it is chosen, or it could not be unchosen.
+  const groups = new Set(["", "labels", ...columnsExcept(/^(STRUCT|MAP|UNION)|\]$/), state.group]);
+  fill(group, [...groups], state.group, (name) => name || "Nothing");
   $("group-option").hidden = !query?.fields;
 }
 

@@ -19,8 +19,8 @@ const REVIEWS = {
 const KEYS = { Enter: "accept", ArrowRight: "skip", ArrowLeft: "undo", 1: "keep-first", 2: "keep-second" };
 
 const typed = $("corrected", HTMLInputElement);
-/** They last as long as the page, so that a look at the search loses no answer. @type {Map<string, Queue>} */
-const queues = new Map();
+/** They last as long as the page, so that a look at the search loses no answer. @type {Set<Queue>} */
+const queues = new Set();
 /** @type {Store} */
 let store;
 /** The one on the screen. @type {Queue | null} */
@@ -52,10 +52,11 @@ export function draw(now, state) {
   for (const route in REVIEWS) $(`to-${route}`).ariaPressed = String(route === state.review);
   drawTraining();
 
-  const name = `${state.review} ${modality}`;
-  const wanted = queues.get(name) ?? new Queue(state.review, modality);
+  // The question and the answers outlast a modality that is renamed or dropped.
+  for (const own of queues) if (!names.includes(own.modality)) own.modality = modality;
+  const wanted = [queue, ...queues].find((own) => own?.route === state.review && own.modality === modality);
   if (queue !== wanted) {
-    queues.set(name, (queue = wanted));
+    queues.add((queue = wanted ?? new Queue(state.review, modality)));
     typed.value = "";
     $("question").focus({ preventScroll: true });
   }
@@ -105,7 +106,7 @@ function write(step, item) {
 
 /** A label that has left the store since the question was chosen is not offered. */
 const guess = () => store.labels.find(({ label }) => label === queue?.current?.question.suggested)?.label;
-const markedCount = () => [...queues.values()].reduce((sum, own) => sum + own.marked.length, 0);
+const markedCount = () => [...queues].reduce((sum, own) => sum + own.marked.length, 0);
 
 function show() {
   if (!queue) return;
@@ -212,9 +213,8 @@ onUse("undo", () => {
 onUse("delete", () =>
   write(async () => {
     let [marked, deleted] = [markedCount(), 0];
-    for (const own of queues.values()) deleted += await own.deleteMarked();
-    const spared =
-      deleted < marked ? ` Spared ${marked - deleted}, whose labels had changed or whose copy had gone.` : "";
+    for (const own of queues) deleted += await own.deleteMarked();
+    const spared = deleted < marked ? ` Spared ${marked - deleted}, which had changed or lost their copy.` : "";
     if (marked) $("deleted").textContent = `Deleted ${count(deleted, "item")}.${spared}`;
   }),
 );

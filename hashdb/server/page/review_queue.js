@@ -60,7 +60,8 @@ export class Queue {
         [this.#questions, this.#chosenBy, fetched] = [await this.#fetch(), by, true];
       }
       const batch = this.#open(this.#questions).slice(0, BATCH);
-      const found = new Map((batch.length ? await get(batch.flatMap(idsOf)) : []).map((item) => [item.id, item]));
+      const [ids, vectors] = [batch.flatMap(idsOf), this.route === "duplicates" ? [this.modality] : []];
+      const found = new Map((ids.length ? await get(ids, vectors) : []).map((item) => [item.id, item]));
       this.#ahead = [];
       for (const question of batch) {
         const items = idsOf(question).flatMap((id) => found.get(id) ?? []);
@@ -108,12 +109,14 @@ export class Queue {
     return last;
   }
 
-  /** Says how many went. One is spared if its copy has gone or its labels have changed. */
+  /** Says how many went. One is spared if its copy has gone, or its labels or either's content have changed. */
   async deleteMarked() {
     let deleted = 0;
+    const content = (/** @type {Item} */ own) => JSON.stringify([own.id, own.vectors ?? own.metadata?.[this.modality]]);
     for (const mark of this.marked) {
       const { id, labels } = /** @type {Item} */ (mark.doomed);
-      const [doomed, kept] = await get([id, mark.kept ?? ""]);
+      const now = await get([id, mark.kept ?? ""], [this.modality]);
+      const [doomed, kept] = same(now.map(content), mark.shown.items.map(content)) ? now : [];
       if (kept && labels.length && same(doomed.labels, labels) && !kept.labels.length) {
         await relabel([{ id: kept.id, labels, expected_labels: [] }]);
         for (const later of this.marked) if (later.doomed?.id === kept.id) later.doomed.labels = labels;

@@ -280,6 +280,40 @@ def test_a_marked_duplicate_is_spared_if_its_copy_has_gone_or_it_has_been_relabe
     assert len(stored(client, copy, other)) == 2
 
 
+def test_a_marked_duplicate_is_spared_if_it_is_no_longer_a_copy(visit, client):
+    page = opened(visit, client, "Duplicates")
+    [_, copy] = shown(page)
+    press(page, "1", "1")
+    answer(client.post("/update", json={"items": [{"id": copy, "vectors": ROWS[0]["vectors"]}]}))
+    page.get_by_role("button", name="Delete 2 marked items").click()
+    expect(page.get_by_text("Deleted 1 item. Spared 1")).to_be_visible()
+    assert len(stored(client, copy)) == 1
+
+
+def test_a_review_outlasts_its_modalitys_name_and_says_when_its_item_was_deleted(visit, client):
+    page = opened(visit, client, "Label next")
+    press(page, "ArrowRight")
+    [id] = shown(page)
+    answer(client.post("/alter", json={"rename": {"image": "photo"}}))
+    try:
+        expect(page.locator("#review-modality")).to_have_value("photo")
+        assert (shown(page), page.locator("#answered").inner_text()) == ([id], "1 answered")
+    finally:
+        answer(client.post("/alter", json={"rename": {"photo": "image"}}))
+    answer(client.post("/delete", json={"ids": [id]}))
+    give(page, "ant")
+    expect(page.locator("#review-trouble")).to_contain_text("Someone else has deleted")
+
+
+def test_a_grouping_and_keywords_can_be_cleared_after_their_column_is_dropped(visit, client):
+    answer(client.post("/alter", json={"drop": ["title"]}))
+    page = visit(client, f"{client.base_url}/#like=2&group=title&keywords=pump")
+    expect(page.get_by_label("Group by")).to_have_value("title")
+    page.get_by_label("Group by").select_option("")
+    enter(page, "", "Keywords")
+    expect(page.locator("#results [data-id]")).to_have_count(30)
+
+
 @everywhere
 def test_a_hits_labels_and_metadata_are_edited_and_a_clash_loses_neither_change(visit, client):
     page = visit(client)
