@@ -34,7 +34,8 @@ def compared(store: Store) -> pa.Table:
                 if len(queries := _queries(modality, store, fresh)):
                     scores = {which: _precision(one, modality, queries, rank) for which, rank, one in searches}
                     rows += [(which, rank, modality, len(queries), scores[which].mean()) for which, rank, _ in searches]
-                    verdicts.append(_verdict(modality, scores["fresh"] - scores["existing"], info["rank"]))
+                    gains = scores["fresh"] - scores["existing"]
+                    verdicts.append(_verdict(modality, gains, info["rank"], stored.waiting))
     named = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
     return pa.Table.from_pylist(named, metadata={"verdict": "\n".join(verdicts)})
 
@@ -62,8 +63,9 @@ def _precision(store: Store, modality: str, queries: pa.Table, rank: Rank) -> Fl
     return np.array([np.mean(own[:DEFAULT_K] or 0) for own in right])
 
 
-def _verdict(modality: str, gains: Floats, rank: str) -> str:
+def _verdict(modality: str, gains: Floats, rank: str, waiting: int) -> str:
     if not is_ahead(gains):
         return f"{modality} queries: a rebuild is not worth it, since a fresh store's codes do no better."
     unused = "" if rank in ("hamming", "soft") else f" But this store ranks by {rank}, which does not use the codes."
-    return f"{modality} queries: a rebuild would raise the codes' p10 by {gains.mean():.3f}.{unused}"
+    untrained = " Run train first, since changes wait for it, and that may be enough." * bool(waiting)
+    return f"{modality} queries: a rebuild would raise the codes' p10 by {gains.mean():.3f}.{unused}{untrained}"

@@ -345,4 +345,7 @@ def test_evaluate_says_whether_a_rebuild_is_worth_it(path, cli):
     store.update({"id": STORED, "label": LABELS[STORED]}, train="never")
     result = cli("evaluate", "--format", "csv")
     assert "a rebuild would raise" in result.stderr and "existing,hamming,image,1000" in result.stdout
+    assert "Run train first" not in result.stderr
+    store.update({"id": [0], "label": ["new"]}, train="later")
+    assert b"Run train first" in hashdb.evaluate(store).schema.metadata[b"verdict"]
     assert b"not worth it" in hashdb.evaluate(filled()).schema.metadata[b"verdict"]
