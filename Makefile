@@ -6,7 +6,8 @@ EXTENSION := $(wildcard extension/src/* hashdb/index/kernel/*) extension/add_foo
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 # A folder with duckdb.h and duckdb_extension.h. Unless one is given, they come from DuckDB's source package.
 DUCKDB_HEADERS ?= build/duckdb
-SANITIZERS := -O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
+# The second flag fuses multiplies and adds as a release does, since tests compare distances to the last bit.
+SANITIZERS := -O1 -fexpensive-optimizations -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all
 # The tests run two at a time, and BLAS threads on top of that only get in each other's way.
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 

@@ -44,5 +44,6 @@ def repeat(sync: Callable[[], object], files: list[Path]) -> None:
 def _state(files: list[Path]) -> object:
     with suppress(OSError):
         every = sorted(inner for file in files for inner in (file, *file.rglob("*")))
-        return [(file, (status := file.stat()).st_size, status.st_mtime_ns, status.st_ino) for file in every]
+        found = filter(Path.exists, every)  # a link may lead nowhere
+        return [(file, (status := file.stat()).st_size, status.st_mtime_ns, status.st_ino) for file in found]
     return None

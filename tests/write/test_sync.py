@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+from hashdb.cli import watch
 from PIL import Image
 from samples import CENTRES, bare, by_letters, by_words, chunk, contents, matrix, pairs, saved, sentences
 
@@ -157,6 +158,20 @@ def test_watch_syncs_when_the_file_changes_and_outlives_a_bad_one(path, tmp_path
         time.sleep(0.1)
         child.send_signal(signal.SIGINT)
     assert (child.returncode, bare(path, "SELECT count(*) FROM hashdb_items")) == (0, [(30,)])
+
+
+def test_watch_sees_a_change_in_a_folder_with_a_link_that_leads_nowhere(tmp_path, monkeypatch):
+    def sync():
+        calls.append(None)
+        (tmp_path / "new.png").touch()
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    (tmp_path / "link.png").symlink_to("gone.png")
+    calls, looks = [], iter(range(10))
+    monkeypatch.setattr(watch.time, "sleep", lambda _: next(looks))
+    watch.repeat(sync, [tmp_path])
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize(
