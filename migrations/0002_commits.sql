@@ -24,7 +24,7 @@ ALTER TABLE ${db}.hashdb_round_log ADD COLUMN erased BIGINT DEFAULT 0;
 -- Whether a vector is scaled to length one before anything else.
 ALTER TABLE ${db}.hashdb_lifts ADD COLUMN normalize BOOLEAN DEFAULT false;
 
--- The usual lengths of its vectors, by which to warn of another scale. The Python step fills them in.
+-- The usual lengths of its vectors, by which to warn of another scale. The next format's Python step fills them in.
 ALTER TABLE ${db}.hashdb_modalities ADD COLUMN shortest DOUBLE;
 ALTER TABLE ${db}.hashdb_modalities ADD COLUMN longest DOUBLE;
 

@@ -2,16 +2,20 @@
 
 import json
 
-from hashdb.scale import FEWEST_ROWS
+from hashdb.scale import FEWEST_ROWS, UNUSUAL
 from hashdb.schema import Calibration
 from hashdb.settings import PAPERS_ROWS, Settings
 from hashdb.storage import catalog
-from hashdb.storage.transaction import Transaction
+from hashdb.storage.transaction import Transaction, literal
+
+#: The usual lengths are taken from this many of a modality's first vectors.
+MEASURED_ROWS = 256
 
 
 def upgrade(db: Transaction, settings: Settings, id_type: str) -> None:
     if not db.one(f"SELECT count(*) FROM {db}.hashdb_round_log"):
         return
+    _measure_lengths(db)
     [(labelled, labels, classes)] = (
         db.run(f"""SELECT count(*), sum(len(labels)), (FROM {db}.hashdb_classes SELECT count(*))
         FROM {db}.hashdb_entries WHERE len(labels) > 0""")
@@ -42,3 +46,17 @@ def upgrade(db: Transaction, settings: Settings, id_type: str) -> None:
             # Those rounds were searched with these weights. The first write chooses one for the rounds to come.
             usual = Calibration.usual(several := labels >= 1.25 * labelled, classes)
             catalog.set_calibration(db, name, number, usual._replace(label_weight=5.0 if several else 0.1))
+
+
+def _measure_lengths(db: Transaction) -> None:
+    """Format 1 lacks them. DuckDB 1.4 cannot alter a table that it has updated, so they wait until this step."""
+    unmeasured = f"{db}.hashdb_modalities WHERE shortest IS NULL"
+    for name, mean in db.run(f"SELECT modality, sqrt(list_dot_product(mean, mean)) FROM {unmeasured}"):
+        first = f"""SELECT vector::DOUBLE[] AS x FROM {db}.hashdb_vectors
+            WHERE modality = {literal(name)} LIMIT {MEASURED_ROWS}"""
+        ends = db.one(
+            f"SELECT quantile_disc(nullif(sqrt(list_dot_product(x, x)), 0), {[UNUSUAL, 1 - UNUSUAL]}) FROM ({first})"
+        )
+        if ends or mean:
+            shortest, longest = ends or [mean, float("inf")]  # vectors are at least as long as their mean
+            catalog.set_modality(db, name, shortest=shortest, longest=longest)

@@ -370,7 +370,11 @@ def test_an_encrypted_store_has_no_folder_and_no_backup_in_the_clear(path, tmp_p
     with duckdb.connect() as connection:
         with suppress(duckdb.CatalogException):  # later releases want this to write without OpenSSL
             connection.execute("SET force_mbedtls_unsafe = true")
-        connection.execute(f"ATTACH '{path}' AS secret (ENCRYPTION_KEY 'key'); USE secret")
+        try:
+            connection.execute(f"ATTACH '{path}' AS secret (ENCRYPTION_KEY 'key'); USE secret")
+        except duckdb.Error:
+            assert duckdb.__version__.startswith("1.4")
+            pytest.skip("this DuckDB writes an encrypted file only with its httpfs extension")
         with hashdb.connect(connection) as store:
             assert store.ingest(titled(0, 5000), dry_run=True).rows == store.ingest(titled(0, 5000)).rows == 5000
             assert store.search(keywords="17")["id"].to_pylist() == [17]

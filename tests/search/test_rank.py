@@ -150,7 +150,7 @@ def test_sql_takes_a_radius_exactness_words_and_keywords():
     for options in {"rank": "cosine"}, {"radius": 0.2}:
         spelled = ", ".join(f"{name} := {value!r}" for name, value in options.items())
         expected = pairs(store.search("text", vector, exact=True, **options))
-        assert found(f"{vector}, exact := true, {spelled}") == [
+        assert found(f"{vector}::DOUBLE[], exact := true, {spelled}") == [
             (item, pytest.approx(far, abs=1e-12)) for item, far in expected
         ]
     assert found("'card chip'") == pairs(store.search("text", "card chip"))

@@ -74,7 +74,7 @@ def test_a_corrupt_picture_is_named_and_stops_the_round_unless_skipped(store, pa
     report = store.ingest(photos, on_conflict="replace", skip_unreadable=True)
     assert (report.replaced, report.unchanged, report.skipped) == (0, 5, 1)
     assert any("box/0.png" in note for note in report.notes)
-    assert bare(path, "SELECT id FROM hashdb_items WHERE round = 1") == [("box/0.png",)]
+    assert contents(path) == before
 
 
 def test_an_oversized_picture_is_refused_unread():

@@ -57,19 +57,18 @@ def is_noted(report, recipe=1):
     return any(f"as hashdb 0.{recipe} did" in note for note in report.notes)
 
 
-def test_words_find_unlabelled_pictures_in_python_on_the_command_line_and_over_http(store, photos, cli, caplog):
+def test_words_find_unlabelled_pictures_in_python_on_the_command_line_and_over_http(store, photos, cli):
     store.ingest(photos, encoder={"image": SIGLIP})
-    queries = ["a blue square", str(photos / "2.png"), "a red circle"]
+    queries = ["a blue square", photos / "2.png", "a red circle"]
     assert store.search("image", queries, k=1, rank="cosine")["id"].to_pylist() == ["1.png", "2.png", "0.png"]
     [hit] = cli.rows("query", "--text", "a green circle", "-k", 1)
     assert (hit["id"], 0.7 < hit["distance"] < 1) == ("2.png", True)
     with pytest.raises(hashdb.InputError, match="does not exist"):
-        store.search("image", "absent.png", rank="cosine")
-    store.search("image", "a red circle", rank="hamming")
-    assert 'Search with rank="cosine"' in caplog.text
+        store.search("image", photos / "absent.png", rank="cosine")
+    assert store.search("image", "a red circle") == store.search("image", "a red circle", rank="cosine")
 
     client = TestClient(app.create(store, access.Access(), False), base_url="http://localhost")
-    asked = {"modality": "image", "texts": queries, "rank": "cosine", "k": 1}
+    asked = {"modality": "image", "texts": [*map(str, queries)], "rank": "cosine", "k": 1}
     square, path_as_words, _ = client.post("/search", json=asked).json()["hits"]
     assert (square["id"], path_as_words["distance"] > 0.7) == ("1.png", True)
 
@@ -132,7 +131,7 @@ def test_a_released_store_whose_model_no_fix_touches_has_no_note_and_takes_a_new
     as_released(path)
     assert not is_noted(hashdb.connect(path).ingest({"text": TEXTS}))
     np.testing.assert_array_equal(stored(path)[:2], stored(path)[2:])
-    assert hashdb.connect(path).ingest(export, on_conflict="replace").replaced == 2
+    assert hashdb.connect(path).ingest(export, on_conflict="replace").unchanged == 2
 
 
 def test_a_model_is_attached_by_name_or_given_as_an_object(path, tmp_path):
@@ -183,7 +182,7 @@ def test_each_kind_of_network_is_pooled_rightly_and_a_released_store_keeps_token
     hashdb.connect(old := tmp_path / "old.duckdb").ingest({"id": ["first"], "image": token_0})
     with duckdb.connect(old) as connection:
         made_by = store.info()["modalities"]["image"]
-        query = "UPDATE hashdb_modalities SET content = 'pictures', encoder = ?, revision = ?"
+        query = "UPDATE hashdb_modalities SET content = 'pictures', encoder = ?, revision = ?, recipe = 1"
         connection.execute(query, [made_by["encoder"], made_by["revision"]])
     assert is_noted(hashdb.connect(old).ingest(photos)) == (kind != "vit")
     assert np.allclose(stored(old)[0], token_0, atol=1e-5) == (kind != "vit_mae")

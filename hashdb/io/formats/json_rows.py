@@ -207,6 +207,9 @@ def _records(connection: duckdb.DuckDBPyConnection, path: Path, hints: Hints, no
     name = glob.escape(str(path.resolve()))
     rows = partial(connection.read_json, name, hive_partitioning=False, maximum_object_size=MAX_LINE_BYTES)
     guess = rows(sample_size=-1, map_inference_threshold=-1)
+    if any(name == f"C{at}" for at, name in enumerate(guess.columns)):  # as DuckDB 1.4 calls an empty key
+        objects = _objects(connection, path)
+        guess = objects if any("" in dict(_items(row)) for row in _parsed(objects)) else guess
     if guess.columns != ["json"]:
         with connection.cursor() as second:
             rows, keys = partial(rows, records="true"), _objects(second, path).select("json_keys(json) AS keys")
