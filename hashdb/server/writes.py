@@ -227,9 +227,9 @@ def _typed(stored: Catalog, name: str, cells: list[Any]) -> pa.Array:
 
 
 def _check_name(stored: Catalog, name: str) -> None:
-    # A new column must not take a name by which later chunks give their ids, their labels or a modality.
+    # Later chunks' labels and modalities are found by these names, unless the store remembers other columns for them.
     usual = ColumnOptions(**stored.column_options)
-    roles = ("label", usual.label_column or "", usual.id_column or "", *stored.modalities, *usual.modalities.values())
+    roles = ("" if usual.label_column else "label", *(stored.modalities.keys() - usual.modalities.keys()))
     taken = {*map(normalize_name, roles)} - {*map(normalize_name, stored.metadata)}
     if normalize_name(name) in ("", "id", "labels", *taken) or normalize_name(name).startswith("hashdb_"):
         raise InputError(

@@ -146,9 +146,11 @@ def test_an_integer_names_one_string_id_and_metadata_takes_no_column_of_the_stor
     hashdb.connect(path).ingest(rows, id_column="sku", label_column="kind", modality={"image": "emb"})
     with in_process(path, writable=True) as client:
         for name in ("sku", "kind", "emb", "image"):
-            assert "cannot be called" in refused(client, "/update", items=[{"id": 5, "metadata": {name: "x"}}])
+            post(client, "/update", items=[{"id": 5, "metadata": {name: "x"}}])
         assert post(client, "/delete", filters=where("id", "=", 5)) == {"deleted": 1}
         assert [item["id"] for item in stored(client, "5", "05", "5.4")] == ["05", "5.4"]
+    later = hashdb.connect(path).ingest(chunk(9, 2, id=["b", "c"]).rename_columns(rows.column_names))
+    assert later.roles == {"sku": "id", "kind": "labels", "emb": "modality image", "year": "metadata"}
 
 
 def test_of_writers_who_saw_the_same_labels_one_wins_and_the_others_are_told(client):

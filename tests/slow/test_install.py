@@ -33,7 +33,7 @@ def oldest(tmp_path_factory):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     needed = [*project["dependencies"], *extras["formats"], *extras["keywords"]]
-    for_tests = ["pytest", "hypothesis", "pandas", "polars", "scikit-learn", "matplotlib"]
+    for_tests = ["pytest", "pytest-xdist", "hypothesis", "pandas", "polars", "scikit-learn", "matplotlib"]
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", *(name.replace(">=", "==") for name in needed), *for_tests)
     return folder / "bin"
@@ -124,5 +124,8 @@ def test_the_lowest_versions_pass_the_core_tests(oldest, built, tmp_path):
     install(oldest, built["wheel"])
     names = "slow server embeddings/test_pictures.py search/test_keywords.py"
     names += " test_benchmarks.py test_docs.py test_langchain.py test_notebook.py test_surface.py"
-    needs_extras = [f"--ignore={ROOT}/tests/{name}" for name in names.split()]
-    run(oldest / "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests", *needs_extras, cwd=tmp_path)
+    # Those need extras. These are slow, and test hashdb's own arithmetic more than its use of the dependencies.
+    names += " index/test_kernel.py index/test_fuzz.py index/test_cosine.py write/test_history.py test_model.py"
+    left_out = [f"--ignore={ROOT}/tests/{name}" for name in names.split()]
+    two_at_a_time = ["-n", "2", "--dist", "loadfile"]
+    run(oldest / "pytest", "-q", "-p", "no:cacheprovider", *two_at_a_time, ROOT / "tests", *left_out, cwd=tmp_path)
