@@ -31,7 +31,7 @@ class SegmentMaker:
     classes: list[str]
     parts: Parts
 
-    def of_source(self, db: Transaction, source: str, since: int, arrivals: Arrivals) -> Segment | None:
+    def of_source(self, db: Transaction, source: str, since: int, arrivals: Arrivals, tail: TailRows) -> Segment | None:
         """Of any size. `arrivals` are those of its rows, in the order in which it gives them."""
         if not len(arrivals):
             return None
@@ -42,7 +42,8 @@ class SegmentMaker:
         sketches = {}
         for name, modality in self.stored.modalities.items() if self.stored.settings.keep_features else ():
             if len(having := features.having(db, name, arrivals)):
-                centre, batches = features.rerank_center(db, name), _Stored(db, name, modality.width, having)
+                centre = features.rerank_center(db, name)
+                batches = _Stored(db, name, modality.width, having, tail.known(name, having))
                 sketches[name] = self.parts.save(Sketches, build_sketches(having.astype(np.uint32), centre, batches))
         return self._with_sketches(made, sketches)
 
@@ -111,7 +112,10 @@ class _Stored(Iterable[Batch]):
     modality: str
     width: int
     arrivals: Arrivals
+    known: list[Batch]
 
     def __iter__(self) -> Iterator[Batch]:
-        for arrivals, vectors in features.batches(self.db, self.modality, self.width, self.arrivals):
+        yield from self.known
+        rest = np.setdiff1d(self.arrivals, self.known[0][0], assume_unique=True) if self.known else self.arrivals
+        for arrivals, vectors in features.batches(self.db, self.modality, self.width, rest) if len(rest) else ():
             yield arrivals.astype(np.uint32), vectors

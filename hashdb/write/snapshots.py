@@ -37,8 +37,8 @@ def build(db: Transaction, stored: Catalog, old: Earlier, parts: Parts, keywords
         rows.read(db, stored, base.catalog.commit.change)
         if made := with_tail(stored, old or base, rows):
             return made
-    base = _fold(db, stored, base, parts, keywords)
-    rows.folded()
+    rows.folding(base.catalog if base else None, stored)
+    base = _fold(db, stored, base, parts, keywords, rows)
     return Snapshot.of(base, snapshot.laid_out(base, stored, None, NO_ROWS), None)
 
 
@@ -60,7 +60,8 @@ def with_history(db: Transaction, now: Snapshot, as_of: int) -> Segment | None:
     """The items that have been relabelled since that round, as they were then. It is in memory."""
     base, source = now.manifest, history.items(db, now.catalog, as_of)
     maker = SegmentMaker(now.catalog, base.schema, base.classes, Memory())
-    former = maker.of_source(replace(db, as_of=as_of), source, now.catalog.commit.change, changes.arrivals(db, source))
+    arrivals = changes.arrivals(db, source)
+    former = maker.of_source(replace(db, as_of=as_of), source, now.catalog.commit.change, arrivals, TailRows())
     if former and base.keywords:
         [former] = _with_terms([former], base.schema, Memory(), True)
     return former
@@ -83,13 +84,15 @@ def functions(
     return Functions([(maps[record.feature_map_key], owns[record.key]) for record in records])
 
 
-def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts, keywords: bool) -> Manifest:
+def _fold(
+    db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts, keywords: bool, tail: TailRows
+) -> Manifest:
     since, old = (base.catalog.commit.change, base.segments) if base else (changes.START, [])
     arriving = changes.arrivals(db, changes.written(db, since))
     gone = np.concatenate([changes.deleted(db, since), arriving[arriving < base.catalog.last.end]]) if base else NO_ROWS
     segments = [replace(part, removed_in_tail=rows) if len(rows := part.live_rows_of(gone)) else part for part in old]
     if base and sum(part.live for part in segments) + len(arriving) != entries.count(db):  # its tables were edited
-        return _fold(db, stored, None, parts, keywords)
+        return _fold(db, stored, None, parts, keywords, TailRows())
 
     # Each reader would make its own copy of a segment that is in the folder, so those are merged only there.
     saved = sum(bool(part.keys.name) for part in segments) if isinstance(parts, Memory) else 0
@@ -102,7 +105,7 @@ def _fold(db: Transaction, stored: Catalog, base: Manifest | None, parts: Parts,
         base.catalog.altered_at == stored.altered_at and base.catalog.metadata.items() <= stored.metadata.items()
     ):
         segments = [maker.with_new_columns(db, part) for part in segments]
-    segments += filter(None, [maker.of_source(db, changes.written(db, since), since, arriving)])
+    segments += filter(None, [maker.of_source(db, changes.written(db, since), since, arriving, tail)])
 
     if base and base.catalog.last.round == stored.last.round:
         usual = base.functions

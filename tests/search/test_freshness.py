@@ -222,3 +222,26 @@ def test_a_write_that_is_refused_leaves_the_folder_current(path):
         with pytest.raises(hashdb.InputError, match="without loss"):
             store.ingest(chunk(40, big=[0.5] * 40))
         assert store.info()["index"]["state"] == "current"
+
+
+@pytest.mark.parametrize("width", [12, 20])
+def test_small_writes_before_and_after_a_reembed_are_indexed_as_from_the_file_alone(path, width):
+    def distances():
+        return [
+            dict(pairs(store.search("image", vectors[0], 60, **asked))) for asked in ({"rank": "l2"}, {"rerank": 60})
+        ]
+
+    vectors = np.random.default_rng(0).normal(5, size=(50, width))
+    with hashdb.connect(path, hold=True) as store:
+        store.ingest(chunk(0, 10))
+        store.add(chunk(10, 1))
+        store.add(chunk(11, 1))
+        store.reembed("image", {"id": range(12), "image": vectors[:12]})
+        for item in range(12, 50):
+            store.add({"id": item, "image": vectors[item]})
+        store.update({"id": [3, 20], "year": [1, 2]})
+        found = distances()
+    assert found[0] == pytest.approx(dict(enumerate(np.linalg.norm(vectors - vectors[0], axis=1))), abs=0.02)
+    shutil.rmtree(f"{path}.index")
+    with hashdb.connect(path) as store:
+        assert distances()[1] == pytest.approx(found[1], abs=0.005)
