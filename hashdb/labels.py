@@ -75,6 +75,10 @@ class Items:
         usual = Calibration.usual(bool(counts.sum() >= SEVERAL_LABELS * rows), len(self.classes_in_use))
         return stored._replace(classes=usual.classes) if stored.several_labels == usual.several_labels else usual
 
+    @cached_property
+    def reference(self) -> Floats:
+        return reference(self.model)
+
     def likeliest(self, regression: Regression, k: int) -> tuple[NDArray[np.integer], Floats]:
         """k classes and their chances, the likeliest first. Where the neighbours have too few, others make them up."""
         others = np.setdiff1d(self.classes_in_use[:k], regression.classes, assume_unique=True)
@@ -116,7 +120,7 @@ class Questions:
             if (known := self._references.get(modality)) is None or known[0] != manifest.name:
                 folded = Index(manifest.segments, manifest.schema).sketches(modality)
                 known = self._references[modality] = manifest.name, reference(replace(items.model, segments=folded))
-            return classify(items, known[1] if len(known[1]) >= FEWEST_HELD_OUT else reference(items.model), queries, k)
+            return classify(items, known[1] if len(known[1]) >= FEWEST_HELD_OUT else items.reference, queries, k)
 
         return self._ask("classify", modality, answer)
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar, get_args, get_origin
 import numpy as np
 
 from hashdb.bits import Bits
-from hashdb.errors import InputError
+from hashdb.errors import InputError, Option
 from hashdb.hash_function import Floats, HashFunction, Version
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.settings import Settings
@@ -91,6 +91,16 @@ def summed_margins(functions: Version, modalities: Iterable[str], rows: Rows, bi
         function, present = functions[name], rows.present[name]
         total[present] += function.projection(function.feature_map(rows.vectors[name][present]))
     return total
+
+
+def refuse_several(names: list[str]) -> None:
+    """For a method that takes one modality."""
+    if len(names) > 1:
+        raise InputError(
+            f"The method cph takes one modality, but there are {len(names)}: {', '.join(names)}. Choose one with ",
+            Option("modality", {names[0]: "COLUMN"}),
+            ", or use the method codebook or oh-els.",
+        )
 
 
 def check_ranges(options: object, **ranges: tuple[int | str, int | str]) -> None:

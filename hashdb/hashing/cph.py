@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from hashdb.errors import InputError, Option
 from hashdb.hash_function import FeatureMap, Floats, HashFunction, Layer, Version
 from hashdb.hashing import linear
-from hashdb.hashing.base import Learner, check_ranges
+from hashdb.hashing.base import Learner, check_ranges, refuse_several
 from hashdb.hashing.rows import Arrays, Chunk, Rows
 from hashdb.limits import MAX_LAST_K
 
@@ -215,12 +214,7 @@ class ConceptPreserving(Learner):
 
     def _only_modality(self, chunk: Chunk) -> str:
         names = list(dict.fromkeys([*self.functions, *chunk.widths]))
-        if len(names) > 1:
-            raise InputError(
-                f"The method cph takes one modality, but there are {len(names)}: {', '.join(names)}. Choose one with ",
-                Option("modality", {names[0]: "COLUMN"}),
-                ", or use the method codebook or oh-els.",
-            )
+        refuse_several(names)
         return names[0]
 
     def _references_for(self, classes: int) -> References:

@@ -33,6 +33,8 @@ Closed = Callable[[Stamp, Stamp], None]
 
 #: Longer saves more reopening, and keeps out for longer the programs that cannot ask, such as DuckDB's shell.
 IDLE_SECONDS = 1.0
+#: The name of each thread that ends a hold.
+_WATCHER = "hashdb hold"
 
 _FOREIGN_WAL = (
     "may belong to another version of the file. If you restored a backup, move that .wal away. If you want the changes "
@@ -203,7 +205,7 @@ class SharedFile:
             instance.users, instance.held = 1, hold and self.locks.mark_held(marker, write)
             instance.exclusive = instance.is_closing
             if instance.held:
-                threading.Thread(target=self._watch, args=[instance], name="hashdb hold", daemon=True).start()
+                threading.Thread(target=self._watch, args=[instance], name=_WATCHER, daemon=True).start()
             instance.closing = closing.pop_all()
         return instance
 
@@ -335,7 +337,7 @@ def _own_lock(path: Path, status: os.stat_result, descriptors: set[int]) -> Posi
 
 def _release_all() -> None:
     """A daemon thread that frees a connection while the interpreter exits aborts the process."""
-    watchers = [thread for thread in threading.enumerate() if thread.name == "hashdb hold"]
+    watchers = [thread for thread in threading.enumerate() if thread.name == _WATCHER]
     for file in list(_files.values()):
         file.release(wait=False)
     for thread in watchers:

@@ -76,7 +76,8 @@ def resolve(state: StoreState, rule: OnConflict, source: str, schema: Schema, sp
 
 def refuse_any(spool: Spool, source: str, column: str | None, rows: Arrivals, *problem: str) -> None:
     for numbers, batch in spool.numbered(["id"]) if len(rows) else ():
-        for own in batch["id"].filter(numbers == rows[0]).to_pylist():
+        if rows[0] in numbers:
+            own = batch["id"][int(rows[0] - numbers[0])].as_py()
             others = f"; {len(rows) - 1:,} more like it" if len(rows) > 1 else ""
             place = f"{source}, column {column or 'id'!r}, row {rows[0]} (rows count from 0{others})"
             raise InputError(f"{place}: the id {own!r} ", *problem)

@@ -13,7 +13,7 @@ from hashdb.arrays import to_arrow
 from hashdb.bits import Bits, pack
 from hashdb.errors import InputError, Option
 from hashdb.hash_function import Version
-from hashdb.hashing.base import Learner
+from hashdb.hashing.base import Learner, refuse_several
 from hashdb.hashing.methods import Outcome, learner_for, refit, run_round
 from hashdb.hashing.rows import Chunk, Reduce, Rows
 from hashdb.io.batches import ORIGINAL, THUMBNAIL, metadata_names, prefixed
@@ -158,9 +158,8 @@ def next_round(state: StoreState, source: str, stats: ChunkStats) -> tuple[int, 
     """Its number and its first arrival, if it is within the limits."""
     number, first_arrival = (state.stored.last.round + 1, state.stored.last.end) if state.stored else (1, 0)
     names = [*{**state.context.modalities, **stats.widths}]
-    if state.context.one_modality and len(names) > 1:
-        problem = f"The method cph takes one modality, but there are {len(names)}: {', '.join(names)}. Choose one with "
-        raise InputError(problem, Option("modality", {names[0]: "COLUMN"}), ", or use the method codebook or oh-els.")
+    if state.context.one_modality:
+        refuse_several(names)
     if len(names) > MAX_MODALITIES:
         limit = f"{source}: a store takes up to {MAX_MODALITIES} modalities."
         raise InputError(f"{limit} Keep some columns as ", Option("metadata"), ".")

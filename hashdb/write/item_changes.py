@@ -132,9 +132,8 @@ class Changes:
         if asked.models:  # for a modality that is new
             embedder.attach(stats.widths, samples)
         notes += embedder.notes()
-        if (
-            embedder.skipped
-        ):  # such a row sets nothing, or its item would have the path of one picture and the vector of another
+        # A skipped row sets nothing, or its item would have the path of one picture and the vector of another.
+        if embedder.skipped:
             kept = np.isin(np.arange(len(arriving)), embedded.values("hashdb_row"))
             updates = self._updates("kept", updated & (kept | ~arriving))
         return replace(

@@ -31,15 +31,15 @@ class TailRows:
         #: What was last made of the table, for as long as that does not change.
         self.segment: Segment | None = None
         #: By arrival, and then by modality.
-        self.vectors: dict[int, dict[str, NDArray[np.float32]]] = {}
+        self._vectors: dict[int, dict[str, NDArray[np.float32]]] = {}
         self.centres: dict[str, NDArray[np.float64]] = {}
 
     def folding(self, before: Catalog | None, now: Catalog) -> None:
         """`before` is of the segments that stay. What is known of the vectors goes if a model or a name has changed."""
         self.table, self.deleted, self.segment = None, [], None
-        values = len(self.vectors) * sum(own.width for own in now.modalities.values())
+        values = len(self._vectors) * sum(own.width for own in now.modalities.values())
         if values > KEPT_VALUES or not before or before.modalities != now.modalities:
-            self.vectors, self.centres = {}, {}
+            self._vectors, self.centres = {}, {}
 
     def changed(self) -> None:
         """For rows that were written in a way that is easier read back."""
@@ -57,7 +57,7 @@ class TailRows:
 
     def add_vectors(self, modality: str, arrivals: list[int], vectors: NDArray[np.float32]) -> None:
         for arrival, vector in zip(arrivals, vectors.copy(), strict=True):
-            self.vectors.setdefault(arrival, {})[modality] = vector
+            self._vectors.setdefault(arrival, {})[modality] = vector
 
     def delete(self, arrivals: Arrivals) -> None:
         few = self.deleted is not None and len(arrivals) <= TAIL_DELETIONS
@@ -70,7 +70,7 @@ class TailRows:
         return np.empty(0, np.int64) if self.table is None else to_numpy(self.table["arrival"], np.int64)
 
     def is_known(self, stored: Catalog) -> bool:
-        vectors = self.vectors.keys() >= {*self.arrivals.tolist()} and self.centres.keys() == stored.modalities.keys()
+        vectors = self._vectors.keys() >= {*self.arrivals.tolist()} and self.centres.keys() == stored.modalities.keys()
         return self.table is not None and self.deleted is not None and (vectors or not stored.settings.keep_features)
 
     def is_small(self, stored: Catalog) -> bool:
@@ -88,7 +88,7 @@ class TailRows:
             if (np.diff(self.arrivals) < 0).any():
                 self.table = self.table.take(to_arrow(np.argsort(self.arrivals)))
         if stored.settings.keep_features and self.is_small(stored):
-            unread = np.array([own for own in self.arrivals.tolist() if own not in self.vectors], np.int64)
+            unread = np.array([own for own in self.arrivals.tolist() if own not in self._vectors], np.int64)
             for name, modality in stored.modalities.items():
                 if name not in self.centres:
                     self.centres[name] = features.rerank_center(db, name)
@@ -103,7 +103,7 @@ class TailRows:
 
     def known(self, modality: str, arrivals: Arrivals) -> list[Batch]:
         """Those of their vectors that are in memory, as one batch or none."""
-        few = arrivals[np.isin(arrivals, [*self.vectors])] if len(arrivals) > TAIL_ROWS else arrivals
-        having = [own for own in few.tolist() if modality in self.vectors.get(own, ())]
-        vectors = [self.vectors[own][modality] for own in having]
+        few = arrivals[np.isin(arrivals, [*self._vectors])] if len(arrivals) > TAIL_ROWS else arrivals
+        having = [own for own in few.tolist() if modality in self._vectors.get(own, ())]
+        vectors = [self._vectors[own][modality] for own in having]
         return [(np.array(having, np.uint32), np.array(vectors))] if having else []
